@@ -47,6 +47,32 @@ def test_a_version_1_file_still_opens() -> None:
     assert "Verified" in run("verify", MLP, "--plan", VERSION_1)
 
 
+# Kernels, as the first release fused them. These plans are all for accelerators.
+RELEASED = {
+    "bert-legacy": 42,
+    "gnn": 144,
+    "gpt2": 59,
+    "gpt2-legacy": 74,
+    "llama": 137,
+    "mixtral": 103,
+    "resnet": 176,
+    "t5": 244,
+}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_plan_of_a_real_architecture_opens_whole(name: str, tmp_path: Path) -> None:
+    path = VERSION_1.parent / "plans-v1" / f"{name}.json"
+    saved = json.loads(path.read_text())
+    model = path.parent / saved["model"]["path"]
+    run("price", path, "-o", tmp_path / "again.json")
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert again.pop("figures")["comm_bytes"] == saved.pop("figures")["comm_bytes"]
+    assert again | {"model": again["model"] | {"path": saved["model"]["path"]}} == saved
+    assert "Verified" in run("verify", model, "--plan", path)
+    assert f" in {RELEASED[name]} kernels" in run("kernels", model, "--plan", path)
+
+
 def test_a_plan_moves_with_its_model(tmp_path: Path) -> None:
     (before := tmp_path / "before").mkdir()
     shutil.copy(MLP, before / "mlp.onnx")
