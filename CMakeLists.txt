@@ -65,8 +65,16 @@ endfunction()
 embed(support_files src/codegen/support/*.[ch] src/ops/formulas.[h] src/ops/special.[h])
 embed(page_files src/export/page/*)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/cli/[^/]*$")
+# compile_with(FILE PROPERTY VALUE) fails for a file that has moved, where CMake would say nothing.
+function(compile_with file property value)
+  if(NOT EXISTS ${PROJECT_SOURCE_DIR}/${file})
+    message(FATAL_ERROR "${file} has options of its own, but is not there")
+  endif()
+  set_source_files_properties(${file} PROPERTIES ${property} "${value}")
+endfunction()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/(cli|codegen/support|runtime/mpi)/[^/]*$")
 add_library(shardwright STATIC ${sources} ${generated}/onnx.pb-c.c ${generated}/support_files.c
   ${generated}/page_files.c)
 set_target_properties(shardwright PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
@@ -74,8 +82,8 @@ target_include_directories(shardwright PUBLIC include PRIVATE src)
 target_include_directories(shardwright SYSTEM PRIVATE ${generated})
 target_compile_definitions(shardwright PRIVATE SW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardwright PUBLIC ${dependencies})
-set_source_files_properties(src/solve/pass.c PROPERTIES COMPILE_OPTIONS -O3)
-set_source_files_properties(src/runtime/update.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+compile_with(src/solver/minimise/pass.c COMPILE_OPTIONS -O3)
+compile_with(src/runtime/update.c COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The static library is for the command and the tests. Others get this one, which exports only the
 # functions of the public header.
@@ -100,8 +108,7 @@ if(MPI_C_FOUND AND MPIEXEC_EXECUTABLE)
   target_link_libraries(mpi_plugin PRIVATE MPI::MPI_C)
   add_dependencies(command mpi_plugin)
   set(plugins mpi_plugin)
-  set_source_files_properties(src/runtime/launch.c PROPERTIES
-    COMPILE_DEFINITIONS SW_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+  compile_with(src/runtime/launch.c COMPILE_DEFINITIONS SW_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 endif()
 
 include(cmake/install.cmake)

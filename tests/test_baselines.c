@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "search/baselines.h"
-#include "solve/solve.h"
+#include "solver/solve.h"
 #include "support/graphs.h"
 
 enum { DEVICES = 8 };

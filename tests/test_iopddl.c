@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "export/iopddl.h"
-#include "solve/contest.h"
+#include "solver/iopddl/contest.h"
 #include "support/cases.h"
 #include "support/check.h"
 

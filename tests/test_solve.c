@@ -1,7 +1,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "solve/solve.h"
+#include "solver/solve.h"
 #include "support/cases.h"
 #include "support/check.h"
 

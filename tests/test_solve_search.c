@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "solve/messages.h"
-#include "solve/profile.h"
-#include "solve/reduce.h"
-#include "solve/solve.h"
+#include "solver/minimise/messages.h"
+#include "solver/presolve/reduce.h"
+#include "solver/problem/profile.h"
+#include "solver/solve.h"
 #include "support/cases.h"
 #include "support/check.h"
 

@@ -5,7 +5,7 @@
 #include "api/options.h"
 #include "base/cores.h"
 #include "base/units.h"
-#include "solve/contest.h"
+#include "solver/iopddl/contest.h"
 
 /* Steps of search when there is no time limit. */
 #define DEFAULT_EFFORT 1e10

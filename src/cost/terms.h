@@ -13,7 +13,7 @@
 
 #include "cost/cluster.h"
 #include "plan/sharding.h"
-#include "solve/problem.h"
+#include "solver/problem/problem.h"
 
 static inline sw_cluster sw_stage_cluster(const sw_cluster *whole, const sw_pipeline *pipeline)
 {

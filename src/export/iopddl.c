@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "search/tables.h"
-#include "solve/instance.h"
+#include "solver/iopddl/instance.h"
 
 #define PICOSECONDS 1e12
 

@@ -7,7 +7,7 @@
 #define SW_EXPORT_IOPDDL_H
 
 #include "export/export.h"
-#include "solve/problem.h"
+#include "solver/problem/problem.h"
 
 /* The problem must have one moment, and its costs be seconds. */
 sw_status sw_iopddl_write(sw_text *out, const sw_problem *problem, double limit, sw_error *err);

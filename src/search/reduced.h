@@ -16,7 +16,7 @@
 #define SW_SEARCH_REDUCED_H
 
 #include "plan/flow.h"
-#include "solve/problem.h"
+#include "solver/problem/problem.h"
 
 /* Its table has a row for each option of the lower-numbered site, which is first. */
 typedef struct {

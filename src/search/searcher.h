@@ -4,7 +4,7 @@
 
 #include "search/settings.h"
 #include "search/tables.h"
-#include "solve/solve.h"
+#include "solver/solve.h"
 
 typedef struct {
     int microbatches;

@@ -1,0 +1,127 @@
+#include "solver/lagrange/blend.h"
+
+#include <math.h>
+
+#define TINY 1e-11
+
+enum { MOST_PIVOTS = 2000 };
+
+/* Maximises the least priced point. Unknowns are each price above its low, and then that least
+ * sum; there is a row per point and per price, and the objective comes last. */
+typedef struct {
+    int rows, columns;
+    double *cells;
+    int *of_row, *of_column; /* the unknown, or the slack of a row, that each stands for */
+} tableau;
+
+double sw_point_priced(const sw_blend_point *point, const sw_prices *prices)
+{
+    double sum = point->cost == INFINITY ? INFINITY : prices->cost_weight * point->cost;
+    for (int i = 0; i < prices->count; i++)
+        sum += prices->price[i] * point->usage[prices->moment[i]];
+    return sum;
+}
+
+/* A row's right-hand side follows its columns. */
+static double *row_of(const tableau *t, int row)
+{
+    return t->cells + (size_t)row * ((size_t)t->columns + 1);
+}
+
+static void pivot(tableau *t, int row, int column)
+{
+    double *leaving = row_of(t, row), inverse = 1 / leaving[column];
+    leaving[column] = 1;
+    for (int c = 0; c <= t->columns; c++)
+        leaving[c] *= inverse;
+    for (int r = 0; r <= t->rows; r++) {
+        double *cells = row_of(t, r), factor = cells[column];
+        if (r == row || factor == 0)
+            continue;
+        cells[column] = 0;
+        for (int c = 0; c <= t->columns; c++)
+            cells[c] -= factor * leaving[c];
+    }
+    int unknown = t->of_row[row];
+    t->of_row[row] = t->of_column[column];
+    t->of_column[column] = unknown;
+}
+
+/* The simplex method, with Bland's rule against cycling. False if there is no maximum. */
+static bool maximise(tableau *t)
+{
+    for (int i = 0; i < MOST_PIVOTS; i++) {
+        int row = -1, column = -1;
+        double least = INFINITY;
+        for (int c = 0; c < t->columns; c++)
+            if (row_of(t, t->rows)[c] < -TINY &&
+                (column < 0 || t->of_column[c] < t->of_column[column]))
+                column = c;
+        if (column < 0)
+            break;
+        for (int r = 0; r < t->rows; r++) {
+            const double *cells = row_of(t, r);
+            double ratio =
+                cells[column] > TINY ? fmax(cells[t->columns], 0) / cells[column] : INFINITY;
+            if (ratio < least || (row >= 0 && ratio == least && t->of_row[r] < t->of_row[row])) {
+                least = ratio;
+                row = r;
+            }
+        }
+        if (row < 0)
+            return false;
+        pivot(t, row, column);
+    }
+    return true;
+}
+
+static void fill(tableau *t, const sw_points *points, const sw_prices *lows,
+                 const sw_ranges *ranges, double budget, double unit)
+{
+    double least = INFINITY;
+    for (int j = 0; j < points->count; j++)
+        least = fmin(least, sw_point_priced(&points->at[j], lows));
+    for (int j = 0; j < points->count; j++) {
+        double *cells = row_of(t, j);
+        for (int i = 0; i < lows->count; i++)
+            cells[i] = (budget - points->at[j].usage[lows->moment[i]]) / unit;
+        cells[lows->count] = 1;
+        cells[t->columns] = sw_point_priced(&points->at[j], lows) - least;
+    }
+    for (int i = 0; i < lows->count; i++)
+        if (ranges->high[i] < INFINITY) {
+            row_of(t, points->count + i)[i] = 1;
+            row_of(t, points->count + i)[t->columns] = (ranges->high[i] - ranges->low[i]) * unit;
+        }
+    row_of(t, t->rows)[lows->count] = -1;
+    for (int c = 0; c < t->columns; c++)
+        t->of_column[c] = c;
+    for (int r = 0; r < t->rows; r++)
+        t->of_row[r] = t->columns + r;
+}
+
+bool sw_blend(sw_arena *arena, sw_points *points, sw_prices *prices, const sw_ranges *ranges,
+              double budget)
+{
+    sw_arena *scratch = sw_arena_child(arena);
+    int rows = points->count + prices->count, columns = prices->count + 1;
+    double unit = budget > 0 ? budget : 1;
+    tableau t = {rows, columns, SW_NEW(scratch, double, (rows + 1) * (columns + 1)),
+                 SW_NEW(scratch, int, rows), SW_NEW(scratch, int, columns)};
+    for (int i = 0; i < prices->count; i++)
+        prices->price[i] = ranges->low[i];
+    fill(&t, points, prices, ranges, budget, unit);
+    bool is_bounded = maximise(&t);
+    for (int r = 0; r < rows; r++)
+        if (t.of_row[r] < prices->count)
+            prices->price[t.of_row[r]] += fmax(row_of(&t, r)[columns], 0) / unit;
+    for (int j = 0; j < points->count; j++)
+        points->at[j].share = 0;
+    for (int c = 0; c < columns; c++) {
+        int point = t.of_column[c] - columns;
+        if (point >= 0 && point < points->count && row_of(&t, rows)[c] > TINY)
+            points->at[point].share = row_of(&t, rows)[c];
+    }
+    sw_arena_free(scratch);
+    return is_bounded;
+}

@@ -1,0 +1,32 @@
+/* minimiser.h - the best choice at given prices, and a bound on how good any can be. */
+#ifndef SW_SOLVER_MINIMISE_MINIMISER_H
+#define SW_SOLVER_MINIMISE_MINIMISER_H
+
+#include "solver/minimise/messages.h"
+#include "solver/minimise/pass.h"
+
+typedef struct {
+    const sw_problem *problem;
+    sw_meter *meter;
+    sw_pass pass;          /* elimination is used if this has a schedule */
+    sw_messages *messages; /* and otherwise these */
+    sw_random *random;     /* for the latter */
+    double tolerance;      /* likewise; see sw_messages_run */
+    int passes;            /* run so far */
+} sw_minimiser;
+
+typedef struct {
+    const sw_prices *prices;
+    const int *hint; /* a good choice of finite cost; or NULL */
+    double charge;   /* the price of the limit */
+    double enough;   /* a priced bound at which the choice is of no interest */
+} sw_query;
+
+/* Returns a lower bound on the priced sum, which the choice reaches if the schedule is exact. */
+double sw_minimiser_ask(sw_arena *arena, sw_minimiser *minimiser, int *choice,
+                        const sw_query *query);
+
+/* The steps of one pass, with what is spent around the tables' entries. */
+double sw_minimiser_steps(const sw_schedule *schedule);
+
+#endif

@@ -1,0 +1,82 @@
+#include "solver/presolve/room.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "solver/problem/profile.h"
+
+typedef struct {
+    int moment, sign;
+    const double *memory;
+} change;
+
+/* A run of moments over which one variable holds the same spans. */
+typedef struct {
+    int variable, start, end;
+    double *extra; /* per value, above the least */
+} stretch;
+
+typedef SW_VEC(stretch) stretches;
+
+static int compare_changes(const void *left, const void *right)
+{
+    return ((const change *)left)->moment - ((const change *)right)->moment;
+}
+
+/* Adds the variable's least memory to `rise`, the differences from one moment to the next. */
+static void list_stretches(stretches *out, double *rise, sw_arena *arena, const sw_table *table,
+                           int variable)
+{
+    int count = 2 * table->spans.count;
+    change *changes = SW_NEW(arena, change, count);
+    double *held = SW_NEW(arena, double, table->rows);
+    for (int s = 0; s < table->spans.count; s++) {
+        const sw_tenancy *span = &table->spans.at[s];
+        changes[2 * s] = (change){span->start, 1, span->memory};
+        changes[2 * s + 1] = (change){span->end, -1, span->memory};
+    }
+    qsort(changes, (size_t)count, sizeof *changes, compare_changes);
+    for (const change *c = changes; c + 1 < changes + count; c++) {
+        double least = INFINITY;
+        for (int i = 0; i < table->rows; i++) {
+            held[i] += c->sign * c->memory[i];
+            least = SW_MIN(least, held[i]);
+        }
+        if (c[0].moment == c[1].moment)
+            continue;
+        stretch run = {variable, c[0].moment, c[1].moment, SW_NEW(arena, double, table->rows)};
+        for (int i = 0; i < table->rows; i++)
+            run.extra[i] = held[i] - least;
+        rise[run.start] += least;
+        rise[run.end] -= least;
+        SW_PUSH(arena, *out, run);
+    }
+}
+
+bool sw_room_filter(sw_arena *arena, const sw_part *part, double limit, sw_values *allowed)
+{
+    const sw_problem *problem = &part->problem;
+    sw_arena *scratch = sw_arena_child(arena);
+    stretches runs = {0};
+    double *least = SW_NEW(scratch, double, problem->last_moment + 2), live = 0;
+    for (int v = 0; v < problem->choices.count; v++)
+        if (problem->tables.at[v].spans.count)
+            list_stretches(&runs, least, scratch, &problem->tables.at[v], v);
+    for (int t = 0; t <= problem->last_moment; t++) {
+        live += least[t];
+        least[t] = live + problem->fixed_memory[t];
+    }
+    sw_profile profile = sw_profile_make(scratch, least, problem->last_moment + 1);
+    bool fits = sw_profile_peak(&profile) <= limit;
+    for (int r = 0; r < runs.count; r++) {
+        const stretch *run = &runs.at[r];
+        double room = limit - sw_profile_most(&profile, run->start, run->end);
+        for (int i = 0; i < problem->choices.at[run->variable]; i++)
+            if (run->extra[i] > room)
+                sw_values_of(allowed, run->variable)[i] = false;
+    }
+    for (int v = 0; v < problem->choices.count; v++)
+        fits = fits && sw_values_count(allowed, v);
+    sw_arena_free(scratch);
+    return fits;
+}

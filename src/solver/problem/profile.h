@@ -1,0 +1,25 @@
+/* profile.h - memory over time: add to a range of moments, or ask for the most in one. */
+#ifndef SW_SOLVER_PROBLEM_PROFILE_H
+#define SW_SOLVER_PROBLEM_PROFILE_H
+
+#include "base/arena.h"
+
+/* A binary tree, rooted at 1. A node's `most` includes its own `added`, but not its ancestors'. */
+typedef struct {
+    int leaves;
+    double *most, *added;
+} sw_profile;
+
+sw_profile sw_profile_make(sw_arena *arena, const double *usage, int moments);
+void sw_profile_add(sw_profile *profile, int start, int end, double bytes);
+double sw_profile_most(const sw_profile *profile, int start, int end);
+
+/* The first moment at the peak. */
+int sw_profile_fullest(const sw_profile *profile);
+
+static inline double sw_profile_peak(const sw_profile *profile)
+{
+    return profile->most[1];
+}
+
+#endif

@@ -1,0 +1,16 @@
+/* vectors.h - marks a function to be compiled for each vector width. Additions, products and
+ * comparisons round alike at every width, so all versions agree. */
+#ifndef SW_SOLVER_PROBLEM_VECTORS_H
+#define SW_SOLVER_PROBLEM_VECTORS_H
+
+#if defined(__x86_64__) && defined(__gnu_linux__) && !defined(__clang__) &&                        \
+    !defined(__SANITIZE_THREAD__)
+#define SW_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define SW_WIDEST_VECTORS
+#endif
+
+/* For the helpers of such a function, which must be compiled as part of it. */
+#define SW_INLINE static inline __attribute__((always_inline))
+
+#endif
