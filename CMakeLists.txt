@@ -49,8 +49,8 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
   COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
   COMMAND ${PROTOC_C} --c_out=${generated} onnx.proto
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src/onnx
-  DEPENDS src/onnx/onnx.proto VERBATIM)
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src/import/onnx
+  DEPENDS src/import/onnx/onnx.proto VERBATIM)
 set_source_files_properties(${generated}/onnx.pb-c.c PROPERTIES COMPILE_OPTIONS -w)
 
 # embed(NAME GLOB...) makes NAME.c, which holds the files as text.

@@ -4,7 +4,7 @@
 
 #include "fuse/fused.h"
 #include "ops/build.h"
-#include "ops/prepare.h"
+#include "passes/prepare.h"
 
 enum { OPERATORS = 100000, OPERATORS_A_BLOCK = 8 };
 

@@ -4,7 +4,7 @@
 #include "cost/price.h"
 #include "fuzz.h"
 #include "onnx_mutator.h"
-#include "ops/prepare.h"
+#include "passes/prepare.h"
 #include "search/search.h"
 #include "spmd/verify.h"
 

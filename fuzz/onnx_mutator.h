@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "onnx/model.h"
+#include "import/onnx/model.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);

@@ -1,7 +1,7 @@
 /* Every element of a tensor file that is accepted can be read. tests/python/fuzz_seeds.py adds
  * seeds. */
 #include "fuzz.h"
-#include "onnx/tensor.h"
+#include "import/onnx/tensor.h"
 #include "onnx_mutator.h"
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)

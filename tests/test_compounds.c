@@ -1,7 +1,7 @@
 /* Each pattern fires and keeps the numbers; what only looks like one is left alone. */
 #include <math.h>
 
-#include "ops/prepare.h"
+#include "passes/prepare.h"
 #include "support/graphs.h"
 
 /* `form` picks among the ways that exporters write it. A near miss changes one detail. */

@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "graph/reference.h"
-#include "onnx/import.h"
-#include "ops/prepare.h"
+#include "import/onnx/import.h"
+#include "passes/prepare.h"
 
 /* `folded` is what the exporter's folding added to PyTorch's count, by the shapes it stored. */
 static const struct {

@@ -2,11 +2,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "import/onnx/import.h"
 #include "layout/notation.h"
 #include "layout/resize.h"
-#include "onnx/import.h"
-#include "ops/prepare.h"
-#include "ops/serving.h"
+#include "passes/prepare.h"
+#include "passes/serving.h"
 #include "spmd/verify.h"
 #include "support/graphs.h"
 

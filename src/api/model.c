@@ -1,7 +1,7 @@
 /* The public graph builder. */
 #include "api/entry.h"
 #include "base/units.h"
-#include "onnx/assemble.h"
+#include "import/onnx/write/assemble.h"
 
 struct sw_model {
     sw_arena *arena;

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "api/entry.h"
-#include "ops/catalog.h"
-#include "ops/prepare.h"
+#include "ops/catalog/catalog.h"
+#include "passes/prepare.h"
 
 static void write_operand(sw_text *out, const sw_access *access, const char *before)
 {

@@ -5,7 +5,7 @@
 
 #include "api/entry.h"
 #include "base/file.h"
-#include "ops/prepare.h"
+#include "passes/prepare.h"
 #include "search/conform.h"
 #include "search/pins.h"
 #include "search/propagate.h"

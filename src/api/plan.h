@@ -5,7 +5,7 @@
 
 #include "api/options.h"
 #include "cost/price.h"
-#include "onnx/import.h"
+#include "import/onnx/import.h"
 #include "search/search.h"
 
 struct sw_plan {

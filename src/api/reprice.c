@@ -4,7 +4,7 @@
 
 #include "api/plan.h"
 #include "cost/anticipate.h"
-#include "graph/microbatch.h"
+#include "passes/microbatch.h"
 #include "plan/resize.h"
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include "api/store.h"
 #include "base/file.h"
 #include "base/map.h"
-#include "onnx/feed.h"
+#include "import/onnx/feed.h"
 #include "runtime/load.h"
 #include "runtime/results.h"
 

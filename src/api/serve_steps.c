@@ -6,8 +6,8 @@
 #include "cost/anticipate.h"
 #include "cost/terms.h"
 #include "layout/resize.h"
-#include "ops/prepare.h"
-#include "ops/serving.h"
+#include "passes/prepare.h"
+#include "passes/serving.h"
 
 /* The prefill may need room that the fastest decode step leaves none of. */
 enum { MOST_TRIES = 3 };

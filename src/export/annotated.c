@@ -4,7 +4,7 @@
 
 #include "export/words.h"
 #include "graph/halo.h"
-#include "onnx/annotate.h"
+#include "import/onnx/write/annotate.h"
 
 enum { FIRST_BYTE_OF_ONNX = 0x08 }; /* the tag of its version, with which no text begins */
 

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "cost/price.h"
-#include "onnx/import.h"
+#include "import/onnx/import.h"
 
 typedef struct {
     const sw_sharding *sharding;

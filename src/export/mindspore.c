@@ -6,7 +6,7 @@
 #include "graph/halo.h"
 #include "layout/notation.h"
 #include "layout/tiles.h"
-#include "ops/pattern.h"
+#include "passes/pattern.h"
 
 /* A tensor as MindSpore has it. */
 typedef struct {

@@ -21,7 +21,7 @@ typedef enum {
     SW_U32 = 12,
     SW_U64 = 13,
     SW_BF16 = 16,
-    /* The numbers between are those of types that only files have: see onnx/codes.h. */
+    /* The numbers between are those of types that only files have: see import/onnx/codes.h. */
     SW_FP8 = 32, /* of jobs only: the linear layers' products in 8 bits, and all tensors in bf16 */
     SW_DTYPE_COUNT
 } sw_dtype;

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <fnmatch.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -248,4 +249,19 @@ sw_status sw_node_values(double **out, sw_arena *arena, const sw_node *node, sw_
         values[i] = data->numbers ? data->numbers[data->uniform ? 0 : i]
                                   : sw_dtype_load(data->stored_as, bytes, i);
     return SW_OK;
+}
+
+double sw_constant_at(const sw_node *node, int64_t index)
+{
+    const sw_data *data = &node->data;
+    if (node->kind != SW_CONSTANT || !(data->numbers || data->bytes))
+        return NAN;
+    return data->numbers ? data->numbers[data->uniform ? 0 : index]
+                         : sw_dtype_load(data->stored_as, data->bytes, index);
+}
+
+double sw_constant_scalar(const sw_node *node)
+{
+    return node->data.uniform || sw_shape_elements(&node->shape) == 1 ? sw_constant_at(node, 0)
+                                                                      : NAN;
 }

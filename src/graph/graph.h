@@ -119,4 +119,10 @@ sw_shape sw_statistics_shape(const sw_node *node, sw_combiner combiner);
 bool sw_node_has_values(const sw_node *node);
 sw_status sw_node_values(double **out, sw_arena *arena, const sw_node *node, sw_error *err);
 
+/* NaN unless the node is a constant whose values are in memory. */
+double sw_constant_at(const sw_node *node, int64_t index);
+
+/* NaN unless the node is a constant with one value. */
+double sw_constant_scalar(const sw_node *node);
+
 #endif

@@ -4,7 +4,6 @@
 
 #include "ops/family.h"
 #include "ops/formulas.h"
-#include "ops/pattern.h"
 
 #define SMOOTH(inputs, ...) .differentiable = (inputs), .reads = {__VA_ARGS__}
 #define UNARY(reads) SMOOTH(SW_IN0, reads)

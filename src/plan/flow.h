@@ -11,7 +11,7 @@
 #ifndef SW_PLAN_FLOW_H
 #define SW_PLAN_FLOW_H
 
-#include "graph/microbatch.h"
+#include "passes/microbatch.h"
 
 enum { SW_NONE = -1 };
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "graph/microbatch.h"
+#include "passes/microbatch.h"
 #include "runtime/elements.h"
 #include "runtime/machine.h"
 #include "runtime/selection.h"

@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "ops/build.h"
-#include "ops/prepare.h"
+#include "passes/prepare.h"
 #include "runtime/executor.h"
 #include "runtime/machine.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "onnx/write.h"
+#include "import/onnx/write/write.h"
 #include "runtime/collect.h"
 #include "runtime/elements.h"
 #include "runtime/folder.h"

@@ -3,7 +3,7 @@
 #ifndef SW_RUNTIME_RESULTS_H
 #define SW_RUNTIME_RESULTS_H
 
-#include "onnx/import.h"
+#include "import/onnx/import.h"
 #include "runtime/executor.h"
 
 #define SW_TRAINED_MODEL "trained.onnx"

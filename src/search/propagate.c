@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "cost/anticipate.h"
-#include "search/canonical.h"
+#include "passes/canonical.h"
 #include "search/choices.h"
 #include "search/rounds.h"
 

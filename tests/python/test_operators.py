@@ -37,7 +37,7 @@ def test_operator_matches_onnx_runtime(name: str, tmp_path: Path) -> None:
 
 
 def test_every_row_has_a_case_and_is_in_the_manual() -> None:
-    sources = "".join(path.read_text() for path in (ROOT / "src" / "onnx").glob("op_*.c"))
+    sources = "".join(path.read_text() for path in (ROOT / "src/import/onnx/ops").glob("*.c"))
     rows = set(re.findall(r'^    \{"(\w+)",', sources, re.MULTILINE))
     drawn = {row for row in rows if re.match("Random|Bernoulli", row)}  # Tested by their moments.
     used = {node.op_type for one in CASES.values() for node in one.model.graph.node}

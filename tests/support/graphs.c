@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "onnx/import.h"
-#include "ops/pattern.h"
-#include "ops/prepare.h"
+#include "import/onnx/import.h"
+#include "passes/pattern.h"
+#include "passes/prepare.h"
 
 sw_builder *start_graph(sw_arena *arena)
 {

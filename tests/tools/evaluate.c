@@ -11,8 +11,8 @@
 #include "base/json.h"
 #include "base/units.h"
 #include "graph/reference.h"
-#include "onnx/feed.h"
-#include "ops/prepare.h"
+#include "import/onnx/feed.h"
+#include "passes/prepare.h"
 
 typedef struct {
     const char *model, *outputs, *feed;

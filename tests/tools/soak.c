@@ -10,7 +10,7 @@
 
 #include "base/units.h"
 #include "ops/family.h"
-#include "ops/prepare.h"
+#include "passes/prepare.h"
 #include "spmd/verify.h"
 #include "support/graphs.h"
 

@@ -1,0 +1,412 @@
+#include "import/onnx/import.h"
+
+#include <string.h>
+
+#include "import/onnx/codes.h"
+#include "import/onnx/modules.h"
+#include "import/onnx/parameters.h"
+#include "import/onnx/sizes.h"
+#include "import/onnx/tensor.h"
+#include "import/onnx/ties.h"
+
+enum {
+    LARGEST_FOLDED = 4096,
+    MOST_UNROLLED = 1 << 17,
+    MOST_VISITS = 1 << 24,
+    MOST_COMPUTED = 1 << 27,
+    BYTES_A_VISIT = 64
+};
+
+/* What one import's graphs share. */
+typedef struct {
+    int64_t visits;  /* to the file's nodes and their operands, each time that a body runs */
+    double computed; /* elements of the constants that were worked out, and points on the way */
+    sw_map unpacked; /* numbers the subgraphs, by the address of their bytes */
+    SW_VEC(const sw_pb_graph *) subgraphs;
+} ledger;
+
+/* Of the model's graph, or of one subgraph. */
+typedef struct sw_importer {
+    sw_graph *graph;
+    sw_onnx_survey survey;
+    const sw_bindings *dims;
+    sw_error *err;
+    ledger *ledger;
+    int first_unrolled; /* the graph's size when the outermost subgraph was opened */
+    bool is_nested;
+    bool unsupported; /* a step has failed by our lack */
+} importer;
+
+static sw_status count_visits(const importer *im, size_t count)
+{
+    if (im->graph->nodes.count > SW_MOST_NODES)
+        return sw_fail(im->err, SW_EINPUT, "the model comes to more than the limit of %d tensors",
+                       SW_MOST_NODES);
+    if ((im->ledger->visits += (int64_t)count) > MOST_VISITS)
+        return sw_fail(im->err, SW_EINPUT,
+                       "with its loops unrolled, the model has more than the limit of %d operands",
+                       MOST_VISITS);
+    return SW_OK;
+}
+
+static sw_status count_constants(const importer *im, const sw_call *c, int first_new)
+{
+    im->ledger->computed += c->work;
+    for (int id = first_new; id < im->graph->nodes.count; id++) {
+        const sw_node *node = im->graph->nodes.at[id];
+        if (node->data.numbers && !node->data.uniform)
+            im->ledger->computed += (double)sw_shape_elements(&node->shape);
+    }
+    if (im->ledger->computed > MOST_COMPUTED)
+        return sw_fail(im->err, SW_EINPUT,
+                       "the model's computed constants come to more than the limit of %d elements",
+                       MOST_COMPUTED);
+    return SW_OK;
+}
+
+static sw_status finish_leaf(importer *im, sw_onnx_value *value, const sw_shape *shape)
+{
+    sw_builder b = {im->graph, im->err, sw_format(im->graph->arena, "%s#unpacked", value->name)};
+    sw_classify_leaf(&im->survey, im->graph->arena, value);
+    value->node = sw_call_unpack(&(sw_call){&b, im->survey.arena}, value->node, value->code, shape);
+    return b.status == SW_OK ? count_visits(im, 1) : b.status;
+}
+
+static sw_status import_input(importer *im, sw_onnx_value *value)
+{
+    sw_dtype dtype;
+    sw_shape shape;
+    SW_TRY(sw_declared_type(&dtype, &shape, im->survey.arena, value, im->dims, im->err));
+    if (!sw_shape_elements(&shape))
+        return sw_fail(im->err, SW_EINPUT, "its shape %s has no elements",
+                       sw_shape_text(im->survey.arena, &shape));
+    value->code = sw_code_of(sw_pb_declared_type(value->info));
+    sw_shape packed = sw_packed_shape(value->code, &shape);
+    value->node = sw_graph_add(im->graph, SW_INPUT, dtype, &packed);
+    return finish_leaf(im, value, &shape);
+}
+
+static sw_status import_initializer(importer *im, sw_onnx_value *value, const sw_pb_tensor *tensor)
+{
+    if (!value->reads && !value->is_output && !sw_dtype_known(tensor->data_type))
+        return SW_OK;
+    SW_TRY_AT(sw_tensor_leaf(&value->node, im->graph, tensor, im->survey.model->path, im->err),
+              im->err, "initializer '%s'", value->name);
+    sw_shape shape;
+    SW_TRY(sw_shape_from_sizes(&shape, tensor->dims, tensor->n_dims, im->err));
+    value->code = sw_code_of(tensor->data_type);
+    return finish_leaf(im, value, &shape);
+}
+
+/* What the operator reads matters for its price and its place; small constants do not. */
+static sw_nodes unknown_inputs(const sw_call *c)
+{
+    sw_nodes inputs = {0};
+    for (int i = 0; i < c->input_count; i++)
+        if (c->input[i] && sw_shape_elements(&c->input[i]->shape) &&
+            (c->input[i]->kind != SW_CONSTANT || c->input_count <= SW_MAX_INPUTS))
+            SW_PUSH(c->scratch, inputs, c->input[i]);
+    return inputs;
+}
+
+/* The call has failed as unsupported, and its error says why. */
+static sw_status stand_in_unknown(importer *im, const sw_onnx_step *step, sw_call *c)
+{
+    sw_error cause = *im->err;
+    sw_nodes inputs = unknown_inputs(c);
+    c->b->status = SW_OK;
+    c->result_code = NULL;
+    c->result_parts = NULL;
+    for (int i = 0; i < c->output_count; i++) {
+        sw_dtype dtype;
+        sw_shape shape;
+        if (!c->wanted[i])
+            continue;
+        im->unsupported = true;
+        SW_TRY_AT(sw_declared_type(&dtype, &shape, c->scratch, step->output[i], im->dims, im->err),
+                  im->err, "%s, and the shape of its output '%s' is not known", cause.message,
+                  step->output[i]->name);
+        im->unsupported = false;
+        step->output[i]->code = sw_code_of(sw_pb_declared_type(step->output[i]->info));
+        c->output[i] =
+            sw_build_unknown(c->b, step->node->op_type, inputs.at, inputs.count, dtype, &shape);
+    }
+    return c->b->status;
+}
+
+/* Ranges, broadcasts and fills grow with the bound sizes. If small ones were folded, each size
+ * would give another graph, and need other kernels. */
+static bool may_grow(const sw_node *node, int *steps)
+{
+    if (sw_shape_elements(&node->shape) > LARGEST_FOLDED || node->data.counts_steps)
+        return true;
+    if (node->kind != SW_OPERATOR)
+        return node->data.uniform && node->shape.rank > 1 && sw_shape_elements(&node->shape) > 1;
+    bool grows = --*steps < 0 || !node->input_count ||
+                 (node->op->is_view && node->rule.operand[0].count < node->rule.count);
+    for (int i = 0; i < node->input_count && !grows; i++)
+        grows = may_grow(node->input[i], steps);
+    return grows;
+}
+
+static sw_status fold(sw_call *c, sw_node **node)
+{
+    enum { MOST_STEPS = 64 };
+    const double *values = (*node)->kind == SW_OPERATOR && !may_grow(*node, &(int){MOST_STEPS})
+                               ? sw_call_values(c, *node)
+                               : NULL;
+    if (values)
+        *node = sw_build_constant(c->b, (*node)->dtype, &(*node)->shape, values);
+    return c->b->status;
+}
+
+static sw_call make_call(importer *im, const sw_onnx_step *step, sw_builder *b, sw_arena *scratch)
+{
+    int outputs = SW_MAX(step->output_count, SW_MOST_PLACES);
+    sw_call c = {.b = b,
+                 .scratch = scratch,
+                 .model = im->survey.model,
+                 .node = step->node,
+                 .row = step->row,
+                 .input = SW_NEW(scratch, sw_node *, SW_MAX(step->input_count, SW_MOST_PLACES)),
+                 .output = SW_NEW(scratch, sw_node *, outputs),
+                 .code =
+                     SW_NEW(scratch, const sw_code *, SW_MAX(step->input_count, SW_MOST_PLACES)),
+                 .wanted = SW_NEW(scratch, bool, outputs),
+                 .input_count = step->input_count,
+                 .output_count = step->output_count,
+                 .importer = im};
+    for (int i = 0; i < step->input_count; i++)
+        if (step->input[i]) {
+            c.input[i] = step->input[i]->node;
+            c.code[i] = step->input[i]->code;
+        }
+    for (int i = 0; i < step->output_count; i++)
+        c.wanted[i] = step->output[i] && (step->output[i]->reads || step->output[i]->is_output);
+    return c;
+}
+
+static void pass_lists(const sw_onnx_step *step, sw_call *c)
+{
+    for (int i = 0; i < step->input_count; i++) {
+        const sw_nodes *parts = step->input[i] ? step->input[i]->parts : NULL;
+        if (!i && step->row->reads_list)
+            c->parts = parts;
+        else if (parts)
+            sw_call_unsupported(c, "a sequence, '%s', is not supported as its input",
+                                step->input[i]->name);
+    }
+    if (step->row->reads_list && !c->parts)
+        sw_build_fail(c->b, "its first input is not a sequence");
+}
+
+static sw_status import_step(importer *im, const sw_onnx_step *step, sw_arena *scratch)
+{
+    SW_TRY(
+        count_visits(im, 1 + step->node->n_input + step->node->n_output + step->node->n_attribute));
+    if (sw_step_repeats_initializer(&im->survey, step))
+        return import_initializer(im, step->output[0], step->input[0]->initializer);
+    int first_new = im->graph->nodes.count;
+    sw_builder b = {im->graph, im->err, sw_pb_node_name(step->node), step->module, SW_OK};
+    sw_call c = make_call(im, step, &b, scratch);
+    if (step->row) {
+        pass_lists(step, &c);
+        sw_call_translate(&c);
+    } else {
+        sw_call_unsupported(&c, "the operator is not supported");
+    }
+    SW_TRY(c.unsupported ? stand_in_unknown(im, step, &c) : b.status);
+    for (int i = 0; i < c.output_count; i++) {
+        if (!c.wanted[i])
+            continue;
+        SW_TRY(fold(&c, &c.output[i]));
+        step->output[i]->node = c.output[i];
+        step->output[i]->code = c.unsupported ? step->output[i]->code : c.result_code;
+        step->output[i]->parts = c.result_parts;
+        if (c.output[i]->id >= first_new)
+            c.output[i]->tensor = step->output[i]->name;
+    }
+    if (c.wanted[0] && !c.unsupported && !c.result_code &&
+        sw_step_fills_initializer(&im->survey, step))
+        sw_classify_leaf(&im->survey, im->graph->arena, step->output[0]);
+    return count_constants(im, &c, first_new);
+}
+
+static sw_status import_initializers(importer *im)
+{
+    for (int i = 0; i < im->survey.initializers.count; i++) {
+        sw_onnx_value *value = im->survey.initializers.at[i];
+        SW_TRY(import_initializer(im, value, value->initializer));
+    }
+    return SW_OK;
+}
+
+static sw_status import_steps(importer *im)
+{
+    for (int i = 0; i < im->survey.step_count; i++) {
+        const sw_onnx_step *step = &im->survey.steps[i];
+        sw_arena *scratch = sw_arena_child(im->survey.arena);
+        SW_TRY_AT(import_step(im, step, scratch), im->err, "node '%s' (%s)",
+                  sw_pb_node_name(step->node), step->node->op_type);
+        sw_arena_free(scratch);
+    }
+    return SW_OK;
+}
+
+/* A loop within a loop is opened at every turn, but unpacked only once. */
+static sw_status find_subgraph(sw_pb_graph **out, sw_call *c, ProtobufCBinaryData bytes,
+                               sw_error *err)
+{
+    ledger *all = c->importer->ledger;
+    int number = sw_map_find(&all->unpacked, (const void *)&bytes.data, sizeof bytes.data);
+    const size_t reopened = number < 0 ? 0 : bytes.len / BYTES_A_VISIT;
+    if (number < 0) {
+        SW_TRY(sw_pb_subgraph(out, c->b->graph->arena, bytes, err));
+        number = sw_map_add(&all->unpacked, (const void *)&bytes.data, sizeof bytes.data, NULL);
+        SW_PUSH(all->unpacked.arena, all->subgraphs, *out);
+    }
+    *out = sw_copy(c->scratch, all->subgraphs.at[number], 1, sizeof **out);
+    return count_visits(c->importer,
+                        reopened + (*out)->n_node + (*out)->n_input + (*out)->n_value_info);
+}
+
+/* What the subgraph takes from outside becomes further inputs, which are bound once. */
+static sw_status open_body(sw_body *out, sw_call *c, ProtobufCBinaryData bytes, sw_error *err)
+{
+    const importer *outer = c->importer;
+    sw_arena *arena = outer->graph->arena;
+    sw_pb_graph *graph;
+    SW_TRY(find_subgraph(&graph, c, bytes, err));
+    sw_pb_names captured = sw_pb_outer_names(c->scratch, graph);
+    SW_VEC(sw_pb_info *) inputs = {graph->input, (int)graph->n_input, (int)graph->n_input};
+    for (int i = 0; i < captured.count; i++) {
+        sw_pb_info info = SW_PB__VALUE_INFO__INIT;
+        info.name = captured.at[i];
+        SW_PUSH(c->scratch, inputs, sw_copy(c->scratch, &info, 1, sizeof info));
+    }
+    graph->input = inputs.at;
+    graph->n_input = (size_t)inputs.count;
+    sw_onnx_model *model = sw_copy(c->scratch, c->model, 1, sizeof *model);
+    importer *im = sw_copy(c->scratch, outer, 1, sizeof *im);
+    model->graph = graph;
+    model->settled_inputs = 0;
+    im->first_unrolled = outer->is_nested ? outer->first_unrolled : outer->graph->nodes.count;
+    im->is_nested = true;
+    SW_TRY(sw_onnx_survey_make(&im->survey, c->scratch, model, err));
+    sw_find_modules(&im->survey, arena);
+    for (int i = 0; i < captured.count; i++) {
+        sw_onnx_value *own = sw_onnx_find_value(&im->survey, captured.at[i]);
+        const sw_onnx_value *source = sw_onnx_find_value(&outer->survey, captured.at[i]);
+        own->node = source->node;
+        own->code = source->code;
+    }
+    *out = (sw_body){im, im->survey.inputs.count - captured.count, im->survey.outputs.count};
+    return import_initializers(im);
+}
+
+bool sw_call_open_body(sw_call *c, sw_body *out, const char *attribute)
+{
+    const sw_pb_attribute *found = sw_call_attribute(c, attribute, SW_ATTRIBUTE_GRAPH);
+    if (!found || !found->g.len)
+        sw_build_fail(c->b, "it has no %s", attribute);
+    else if (!sw_call_failed(c))
+        c->b->status = open_body(out, c, found->g, c->b->err);
+    return found && !sw_call_failed(c);
+}
+
+bool sw_call_run_body(sw_call *c, const sw_body *body, sw_node *const *inputs, sw_node **outputs)
+{
+    importer *im = body->importer;
+    if (im->graph->nodes.count - im->first_unrolled > MOST_UNROLLED)
+        sw_call_unsupported(c, "it unrolls to more than %d operators", MOST_UNROLLED);
+    if (sw_call_failed(c))
+        return false;
+    for (int i = 0; i < body->input_count; i++)
+        im->survey.inputs.at[i]->node = inputs[i];
+    c->b->status = import_steps(im);
+    c->unsupported = im->unsupported;
+    for (int i = 0; i < body->output_count; i++) {
+        const sw_onnx_value *value = im->survey.outputs.at[i];
+        outputs[i] = value->node;
+        if (value->code || value->parts)
+            sw_call_unsupported(c, "a result of type %s is not supported",
+                                value->code ? value->code->name : "sequence");
+    }
+    return !sw_call_failed(c);
+}
+
+/* Import stops at the first operator whose results have no shape, but the user hears of all. */
+static sw_status name_unknown_operators(const importer *im, sw_status status)
+{
+    const sw_onnx_survey *survey = &im->survey;
+    sw_map seen = {.arena = survey->arena};
+    sw_strings types = {0};
+    for (int i = 0; i < survey->step_count && im->unsupported; i++) {
+        const char *type = survey->steps[i].node->op_type;
+        if (!survey->steps[i].row && sw_map_add(&seen, type, strlen(type), NULL) == types.count)
+            SW_PUSH(survey->arena, types, type);
+    }
+    return types.count ? sw_fail_at(im->err, status, "unsupported operators are %s",
+                                    sw_join(survey->arena, &types, ", "))
+                       : status;
+}
+
+static sw_status import_output(importer *im, const sw_onnx_value *value, const sw_pb_info *info)
+{
+    sw_builder b = {im->graph, im->err, value->name, value->producer ? value->producer->module : "",
+                    SW_OK};
+    sw_node *node = value->node;
+    if (value->parts)
+        return sw_fail(im->err, SW_EINPUT, "a sequence is not supported as an output");
+    if (!sw_shape_elements(&node->shape))
+        return sw_fail(im->err, SW_EINPUT, "its shape %s has no elements",
+                       sw_shape_text(im->survey.arena, &node->shape));
+    const sw_code *declared = sw_code_of(sw_pb_declared_type(info));
+    if (value->code != declared)
+        return sw_fail(im->err, SW_EINPUT, "it is %s, but the file does not declare that",
+                       value->code ? value->code->name : sw_dtype_name(node->dtype));
+    if (node->kind != SW_OPERATOR || node->is_output || strcmp(node->tensor, value->name) != 0)
+        node = sw_build_copy(&b, node);
+    if (!node)
+        return b.status;
+    node->tensor = value->name;
+    node->is_output = true;
+    SW_PUSH(im->graph->arena, im->graph->outputs, node);
+    return SW_OK;
+}
+
+static sw_status import_graph(importer *im)
+{
+    sw_onnx_survey *survey = &im->survey;
+    sw_error *err = im->err;
+    SW_TRY(sw_check_bindings(survey, im->dims, err));
+    sw_find_modules(survey, im->graph->arena);
+    for (int i = 0; i < survey->inputs.count; i++)
+        SW_TRY_AT(import_input(im, survey->inputs.at[i]), err, "input '%s'",
+                  survey->inputs.at[i]->name);
+    SW_TRY(import_initializers(im));
+    SW_TRY(name_unknown_operators(im, import_steps(im)));
+    for (int i = 0; i < survey->outputs.count; i++)
+        SW_TRY_AT(import_output(im, survey->outputs.at[i], survey->model->graph->output[i]), err,
+                  "output '%s'", survey->outputs.at[i]->name);
+    sw_find_ties(im->graph, survey->arena);
+    sw_graph_compact(im->graph);
+    return SW_OK;
+}
+
+sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_bindings *dims,
+                         sw_error *err)
+{
+    static const sw_bindings none = {0};
+    sw_arena *scratch = sw_arena_child(graph->arena);
+    importer im = {.graph = graph,
+                   .dims = dims ? dims : &none,
+                   .err = err,
+                   .ledger = &(ledger){.unpacked = {.arena = scratch}}};
+    sw_status status = sw_onnx_survey_make(&im.survey, scratch, model, err);
+    if (status == SW_OK)
+        status = import_graph(&im);
+    sw_arena_free(scratch);
+    SW_TRY_AT(status, err, "'%s'", model->path);
+    return SW_OK;
+}

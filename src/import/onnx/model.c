@@ -1,0 +1,397 @@
+#include "import/onnx/model.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "import/onnx/functions.h"
+
+enum { DEEPEST_SUBGRAPH = 16 };
+enum { WIRE_VARINT = 0, WIRE_BYTES = 2, FIRST_TAG = 1 << 3 };
+
+/* Two bytes of a file can stand for a message of 200, so parsing has an allowance: twice the file,
+ * and this much more. */
+#define PARSING_ALLOWANCE ((size_t)1 << 30)
+
+typedef struct {
+    sw_arena *arena;
+    size_t left;
+    bool is_spent;
+} allowance;
+
+static void *allocate(void *context, size_t size)
+{
+    allowance *a = context;
+    const size_t charge = size + sizeof(max_align_t);
+    if ((a->is_spent |= charge > a->left))
+        return NULL;
+    a->left -= charge;
+    return sw_alloc(a->arena, size, 1);
+}
+
+static allowance allowance_for(sw_arena *arena, size_t size)
+{
+    return (allowance){arena, 2 * size + PARSING_ALLOWANCE};
+}
+
+static void leave_to_arena(void *context, void *memory)
+{
+    (void)context;
+    (void)memory;
+}
+
+static ProtobufCMessage *unpack(allowance *a, const ProtobufCMessageDescriptor *type,
+                                const uint8_t *bytes, size_t size)
+{
+    ProtobufCAllocator allocator = {allocate, leave_to_arena, a};
+    return protobuf_c_message_unpack(type, &allocator, size, bytes);
+}
+
+static uint64_t read_varint(sw_bytes file, size_t *at)
+{
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && *at < file.size; shift += 7) {
+        uint8_t byte = file.at[(*at)++];
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            break;
+    }
+    return value;
+}
+
+/* How many bytes the last field lacks, in a file that begins as models and tensors do; or 0. */
+static uint64_t missing_bytes(sw_bytes file)
+{
+    for (size_t at = 0; at < file.size && file.at[0] == FIRST_TAG;) {
+        uint64_t wire = read_varint(file, &at) & 7, length = read_varint(file, &at);
+        if (wire == WIRE_VARINT)
+            continue;
+        if (wire != WIRE_BYTES || length > INT32_MAX)
+            break;
+        if (length > file.size - at)
+            return length - (file.size - at);
+        at += length;
+    }
+    return 0;
+}
+
+static sw_status parse(ProtobufCMessage **out, sw_arena *arena, sw_bytes file, const char *path,
+                       const ProtobufCMessageDescriptor *type, const char *what, sw_error *err)
+{
+    if (!file.size)
+        return sw_fail(err, SW_EINPUT, "'%s' is empty, so it is not an ONNX %s", path, what);
+    allowance a = allowance_for(arena, file.size);
+    *out = unpack(&a, type, file.at, file.size);
+    if (*out)
+        return SW_OK;
+    if (a.is_spent)
+        return sw_fail(err, SW_EINPUT,
+                       "'%s' has too many parts: parsing it needs more than the limit of twice its "
+                       "size and 1 GiB",
+                       path);
+    if (sw_starts_with((const char *)file.at, "version https://git-lfs"))
+        return sw_fail(err, SW_EINPUT,
+                       "'%s' is a Git LFS pointer, not an ONNX %s; run 'git lfs pull'", path, what);
+    if (missing_bytes(file))
+        return sw_fail(err, SW_EINPUT,
+                       "'%s' is truncated: it ends at byte %zu, at least %" PRIu64 " bytes early",
+                       path, file.size, missing_bytes(file));
+    return sw_fail(err, SW_EINPUT,
+                   "'%s' is not an ONNX %s, or is damaged: its %zu bytes do not parse as one", path,
+                   what, file.size);
+}
+
+sw_status sw_pb_read(ProtobufCMessage **out, sw_arena *arena, const char *path,
+                     const ProtobufCMessageDescriptor *type, const char *what, sw_error *err)
+{
+    sw_arena *while_parsing = sw_arena_child(arena);
+    sw_bytes file;
+    sw_status status = sw_file_read(&file, while_parsing, path, INT32_MAX, err);
+    if (status == SW_OK)
+        status = parse(out, arena, file, path, type, what, err);
+    sw_arena_free(while_parsing);
+    return status;
+}
+
+/* The length of the character at `text`, or 0 if it is not printable. */
+static int printable_length(const char *text)
+{
+    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *at = (const unsigned char *)text;
+    if (*at < 0xc0 || *at >= 0xf8)
+        return *at >= ' ' && *at < 0x7f;
+    int length = *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
+    uint32_t code = *at & 0x7fU >> length;
+    for (int i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (at[i] & 0x3fU);
+    }
+    bool surrogate = code >= 0xd800 && code < 0xe000;
+    return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+char *sw_printable(sw_arena *arena, char *text)
+{
+    const char *at = text;
+    for (int length = 1; length; at += length)
+        length = printable_length(at);
+    if (!*at)
+        return text;
+    sw_text escaped = {.arena = arena};
+    for (at = text; *at;) {
+        int length = printable_length(at);
+        if (length)
+            sw_text_add(&escaped, "%.*s", length, at);
+        else
+            sw_text_add(&escaped, "%%%02X", (unsigned char)*at);
+        at += SW_MAX(length, 1);
+    }
+    return escaped.at;
+}
+
+static void clean(sw_arena *arena, char **names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        names[i] = sw_printable(arena, names[i]);
+}
+
+static void clean_infos(sw_arena *arena, sw_pb_info **infos, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const sw_pb_shape *shape = sw_pb_declared_shape(infos[i]);
+        clean(arena, &infos[i]->name, 1);
+        for (size_t d = 0; shape && d < shape->n_dim; d++)
+            clean(arena, &shape->dim[d]->dim_param, 1);
+    }
+}
+
+static void clean_graph(sw_arena *arena, sw_pb_graph *graph)
+{
+    clean_infos(arena, graph->input, graph->n_input);
+    clean_infos(arena, graph->output, graph->n_output);
+    clean_infos(arena, graph->value_info, graph->n_value_info);
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        clean(arena, &graph->initializer[i]->name, 1);
+    for (size_t i = 0; i < graph->n_node; i++) {
+        sw_pb_node *node = graph->node[i];
+        clean(arena, node->input, node->n_input);
+        clean(arena, node->output, node->n_output);
+        clean(arena, &node->name, 1);
+        clean(arena, &node->op_type, 1);
+        clean(arena, &node->domain, 1);
+        for (size_t a = 0; a < node->n_attribute; a++) {
+            clean(arena, &node->attribute[a]->name, 1);
+            clean(arena, &node->attribute[a]->s, 1);
+            clean(arena, node->attribute[a]->strings, node->attribute[a]->n_strings);
+        }
+    }
+}
+
+static bool is_new(sw_map *seen, const char *name)
+{
+    bool added;
+    sw_map_add(seen, name, strlen(name), &added);
+    return added && *name;
+}
+
+sw_pb_names sw_pb_outer_names(sw_arena *arena, const sw_pb_graph *subgraph)
+{
+    sw_map seen = {.arena = arena};
+    sw_pb_names names = {0};
+    for (size_t i = 0; i < subgraph->n_input; i++)
+        is_new(&seen, subgraph->input[i]->name);
+    for (size_t i = 0; i < subgraph->n_initializer; i++)
+        is_new(&seen, subgraph->initializer[i]->name);
+    for (size_t n = 0; n < subgraph->n_node; n++) {
+        const sw_pb_node *node = subgraph->node[n];
+        for (size_t i = 0; i < node->n_input; i++)
+            if (is_new(&seen, node->input[i]))
+                SW_PUSH(arena, names, node->input[i]);
+        for (size_t i = 0; i < node->n_output; i++)
+            is_new(&seen, node->output[i]);
+    }
+    for (size_t i = 0; i < subgraph->n_output; i++)
+        if (is_new(&seen, subgraph->output[i]->name))
+            SW_PUSH(arena, names, subgraph->output[i]->name);
+    return names;
+}
+
+sw_pb_graph *sw_pb_unpack_graph(sw_arena *arena, ProtobufCBinaryData bytes, size_t *taken)
+{
+    allowance a = allowance_for(arena, bytes.len);
+    const size_t before = a.left;
+    ProtobufCMessage *graph = unpack(&a, &sw_pb__graph__descriptor, bytes.data, bytes.len);
+    *taken += before - a.left;
+    return (sw_pb_graph *)graph;
+}
+
+static sw_status settle_graph(allowance a, sw_pb_graph *graph, int depth, sw_error *err);
+
+/* The subgraph is dropped again, and so gives back what it took of the allowance. */
+static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowance a,
+                                      ProtobufCBinaryData bytes, int depth, sw_error *err)
+{
+    sw_arena *keep = a.arena;
+    a.arena = sw_arena_child(keep);
+    sw_pb_graph *subgraph =
+        (sw_pb_graph *)unpack(&a, &sw_pb__graph__descriptor, bytes.data, bytes.len);
+    if (!subgraph)
+        return sw_fail(err, SW_EINPUT, "a subgraph is %s", a.is_spent ? "too large" : "damaged");
+    SW_TRY(settle_graph(a, subgraph, depth + 1, err));
+    sw_pb_names outer = sw_pb_outer_names(a.arena, subgraph);
+    for (int i = 0; i < outer.count; i++)
+        if (is_new(seen, outer.at[i]))
+            SW_PUSH(keep, *inputs, sw_format(keep, "%s", outer.at[i]));
+    sw_arena_free(a.arena);
+    return SW_OK;
+}
+
+/* Empty inputs keep what is captured out of the places of optional ones that were left off. */
+static sw_status settle_node(allowance a, sw_pb_node *node, int depth, sw_error *err)
+{
+    enum { SPACERS = 2 };
+    sw_map seen = {.arena = a.arena};
+    sw_pb_names inputs = {node->input, (int)node->n_input, (int)node->n_input};
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        if (!node->attribute[i]->g.len)
+            continue;
+        while (inputs.count < (int)node->n_input + SPACERS)
+            SW_PUSH(a.arena, inputs, "");
+        SW_TRY(capture_outer_values(&inputs, &seen, a, node->attribute[i]->g, depth, err));
+    }
+    node->input = inputs.at;
+    node->n_input = (size_t)inputs.count;
+    return SW_OK;
+}
+
+static sw_status settle_graph(allowance a, sw_pb_graph *graph, int depth, sw_error *err)
+{
+    if (depth > DEEPEST_SUBGRAPH)
+        return sw_fail(err, SW_EINPUT, "subgraphs are nested more than %d deep", DEEPEST_SUBGRAPH);
+    if (graph->n_node > SW_MOST_NODES)
+        return sw_fail(err, SW_EINPUT, "its %zu nodes are more than the limit of %d", graph->n_node,
+                       SW_MOST_NODES);
+    clean_graph(a.arena, graph);
+    for (size_t n = 0; n < graph->n_node; n++) {
+        sw_pb_node *node = graph->node[n];
+        sw_status status = settle_node(a, node, depth, err);
+        if (status != SW_OK)
+            return depth ? status
+                         : sw_fail_at(err, status, "node '%s' (%s)", sw_pb_node_name(node),
+                                      node->op_type);
+    }
+    return SW_OK;
+}
+
+sw_status sw_pb_subgraph(sw_pb_graph **out, sw_arena *arena, ProtobufCBinaryData bytes,
+                         sw_error *err)
+{
+    *out = sw_pb_unpack_graph(arena, bytes, &(size_t){0});
+    return *out ? settle_graph(allowance_for(arena, bytes.len), *out, 0, err)
+                : sw_fail(err, SW_EINPUT, "a subgraph is damaged");
+}
+
+static int64_t standard_version(SwPb__OperatorSet *const *sets, size_t count)
+{
+    int64_t version = 0;
+    for (size_t i = 0; i < count; i++)
+        if (sw_pb_is_standard_domain(sets[i]->domain))
+            version = SW_MAX(version, sets[i]->version);
+    return version;
+}
+
+/* A model whose standard operators are all in functions may leave the import to those. */
+static sw_status find_opset(int64_t *out, const SwPb__Model *file, sw_error *err)
+{
+    *out = standard_version(file->opset_import, file->n_opset_import);
+    for (size_t i = 0; i < file->n_functions && !*out; i++)
+        *out =
+            standard_version(file->functions[i]->opset_import, file->functions[i]->n_opset_import);
+    for (size_t n = 0; n < file->graph->n_node && !*out; n++)
+        if (sw_pb_is_standard_domain(file->graph->node[n]->domain))
+            return sw_fail(err, SW_EINPUT,
+                           "node '%s' is of the standard domain, but no opset of that is imported",
+                           sw_pb_node_name(file->graph->node[n]));
+    return SW_OK;
+}
+
+static void index_copies(sw_onnx_model *model, sw_arena *arena)
+{
+    model->copies.arena = arena;
+    for (size_t i = 0; i < model->graph->n_node; i++) {
+        const sw_pb_node *node = model->graph->node[i];
+        if (node->n_input == 1 && node->n_output == 1 && !strcmp(node->op_type, "Identity") &&
+            sw_map_add(&model->copies, node->output[0], strlen(node->output[0]), NULL) ==
+                model->originals.count)
+            SW_PUSH(arena, model->originals, node->input[0]);
+    }
+}
+
+sw_status sw_onnx_read(const sw_onnx_model **out, sw_arena *arena, const char *path, sw_error *err)
+{
+    ProtobufCMessage *message;
+    *out = NULL;
+    SW_TRY(sw_pb_read(&message, arena, path, &sw_pb__model__descriptor, "model", err));
+    SwPb__Model *file = (SwPb__Model *)message;
+    if (!file->graph)
+        return sw_fail(err, SW_EINPUT,
+                       "'%s' is not an ONNX model, or is truncated: it has no graph", path);
+    if (!file->n_opset_import)
+        return sw_fail(err, SW_EINPUT, "'%s' names no opset; it may be truncated", path);
+    sw_onnx_model model = {sw_format(arena, "%s", path), file->graph, file->ir_version, 0};
+    SW_TRY_AT(sw_inline_functions(file, arena, err), err, "'%s'", path);
+    SW_TRY_AT(settle_graph(allowance_for(arena, INT32_MAX / 2), file->graph, 0, err), err, "'%s'",
+              path);
+    SW_TRY_AT(find_opset(&model.opset, file, err), err, "'%s'", path);
+    index_copies(&model, arena);
+    *out = sw_copy(arena, &model, 1, sizeof model);
+    return SW_OK;
+}
+
+char *sw_pb_lookup(sw_pb_entry *const *entries, size_t count, const char *key)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(entries[i]->key, key))
+            return entries[i]->value;
+    return NULL;
+}
+
+sw_strings sw_quoted_strings(sw_arena *arena, const char *list)
+{
+    sw_strings strings = {0};
+    for (const char *open = list ? strpbrk(list, "'\"") : NULL; open;) {
+        const char *close = strchr(open + 1, *open);
+        if (!close)
+            break;
+        size_t length = (size_t)(close - open - 1);
+        char *string = memcpy(SW_NEW(arena, char, length + 1), open + 1, length);
+        SW_PUSH(arena, strings, sw_printable(arena, string));
+        open = strpbrk(close + 1, "'\"");
+    }
+    return strings;
+}
+
+const sw_pb_shape *sw_pb_declared_shape(const sw_pb_info *info)
+{
+    return info && info->type && info->type->tensor_type ? info->type->tensor_type->shape : NULL;
+}
+
+int sw_pb_declared_type(const sw_pb_info *info)
+{
+    return info && info->type && info->type->tensor_type ? info->type->tensor_type->elem_type : 0;
+}
+
+bool sw_pb_is_standard_domain(const char *domain)
+{
+    return !*domain || !strcmp(domain, "ai.onnx");
+}
+
+const char *sw_pb_node_name(const sw_pb_node *node)
+{
+    for (size_t i = 0; i < node->n_output && !*node->name; i++)
+        if (*node->output[i])
+            return node->output[i];
+    return node->name;
+}

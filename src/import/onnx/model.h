@@ -1,0 +1,74 @@
+/* model.h - an ONNX file in memory.
+ *
+ * 1. Every name in it is printable UTF-8. Metadata is not, until it is passed through sw_printable.
+ * 2. A node with a subgraph lists what the subgraph reads from outside as further inputs, after
+ *    two empty ones.
+ * 3. Calls of local functions have been replaced by their bodies.
+ */
+#ifndef SW_IMPORT_ONNX_MODEL_H
+#define SW_IMPORT_ONNX_MODEL_H
+
+#include "base/map.h"
+#include "import/onnx/import.h"
+#include "onnx.pb-c.h"
+
+typedef SwPb__Attribute sw_pb_attribute;
+typedef SwPb__Dimension sw_pb_dimension;
+typedef SwPb__Entry sw_pb_entry;
+typedef SwPb__Graph sw_pb_graph;
+typedef SwPb__Node sw_pb_node;
+typedef SwPb__Shape sw_pb_shape;
+typedef SwPb__Tensor sw_pb_tensor;
+typedef SwPb__ValueInfo sw_pb_info;
+
+#define SW_OWN_DOMAIN "shardwright"
+
+/* Of the file's graph, with its functions expanded; and of the graph that it becomes. */
+enum { SW_MOST_NODES = 1 << 20 };
+
+struct sw_onnx_model {
+    const char *path;
+    const sw_pb_graph *graph;
+    int64_t ir_version, opset;
+    size_t settled_inputs; /* the last initializers, which a run's inputs supplied */
+    sw_map copies;         /* numbers the results of Identity nodes */
+    sw_strings originals;  /* what those nodes read, by that number */
+};
+
+/* Reads a plain or gzipped file that holds one message. `what` names the message to the user. */
+sw_status sw_pb_read(ProtobufCMessage **out, sw_arena *arena, const char *path,
+                     const ProtobufCMessageDescriptor *type, const char *what, sw_error *err);
+
+/* A subgraph as it is stored, or NULL if it is damaged, with the memory that it takes added to
+ * *taken; and one that keeps the promises above. */
+sw_pb_graph *sw_pb_unpack_graph(sw_arena *arena, ProtobufCBinaryData bytes, size_t *taken);
+sw_status sw_pb_subgraph(sw_pb_graph **out, sw_arena *arena, ProtobufCBinaryData bytes,
+                         sw_error *err);
+
+/* The names that a subgraph reads before it has defined them, and so takes from outside. */
+typedef SW_VEC(char *) sw_pb_names;
+sw_pb_names sw_pb_outer_names(sw_arena *arena, const sw_pb_graph *subgraph);
+
+/* `text` itself, or a copy with %XX for control characters and bytes that are not UTF-8. */
+char *sw_printable(sw_arena *arena, char *text);
+
+/* The value under `key`, or NULL. */
+char *sw_pb_lookup(sw_pb_entry *const *entries, size_t count, const char *key);
+#define SW_METADATA(message, key)                                                                  \
+    sw_pb_lookup((message)->metadata_props, (message)->n_metadata_props, key)
+
+/* The strings of a Python list, as exporters write it in metadata. `list` may be NULL. */
+sw_strings sw_quoted_strings(sw_arena *arena, const char *list);
+
+/* NULL unless the value is a tensor of known rank. `info` may be NULL. */
+const sw_pb_shape *sw_pb_declared_shape(const sw_pb_info *info);
+
+/* ONNX's number for it, or 0. `info` may be NULL. */
+int sw_pb_declared_type(const sw_pb_info *info);
+
+bool sw_pb_is_standard_domain(const char *domain);
+
+/* An unnamed node goes by its first output. */
+const char *sw_pb_node_name(const sw_pb_node *node);
+
+#endif

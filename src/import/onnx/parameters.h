@@ -1,0 +1,14 @@
+/* parameters.h - which leaves are parameters, and what the framework calls them. */
+#ifndef SW_IMPORT_ONNX_PARAMETERS_H
+#define SW_IMPORT_ONNX_PARAMETERS_H
+
+#include "import/onnx/survey.h"
+
+/* Settles the kind and names of a value's node: a new constant, or an input. */
+void sw_classify_leaf(const sw_onnx_survey *survey, sw_arena *arena, const sw_onnx_value *value);
+
+/* Whether the step's result stands for an initializer that the file does not store. */
+bool sw_step_repeats_initializer(const sw_onnx_survey *survey, const sw_onnx_step *step);
+bool sw_step_fills_initializer(const sw_onnx_survey *survey, const sw_onnx_step *step);
+
+#endif

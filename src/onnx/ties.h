@@ -1,9 +1,0 @@
-/* ties.h - finds tied matrices that an exporter stored as two copies, one of them transposed. */
-#ifndef SW_ONNX_TIES_H
-#define SW_ONNX_TIES_H
-
-#include "graph/graph.h"
-
-void sw_find_ties(sw_graph *graph, sw_arena *scratch);
-
-#endif

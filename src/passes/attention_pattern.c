@@ -1,0 +1,158 @@
+/* Attention as exporters write it: scales and masks, in any order, between a product and a softmax.
+ */
+#include <math.h>
+#include <string.h>
+
+#include "passes/compound.h"
+
+/* A score this low stands for minus infinity. */
+#define HIDDEN (-1e4)
+
+enum { MOST_SCORE_STEPS = 6, MOST_MASK_STEPS = 200 };
+
+typedef struct {
+    sw_node *query, *key, *mask;
+    double scale;
+} scores;
+
+bool sw_same_rule(const sw_node *a, const sw_node *b)
+{
+    return b && sw_shape_equal(&a->shape, &b->shape) && a->rule.count == b->rule.count &&
+           !memcmp(a->rule.operand, b->rule.operand, sizeof a->rule.operand);
+}
+
+bool sw_contracts_as(const sw_builder *b, const sw_node *product, const char *equation)
+{
+    sw_builder trial = *b;
+    return sw_same_rule(product, sw_build_einsum(&trial, equation, product->input, 2));
+}
+
+/* Strips constant factors, and multiplies *scale by them. */
+static sw_node *unscaled(sw_node *node, double *scale)
+{
+    node = sw_node_uncast(node);
+    for (int i = 0; i < 2; i++) {
+        bool divides = i == 1 && sw_node_is(node, "div");
+        double constant = divides || sw_node_is(node, "mul")
+                              ? sw_constant_scalar(sw_node_uncast(node->input[i]))
+                              : NAN;
+        if (constant > 0 && isfinite(constant) &&
+            sw_shape_equal(&node->shape, &node->input[!i]->shape)) {
+            *scale *= divides ? 1 / constant : constant;
+            return sw_node_uncast(node->input[!i]);
+        }
+    }
+    return node;
+}
+
+static bool read_product(sw_builder *b, scores *out, const sw_node *product)
+{
+    bool is_plain = sw_contracts_as(b, product, "...mk,...kn->...mn");
+    if (!is_plain && !sw_contracts_as(b, product, "...mk,...nk->...mn"))
+        return false;
+    *out = (scores){.scale = 1};
+    out->query = unscaled(product->input[0], &out->scale);
+    out->key = unscaled(product->input[1], &out->scale);
+    int order[SW_MAX_RANK], rank = out->key->shape.rank;
+    for (int d = 0; d < rank; d++)
+        order[d] = d < rank - 2 ? d : 2 * rank - 3 - d;
+    if (!is_plain)
+        out->key = sw_build_transpose(b, out->key, order);
+    return true;
+}
+
+static void add_mask(sw_builder *b, scores *to, sw_node *mask)
+{
+    to->mask = to->mask ? SW_MAP(b, "add", to->mask, mask) : mask;
+}
+
+static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
+{
+    double scale = 1;
+    sw_node *inner = unscaled(node, &scale);
+    if (steps == 0)
+        return false;
+    if (scale != 1 && read_scores(b, out, inner, steps - 1)) {
+        out->scale *= scale;
+        if (out->mask)
+            out->mask = SW_MAP(b, "mul", out->mask, sw_build_scalar(b, inner->dtype, scale));
+        return true;
+    }
+    for (int i = 0; i < 2 && scale == 1; i++) {
+        if (sw_node_is(inner, "add") && read_scores(b, out, inner->input[i], steps - 1)) {
+            add_mask(b, out, inner->input[!i]);
+            return true;
+        }
+        if (sw_node_is(inner, "where") && sw_constant_scalar(inner->input[2 - i]) <= HIDDEN &&
+            read_scores(b, out, inner->input[1 + i], steps - 1)) {
+            sw_node *choices[] = {inner->input[0], inner->input[1], inner->input[2]};
+            choices[1 + i] = sw_build_scalar(b, inner->dtype, 0);
+            add_mask(b, out, sw_build_map(b, "where", choices, 3));
+            return true;
+        }
+    }
+    return scale == 1 && sw_node_is(inner, "matmul") && read_product(b, out, inner);
+}
+
+sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match)
+{
+    const sw_node *softmax = match->at['s'];
+    scores found;
+    if (softmax->shape.rank < 2 ||
+        softmax->attributes.axes != INT64_C(1) << (softmax->shape.rank - 1) ||
+        !sw_contracts_as(b, match->at['o'], "...mk,...kn->...mn") ||
+        !read_scores(b, &found, softmax->input[0], MOST_SCORE_STEPS))
+        return NULL;
+    sw_node *mask = found.mask ? found.mask : sw_build_scalar(b, softmax->dtype, 0);
+    return sw_build_attention(b, found.query, found.key, match->at['v'], mask, found.scale, false);
+}
+
+/* The element of an input that an elementwise operator or a view reads for one of its output. */
+static int64_t source_index(const sw_node *node, int input, int64_t index)
+{
+    const sw_access *access = &node->rule.operand[input];
+    int64_t source = 0;
+    for (int i = 0; i < access->count; i++) {
+        sw_digit digit = sw_access_digit(&node->rule, SW_OUTPUT, access->factor[i]);
+        source = source * digit.extent + index / digit.stride % digit.extent;
+    }
+    return source;
+}
+
+/* One element, or NaN if it depends on data. An input is taken not to matter if 0 and 1 agree. */
+static double element(const sw_node *node, int64_t index, int *steps)
+{
+    if (node->kind != SW_OPERATOR || --*steps < 0)
+        return sw_constant_at(node, index);
+    if (sw_node_is(node, "iota"))
+        return node->attributes.offset + node->attributes.scale * (double)index;
+    if (node->op->is_view)
+        return element(node->input[0], source_index(node, 0, index), steps);
+    if (!node->op->value)
+        return NAN;
+    double low[SW_MAX_MAP_INPUTS] = {0}, high[SW_MAX_MAP_INPUTS] = {0};
+    for (int i = 0; i < node->input_count; i++) {
+        double known = element(node->input[i], source_index(node, i, index), steps);
+        low[i] = isnan(known) ? 0 : known;
+        high[i] = isnan(known) ? 1 : known;
+    }
+    double value = node->op->value(low);
+    return value == node->op->value(high) || (value <= HIDDEN && node->op->value(high) <= HIDDEN)
+               ? value
+               : NAN;
+}
+
+void sw_recognise_triangle(sw_node *attention)
+{
+    const sw_node *mask = attention->input[3];
+    int rank = mask->shape.rank;
+    int64_t size = rank >= 2 ? mask->shape.dim[rank - 1] : 0;
+    if (size < 2 || mask->shape.dim[rank - 2] != size)
+        return;
+    const int64_t above[][2] = {
+        {0, 1}, {0, size - 1}, {size / 2 - 1, size / 2}, {size - 2, size - 1}};
+    for (int i = 0; i < SW_COUNT(above); i++)
+        if (!(element(mask, above[i][0] * size + above[i][1], &(int){MOST_MASK_STEPS}) <= HIDDEN))
+            return;
+    attention->attributes.triangular = true;
+}

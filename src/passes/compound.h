@@ -1,0 +1,33 @@
+/* compound.h - puts back together what frameworks run as one kernel and exporters take apart. */
+#ifndef SW_PASSES_COMPOUND_H
+#define SW_PASSES_COMPOUND_H
+
+#include "ops/build.h"
+#include "passes/pattern.h"
+
+/* The graph must be compact, with its views still in place. It needs compacting again after. */
+void sw_recognise_compounds(sw_graph *graph);
+
+/* From the match of s=softmax(..) and of o, its product with the values v; or NULL. */
+sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);
+
+/* Takes each attention apart again, as older stacks run it: the whole score matrix is written out.
+ * With `is_fleeting`, it is not kept. The graph needs compacting after. */
+sw_status sw_write_out_attention(sw_graph *graph, bool is_fleeting, sw_error *err);
+
+/* From the match of s, a sum over experts or over a token's choices of them; or NULL. */
+sw_node *sw_recognise_experts(sw_builder *b, const sw_match *match);
+
+/* `b` may be NULL. */
+bool sw_same_rule(const sw_node *a, const sw_node *b);
+
+/* Whether a contraction is the one that `equation` describes. */
+bool sw_contracts_as(const sw_builder *b, const sw_node *product, const char *equation);
+
+/* Whether a slice is the first (0) or the second (1) half of the last axis. */
+bool sw_slice_is_half(const sw_node *slice, int which);
+
+/* Notes whether an attention's mask hides each row's later keys. This only decides a price. */
+void sw_recognise_triangle(sw_node *attention);
+
+#endif

@@ -1,0 +1,21 @@
+/* serving.h - a decoder, exported for whole sequences, as the two steps that serve it.
+ *
+ * 1. The first output is [batch, positions, ...]. Both steps keep only its last position, and drop
+ *    the other outputs. The inputs stay as they are.
+ * 2. A cache holds the keys or the values of one attention, from before any repeating of heads.
+ * 3. The prefill has the caches as further outputs. The decode step has them as further inputs,
+ *    without the last position, and gives that position as further outputs. Both list them in the
+ *    same order, so a prefill of n - 1 positions feeds a decode step of n.
+ */
+#ifndef SW_PASSES_SERVING_H
+#define SW_PASSES_SERVING_H
+
+#include "graph/graph.h"
+
+typedef enum { SW_PREFILL, SW_DECODE } sw_serving_step;
+
+/* Rewrites a graph that is imported and not yet prepared. Fails unless positions meet only in
+ * causal attention. */
+sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step, sw_error *err);
+
+#endif
