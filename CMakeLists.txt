@@ -62,7 +62,7 @@ function(embed name)
     DEPENDS ${files} cmake/embed.cmake VERBATIM)
 endfunction()
 # These are compiled on the user's machine.
-embed(support_files src/codegen/support/*.[ch] src/ops/formulas.[h] src/ops/special.[h])
+embed(support_files src/cpu/routines/*.[ch] src/ops/formulas.[h] src/ops/special.[h])
 embed(page_files src/export/page/*)
 
 # compile_with(FILE PROPERTY VALUE) fails for a file that has moved, where CMake would say nothing.
@@ -74,7 +74,7 @@ function(compile_with file property value)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|codegen/support|runtime/mpi)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/routines|cpu/runtime/mpi)/[^/]*$")
 add_library(shardwright STATIC ${sources} ${generated}/onnx.pb-c.c ${generated}/support_files.c
   ${generated}/page_files.c)
 set_target_properties(shardwright PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
@@ -83,7 +83,7 @@ target_include_directories(shardwright SYSTEM PRIVATE ${generated})
 target_compile_definitions(shardwright PRIVATE SW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardwright PUBLIC ${dependencies})
 compile_with(src/solver/minimise/pass.c COMPILE_OPTIONS -O3)
-compile_with(src/runtime/update.c COMPILE_OPTIONS "-O3;-fno-math-errno")
+compile_with(src/cpu/runtime/update.c COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The static library is for the command and the tests. Others get this one, which exports only the
 # functions of the public header.
@@ -102,13 +102,13 @@ add_dependencies(command shared)
 # Only this plugin links MPI, and only a run on several ranks loads it.
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND AND MPIEXEC_EXECUTABLE)
-  add_library(mpi_plugin MODULE src/runtime/mpi/plugin.c)
+  add_library(mpi_plugin MODULE src/cpu/runtime/mpi/plugin.c)
   set_target_properties(mpi_plugin PROPERTIES PREFIX "" OUTPUT_NAME shardwright-mpi)
   target_include_directories(mpi_plugin PRIVATE src)
   target_link_libraries(mpi_plugin PRIVATE MPI::MPI_C)
   add_dependencies(command mpi_plugin)
   set(plugins mpi_plugin)
-  compile_with(src/runtime/launch.c COMPILE_DEFINITIONS SW_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+  compile_with(src/cpu/runtime/launch.c COMPILE_DEFINITIONS SW_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 endif()
 
 include(cmake/install.cmake)

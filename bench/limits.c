@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "codegen/support/vector.h"
+#include "cpu/routines/vector.h"
 
 enum { CHAINS = 12, STEPS = 1 << 19, HUGE_PAGE = 2 << 20, STRIDE = 4 };
 enum { FEWEST_TRIALS = 9, MOST_TRIALS = 255 };

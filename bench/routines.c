@@ -10,9 +10,9 @@
 #include <time.h>
 
 #include "base/random.h"
-#include "codegen/support/abi.h"
-#include "codegen/toolchain.h"
-#include "runtime/measure.h"
+#include "cpu/codegen/toolchain.h"
+#include "cpu/routines/abi.h"
+#include "cpu/runtime/measure.h"
 
 enum { RUNS = 21, COLD_BYTES = 1 << 27, PEAK_TURNS = 4096, PEAK_BYTES = 1 << 15 };
 

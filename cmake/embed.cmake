@@ -9,5 +9,5 @@ foreach(path ${FILES})
   string(APPEND texts "static const unsigned char ${symbol}[] = {${bytes}0};\n")
   string(APPEND rows "    {\"${name}\", (const char *)${symbol}},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"codegen/toolchain.h\"\n${texts}"
+file(WRITE ${OUTPUT} "#include \"base/file.h\"\n${texts}"
   "const sw_source_file ${SYMBOL}[] = {\n${rows}    {0},\n};\n")

@@ -6,7 +6,7 @@
 #include "onnx_mutator.h"
 #include "passes/prepare.h"
 #include "search/search.h"
-#include "spmd/verify.h"
+#include "verify/verify.h"
 
 enum { MOST_PLANNED_NODES = 200, ANY_SIZE = 3 };
 #define MOST_LOAD 2e-4

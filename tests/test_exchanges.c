@@ -3,8 +3,8 @@
 
 #include "layout/shard.h"
 #include "search/choices.h"
-#include "spmd/verify.h"
 #include "support/compiled.h"
+#include "verify/verify.h"
 
 static int64_t draw(sw_random *random, int least, int most)
 {

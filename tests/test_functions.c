@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/toolchain.h"
+#include "cpu/codegen/toolchain.h"
 #include "graph/dtype.h"
 #include "support/check.h"
 

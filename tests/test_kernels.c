@@ -1,7 +1,7 @@
 /* Generated kernels compute what the float64 simulation does. */
 #include <string.h>
 
-#include "codegen/source.h"
+#include "cpu/codegen/source.h"
 #include "support/compiled.h"
 #include "support/row_cases.h"
 

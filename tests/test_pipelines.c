@@ -3,8 +3,8 @@
 
 #include "cost/timeline.h"
 #include "search/cuts.h"
-#include "spmd/verify.h"
 #include "support/compiled.h"
+#include "verify/verify.h"
 
 static const sw_graph *open_tiny(sw_arena *arena, const char *name, bool is_sized, bool trains)
 {

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "cost/terms.h"
-#include "spmd/verify.h"
 #include "support/graphs.h"
+#include "verify/verify.h"
 
 static const struct {
     const char *name;

@@ -7,8 +7,8 @@
 #include "search/primes.h"
 #include "search/propagate.h"
 #include "search/recursive.h"
-#include "spmd/verify.h"
 #include "support/graphs.h"
+#include "verify/verify.h"
 
 /* The recursive search's step, over the full search's. */
 #define MOST_RATIO 1.25

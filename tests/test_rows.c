@@ -3,8 +3,8 @@
 
 #include "ops/family.h"
 #include "search/choices.h"
-#include "spmd/verify.h"
 #include "support/row_cases.h"
+#include "verify/verify.h"
 
 enum { MOST_ROWS = 256 };
 

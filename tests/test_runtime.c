@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "runtime/elements.h"
-#include "runtime/load.h"
-#include "runtime/packing.h"
-#include "runtime/selection.h"
-#include "runtime/update.h"
+#include "cpu/runtime/elements.h"
+#include "cpu/runtime/load.h"
+#include "cpu/runtime/packing.h"
+#include "cpu/runtime/selection.h"
+#include "cpu/runtime/update.h"
 #include "support/cases.h"
 #include "support/check.h"
 

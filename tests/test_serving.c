@@ -7,8 +7,8 @@
 #include "layout/resize.h"
 #include "passes/prepare.h"
 #include "passes/serving.h"
-#include "spmd/verify.h"
 #include "support/graphs.h"
+#include "verify/verify.h"
 
 enum { POSITIONS = 7, WHOLE = -1 };
 

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "codegen/toolchain.h"
+#include "cpu/codegen/toolchain.h"
 #include "support/check.h"
 
 /* NOLINTBEGIN(concurrency-mt-unsafe): the tests have one thread */

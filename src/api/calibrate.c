@@ -5,8 +5,8 @@
 #include "api/ranks.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "runtime/launch.h"
-#include "runtime/measure.h"
+#include "cpu/runtime/launch.h"
+#include "cpu/runtime/measure.h"
 
 typedef struct {
     const char *path;

@@ -4,13 +4,13 @@
 #include "api/entry.h"
 #include "api/plan.h"
 #include "base/file.h"
+#include "base/folder.h"
 #include "base/units.h"
-#include "codegen/source.h"
-#include "codegen/toolchain.h"
 #include "cost/work.h"
+#include "cpu/codegen/source.h"
+#include "cpu/codegen/toolchain.h"
 #include "export/words.h"
 #include "layout/notation.h"
-#include "runtime/folder.h"
 
 typedef struct {
     const sw_plan *plan;

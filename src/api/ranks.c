@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/launch.h"
-#include "runtime/machine.h"
+#include "cpu/runtime/launch.h"
+#include "cpu/runtime/machine.h"
 
 enum { ABANDONED = INT_MIN };
 

@@ -3,7 +3,7 @@
 #define SW_API_RANKS_H
 
 #include "api/options.h"
-#include "runtime/world.h"
+#include "cpu/runtime/world.h"
 
 /* Gives every rank the same status. Only rank 0's text is used. */
 typedef sw_status sw_rank_work(sw_text *out, sw_world *world, const void *context, sw_error *err);

@@ -4,11 +4,11 @@
 
 #include "api/ranks.h"
 #include "api/run_job.h"
+#include "base/folder.h"
 #include "base/units.h"
-#include "runtime/folder.h"
-#include "runtime/launch.h"
-#include "runtime/measure.h"
-#include "runtime/results.h"
+#include "cpu/runtime/launch.h"
+#include "cpu/runtime/measure.h"
+#include "cpu/runtime/results.h"
 
 #define DEFAULT_LEARNING_RATE 1e-3
 

@@ -5,9 +5,9 @@
 #include "api/store.h"
 #include "base/file.h"
 #include "base/map.h"
+#include "cpu/runtime/load.h"
+#include "cpu/runtime/results.h"
 #include "import/onnx/feed.h"
-#include "runtime/load.h"
-#include "runtime/results.h"
 
 static sw_status check_options(const sw_options *options, sw_error *err)
 {

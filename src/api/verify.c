@@ -1,5 +1,5 @@
 /* The verify command: the plans to check, the limit on size, and the table of results. */
-#include "spmd/verify.h"
+#include "verify/verify.h"
 
 #include <inttypes.h>
 #include <math.h>

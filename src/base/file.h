@@ -9,6 +9,11 @@ typedef struct {
     size_t size;
 } sw_bytes;
 
+/* A file that the build has embedded in the library. */
+typedef struct {
+    const char *name, *text;
+} sw_source_file;
+
 /* "cannot VERB 'PATH': REASON", as the machine's failure or the user's, by the errno `code`. */
 sw_status sw_fail_errno(sw_error *err, int code, const char *verb, const char *path);
 

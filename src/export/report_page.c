@@ -1,7 +1,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "codegen/toolchain.h"
+#include "base/file.h"
 #include "export/report.h"
 
 /* The files of export/page, up to one without a name. */

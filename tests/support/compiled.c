@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "codegen/kernels.h"
+#include "cpu/codegen/kernels.h"
 #include "fuse/area.h"
-#include "spmd/simulate.h"
+#include "verify/simulate.h"
 
 #define TOLERANCE 3e-4
 #define LEAST_SCALE 1e-3

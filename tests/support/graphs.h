@@ -7,8 +7,8 @@
 #include "graph/job.h"
 #include "ops/build.h"
 #include "search/search.h"
-#include "spmd/oracle.h"
 #include "support/check.h"
+#include "verify/oracle.h"
 
 #define SHAPE(...) (&(sw_shape){SW_COUNT(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
 

@@ -3,8 +3,8 @@
 #define SW_TESTS_NESTS_H
 
 #include "base/random.h"
-#include "codegen/support/abi.h"
-#include "codegen/toolchain.h"
+#include "cpu/codegen/toolchain.h"
+#include "cpu/routines/abi.h"
 
 #define TENSOR(index) (1U << (index))
 

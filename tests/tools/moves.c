@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/runtime/collect.h"
+#include "cpu/runtime/elements.h"
+#include "cpu/runtime/machine.h"
+#include "cpu/runtime/move.h"
 #include "layout/shard.h"
-#include "runtime/collect.h"
-#include "runtime/elements.h"
-#include "runtime/machine.h"
-#include "runtime/move.h"
 #include "support/cases.h"
 
 enum { ROUTES = 400, MOST_ELEMENTS = 600 };

@@ -11,8 +11,8 @@
 #include "base/units.h"
 #include "ops/family.h"
 #include "passes/prepare.h"
-#include "spmd/verify.h"
 #include "support/graphs.h"
+#include "verify/verify.h"
 
 enum { MOST_DEVICES = 16, MOST_STEPS = 10, MOST_AXES = 4, MOST_ELEMENTS = 1500 };
 

@@ -1,0 +1,135 @@
+/* A kernel's loops and tensors, as the support routines take them. */
+#include "cpu/codegen/loops.h"
+
+static sw_described start(const sw_loops *loops)
+{
+    sw_described d = {.nest.axis_count = loops->count, .run_loop = SW_NONE};
+    for (int t = 0; t < SW_NEST_TENSORS; t++)
+        d.buffer[t] = SW_NONE;
+    for (int loop = 0; loop < loops->count; loop++)
+        d.nest.axis[loop].extent = loops->extent[loop];
+    return d;
+}
+
+static void add_windows(sw_nest *nest, const sw_loops *loops, const sw_member *member,
+                        const sw_ref *ref, int tensor)
+{
+    for (int w = 0; w < ref->address_count; w++) {
+        const sw_address own = sw_member_address(member, ref, w, loops->device), *address = &own;
+        nest->window_count++;
+        nest->window[w].tensor = tensor;
+        nest->window[w].offset = address->offset;
+        nest->window[w].divisor = address->divisor;
+        nest->window[w].bound = address->bound;
+        for (int t = 0; t < 2; t++) {
+            sw_ref index = sw_index_ref(0, address->term[t].factors);
+            sw_dimensions term = sw_ref_dimensions(loops, member, &index);
+            for (int i = 0; i < term.count; i++)
+                nest->axis[term.at[i].loop].window_step[w] +=
+                    address->term[t].step * sw_dimensions_span(&term, i + 1);
+        }
+    }
+}
+
+static void add_tensor(sw_described *d, const sw_loops *loops, const sw_member *member, int ref,
+                       int tensor)
+{
+    const sw_primitive *p = member->primitive;
+    sw_dimensions dimensions = sw_ref_dimensions(loops, member, &p->statement->ref[ref]);
+    d->buffer[tensor] = p->cell[ref]->buffer;
+    d->nest.tensor[tensor].count = sw_dimensions_span(&dimensions, 0);
+    d->nest.tensor[tensor].element = (int)p->cell[ref]->dtype;
+    add_windows(&d->nest, loops, member, &p->statement->ref[ref], tensor);
+    for (int i = 0; i < dimensions.count; i++) {
+        const sw_dimension *at = &dimensions.at[i];
+        *(at->loop == SW_NONE ? &d->nest.window[at->address].stride
+                              : &d->nest.axis[at->loop].stride[tensor]) =
+            sw_dimensions_span(&dimensions, i + 1);
+    }
+}
+
+sw_described sw_describe_routine(const sw_loops *loops)
+{
+    const sw_member *member = loops->area->member;
+    const sw_statement *s = member->primitive->statement;
+    sw_described d = start(loops);
+    for (int i = 0; i < member->count; i++)
+        d.nest.axis[i].loop = member->primitive->frame->node->rule.factor[member->factor[i]].loop;
+    for (int i = 0; i < s->ref_count; i++)
+        add_tensor(&d, loops, member, i, s->ref[i].letter - 'A');
+    d.nest.setting[0] = s->constant[0];
+    d.nest.setting[1] = s->constant[1];
+    d.nest.span = sw_member_span(member, loops->device);
+    return d;
+}
+
+/* Whether the window has one tap, starts at the tensor's edge and never leaves it. */
+static bool is_only_a_stride(const sw_nest *nest, int w)
+{
+    int sliding = 0;
+    bool is_inside = nest->window[w].offset == 0 && nest->window[w].divisor == 1;
+    for (int a = 0; a < nest->axis_count; a++) {
+        const int64_t step = nest->axis[a].window_step[w];
+        sliding += step != 0;
+        is_inside &= step >= 0 && step * (nest->axis[a].extent - 1) < nest->window[w].bound;
+    }
+    return is_inside && sliding <= 1;
+}
+
+/* A pointwise convolution is a plain product. */
+static void flatten_windows(sw_nest *nest)
+{
+    for (int w = 0; w < nest->window_count; w++)
+        if (!is_only_a_stride(nest, w))
+            return;
+    for (int w = 0; w < nest->window_count; w++)
+        for (int a = 0; a < nest->axis_count; a++)
+            nest->axis[a].stride[nest->window[w].tensor] +=
+                nest->axis[a].window_step[w] * nest->window[w].stride;
+    nest->window_count = 0;
+}
+
+static bool has_buffer(const sw_described *d, int buffer)
+{
+    bool has = false;
+    for (int t = 0; t < SW_NEST_TENSORS; t++)
+        has |= d->buffer[t] == buffer;
+    return has;
+}
+
+/* The tensors in memory that have an element for each sum. */
+static void add_finished(sw_described *d, const sw_loops *loops)
+{
+    const sw_area *area = loops->area;
+    const unsigned kept = ((1U << loops->count) - 1) & ~loops->combined;
+    int tensor = 2;
+    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+        for (int i = 0; i < m->primitive->statement->ref_count && tensor < SW_NEST_TENSORS; i++)
+            if (sw_ref_streams(loops, m, i, kept) && !has_buffer(d, m->primitive->cell[i]->buffer))
+                add_tensor(d, loops, m, i, tensor++);
+}
+
+/* The columns are on the side that has the result's innermost loop. */
+sw_described sw_describe_product(const sw_loops *loops, const sw_member *product)
+{
+    const sw_ref *ref = product->primitive->statement->ref;
+    const unsigned has[] = {0, sw_loops_of(loops, product, sw_ref_depends(&ref[1])),
+                            sw_loops_of(loops, product, sw_ref_depends(&ref[2]))};
+    sw_described d = start(loops);
+    for (int loop = 0; loop < loops->count; loop++)
+        d.run_loop = (loops->combined | (has[1] & has[2])) >> loop & 1 ? d.run_loop : loop;
+    int wide = has[1] >> d.run_loop & 1 ? 1 : 2, tall = 3 - wide;
+    for (int loop = 0; loop < loops->count; loop++)
+        d.nest.axis[loop].loop = loops->combined >> loop & 1 ? SW_CONTRACT_DEPTH
+                                 : !(has[tall] >> loop & 1)  ? SW_CONTRACT_COLUMNS
+                                 : has[wide] >> loop & 1     ? SW_CONTRACT_BATCH
+                                                             : SW_CONTRACT_ROWS;
+    add_tensor(&d, loops, product, tall, 0);
+    add_tensor(&d, loops, product, wide, 1);
+    flatten_windows(&d.nest);
+    add_finished(&d, loops);
+    for (int loop = d.run_loop;
+         loops->continuing >> loop & 1 && d.nest.axis[loop - 1].loop == SW_CONTRACT_COLUMNS; loop--)
+        d.nest.joined_columns++;
+    return d;
+}

@@ -1,0 +1,197 @@
+#include "cpu/codegen/loops.h"
+
+#include <string.h>
+
+#include "layout/shard.h"
+
+/* The device's extent along one digit of a factor. Only an even cut can lie partly outside it. */
+static int64_t held_extent(const sw_frame *frame, int factor, sw_digit digit, int device)
+{
+    sw_holding held = sw_shard_holding(frame->split, factor, device);
+    int64_t extent = digit.extent;
+    for (const sw_digit_range *range = held.range; range < held.range + held.count; range++) {
+        int64_t low = SW_MAX(digit.stride, range->digit.stride),
+                high = SW_MIN(sw_digit_top(digit), sw_digit_top(range->digit));
+        if (low < high)
+            extent = extent / (high / low) * (range->end - range->first);
+    }
+    return extent;
+}
+
+static int64_t factor_extent(const sw_frame *frame, int factor, int device)
+{
+    return held_extent(frame, factor, (sw_digit){1, frame->factors.dim[factor]}, device);
+}
+
+static int64_t axis_extent(const sw_area *area, int axis, int device)
+{
+    const sw_member *member = area->member;
+    while (!memchr(member->axis, axis, (size_t)member->count))
+        member++;
+    int at =
+        (int)((const uint8_t *)memchr(member->axis, axis, (size_t)member->count) - member->axis);
+    sw_digit digit = {1, area->size[axis]};
+    for (int i = at + 1; i < member->count && member->factor[i] == member->factor[at]; i++)
+        digit.stride *= area->size[member->axis[i]];
+    return held_extent(member->primitive->frame, member->factor[at], digit, device);
+}
+
+/* Whether the access has neither axis, or walks the second just inside the first. */
+static bool are_side_by_side(const sw_member *member, const sw_access *access, sw_factors walked,
+                             int outer, int inner)
+{
+    int previous = SW_NONE;
+    for (int f = 0; f < access->count; f++) {
+        sw_axis_list axes = {1, {UINT8_MAX}};
+        if (walked >> access->factor[f] & 1)
+            axes = sw_member_order(member, &(sw_access){1, {access->factor[f]}});
+        for (int i = 0; i < axes.count; previous = axes.axis[i++])
+            if ((previous == outer) != (axes.axis[i] == inner))
+                return false;
+    }
+    return previous != outer;
+}
+
+static bool has_both_or_neither(const sw_member *member, sw_factors factors, int outer, int inner)
+{
+    unsigned axes = sw_member_axes(member, factors);
+    return (axes >> outer & 1) == (axes >> inner & 1);
+}
+
+/* Only the first `refs` of its references count. */
+static bool allows_joining(const sw_area *area, const sw_member *member, int refs, int outer,
+                           int inner)
+{
+    const sw_primitive *p = member->primitive;
+    bool allows =
+        p->statement->form != SW_ROUTINE && has_both_or_neither(member, ~0U, outer, inner);
+    for (int i = 0; i < refs && allows; i++) {
+        const sw_ref *ref = &p->statement->ref[i];
+        bool is_inside = i ? p->cell[i] && sw_area_source(area, member, p->cell[i])
+                           : !sw_area_stores(area, member);
+        allows = is_inside
+                     ? has_both_or_neither(member, sw_ref_walks(ref), outer, inner)
+                     : are_side_by_side(member, &ref->access, sw_ref_walks(ref), outer, inner);
+        for (int t = 0; t < 2 * ref->address_count && allows; t++) {
+            sw_access term = sw_factors_access(ref->address[t / 2].term[t % 2].factors);
+            allows = are_side_by_side(member, &term, ~0U, outer, inner);
+        }
+    }
+    return allows;
+}
+
+sw_loops sw_loops_make(const sw_area *area, int device)
+{
+    sw_loops loops = {area, device};
+    sw_axis_list order = sw_area_order(area);
+    for (int i = 0; i < order.count; i++) {
+        int axis = area->class == SW_CLASS_ROUTINE ? i : order.axis[i];
+        bool joins = i > 0, continues = i > 0;
+        for (const sw_member *m = area->member; m < area->member + area->member_count && continues;
+             m++) {
+            const sw_statement *s = m->primitive->statement;
+            const bool allows = allows_joining(area, m, s->ref_count, order.axis[i - 1], axis);
+            joins &= allows;
+            continues = allows || (s->form == SW_CONTRACTION &&
+                                   allows_joining(area, m, 1, order.axis[i - 1], axis));
+        }
+        if (!joins) {
+            loops.continuing |= (unsigned)continues << loops.count;
+            loops.extent[loops.count++] = 1;
+        }
+        loops.of_axis[axis] = loops.count - 1;
+        loops.extent[loops.count - 1] *= axis_extent(area, axis, device);
+        loops.combined |= (area->combined >> axis & 1) << (loops.count - 1);
+    }
+    return loops;
+}
+
+unsigned sw_loops_of(const sw_loops *loops, const sw_member *member, sw_factors factors)
+{
+    unsigned set = 0;
+    for (int i = 0; i < member->count; i++)
+        set |= (factors >> member->factor[i] & 1) << loops->of_axis[member->axis[i]];
+    return set;
+}
+
+/* Returns how many factors it took: all of the address's, if they lie together and in order. */
+static int add_addressed(sw_dimensions *list, const sw_loops *loops, const sw_frame *frame,
+                         const sw_ref *ref, int position)
+{
+    int factor = ref->access.factor[position], address = 0;
+    while (!(ref->address[address].target >> factor & 1))
+        address++;
+    sw_access target = sw_factors_access(ref->address[address].target);
+    bool is_whole = position + target.count <= ref->access.count &&
+                    !memcmp(target.factor, &ref->access.factor[position], target.count);
+    sw_dimension own = {SW_NONE, address, is_whole, 1, 1};
+    for (int i = 0; i < target.count; i++)
+        if (target.factor[i] >= factor)
+            *(is_whole || target.factor[i] == factor ? &own.extent : &own.below) *=
+                factor_extent(frame, target.factor[i], loops->device);
+    list->at[list->count++] = own;
+    return is_whole ? target.count : 1;
+}
+
+sw_dimensions sw_ref_dimensions(const sw_loops *loops, const sw_member *member, const sw_ref *ref)
+{
+    sw_dimensions list = {0};
+    for (int f = 0; f < ref->access.count; f++) {
+        if (!(sw_ref_walks(ref) >> ref->access.factor[f] & 1)) {
+            f += add_addressed(&list, loops, member->primitive->frame, ref, f) - 1;
+            continue;
+        }
+        sw_axis_list axes = sw_member_order(member, &(sw_access){1, {ref->access.factor[f]}});
+        for (int i = 0; i < axes.count; i++) {
+            int loop = loops->of_axis[axes.axis[i]];
+            if (!list.count || list.at[list.count - 1].loop != loop)
+                list.at[list.count++] = (sw_dimension){loop, SW_NONE, true, loops->extent[loop], 1};
+        }
+    }
+    return list;
+}
+
+int64_t sw_dimensions_span(const sw_dimensions *dimensions, int first)
+{
+    int64_t span = 1;
+    for (int i = first; i < dimensions->count; i++)
+        span *= dimensions->at[i].extent;
+    return span;
+}
+
+sw_address sw_member_address(const sw_member *member, const sw_ref *ref, int number, int device)
+{
+    const sw_frame *frame = member->primitive->frame;
+    return sw_address_on_device(ref, number, frame->node, frame->split, device);
+}
+
+bool sw_ref_streams(const sw_loops *loops, const sw_member *member, int ref, unsigned walked)
+{
+    const sw_ref *own = &member->primitive->statement->ref[ref];
+    const sw_cell *cell = member->primitive->cell[ref];
+    return cell && cell->width == 1 && !own->address_count &&
+           (ref ? !sw_area_source(loops->area, member, cell)
+                : sw_area_stores(loops->area, member)) &&
+           sw_loops_of(loops, member, sw_ref_walks(own)) == walked;
+}
+
+sw_span sw_member_span(const sw_member *member, int device)
+{
+    const sw_frame *frame = member->primitive->frame;
+    sw_access factors = sw_factors_access(member->primitive->statement->span);
+    sw_span span = {0};
+    int64_t inner = 1;
+    for (int f = factors.count - 1; f >= 0; inner *= frame->factors.dim[factors.factor[f--]]) {
+        sw_holding held = sw_shard_holding(frame->split, factors.factor[f], device);
+        for (const sw_digit_range *range = held.range; range < held.range + held.count; range++) {
+            int at = span.count++;
+            for (; at && span.digit[at - 1].stride < range->digit.stride * inner; at--)
+                span.digit[at] = span.digit[at - 1];
+            span.digit[at].stride = range->digit.stride * inner;
+            span.digit[at].extent = range->digit.extent;
+            span.digit[at].first = range->first;
+            span.digit[at].count = range->end - range->first;
+        }
+    }
+    return span;
+}

@@ -1,0 +1,87 @@
+/* writer.h - the expressions of a kernel. Each is defined once, in the outermost scope that asks.
+ */
+#ifndef SW_CPU_CODEGEN_WRITER_H
+#define SW_CPU_CODEGEN_WRITER_H
+
+#include "base/map.h"
+#include "cpu/codegen/source.h"
+
+typedef enum { SW_C_INT, SW_C_INT64, SW_C_UINT64, SW_C_FLOAT, SW_C_DOUBLE } sw_c_type;
+
+extern const char *const sw_c_type_names[];
+
+typedef struct {
+    const char *text;
+    sw_c_type type;
+} sw_expression;
+
+typedef struct {
+    const char *definition, *name;
+    int depth;
+} sw_local;
+
+typedef struct {
+    sw_arena *arena;
+    sw_loops loops;
+    sw_source_code *code;
+    sw_text head, body;
+    int depth, names;
+    sw_map arguments; /* by what they stand for, numbering `argument_names` */
+    sw_strings argument_names;
+    SW_VEC(sw_local) locals;
+
+    /* By member: its result where that is already at hand, the depth of its scope, and whether an
+     * earlier loop has written it to memory. */
+    sw_expression result[SW_MOST_MEMBERS];
+    int result_depth[SW_MOST_MEMBERS];
+    bool is_written[SW_MOST_MEMBERS];
+    sw_expression total[SW_MOST_MEMBERS];     /* of one that combines: its accumulator */
+    const sw_member *holder[SW_MOST_MEMBERS]; /* in whose result's memory this one's waits */
+
+    bool is_inside; /* every address is known to be present */
+} sw_writer_state;
+
+void sw_write_line(sw_writer_state *w, const char *format, ...) SW_PRINTF(2, 3);
+void sw_open_scope(sw_writer_state *w, const char *line);
+void sw_close_scope(sw_writer_state *w);
+
+/* Names for arguments. Those asked for with the same `key` are one. */
+const char *sw_number_argument(sw_writer_state *w, const char *key, int64_t value);
+const char *sw_extent_argument(sw_writer_state *w, int loop);
+
+sw_c_type sw_statement_type(const sw_primitive *primitive);
+
+/* The member's formula at the current point, before anything is combined. */
+sw_expression sw_term_of(sw_writer_state *w, const sw_member *member);
+sw_expression sw_result_of(sw_writer_state *w, const sw_member *member);
+
+/* Defines whatever the `roots`, a set of members, need that depends only on the `bound` loops. */
+void sw_hoist(sw_writer_state *w, uint64_t roots, unsigned bound);
+
+const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char *total,
+                           const char *term);
+const char *sw_identity_text(sw_combiner combiner);
+
+void sw_write_store(sw_writer_state *w, const sw_member *member);
+
+/* The element that a reference stands for, and the condition under which it is there, or NULL. */
+typedef struct {
+    const char *element, *condition;
+} sw_element;
+
+sw_element sw_locate(sw_writer_state *w, const sw_member *member, int number);
+sw_expression sw_loaded(sw_writer_state *w, const char *element, sw_dtype dtype);
+const char *sw_pointer_to(sw_writer_state *w, const sw_cell *cell);
+const char *sw_stored_type(sw_dtype dtype);
+
+/* The index that data picks for the result of a scatter; -1 if the device does not hold it. And the
+ * loops that it depends on. */
+const char *sw_picked_index(sw_writer_state *w, const sw_member *member);
+unsigned sw_picked_loops(const sw_writer_state *w, const sw_member *member);
+
+/* Sets an element, or combines a term into it. */
+void sw_write_setting(sw_writer_state *w, const char *element, sw_dtype dtype, sw_expression value);
+void sw_write_combining(sw_writer_state *w, const char *element, sw_dtype dtype,
+                        sw_combiner combiner, sw_expression term);
+
+#endif

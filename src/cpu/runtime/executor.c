@@ -1,0 +1,309 @@
+#include "cpu/runtime/executor.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "cpu/runtime/elements.h"
+#include "cpu/runtime/load.h"
+#include "cpu/runtime/machine.h"
+#include "layout/shard.h"
+
+struct sw_action {
+    sw_move *move; /* an update's fetches the weights that it starts from */
+    sw_update *update;
+    SW_VEC(int) handed_over; /* outputs whose buffers end with the task */
+};
+
+static const sw_buffer *buffer_of(const sw_executor *x, int value)
+{
+    int number = x->fused->buffer_of[value];
+    return number == SW_NONE ? NULL : &x->fused->buffers.at[number];
+}
+
+static void *address_of(const sw_executor *x, int value)
+{
+    return sw_agenda_address(&x->agenda, value, 0);
+}
+
+static char *on_shelf(const sw_executor *x, int value, int microbatch)
+{
+    return x->shelves[value] + microbatch * sw_agenda_bytes(&x->agenda, value);
+}
+
+void *sw_executor_result(const sw_executor *executor, int value, int microbatch)
+{
+    return executor->shelves[value] ? on_shelf(executor, value, microbatch)
+                                    : address_of(executor, value);
+}
+
+int64_t sw_executor_workspace(const sw_executor *executor)
+{
+    return executor->mover.staging_bytes + executor->mail.staging_bytes + executor->shelf_bytes +
+           (int64_t)sw_kernels_workspace(executor->kernels);
+}
+
+static sw_status add_shelf(sw_executor *x, int value, sw_error *err)
+{
+    int64_t bytes = x->agenda.microbatches * sw_agenda_bytes(&x->agenda, value);
+    x->shelf_bytes += bytes;
+    return sw_machine_allocate(&x->shelves[value], x->arena, bytes, err);
+}
+
+static sw_status load_leaf(const sw_executor *x, int number, sw_error *err)
+{
+    const sw_value *value = x->fused->program->values.at[number];
+    bool is_state = value->part == SW_OPTIMIZER_STATE;
+    int copies = x->shelves[number] ? x->agenda.microbatches : value->is_resident;
+    if (!buffer_of(x, number) || (is_state && !sw_has_master_copy(value->node->dtype)))
+        return SW_OK;
+    for (int m = 0; m < copies; m++)
+        SW_TRY(sw_leaf_load(sw_executor_result(x, number, m),
+                            is_state ? SW_F32 : buffer_of(x, number)->dtype, x->arena, value->node,
+                            &value->layout, x->agenda.device, m, err));
+    return SW_OK;
+}
+
+static sw_status load_leaves(const sw_executor *x, bool only_inputs, sw_error *err)
+{
+    const sw_program *program = x->fused->program;
+    for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
+         at++)
+        if (at->opcode == SW_LOAD && sw_agenda_has(&x->agenda, at->chunk) &&
+            (!only_inputs || sw_use_value(program, at, 0)->node->kind == SW_INPUT))
+            SW_TRY(load_leaf(x, at->use[0].value, err));
+    return SW_OK;
+}
+
+static sw_move *make_move(sw_executor *x, const sw_instruction *move, int from, int to)
+{
+    const sw_value *value = x->fused->program->values.at[from];
+    sw_shape shape = sw_value_shape(value);
+    return sw_move_make(&x->mover, &(sw_move_order){move->step, &shape, buffer_of(x, from)->dtype,
+                                                    &value->layout, address_of(x, from),
+                                                    address_of(x, to), move->node, move->split});
+}
+
+/* `weights` is the value that holds the parameter between steps. */
+static sw_status prepare_update(sw_action *action, sw_executor *x,
+                                const sw_instruction *instruction, int weights, sw_error *err)
+{
+    enum { STATE, GRADIENT, TIED };
+    const sw_program *program = x->fused->program;
+    const sw_value_use *use = instruction->use;
+    int result = instruction->use_count - 1, device = x->agenda.device;
+    const sw_value *updated = sw_use_value(program, instruction, result);
+    const sw_node *node = updated->node;
+    sw_shape own = sw_shard_shape(&updated->layout, &node->shape, device);
+    action->update = SW_NEW(x->arena, sw_update, 1);
+    *action->update = (sw_update){node->dtype,
+                                  sw_shape_elements(&own),
+                                  own.dim[1],
+                                  address_of(x, use[STATE].value),
+                                  address_of(x, use[result].value),
+                                  address_of(x, use[GRADIENT].value),
+                                  result > TIED ? address_of(x, use[TIED].value) : NULL};
+    if (sw_has_master_copy(node->dtype))
+        return SW_OK;
+    if (sw_shard_overlap(&updated->layout, &program->values.at[weights]->layout, &node->shape,
+                         device) < action->update->count)
+        return sw_fail(err, SW_EINPUT,
+                       "the plan has a device update a part of '%s' that it does not hold; its "
+                       "\"optimizer\" layout must only split its \"layout\" further",
+                       node->name);
+    action->move =
+        make_move(x, &(sw_instruction){.step = &(sw_step){SW_SLICE, .to = updated->layout}},
+                  weights, use[result].value);
+    return SW_OK;
+}
+
+static bool is_filled(const sw_node *leaf)
+{
+    return leaf->kind == SW_CONSTANT && leaf->data.uniform;
+}
+
+/* A parameter's load comes before its update, and notes it in `weights`, by node id. */
+static sw_status prepare_action(sw_action *action, sw_executor *x,
+                                const sw_instruction *instruction, int *weights, sw_error *err)
+{
+    int first = instruction->use[0].value;
+    const sw_value *value = x->fused->program->values.at[first];
+    if (instruction->opcode == SW_UPDATE)
+        return prepare_update(action, x, instruction, weights[value->node->id], err);
+    if (instruction->opcode == SW_MOVE)
+        action->move =
+            make_move(x, instruction, first, instruction->use[instruction->use_count - 1].value);
+    if (instruction->opcode != SW_LOAD || value->part != SW_VALUE)
+        return SW_OK;
+    weights[value->node->id] = first;
+    if (value->node->data.counts_steps && buffer_of(x, first))
+        SW_PUSH(x->arena, x->counters, first);
+    return value->is_resident || is_filled(value->node) ? SW_OK : add_shelf(x, first, err);
+}
+
+static sw_status prepare_actions(sw_executor *x, sw_error *err)
+{
+    int *weights = SW_NEW(x->arena, int, x->fused->program->sharding->flow->graph->nodes.count);
+    for (int task = 0; task < x->fused->tasks.count; task++) {
+        const sw_task *at = &x->fused->tasks.at[task];
+        if (!sw_agenda_has(&x->agenda, at->chunk))
+            continue;
+        if (at->kernel)
+            x->launches += sw_pass_is_looped(at->pass) ? x->agenda.microbatches : 1;
+        else
+            SW_TRY(prepare_action(&x->actions[task], x, at->instruction, weights, err));
+    }
+    return SW_OK;
+}
+
+/* In a loop, an output's buffer does not last to the end of the step. */
+static sw_status prepare_outputs(sw_executor *x, sw_error *err)
+{
+    const sw_program *program = x->fused->program;
+    for (int i = 0; i < program->values.count && program->is_looped; i++) {
+        const sw_value *value = program->values.at[i];
+        if (!value->is_output || !sw_agenda_has(&x->agenda, value->chunk) ||
+            buffer_of(x, i)->is_resident)
+            continue;
+        SW_PUSH(x->arena, x->actions[buffer_of(x, i)->last].handed_over, i);
+        SW_TRY(add_shelf(x, i, err));
+    }
+    return SW_OK;
+}
+
+static sw_status prepare(sw_executor *x, int threads, sw_error *err)
+{
+    const int rank = x->world->place.rank;
+    SW_TRY(sw_agenda_make(&x->agenda, x->arena, x->fused, rank, err));
+    x->mover = (sw_mover){x->arena, x->world, SW_ROUND_BYTES, x->agenda.stage};
+    SW_TRY(sw_mail_make(&x->mail, x->arena, x->world, &x->agenda, err));
+    SW_TRY(prepare_actions(x, err));
+    SW_TRY(load_leaves(x, false, err));
+    SW_TRY(prepare_outputs(x, err));
+    SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, rank, x->agenda.addresses[0], threads,
+                           err));
+    sw_kernels_pack_weights(x->kernels, x->arena);
+    return SW_OK;
+}
+
+sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *fused,
+                           sw_world *world, int threads, sw_error *err)
+{
+    sw_executor *x = *out = SW_NEW(arena, sw_executor, 1);
+    *x = (sw_executor){arena, fused, world,
+                       .shelves = SW_NEW(arena, char *, fused->program->values.count),
+                       .actions = SW_NEW(arena, sw_action, fused->tasks.count)};
+    SW_TRY(sw_world_agree(world, prepare(x, threads, err), 0, err));
+    return sw_mover_connect(&x->mover, err);
+}
+
+sw_status sw_executor_feed(sw_executor *executor, sw_error *err)
+{
+    return sw_world_agree(executor->world, load_leaves(executor, true, err), 0, err);
+}
+
+static void load_fleeting(const sw_executor *x, int number, int microbatch)
+{
+    const sw_value *value = x->fused->program->values.at[number];
+    const sw_buffer *buffer = buffer_of(x, number);
+    void *target = sw_agenda_address(&x->agenda, number, microbatch);
+    int64_t bytes = sw_agenda_bytes(&x->agenda, number);
+    if (is_filled(value->node))
+        sw_elements_fill(target, buffer->dtype, bytes / buffer->element_bytes,
+                         *value->node->data.numbers);
+    else
+        memcpy(target, on_shelf(x, number, microbatch), (size_t)bytes);
+}
+
+typedef struct {
+    const sw_update *update;
+    const sw_optimizer *optimizer;
+    int64_t step;
+} updating;
+
+static void update_part(const void *context, int worker, int64_t part)
+{
+    const updating *u = context;
+    (void)worker;
+    sw_update_run(u->update, part, u->optimizer, u->step);
+}
+
+static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer, sw_error *err)
+{
+    const sw_instruction *instruction = x->fused->tasks.at[item.task].instruction;
+    const sw_action *action = &x->actions[item.task];
+    const sw_value_use *use = instruction->use;
+    switch (instruction->opcode) {
+    case SW_SEND:
+        return sw_mail_send(&x->mail, instruction, item.microbatch, err);
+    case SW_RECEIVE:
+        return sw_mail_receive(&x->mail, instruction, item.microbatch, err);
+    case SW_MOVE:
+        sw_move_bind(
+            action->move, sw_agenda_address(&x->agenda, use[0].value, item.microbatch),
+            sw_agenda_address(&x->agenda, use[instruction->use_count - 1].value, item.microbatch));
+        if (instruction->node)
+            sw_move_bind_router(action->move,
+                                sw_agenda_address(&x->agenda, use[1].value, item.microbatch));
+        return sw_move_run(&x->mover, action->move, err);
+    case SW_UPDATE:
+        if (action->move)
+            SW_TRY(sw_move_run(&x->mover, action->move, err));
+        sw_kernels_share(x->kernels, sw_update_parts(action->update), update_part,
+                         &(updating){action->update, optimizer, x->steps_taken});
+        return SW_OK;
+    default:
+        if (sw_pass_is_looped(instruction->pass))
+            load_fleeting(x, use->value, item.microbatch);
+        return SW_OK;
+    }
+}
+
+static void hand_over(const sw_executor *x, sw_item item)
+{
+    const sw_action *action = &x->actions[item.task];
+    for (int i = 0; i < action->handed_over.count; i++) {
+        int value = action->handed_over.at[i];
+        memcpy(on_shelf(x, value, item.microbatch),
+               sw_agenda_address(&x->agenda, value, item.microbatch),
+               (size_t)sw_agenda_bytes(&x->agenda, value));
+    }
+}
+
+/* Moments order the work of all stages by micro-batch, then by task. After a kernel fails, a rank
+ * skips the kernels of later moments but keeps moving data, so nobody waits for it. What it sends
+ * is wrong and may make others fail, but only at later moments, so the earliest failure is the
+ * cause. */
+sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_optimizer *optimizer,
+                           sw_error *err)
+{
+    const sw_agenda *agenda = &executor->agenda;
+    sw_status status = sw_world_agree(executor->world, SW_OK, 0, err);
+    double start = sw_now();
+    int failed_at = 0;
+    SW_TRY(status);
+    for (int i = 0; i < executor->counters.count && optimizer->rate != 0; i++)
+        sw_elements_fill(address_of(executor, executor->counters.at[i]), SW_I64, 1,
+                         (double)executor->steps_taken);
+    executor->steps_taken++;
+    for (const sw_item *item = agenda->items.at; item < agenda->items.at + agenda->items.count;
+         item++) {
+        int moment = item->microbatch * executor->fused->tasks.count + item->task;
+        if (!executor->fused->tasks.at[item->task].kernel) {
+            SW_TRY(act(executor, *item, optimizer, err));
+        } else if (status == SW_OK || moment < failed_at) {
+            sw_kernels_bind(executor->kernels, agenda->addresses[item->microbatch]);
+            sw_status own = sw_kernels_launch(executor->kernels, item->task, err);
+            status = own == SW_OK ? status : own;
+            failed_at = own == SW_OK ? failed_at : moment;
+        }
+        hand_over(executor, *item);
+        SW_TRY(sw_mail_advance(&executor->mail, err));
+    }
+    SW_TRY(sw_mail_finish(&executor->mail, err));
+    int64_t nanoseconds = llround((sw_now() - start) * 1e9);
+    SW_TRY(sw_world_agree(executor->world, status, failed_at, err));
+    SW_TRY(sw_world_tally(executor->world, &nanoseconds, 1, SW_TALLY_MOST, err));
+    *seconds = (double)nanoseconds / 1e9;
+    return SW_OK;
+}

@@ -1,0 +1,50 @@
+/* executor.h - one rank's part of a fused program, ready to step.
+ *
+ * 1. Every buffer has a place in one allocation, and a step allocates nothing.
+ * 2. All ranks of the world make each call together, and get the same status.
+ */
+#ifndef SW_CPU_RUNTIME_EXECUTOR_H
+#define SW_CPU_RUNTIME_EXECUTOR_H
+
+#include "cpu/codegen/kernels.h"
+#include "cpu/runtime/mail.h"
+#include "cpu/runtime/move.h"
+#include "cpu/runtime/update.h"
+
+typedef struct sw_action sw_action;
+
+typedef struct {
+    sw_arena *arena;
+    const sw_fused *fused;
+    sw_world *world;
+    sw_agenda agenda;
+    sw_kernels *kernels;
+    sw_mover mover;
+    sw_mail mail;
+    char *
+        *shelves; /* by value: the shards of all micro-batches of an input or an output; or NULL */
+    int64_t shelf_bytes;
+    sw_action *actions; /* by task */
+    int launches;       /* of kernels, in a step */
+    int64_t steps_taken;
+    SW_VEC(int) counters; /* the values that count steps */
+} sw_executor;
+
+/* Loads the leaves, and compiles the kernels. */
+sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *fused,
+                           sw_world *world, int threads, sw_error *err);
+
+/* Loads the graph's inputs again, from the data that their nodes now have. */
+sw_status sw_executor_feed(sw_executor *executor, sw_error *err);
+
+/* *seconds is the slowest rank's time. */
+sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_optimizer *optimizer,
+                           sw_error *err);
+
+/* After a step, this rank's shard of an output or a resident value; NULL on another stage. */
+void *sw_executor_result(const sw_executor *executor, int value, int microbatch);
+
+/* The bytes that this rank holds beside its buffers. */
+int64_t sw_executor_workspace(const sw_executor *executor);
+
+#endif

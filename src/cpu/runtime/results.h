@@ -1,0 +1,24 @@
+/* results.h - what a step leaves on the ranks, as whole tensors in ONNX files on rank 0.
+ * All ranks make each call together, and get the same status. */
+#ifndef SW_CPU_RUNTIME_RESULTS_H
+#define SW_CPU_RUNTIME_RESULTS_H
+
+#include "cpu/runtime/executor.h"
+#include "import/onnx/import.h"
+
+#define SW_TRAINED_MODEL "trained.onnx"
+
+typedef enum { SW_ONLY_OUTPUTS, SW_WITH_GRADIENTS, SW_WITH_WEIGHTS } sw_results_kind;
+
+/* How many files of each kind rank 0 wrote. */
+typedef struct {
+    int outputs, gradients;
+} sw_results;
+
+sw_status sw_results_write(sw_results *out, const sw_executor *executor, const sw_onnx_model *model,
+                           const char *folder, sw_results_kind kind, sw_error *err);
+
+/* *out is set on rank 0. */
+sw_status sw_results_loss(double *out, const sw_executor *executor, sw_error *err);
+
+#endif

@@ -1,0 +1,124 @@
+#include "verify/oracle.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+
+/* How values are drawn. Arithmetic can take an index out of range, or a float out of a function's
+ * domain, so each try is tamer than the last. */
+typedef struct {
+    sw_random random;
+    const int64_t *bound;
+    int halvings;
+    int range; /* of float inputs; after the first, weights are positive and masks true */
+} dice;
+
+/* Each function of the table is defined on all of one of these. */
+static const struct {
+    double least, width;
+} ranges[] = {{-1, 2}, {0.1, 0.8}, {1.1, 0.8}};
+
+/* For each integer tensor, the size of the smallest table that it helps to index; or 0. */
+static int64_t *find_bounds(sw_arena *arena, const sw_graph *graph)
+{
+    int64_t *bound = SW_NEW(arena, int64_t, graph->nodes.count);
+    for (int id = graph->nodes.count - 1; id >= 0; id--) {
+        const sw_node *node = graph->nodes.at[id];
+        for (int i = 0; i < node->input_count; i++) {
+            const int64_t picked_from = sw_node_index_bound(node, i);
+            int64_t *own = &bound[node->input[i]->id],
+                    limit = picked_from ? picked_from : bound[id];
+            if (limit && !sw_dtype_is_float(node->input[i]->dtype) && (!*own || limit < *own))
+                *own = limit;
+        }
+    }
+    return bound;
+}
+
+static double draw(dice *d, const sw_node *node)
+{
+    double unit = sw_random_unit(&d->random);
+    if (node->dtype == SW_BOOL || (node->kind != SW_PARAMETER && strstr(node->name, "mask")))
+        return unit < 0.8 || d->range;
+    if (!sw_dtype_is_float(node->dtype))
+        return d->bound[node->id] ? floor(unit * ldexp((double)d->bound[node->id], -d->halvings))
+                                  : floor(1 + 4 * unit);
+    if (node->kind == SW_INPUT)
+        return ranges[d->range].least + ranges[d->range].width * unit;
+    if (node->kind == SW_CONSTANT || node->shape.rank < 2) /* a gain or a variance, perhaps */
+        return 0.5 + unit;
+    double fan_in = (double)sw_shape_elements(&node->shape) / (double)node->shape.dim[0];
+    return (d->range ? unit : 2 * unit - 1) * sqrt(3 / fan_in);
+}
+
+static sw_status fill_leaves(sw_oracle *oracle, sw_arena *arena, const sw_graph *graph, dice *d,
+                             sw_error *err)
+{
+    SW_EACH_NODE (node, graph->nodes) {
+        double **values = &oracle->run.value[node->id];
+        int64_t count = sw_shape_elements(&node->shape);
+        if (node->kind == SW_OPERATOR)
+            continue;
+        /* Weights that are all one number would hide shards that went to the wrong device. */
+        if (sw_node_has_values(node) && !(node->kind == SW_PARAMETER && node->data.uniform)) {
+            SW_TRY(sw_node_values(values, arena, node, err));
+            continue;
+        }
+        oracle->invented += node->kind != SW_INPUT;
+        *values = SW_NEW(arena, double, count);
+        for (int64_t i = 0; i < count; i++)
+            (*values)[i] = draw(d, node);
+    }
+    return SW_OK;
+}
+
+static const sw_node *find_undefined_output(const sw_oracle *oracle, const sw_graph *graph)
+{
+    SW_EACH_NODE (node, graph->outputs)
+        for (int64_t i = 0, count = sw_shape_elements(&node->shape); i < count; i++)
+            if (isnan(oracle->run.value[node->id][i]))
+                return node;
+    return NULL;
+}
+
+static sw_status run_forward(sw_oracle *out, sw_arena *arena, const sw_graph *graph, uint64_t seed,
+                             sw_error *err)
+{
+    enum { HALVINGS_A_TRY = 2, MOST_HALVINGS = 32 };
+    for (dice d = {{seed}, find_bounds(arena, graph)};;) {
+        sw_arena *attempt = sw_arena_child(arena);
+        *out = (sw_oracle){sw_reference_make(attempt, graph)};
+        SW_TRY(fill_leaves(out, attempt, graph, &d, err));
+        sw_status status = sw_reference_forward(&out->run, attempt, graph, err);
+        const sw_node *undefined = status == SW_OK ? find_undefined_output(out, graph) : NULL;
+        if (status != SW_OK && !out->run.failed->unknown_type && d.halvings < MOST_HALVINGS)
+            d.halvings += HALVINGS_A_TRY;
+        else if (undefined && d.range + 1 < SW_COUNT(ranges))
+            d.range++;
+        else if (undefined)
+            return sw_fail(err, SW_EINPUT,
+                           "the unsplit model's output '%s' is NaN for random inputs, so it would "
+                           "prove nothing",
+                           undefined->tensor);
+        else
+            return status;
+        sw_arena_free(attempt);
+    }
+}
+
+sw_status sw_oracle_make(sw_oracle *out, sw_arena *arena, const sw_graph *graph, uint64_t seed,
+                         sw_error *err)
+{
+    SW_TRY(run_forward(out, arena, graph, seed, err));
+    if (!graph->loss)
+        return SW_OK;
+    SW_TRY(sw_reference_backward(&out->run, arena, graph, err));
+    SW_EACH_NODE (node, graph->nodes)
+        for (int64_t i = 0, count = sw_shape_elements(&node->shape);
+             i < count && node->needs_gradient; i++)
+            if (isfinite(out->run.gradient[node->id][i]))
+                out->largest_gradient =
+                    fmax(out->largest_gradient, fabs(out->run.gradient[node->id][i]));
+    return SW_OK;
+}

@@ -1,0 +1,205 @@
+#include "verify/verify.h"
+
+#include <math.h>
+
+#include "verify/simulate.h"
+
+/* Float64 sums taken in another order differ by about 1e-16 of their terms. */
+#define TOLERANCE 1e-8
+/* A tensor whose terms cancel is all rounding error, so it is judged on this scale at least. */
+#define LEAST_SCALE 1e-5
+/* Masks hold values this large, which say nothing of a tensor's scale. */
+#define SENTINEL 1e30
+
+#define MOST_BYTES 6e9
+#define MOST_POINTS 1e11
+
+static const double *expected_values(sw_arena *arena, const sw_value *value,
+                                     const sw_oracle *oracle)
+{
+    const sw_node *node = sw_node_whole(value->node);
+    const double *own = oracle->run.value[node->id], *gradient = oracle->run.gradient[node->id];
+    if (value->part != SW_UPDATED)
+        return value->part == SW_VALUE ? own : value->part == SW_GRADIENT ? gradient : NULL;
+    const double *tied = node->tie ? oracle->run.gradient[node->tie->id] : NULL;
+    const int64_t *size = node->shape.dim, count = sw_shape_elements(&node->shape);
+    double *updated = SW_NEW(arena, double, count);
+    for (int64_t i = 0; i < count; i++)
+        updated[i] =
+            own[i] - SW_SIMULATED_RATE *
+                         (gradient[i] + (tied ? tied[i % size[1] * size[0] + i / size[1]] : 0));
+    return updated;
+}
+
+static double scale_of(const double *values, int64_t count, double least)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (fabs(values[i]) < SENTINEL && fabs(values[i]) > least)
+            least = fabs(values[i]);
+    return least;
+}
+
+static const char *describe(sw_arena *arena, const sw_value *value, int64_t position)
+{
+    const sw_node *node = sw_node_whole(value->node);
+    sw_shape index = node->shape;
+    for (int d = index.rank - 1; d >= 0; position /= node->shape.dim[d--])
+        index.dim[d] = position % node->shape.dim[d];
+    const char *part = value->part == SW_GRADIENT  ? "the gradient of "
+                       : value->part == SW_UPDATED ? "the updated "
+                                                   : "";
+    return sw_format(arena, "%s'%s'%s differs at %s", part, node->name,
+                     *node->module && node->op ? sw_format(arena, " in %s", node->module) : "",
+                     sw_shape_text(arena, &index));
+}
+
+static sw_status compare(sw_verdict *verdict, const sw_simulation *simulation, int number,
+                         const sw_oracle *oracle, sw_error *err)
+{
+    const sw_value *value = simulation->program->values.at[number];
+    const sw_spread *spread = &simulation->value[number];
+    sw_arena *scratch = sw_arena_child(simulation->arena);
+    const bool is_partial = sw_layout_combiner(&value->layout) ||
+                            (value->part == SW_GRADIENT && sw_layout_has_halo(&value->layout));
+    const double *expected = is_partial ? NULL : expected_values(scratch, value, oracle);
+    double scale =
+        scale_of(expected, expected ? sw_shape_elements(&sw_node_whole(value->node)->shape) : 0,
+                 LEAST_SCALE * (value->part == SW_GRADIENT ? oracle->largest_gradient : 1));
+    for (int device = 0; device < simulation->devices && expected; device++) {
+        const int64_t *position = sw_shard_positions(scratch, &spread->shard[device], value->node,
+                                                     simulation->microbatch);
+        for (int64_t i = 0, count = sw_shape_elements(&spread->shard[device].shape); i < count;
+             i++) {
+            double got = spread->data[device][i], want = expected[position[i]];
+            double error = got == want || (isnan(got) && (isnan(want) || value->has_holes))
+                               ? 0
+                               : fabs(got - want) / fmax(scale, fabs(want));
+            if (!(error <= TOLERANCE))
+                return sw_fail(err, SW_EUNMET,
+                               "%s on device %d: %.9g, where the unsplit model has %.9g",
+                               describe(scratch, value, position[i]), device, got, want);
+            verdict->largest_error = SW_MAX(verdict->largest_error, error);
+        }
+    }
+    sw_arena_free(scratch);
+    return SW_OK;
+}
+
+static int *find_last_uses(sw_arena *arena, const sw_program *program)
+{
+    int *last = SW_NEW(arena, int, program->values.count);
+    for (int at = 0; at < program->code.count; at++)
+        for (int i = 0; i < program->code.at[at].use_count; i++)
+            last[program->code.at[at].use[i].value] = at;
+    return last;
+}
+
+typedef struct {
+    sw_simulation simulation;
+    const sw_oracle *oracle;
+    const int *last;
+    sw_verdict *verdict;
+    double *loss; /* by device, summed over the micro-batches so far */
+} checker;
+
+/* Of what is the same for all samples, a micro-batch gives only a term of the gradient. */
+static bool is_comparable(const checker *c, const sw_instruction *instruction,
+                          const sw_value *value)
+{
+    const sw_graph *graph = c->simulation.program->sharding->flow->graph;
+    bool is_term =
+        !value->node->batch.axis.size && (value->part == SW_GRADIENT || value->node == graph->loss);
+    return !(graph->whole && is_term && sw_pass_is_looped(instruction->pass));
+}
+
+/* The last micro-batch's term of the loss becomes the total. */
+static bool completes_loss(checker *c, int number)
+{
+    const sw_graph *graph = c->simulation.program->sharding->flow->graph;
+    const sw_value *value = c->simulation.program->values.at[number];
+    bool is_last = c->simulation.microbatch == graph->microbatches - 1;
+    if (value->node != graph->loss || !value->is_output)
+        return false;
+    for (int device = 0; device < c->simulation.devices; device++) {
+        double *own = c->simulation.value[number].data[device];
+        c->loss[device] += *own;
+        *own = is_last ? c->loss[device] : *own;
+    }
+    return is_last;
+}
+
+static sw_status check_instruction(checker *c, int at, sw_error *err)
+{
+    const sw_program *program = c->simulation.program;
+    const sw_instruction *instruction = &program->code.at[at];
+    const bool is_counted = c->simulation.microbatch == 0;
+    if (sw_simulate(&c->simulation, instruction, err) != SW_OK)
+        return SW_EUNMET; /* the unsplit model had no such trouble */
+    c->verdict->collectives +=
+        is_counted && (sw_is_collective(instruction) || instruction->opcode == SW_SEND);
+    c->verdict->gradients += instruction->opcode == SW_UPDATE;
+    if (instruction->opcode == SW_UPDATE)
+        SW_TRY(compare(c->verdict, &c->simulation, instruction->use[1].value, c->oracle, err));
+    for (const sw_value_use *use = instruction->use;
+         use < instruction->use + instruction->use_count; use++) {
+        const sw_value *value = program->values.at[use->value];
+        if (use->mode == SW_WRITE &&
+            (is_comparable(c, instruction, value) || completes_loss(c, use->value)))
+            SW_TRY(compare(c->verdict, &c->simulation, use->value, c->oracle, err));
+        c->verdict->outputs += is_counted && use->mode == SW_WRITE && value->is_output;
+        if (c->last[use->value] == at && !value->is_resident) {
+            sw_arena_free(c->simulation.value[use->value].arena);
+            c->simulation.value[use->value].arena = NULL;
+        }
+    }
+    return SW_OK;
+}
+
+/* Stages are simulated in turn, as their order in time does not bear on the numbers. */
+static sw_status run(sw_verdict *out, sw_arena *arena, const sw_program *program,
+                     const sw_oracle *oracle, sw_error *err)
+{
+    checker c = {sw_simulation_make(arena, program, oracle->run.value), oracle,
+                 find_last_uses(arena, program), out};
+    c.loss = SW_NEW(arena, double, c.simulation.devices);
+    for (int first = 0, end = 0; first < program->code.count; first = end) {
+        const bool is_looped = sw_pass_is_looped(program->code.at[first].pass);
+        while (end < program->code.count &&
+               sw_pass_is_looped(program->code.at[end].pass) == is_looped)
+            end++;
+        for (int turn = 0;
+             turn < (is_looped ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
+             turn++) {
+            c.simulation.microbatch = turn;
+            for (int at = first; at < end; at++)
+                SW_TRY(check_instruction(&c, at, err));
+        }
+    }
+    return SW_OK;
+}
+
+sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,
+                            const sw_oracle *oracle, sw_error *err)
+{
+    sw_arena *arena = sw_arena_child(scratch);
+    *out = (sw_verdict){0};
+    sw_status status = run(out, arena, program, oracle, err);
+    sw_arena_free(arena);
+    return status;
+}
+
+/* A plan may replicate anything, but a typical one holds each tensor on half of the devices. */
+double sw_verify_load(const sw_graph *graph, int devices)
+{
+    double elements = 0, largest = 0, points = 0, copies = 1 + devices / 2.0;
+    SW_EACH_NODE (node, graph->nodes) {
+        sw_shape extents = sw_rule_shape(&node->rule);
+        double own = (double)sw_shape_elements(&node->shape);
+        elements += own * (node->needs_gradient ? 2 + (node->kind == SW_PARAMETER) : 1);
+        largest = SW_MAX(largest, own);
+        points += node->op ? sw_node_points(node, &extents) : 0;
+    }
+    /* The largest tensor also has index tables, and copies in two layouts. */
+    double bytes = sizeof(double) * (elements * copies + largest * (6 + devices));
+    return fmax(bytes / MOST_BYTES, points * (graph->loss ? 3 : 1) * copies / MOST_POINTS);
+}

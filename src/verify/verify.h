@@ -1,0 +1,23 @@
+/* verify.h - shows that a program computes what the unsplit graph does. */
+#ifndef SW_VERIFY_VERIFY_H
+#define SW_VERIFY_VERIFY_H
+
+#include "spmd/program.h"
+#include "verify/oracle.h"
+
+enum { SW_MOST_VERIFIED_DEVICES = 256 };
+
+typedef struct {
+    int outputs, gradients, collectives; /* the gradients are those of parameters */
+    double largest_error;                /* relative to its tensor's largest value */
+} sw_verdict;
+
+/* Compares every complete value, gradient and updated parameter, on every device that holds a part
+ * of it, as soon as it is made. SW_EUNMET names the first that differs. */
+sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,
+                            const sw_oracle *oracle, sw_error *err);
+
+/* An estimate of the memory or the time that verifying takes, as a multiple of what is allowed. */
+double sw_verify_load(const sw_graph *graph, int devices);
+
+#endif
