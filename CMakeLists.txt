@@ -63,7 +63,7 @@ function(embed name)
 endfunction()
 # These are compiled on the user's machine.
 embed(support_files src/cpu/routines/*.[ch] src/ops/formulas.[h] src/ops/special.[h])
-embed(page_files src/export/page/*)
+embed(page_files src/report/page/*)
 
 # compile_with(FILE PROPERTY VALUE) fails for a file that has moved, where CMake would say nothing.
 function(compile_with file property value)

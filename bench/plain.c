@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/plan.h"
+#include "planner/plan.h"
 
 typedef struct {
     const char *model_path;

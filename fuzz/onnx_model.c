@@ -5,7 +5,7 @@
 #include "fuzz.h"
 #include "onnx_mutator.h"
 #include "passes/prepare.h"
-#include "search/search.h"
+#include "planner/best.h"
 #include "verify/verify.h"
 
 enum { MOST_PLANNED_NODES = 200, ANY_SIZE = 3 };

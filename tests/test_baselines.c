@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "search/baselines.h"
 #include "solver/solve.h"
+#include "space/baselines.h"
 #include "support/graphs.h"
 
 enum { DEVICES = 8 };

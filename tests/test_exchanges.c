@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "layout/shard.h"
-#include "search/choices.h"
+#include "space/choices.h"
 #include "support/compiled.h"
 #include "verify/verify.h"
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cost/timeline.h"
-#include "search/cuts.h"
+#include "space/cuts.h"
 #include "support/compiled.h"
 #include "verify/verify.h"
 

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "plan/file.h"
-#include "search/pins.h"
 #include "search/primes.h"
 #include "search/propagate.h"
 #include "search/recursive.h"
+#include "space/pins.h"
 #include "support/graphs.h"
 #include "verify/verify.h"
 

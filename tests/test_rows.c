@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ops/family.h"
-#include "search/choices.h"
+#include "space/choices.h"
 #include "support/row_cases.h"
 #include "verify/verify.h"
 

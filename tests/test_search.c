@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cost/terms.h"
-#include "search/choices.h"
+#include "space/choices.h"
 #include "support/graphs.h"
 
 /* What a mesh of more axes has to gain. */

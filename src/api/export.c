@@ -1,6 +1,6 @@
 #include "export/export.h"
 #include "api/entry.h"
-#include "api/store.h"
+#include "planner/store.h"
 
 typedef struct {
     const sw_plan *plan;

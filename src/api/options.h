@@ -3,10 +3,10 @@
 #ifndef SW_API_OPTIONS_H
 #define SW_API_OPTIONS_H
 
-#include "api/job.h"
 #include "cost/cluster.h"
-#include "search/degrees.h"
-#include "search/dialects.h"
+#include "frameworks/dialects.h"
+#include "planner/degrees.h"
+#include "planner/job.h"
 
 /* NULL or 0 where left out. */
 typedef struct {

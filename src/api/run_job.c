@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "api/store.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "cpu/runtime/load.h"
 #include "cpu/runtime/results.h"
 #include "import/onnx/feed.h"
+#include "planner/store.h"
 
 static sw_status check_options(const sw_options *options, sw_error *err)
 {

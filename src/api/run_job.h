@@ -2,7 +2,7 @@
 #ifndef SW_API_RUN_JOB_H
 #define SW_API_RUN_JOB_H
 
-#include "api/plan.h"
+#include "planner/plan.h"
 
 typedef struct {
     const sw_options *options;

@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "api/entry.h"
-#include "api/plan.h"
 #include "base/units.h"
+#include "planner/plan.h"
 
 enum { RANDOM_PLANS = 4 };
 

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "export/words.h"
 #include "graph/halo.h"
 #include "import/onnx/write/annotate.h"
+#include "report/words.h"
 
 enum { FIRST_BYTE_OF_ONNX = 0x08 }; /* the tag of its version, with which no text begins */
 

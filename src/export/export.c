@@ -5,7 +5,7 @@
 #include "export/frameworks.h"
 #include "export/iopddl.h"
 #include "export/mindspore.h"
-#include "export/report.h"
+#include "report/page.h"
 
 static const struct {
     const char *name;

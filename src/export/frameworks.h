@@ -6,7 +6,7 @@
 #define SW_EXPORT_FRAMEWORKS_H
 
 #include "export/export.h"
-#include "search/conform.h"
+#include "frameworks/conform.h"
 
 sw_export_fn sw_export_torch, sw_export_transformers, sw_export_jax, sw_export_megatron,
     sw_export_torchtitan;

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "search/tables.h"
 #include "solver/iopddl/instance.h"
+#include "space/tables.h"
 
 #define PICOSECONDS 1e12
 

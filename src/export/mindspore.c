@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "export/words.h"
 #include "graph/halo.h"
 #include "layout/notation.h"
 #include "layout/tiles.h"
 #include "passes/pattern.h"
+#include "report/words.h"
 
 /* A tensor as MindSpore has it. */
 typedef struct {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "search/choices.h"
+#include "space/choices.h"
 
 /* The share of the work that may be written with sub-axes, for the sake of fewer axes. */
 #define MOST_APART 0.1

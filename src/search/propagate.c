@@ -5,8 +5,8 @@
 #include "base/map.h"
 #include "cost/anticipate.h"
 #include "passes/canonical.h"
-#include "search/choices.h"
 #include "search/rounds.h"
+#include "space/choices.h"
 
 /* Reshapes in a cycle can move a cut from factor to factor for long. */
 enum { MOST_ARRIVALS = 12 };

@@ -1,6 +1,6 @@
 /* Plans drawn from all the legal ones, for verification. */
-#include "search/choices.h"
-#include "search/search.h"
+#include "planner/best.h"
+#include "space/choices.h"
 #include "spmd/program.h"
 
 enum { MOST_DRAWS = 50, MOST_MICROBATCHES = 4, MOST_STAGES = 4 };

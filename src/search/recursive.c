@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "search/choices.h"
 #include "search/primes.h"
 #include "search/rounds.h"
+#include "space/choices.h"
 
 /* These set how much work is done, and no price. */
 #define WORTH_REFINING 0.01 /* a smaller share of the step is left on the table */

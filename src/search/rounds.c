@@ -3,8 +3,8 @@
 #include "base/map.h"
 #include "cost/overlap.h"
 #include "cost/work.h"
-#include "search/choices.h"
 #include "search/reduced.h"
+#include "space/choices.h"
 
 /* A class of site after some moves. */
 typedef struct {

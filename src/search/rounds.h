@@ -8,7 +8,7 @@
 #define SW_SEARCH_ROUNDS_H
 
 #include "cost/terms.h"
-#include "search/space.h"
+#include "space/space.h"
 
 typedef struct {
     sw_segment segment;

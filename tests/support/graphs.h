@@ -6,7 +6,7 @@
 #include "cost/price.h"
 #include "graph/job.h"
 #include "ops/build.h"
-#include "search/search.h"
+#include "planner/best.h"
 #include "support/check.h"
 #include "verify/oracle.h"
 

@@ -1,0 +1,247 @@
+#include "frameworks/conform.h"
+
+#include <string.h>
+
+#include "base/map.h"
+
+typedef struct {
+    sw_arena *arena;
+    const sw_space *space;
+    const sw_sharding *sharding;
+    sw_error *err;
+} checker;
+
+sw_status sw_check_model(const sw_dialect *dialect, const sw_outline *outline,
+                         const sw_graph *graph, sw_error *err)
+{
+    SW_EACH_NODE (node, graph->nodes) {
+        if (node->attributes.in_fp8)
+            return sw_fail(err, SW_EINPUT, "'%s' is priced in fp8, which no export to %s turns on",
+                           node->name, dialect->name);
+        if (node->kind == SW_PARAMETER && node->dtype == SW_F16 &&
+            dialect->features & SW_NEEDS_BF16)
+            return sw_fail(err, SW_EINPUT, "%s does not train in f16; plan with --dtype bf16",
+                           dialect->name);
+    }
+    if (!(dialect->features & SW_NEEDS_MEGATRON))
+        return SW_OK;
+    if (!graph->loss)
+        return sw_fail(err, SW_EINPUT, "%s is for training, so the plan needs --train",
+                       dialect->name);
+    if (!outline->is_transformer || !outline->tokens)
+        return sw_fail(err, SW_EINPUT,
+                       "%s trains language models of one stack of numbered layers, each with "
+                       "fused attention, and this model is not one",
+                       dialect->name);
+    return SW_OK;
+}
+
+static const char *name_of(const checker *c, const sw_node *node)
+{
+    return node->kind == SW_OPERATOR && *node->module
+               ? sw_format(c->arena, "'%s' in %s", node->name, node->module)
+               : sw_format(c->arena, "'%s'", node->name);
+}
+
+static const char *text_of(const checker *c, const sw_node *node, const sw_layout *layout)
+{
+    return sw_stored_layout_text(c->arena, node, layout, &c->sharding->mesh);
+}
+
+static sw_status check_sites(const checker *c)
+{
+    const sw_flow *flow = c->space->flow;
+    for (int site = 0; site < flow->sites.count; site++) {
+        const sw_choice *choice = &c->sharding->choice[site];
+        const sw_node *node = flow->sites.at[site].node;
+        const char *reason = sw_refuse_choice(c->space, site, choice);
+        if (!reason)
+            continue;
+        const sw_layout layout = flow->sites.at[site].is_operator
+                                     ? sw_split_value(node, SW_OUTPUT, choice->layout)
+                                     : *choice->layout;
+        return sw_fail(c->err, SW_EUNMET, "%s, laid out as %s: %s", name_of(c, node),
+                       text_of(c, node, &layout), reason);
+    }
+    return SW_OK;
+}
+
+static sw_status check_links(const checker *c)
+{
+    const sw_flow *flow = c->space->flow;
+    for (int i = flow->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
+        const sw_link *link = &flow->links.at[i];
+        const sw_choice *from = &c->sharding->choice[link->from],
+                        *to = &c->sharding->choice[link->to];
+        sw_converter mover;
+        const char *reason = sw_refuse_link(&mover, c->space, link, from, to);
+        if (!reason)
+            continue;
+        const sw_port made = sw_link_source(flow, link, from),
+                      read = sw_link_target(flow, link, to);
+        return sw_fail(c->err, SW_EUNMET, "%s goes from %s to %s for %s: %s",
+                       name_of(c, link->tensor), text_of(c, link->tensor, &made.value),
+                       text_of(c, link->tensor, &read.value),
+                       link->operand == SW_TO_JUNCTION ? "its readers"
+                                                       : name_of(c, flow->sites.at[link->to].node),
+                       reason);
+    }
+    return SW_OK;
+}
+
+static sw_status check_cuts(const checker *c)
+{
+    const sw_pipeline *pipeline = &c->sharding->pipeline;
+    for (int i = 0; i < sw_pipeline_chunks(pipeline) - 1; i++)
+        if (sw_outline_position(c->space->limits->outline, pipeline->starts[i]) < 1)
+            return sw_fail(c->err, SW_EUNMET,
+                           "a stage begins at %s: stages can meet only between layers that hand on "
+                           "one tensor",
+                           name_of(c, c->space->flow->sites.at[pipeline->starts[i]].node));
+    return SW_OK;
+}
+
+static sw_status find_zero(int *out, const checker *c)
+{
+    const sw_flow *flow = c->space->flow;
+    const sw_node *first = NULL;
+    *out = 0;
+    for (int site = 0; site < flow->sites.count; site++) {
+        const sw_node *node = flow->sites.at[site].node;
+        const int stage = node->kind == SW_PARAMETER
+                              ? sw_zero_stage(c->space->limits, node, &c->sharding->choice[site])
+                              : SW_NONE;
+        if (stage == SW_NONE)
+            continue;
+        if (first && stage != *out)
+            return sw_fail(c->err, SW_EUNMET,
+                           "%s is at ZeRO stage %d, and %s at %d: all parameters must be at one",
+                           name_of(c, node), stage, name_of(c, first), *out);
+        first = first ? first : node;
+        *out = stage;
+    }
+    return SW_OK;
+}
+
+static sw_status find_recompute(int *out, const checker *c)
+{
+    const sw_flow *flow = c->space->flow;
+    *out = SW_NONE;
+    for (int site = 0; site < flow->sites.count; site++) {
+        const int layer = flow->sites.at[site].layer,
+                  way = (int)c->sharding->choice[site].recompute;
+        if (layer == SW_NONE)
+            continue;
+        if (*out != SW_NONE && way != *out)
+            return sw_fail(c->err, SW_EUNMET,
+                           "the recomputation of %s is %s, and of %s %s: all layers must have one",
+                           flow->layers.at[layer], sw_recompute_names[way], flow->layers.at[0],
+                           sw_recompute_names[*out]);
+        *out = way;
+    }
+    return SW_OK;
+}
+
+static sw_status check_styles(sw_habits *habits, const checker *c)
+{
+    const sw_limits *limits = c->space->limits;
+    const sw_styled_units units = sw_list_styles(c->arena, c->space, c->sharding);
+    const sw_styled_unit **first = SW_NEW(c->arena, const sw_styled_unit *, units.count),
+                         *reducer = NULL;
+    sw_map families = {.arena = c->arena};
+    for (const sw_styled_unit *unit = units.at; unit < units.at + units.count; unit++) {
+        const sw_styled_unit *other = unit;
+        habits->splits_sequence |= unit->style.output == SW_IN_SEQUENCE;
+        if (sw_limits_have(limits, SW_NEEDS_MEGATRON) && unit->style.way == SW_BY_ROW) {
+            reducer = reducer ? reducer : unit;
+            other = reducer->style.output != unit->style.output ? reducer : unit;
+        } else if (sw_limits_have(limits, SW_NEEDS_LAYERS_ALIKE)) {
+            const char *family = sw_name_family(c->arena, unit->node->module);
+            const int number = sw_map_add(&families, family, strlen(family), NULL);
+            other = first[number] = first[number] ? first[number] : unit;
+        }
+        if (memcmp(&other->style, &unit->style, sizeof unit->style) != 0)
+            return sw_fail(c->err, SW_EUNMET, "%s is not split as %s is: all layers must be alike",
+                           name_of(c, unit->node), name_of(c, other->node));
+    }
+    return SW_OK;
+}
+
+sw_status sw_check_sharding(sw_habits *out, sw_arena *scratch, const sw_space *space,
+                            const sw_sharding *sharding, sw_error *err)
+{
+    const checker c = {scratch, space, sharding, err};
+    const sw_limits *limits = space->limits;
+    const sw_graph *graph = space->flow->graph;
+    const int microbatches = sw_graph_microbatches(graph);
+    const char *reason = sw_refuse_step(limits->dialect, &limits->roles, &sharding->pipeline,
+                                        microbatches, sw_graph_batch(graph) * microbatches);
+    *out = (sw_habits){SW_NONE, SW_NONE};
+    if (reason)
+        return sw_fail(err, SW_EUNMET, "%s", reason);
+    SW_TRY(check_sites(&c));
+    SW_TRY(check_links(&c));
+    SW_TRY(check_cuts(&c));
+    reason = sw_refuse_degrees(limits, limits->roles.tensor, &sharding->pipeline);
+    if (reason)
+        return sw_fail(err, SW_EUNMET, "%s", reason);
+    if (!sw_limits_have(limits, SW_HAS_MIXED_ZERO))
+        SW_TRY(find_zero(&out->zero, &c));
+    if (!sw_limits_have(limits, SW_HAS_MIXED_RECOMPUTE))
+        SW_TRY(find_recompute(&out->recompute, &c));
+    return check_styles(out, &c);
+}
+
+/* The data axes are the major ones along which the most operators split the batch. */
+static int find_data_degree(const sw_space *space, const sw_sharding *sharding)
+{
+    const int devices = sw_mesh_devices(&sharding->mesh);
+    int operators = 0;
+    for (int site = 0; site < space->flow->sites.count; site++)
+        operators += space->flow->sites.at[site].is_operator;
+    for (int data = devices; data > 1; data--) {
+        int agreeing = 0;
+        for (int site = 0; site < space->flow->sites.count && devices % data == 0; site++)
+            agreeing += space->flow->sites.at[site].is_operator &&
+                        sw_splits_batch(space, site, sharding->choice[site].layout,
+                                        (sw_axis){devices / data, data});
+        if (2 * agreeing > operators)
+            return data;
+    }
+    return 1;
+}
+
+/* ZeRO spans the minor devices over which the largest parameter that has it is dealt out. */
+static int find_shards(const sw_sharding *sharding, const sw_roles *roles)
+{
+    int64_t largest = 0;
+    int shards = roles->data;
+    for (int site = 0; site < sharding->flow->sites.count; site++) {
+        const sw_node *node = sharding->flow->sites.at[site].node;
+        const sw_choice *choice = &sharding->choice[site];
+        const sw_layout along = sw_layout_along(
+            choice->optimizer ? choice->optimizer : choice->layout, sw_data_axis(roles));
+        const sw_group group = sw_layout_group(&along);
+        if (node->kind == SW_PARAMETER && along.count && roles->data % sw_group_size(&group) == 0 &&
+            sw_shape_elements(&node->shape) > largest) {
+            largest = sw_shape_elements(&node->shape);
+            shards = sw_group_size(&group);
+        }
+    }
+    return shards;
+}
+
+sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
+                              const sw_dialect *dialect)
+{
+    const sw_flow *flow = sharding->flow;
+    sw_limits *limits = SW_NEW(arena, sw_limits, 1);
+    const sw_space space = {flow, .segments = sw_find_segments(arena, flow), .limits = limits};
+    const int data = find_data_degree(&space, sharding);
+    *limits = (sw_limits){dialect,
+                          sw_outline_make(arena, flow, dialect),
+                          {data, data, sw_mesh_devices(&sharding->mesh) / data},
+                          sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(flow->graph))};
+    limits->roles.shards = find_shards(sharding, &limits->roles);
+    return space;
+}

@@ -1,0 +1,148 @@
+#include "frameworks/dialects.h"
+
+#include <string.h>
+
+#include "plan/layers.h"
+
+enum { MOST_NODES_IN_A_TENSOR_AXIS = 4 };
+
+#define BIT(number) (1U << (number))
+#define ANY_ZERO (BIT(0) | BIT(1) | BIT(2) | BIT(3))
+#define ANY_RECOMPUTE (BIT(SW_RECOMPUTES) - 1)
+#define AS_MEGATRON                                                                                \
+    (SW_NEEDS_MEGATRON | SW_HAS_SEQUENCE | SW_HAS_PARTS | SW_HAS_INPUT_GATHERS |                   \
+     SW_HAS_SHARED_INPUTS)
+
+const sw_dialect sw_dialects[SW_DIALECTS] = {
+    [SW_TORCH] = {"torch",
+                  SW_NEEDS_MODULES | SW_RETURNS_OUTPUTS | SW_HAS_SEQUENCE | SW_HAS_PARTS |
+                      SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS | SW_HAS_HYBRID_SHARDS |
+                      SW_HAS_MIXED_RECOMPUTE | SW_HAS_GPIPE,
+                  {ANY_ZERO, ANY_ZERO, ANY_ZERO},
+                  ANY_RECOMPUTE},
+    [SW_TRANSFORMERS] = {"transformers",
+                         SW_NEEDS_MODULES | SW_NEEDS_LAYERS_ALIKE | SW_NEEDS_WHOLE_OUTPUTS |
+                             SW_RETURNS_OUTPUTS | SW_HAS_HYBRID_SHARDS,
+                         {BIT(0) | BIT(3)},
+                         BIT(SW_RECOMPUTE_NONE)},
+    [SW_JAX] = {"jax",
+                SW_NEEDS_EVEN_SHARDS | SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS |
+                    SW_HAS_HYBRID_SHARDS | SW_HAS_MIXED_ZERO | SW_HAS_MIXED_RECOMPUTE |
+                    SW_HAS_TENSOR_OVERLAP,
+                {ANY_ZERO, ANY_ZERO},
+                ANY_RECOMPUTE},
+    /* What Megatron calls selective is the recomputing of attention's scores, which a fused
+     * attention does anyway. */
+    [SW_MEGATRON] = {"megatron",
+                     AS_MEGATRON | SW_HAS_TENSOR_OVERLAP,
+                     {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
+                     BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
+    /* In a loop its weights stay gathered only while gradients stay whole, and in stages both do.
+     */
+    [SW_TORCHTITAN] = {"torchtitan",
+                       AS_MEGATRON | SW_NEEDS_BF16 | SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS |
+                           SW_HAS_GPIPE,
+                       {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
+                       ANY_RECOMPUTE},
+};
+
+sw_status sw_dialect_find(const sw_dialect **out, const char *name, sw_error *err)
+{
+    const char *names[SW_DIALECTS + 1] = {0};
+    for (int i = 0; i < SW_DIALECTS; i++)
+        names[i] = sw_dialects[i].name;
+    const int found = sw_word_index(name, names);
+    if (found < 0)
+        return sw_fail_unknown(err, "framework", name, names);
+    *out = &sw_dialects[found];
+    return SW_OK;
+}
+
+sw_axes sw_roles_axes(const sw_roles *roles)
+{
+    const sw_axis all[] = {sw_replica_axis(roles), sw_shard_axis(roles), sw_tensor_axis(roles)};
+    sw_axes axes = {0};
+    for (int i = 0; i < SW_COUNT(all); i++)
+        if (all[i].size > 1)
+            axes.axis[axes.count++] = all[i];
+    axes.data_axes = axes.count - (roles->tensor > 1);
+    return axes;
+}
+
+sw_mesh sw_roles_mesh(const sw_roles *roles)
+{
+    const bool is_hybrid = roles->shards < roles->data;
+    const char *const names[] = {"dp", is_hybrid ? "fsdp" : "dp", "tp"};
+    const int sizes[] = {roles->data / roles->shards, roles->shards, roles->tensor};
+    sw_mesh mesh = {0};
+    for (int i = 0; i < SW_COUNT(sizes); i++)
+        if (sizes[i] > 1) {
+            mesh.name[mesh.count] = names[i];
+            mesh.size[mesh.count++] = sizes[i];
+        }
+    return mesh.count ? mesh : (sw_mesh){1, {"dp"}, {1}};
+}
+
+/* Unless it is named for one of them, the last axis is tried in both roles. */
+static sw_roles_list roles_of_mesh(sw_arena *arena, const sw_dialect *dialect, const sw_mesh *mesh)
+{
+    const int devices = sw_mesh_devices(mesh), last = mesh->count - 1;
+    sw_roles_list list = {0};
+    for (int splits_weights = 0; splits_weights <= 1; splits_weights++) {
+        const int tensor = splits_weights ? mesh->size[last] : 1, data = devices / tensor,
+                  minor = last >= splits_weights ? mesh->size[last - splits_weights] : 1;
+        if (splits_weights ? sw_ends_with(mesh->name[last], "dp") : !strcmp(mesh->name[last], "tp"))
+            continue;
+        SW_PUSH(arena, list, (sw_roles){data, data, tensor});
+        if (dialect->features & SW_HAS_HYBRID_SHARDS && minor > 1 && minor < data)
+            SW_PUSH(arena, list, (sw_roles){data, minor, tensor});
+    }
+    return list;
+}
+
+sw_roles_list sw_list_roles(sw_arena *arena, const sw_dialect *dialect, const sw_network *stage,
+                            const sw_mesh *given, int64_t batch)
+{
+    const int devices = sw_network_devices(stage), node = stage->level[0].devices;
+    sw_roles_list list = {0};
+    if (given)
+        return roles_of_mesh(arena, dialect, given);
+    for (int tensor = 1; tensor <= devices; tensor++) {
+        const int data = devices / tensor, near = node / tensor;
+        const bool is_useful = tensor <= node ? node % tensor == 0
+                                              : tensor % node == 0 &&
+                                                    tensor <= MOST_NODES_IN_A_TENSOR_AXIS * node &&
+                                                    batch * node < devices;
+        if (devices % tensor || batch % data || (!is_useful && list.count))
+            continue;
+        SW_PUSH(arena, list, (sw_roles){data, data, tensor});
+        if (dialect->features & SW_HAS_HYBRID_SHARDS && near > 1 && near < data && data % near == 0)
+            SW_PUSH(arena, list, (sw_roles){data, near, tensor});
+    }
+    return list;
+}
+
+sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches)
+{
+    return pipeline->stages > 1 ? SW_IN_STAGES : microbatches > 1 ? SW_IN_A_LOOP : SW_ONE_PASS;
+}
+
+const char *sw_refuse_step(const sw_dialect *dialect, const sw_roles *roles,
+                           const sw_pipeline *pipeline, int microbatches, int64_t batch)
+{
+    const sw_step_form form = sw_step_form_of(pipeline, microbatches);
+    const bool is_gpipe = form == SW_IN_STAGES && pipeline->schedule == SW_GPIPE;
+    if (!dialect->zeros[form])
+        return form == SW_IN_STAGES ? "it has no pipelines" : "it has no micro-batches";
+    if (is_gpipe && !(dialect->features & SW_HAS_GPIPE))
+        return "it has no GPipe schedule";
+    if (is_gpipe && pipeline->interleave > 1)
+        return "it does not interleave GPipe";
+    if (microbatches < pipeline->stages)
+        return "it needs a micro-batch for each stage";
+    if (batch % ((int64_t)microbatches * roles->data))
+        return "it needs the same number of samples on each replica";
+    if (roles->shards < roles->data && !(dialect->features & SW_HAS_HYBRID_SHARDS))
+        return "it spreads optimizer state over all replicas or none";
+    return NULL;
+}

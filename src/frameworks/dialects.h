@@ -1,0 +1,88 @@
+/* dialects.h - what each framework can express.
+ *
+ * All of them arrange a stage's devices in the same way: major axes that split the batch, and a
+ * minor one that splits weight matrices by column or by row. They differ in the features below.
+ * One description serves both the search, which keeps to it, and the export, which checks it.
+ */
+#ifndef SW_FRAMEWORKS_DIALECTS_H
+#define SW_FRAMEWORKS_DIALECTS_H
+
+#include "plan/pipeline.h"
+#include "space/meshes.h"
+
+typedef enum {
+    SW_NEEDS_MODULES = 1 << 0,      /* only a layer that is a module of its own can be split */
+    SW_NEEDS_LAYERS_ALIKE = 1 << 1, /* and is named with * for its number, and stored [out, in] */
+    SW_NEEDS_MEGATRON = 1 << 2,     /* it trains transformers, in Megatron's one layout */
+    SW_NEEDS_EVEN_SHARDS = 1 << 3,
+    SW_NEEDS_WHOLE_OUTPUTS = 1 << 4,
+    SW_RETURNS_OUTPUTS = 1 << 5, /* the search gathers them, bar the scores of a cross-entropy */
+    SW_HAS_SEQUENCE = 1 << 6,    /* between products, the tensor axis may split the sequence */
+    SW_HAS_PARTS = 1 << 7,       /* a fused weight is split within each of its parts */
+    SW_HAS_INPUT_GATHERS = 1 << 8,
+    SW_HAS_SHARED_INPUTS = 1 << 9, /* products add an input's gradients before reducing them */
+    SW_HAS_HYBRID_SHARDS = 1 << 10,
+    SW_HAS_MIXED_ZERO = 1 << 11,
+    SW_HAS_MIXED_RECOMPUTE = 1 << 12,
+    SW_HAS_GPIPE = 1 << 13,
+    SW_NEEDS_BF16 = 1 << 14, /* if any type of 16 bits */
+    SW_NEEDS_UNTIED_STAGES = 1 << 15,
+    SW_HAS_TENSOR_OVERLAP = 1 << 16,
+} sw_feature;
+
+typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;
+
+typedef struct {
+    const char *name;
+    unsigned features;
+    unsigned zeros[SW_STEP_FORMS]; /* ZeRO stages, as bits; 0 if it has no such step */
+    unsigned recomputes;           /* sw_recompute, as bits */
+} sw_dialect;
+
+enum { SW_TORCH, SW_TRANSFORMERS, SW_JAX, SW_MEGATRON, SW_TORCHTITAN, SW_DIALECTS };
+
+extern const sw_dialect sw_dialects[SW_DIALECTS];
+
+sw_status sw_dialect_find(const sw_dialect **out, const char *name, sw_error *err);
+
+/* The degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of `data`. */
+typedef struct {
+    int data, shards, tensor;
+} sw_roles;
+
+typedef SW_VEC(sw_roles) sw_roles_list;
+
+static inline sw_axis sw_data_axis(const sw_roles *roles)
+{
+    return (sw_axis){roles->tensor, roles->data};
+}
+
+static inline sw_axis sw_replica_axis(const sw_roles *roles)
+{
+    return (sw_axis){roles->tensor * roles->shards, roles->data / roles->shards};
+}
+
+static inline sw_axis sw_shard_axis(const sw_roles *roles)
+{
+    return (sw_axis){roles->tensor, roles->shards};
+}
+
+static inline sw_axis sw_tensor_axis(const sw_roles *roles)
+{
+    return (sw_axis){1, roles->tensor};
+}
+
+sw_axes sw_roles_axes(const sw_roles *roles);
+sw_mesh sw_roles_mesh(const sw_roles *roles);
+
+/* For one stage's network, and a mesh of it or NULL. Larger data axes come first. */
+sw_roles_list sw_list_roles(sw_arena *arena, const sw_dialect *dialect, const sw_network *stage,
+                            const sw_mesh *given, int64_t batch);
+
+sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches);
+
+/* Why the dialect has no such step; or NULL. */
+const char *sw_refuse_step(const sw_dialect *dialect, const sw_roles *roles,
+                           const sw_pipeline *pipeline, int microbatches, int64_t batch);
+
+#endif

@@ -1,0 +1,399 @@
+#include "frameworks/limits.h"
+
+#include "layout/shard.h"
+
+sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis)
+{
+    sw_layout along = {0};
+    SW_EACH_CUT (cut, layout) {
+        const int low = SW_MAX(cut->axis.step, axis.step), top = cut->axis.step * cut->axis.size,
+                  high = SW_MIN(top, axis.step * axis.size);
+        sw_cut part = *cut;
+        if (axis.size == 1 || sw_axes_independent(cut->axis, axis))
+            continue;
+        if (high > low && low % cut->axis.step == 0 && high % low == 0 && top % high == 0 &&
+            (cut->combiner || sw_cut_is_even(cut))) {
+            part.axis = (sw_axis){low, high / low};
+            if (!cut->combiner)
+                part.digit = (sw_digit){cut->digit.stride * (low / cut->axis.step), high / low};
+        }
+        along.cut[along.count++] = part;
+    }
+    return along;
+}
+
+/* Whether cuts along an axis take all of it, and no more. */
+static bool fills(const sw_layout *along, sw_axis axis)
+{
+    int64_t devices = 1;
+    SW_EACH_CUT (cut, along) {
+        if (cut->axis.step % axis.step ||
+            axis.step * axis.size % (cut->axis.step * cut->axis.size) != 0)
+            return false;
+        devices *= cut->axis.size;
+    }
+    return devices == axis.size;
+}
+
+static bool is_partial_along(const sw_layout *layout, sw_axis axis)
+{
+    const sw_layout along = sw_layout_along(layout, axis);
+    return fills(&along, axis) && sw_layout_completed(&along).count == 0;
+}
+
+static bool is_in_batch(const sw_segments *segments, const sw_cut *cut)
+{
+    for (const sw_segment *at = segments->at; at < segments->at + segments->count; at++)
+        if (at->use == SW_SPLIT_BATCH &&
+            (!cut || (at->dim == cut->dim && sw_digit_within(cut->digit, at->digit))))
+            return true;
+    return false;
+}
+
+static bool has_batch(const sw_space *space, int site)
+{
+    return is_in_batch(&space->segments[site], NULL);
+}
+
+bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis)
+{
+    const sw_layout along = sw_layout_along(split, axis);
+    SW_EACH_CUT (cut, &along)
+        if (!sw_cut_is_even(cut) || !is_in_batch(&space->segments[site], cut))
+            return false;
+    return fills(&along, axis);
+}
+
+static const char *refuse_data_split(const sw_space *space, int site, const sw_layout *split)
+{
+    const sw_axis axis = sw_data_axis(&space->limits->roles);
+    const sw_layout along = sw_layout_along(split, axis);
+    const sw_rule *rule = &space->flow->sites.at[site].node->rule;
+    const bool is_loss = space->limits->outline->duty[site].kind == SW_LOSS;
+    if (has_batch(space, site) ? !sw_splits_batch(space, site, split, axis)
+                               : along.count && !is_loss)
+        return "each replica must do all the work for its own samples, and no other";
+    SW_EACH_CUT (cut, &along)
+        if (!is_loss && rule->factor[cut->dim].role != SW_KEPT)
+            return "it combines the samples of different replicas";
+    return NULL;
+}
+
+sw_way sw_unit_way(const sw_limits *limits, const sw_node *node, const sw_layout *split)
+{
+    const sw_layout along = sw_layout_along(split, sw_tensor_axis(&limits->roles));
+    return !along.count                                                    ? SW_UNSPLIT
+           : sw_access_has(&node->rule.operand[SW_OUTPUT], along.cut->dim) ? SW_BY_COLUMN
+                                                                           : SW_BY_ROW;
+}
+
+static const char *refuse_unit(const sw_limits *limits, const sw_node *node, const sw_duty *duty,
+                               const sw_layout *along)
+{
+    const sw_shape *shape = &node->input[duty->weight]->shape;
+    const sw_layout weight = sw_split_value(node, duty->weight, along);
+    const sw_way way = sw_unit_way(limits, node, along);
+    if (along->count && !weight.count)
+        return "it is split by neither column nor row";
+    if (limits->roles.tensor > 1 && !(duty->ways >> way & 1))
+        return sw_limits_have(limits, SW_NEEDS_MEGATRON)
+                   ? "every product in a layer is split, and outside of them just the vocabulary"
+                   : "its weight is stored as [in, out], which no style splits";
+    if (!along->count)
+        return NULL;
+    if (!sw_cut_is_even(weight.cut) && weight.cut->digit.stride > 1)
+        return "its heads do not divide evenly";
+    if (sw_cut_parts(weight.cut, shape) == 1)
+        return NULL;
+    if (way != SW_BY_COLUMN || duty->kind != SW_LINEAR || !duty->feeds_slices ||
+        !sw_cut_is_even(weight.cut))
+        return "each device must hold a run of whole heads or features";
+    return sw_limits_have(limits, SW_HAS_PARTS) ? NULL : "it cannot split a fused weight by part";
+}
+
+static const char *refuse_follower(const sw_flow *flow, const sw_node *node, const sw_cut *cut)
+{
+    const unsigned users = sw_rule_users(&node->rule, cut->dim);
+    bool follows = false;
+    for (int f = 0; f < node->rule.count; f++)
+        if (node->rule.factor[f].role == SW_INDEXED || node->rule.factor[f].role == SW_WINDOW)
+            return "it is no linear layer or embedding, so it must be whole";
+    for (int i = 0; i < node->input_count; i++) {
+        if (users & SW_OPERAND(i) && node->input[i]->kind == SW_PARAMETER)
+            return "only the weights of linear layers and embeddings can be split";
+        follows |= users & SW_OPERAND(i) && flow->stop[node->id].input[i] != SW_NONE;
+    }
+    if (node->rule.factor[cut->dim].role != SW_KEPT)
+        return "it would have to communicate in the middle of a module";
+    if (node->op->unit == SW_ATTENTION_UNIT && !(users & SW_OPERAND(1) && users & SW_OPERAND(0)))
+        return "attention is split only by whole key and value heads";
+    if (!sw_cut_is_even(cut))
+        return "it does not divide evenly";
+    return follows ? NULL : "it is split where its input is not";
+}
+
+static const char *refuse_operator(const sw_space *space, int site, const sw_layout *split)
+{
+    const sw_limits *limits = space->limits;
+    const sw_duty *duty = &limits->outline->duty[site];
+    const sw_node *node = space->flow->sites.at[site].node;
+    const sw_axis axis = sw_tensor_axis(&limits->roles);
+    const sw_layout along = sw_layout_along(split, axis);
+    const char *reason = refuse_data_split(space, site, split);
+    if (reason)
+        return reason;
+    if (along.count > 1 || (along.count && !fills(&along, axis)))
+        return "it divides the tensor axis between several uses";
+    if (along.count && along.cut->combiner && duty->kind != SW_LOSS)
+        return "it passes a partial sum on";
+    if (along.count && duty->is_output && sw_limits_have(limits, SW_NEEDS_WHOLE_OUTPUTS) &&
+        duty->kind != SW_LOSS && sw_access_has(&node->rule.operand[SW_OUTPUT], along.cut->dim))
+        return "it leaves an output split";
+    if (duty->kind == SW_LINEAR || duty->kind == SW_LOOKUP)
+        return refuse_unit(limits, node, duty, &along);
+    return along.count && duty->kind == SW_FOLLOWER ? refuse_follower(space->flow, node, along.cut)
+                                                    : NULL;
+}
+
+int sw_zero_stage(const sw_limits *limits, const sw_node *node, const sw_choice *choice)
+{
+    const sw_axis axis = sw_shard_axis(&limits->roles);
+    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&limits->roles));
+    if (sw_layout_along(choice->layout, axis).count)
+        return 3;
+    if (choice->optimizer && sw_layout_along(choice->optimizer, axis).count)
+        return is_partial_along(choice->gradient, axis) ? 1 : 2;
+    return axis.size > 1 && sw_shard_elements(&own, &node->shape) > 1 ? 0 : SW_NONE;
+}
+
+/* Each dimension is then a plain list of axes, from major to minor. */
+static bool is_dealt_evenly(const sw_layout *layout, const sw_shape *shape)
+{
+    SW_EACH_CUT (cut, layout) {
+        int64_t above = 1;
+        SW_EACH_CUT (other, layout)
+            if (other->dim == cut->dim && other->digit.stride > cut->digit.stride)
+                above *= other->digit.extent;
+        if (!sw_cut_is_even(cut) || sw_cut_parts(cut, shape) != above)
+            return false;
+    }
+    return true;
+}
+
+static const char *refuse_sharding(const sw_limits *limits, const sw_node *node,
+                                   const sw_layout *layout, const sw_layout *own)
+{
+    const sw_axis axis = sw_shard_axis(&limits->roles);
+    const sw_layout shard = sw_layout_along(layout, axis),
+                    tensor = sw_layout_along(layout, sw_tensor_axis(&limits->roles));
+    if (!sw_layout_equal(&tensor, own))
+        return "ZeRO can only deal out what the tensor axis leaves to a device";
+    if (sw_layout_along(layout, sw_replica_axis(&limits->roles)).count ||
+        (shard.count && !fills(&shard, axis)))
+        return "it is sharded over other devices than the largest parameter";
+    if (sw_limits_have(limits, SW_NEEDS_EVEN_SHARDS) &&
+        (shard.count > 1 || !is_dealt_evenly(layout, &node->shape)))
+        return "each dimension must divide evenly, into one run for each device";
+    /* A DTensor cannot say that FSDP has dealt out a dimension which was split by part. */
+    if (sw_limits_have(limits, SW_NEEDS_MODULES) && axis.size > 1 && own->count &&
+        sw_cut_parts(own->cut, &node->shape) > 1 &&
+        (node->shape.rank != 2 || node->shape.dim[1 - own->cut->dim] % axis.size))
+        return "beside a data axis, only a matrix whose other side divides can be split by part";
+    return NULL;
+}
+
+static const char *refuse_gradient(const sw_limits *limits, const sw_choice *choice, int stage)
+{
+    const sw_axis shards = sw_shard_axis(&limits->roles), tensor = sw_tensor_axis(&limits->roles);
+    const sw_layout whole = sw_layout_completed(choice->gradient),
+                    split = sw_layout_along(&whole, tensor),
+                    own = sw_layout_along(choice->layout, tensor);
+    const bool is_looped = limits->form != SW_ONE_PASS;
+    if (!sw_layout_equal(&split, &own) ||
+        (stage >= 2 && !sw_layout_equal(&whole, choice->optimizer)))
+        return "its gradient is laid out like neither itself nor its optimizer state";
+    if (is_looped && tensor.size > 1 && is_partial_along(choice->gradient, tensor) &&
+        sw_limits_have(limits, SW_NEEDS_MODULES))
+        return "its gradient must be reduced over the tensor axis for each micro-batch";
+    if (is_looped && (!is_partial_along(choice->gradient, sw_replica_axis(&limits->roles)) ||
+                      (stage < 2 && !is_partial_along(choice->gradient, shards))))
+        return "replicas must reduce its gradient once a step, not for each micro-batch";
+    return NULL;
+}
+
+static const char *refuse_parameter(const sw_limits *limits, const sw_node *node,
+                                    const sw_duty *duty, const sw_choice *choice)
+{
+    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&limits->roles));
+    const int stage = sw_zero_stage(limits, node, choice);
+    const char *reason = refuse_sharding(limits, node, choice->layout, &own);
+    if (!reason && choice->optimizer)
+        reason = refuse_sharding(limits, node, choice->optimizer, &own);
+    if (!reason && choice->optimizer && choice->gradient)
+        reason = refuse_gradient(limits, choice, stage);
+    if (reason)
+        return reason;
+    if (stage != SW_NONE && !(limits->dialect->zeros[limits->form] >> stage & 1))
+        return "it has no such stage of ZeRO for this kind of step";
+    return duty->is_lone_copy && own.count ? "one copy of a tied weight is split on its own" : NULL;
+}
+
+static const char *refuse_junction(const sw_limits *limits, const sw_duty *duty,
+                                   const sw_choice *choice)
+{
+    const sw_axis axis = sw_tensor_axis(&limits->roles);
+    const sw_layout value = sw_layout_along(choice->layout, axis),
+                    gradient = choice->gradient ? sw_layout_along(choice->gradient, axis) : value;
+    if (!sw_layout_equal(&value, &gradient) &&
+        (value.count || !is_partial_along(&gradient, axis) || !duty->feeds_a_linear ||
+         !sw_limits_have(limits, SW_HAS_SHARED_INPUTS)))
+        return "each of its readers must reduce its own gradient";
+    if (value.count && duty->is_output && sw_limits_have(limits, SW_RETURNS_OUTPUTS) &&
+        (!duty->feeds_entropy || sw_limits_have(limits, SW_NEEDS_WHOLE_OUTPUTS)))
+        return "it leaves an output split";
+    return NULL;
+}
+
+unsigned sw_limits_recomputes(const sw_limits *limits)
+{
+    return limits->outline->has_named_layers ? limits->dialect->recomputes
+                                             : 1U << SW_RECOMPUTE_NONE;
+}
+
+const char *sw_refuse_degrees(const sw_limits *limits, int tensor, const sw_pipeline *pipeline)
+{
+    if (sw_limits_have(limits, SW_NEEDS_MEGATRON) && limits->outline->heads % tensor)
+        return "the tensor axis must divide the number of key and value heads";
+    if (sw_pipeline_chunks(pipeline) > SW_MAX(limits->outline->layer_count, 1))
+        return "each stage needs whole layers, which hand on just one tensor";
+    if (pipeline->stages > 1 && limits->outline->has_tied_ends &&
+        sw_limits_have(limits, SW_NEEDS_UNTIED_STAGES))
+        return "it has no pipelines for a model whose head is tied to its embedding";
+    return NULL;
+}
+
+const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice)
+{
+    const sw_site *at = &space->flow->sites.at[site];
+    const sw_duty *duty = &space->limits->outline->duty[site];
+    if (!(sw_limits_recomputes(space->limits) >> choice->recompute & 1))
+        return "it has no such way of recomputing this layer";
+    if (at->is_operator)
+        return refuse_operator(space, site, choice->layout);
+    return at->node->kind == SW_PARAMETER ? refuse_parameter(space->limits, at->node, duty, choice)
+                                          : refuse_junction(space->limits, duty, choice);
+}
+
+/* Whether an operand's layout splits the dimension between the batch and the features. */
+static bool splits_sequence(const sw_space *space, int site, int operand, const sw_layout *along)
+{
+    const sw_node *node = space->flow->sites.at[site].node,
+                  *tensor = sw_operand_node(node, operand);
+    const sw_duty *duty = &space->limits->outline->duty[site];
+    const sw_layout split = sw_rule_lift(&node->rule, operand, &tensor->shape, along);
+    const sw_access *weight = &node->rule.operand[duty->weight];
+    if (!sw_limits_have(space->limits, SW_HAS_SEQUENCE) || split.count != 1 ||
+        !sw_cut_is_even(split.cut) || sw_access_has(weight, split.cut->dim) ||
+        tensor->shape.rank > 3)
+        return false;
+    int64_t above = node->rule.factor[split.cut->dim].size / sw_digit_top(split.cut->digit);
+    for (int f = 0; f < split.cut->dim; f++)
+        above *= sw_access_has(weight, f) ? 1 : node->rule.factor[f].size;
+    return above == (has_batch(space, site) ? sw_graph_batch(space->flow->graph) : 1);
+}
+
+/* A link under two choices, along the tensor axis. */
+typedef struct {
+    const sw_space *space;
+    const sw_link *link;
+    const sw_choice *from, *to;
+    sw_layout made, read;
+} passage;
+
+static bool sums_gradients(const passage *p, const sw_choice *junction)
+{
+    return junction->gradient &&
+           is_partial_along(junction->gradient, sw_tensor_axis(&p->space->limits->roles));
+}
+
+/* A gathered input is kept as its shard, and gathered again for the backward pass. */
+static bool readers_can_move(const passage *p)
+{
+    const sw_limits *limits = p->space->limits;
+    const sw_duty *target = &limits->outline->duty[p->link->to];
+    const bool is_shared = p->link->operand == SW_TO_JUNCTION && target->feeds_linears &&
+                           (!p->link->has_gradient || sums_gradients(p, p->to));
+    if (!p->made.count)
+        return target->kind == SW_LINEAR && !sw_limits_have(limits, SW_NEEDS_MEGATRON);
+    if (p->read.count || p->made.cut->combiner || !sw_limits_have(limits, SW_HAS_INPUT_GATHERS) ||
+        (target->kind != SW_LINEAR && !is_shared))
+        return false;
+    return !sw_limits_have(limits, SW_NEEDS_MEGATRON) ||
+           p->made.cut->digit.stride * sw_shape_span(&p->link->tensor->shape, p->made.cut->dim + 1,
+                                                     p->link->tensor->shape.rank) >=
+               p->link->tensor->shape.dim[p->link->tensor->shape.rank - 1];
+}
+
+static bool maker_can_move(const passage *p)
+{
+    const sw_limits *limits = p->space->limits;
+    const sw_duty *source = &limits->outline->duty[p->link->from];
+    const bool is_first = source->kind == SW_LINEAR || source->kind == SW_LOOKUP,
+               is_reduced = p->made.count && p->made.cut->combiner;
+    if (!is_reduced && !source->ends_unit)
+        return false;
+    if (is_reduced || !p->made.count)
+        return is_first &&
+               (!p->read.count || splits_sequence(p->space, p->link->from, SW_OUTPUT, &p->read));
+    const bool is_kept = p->link->kept_in >> p->to->recompute & 1 && !p->link->is_output;
+    return !p->read.count && !is_kept && !sw_limits_have(limits, SW_NEEDS_MEGATRON) &&
+           sw_cut_parts(p->made.cut, &p->link->tensor->shape) == 1;
+}
+
+static const char *refuse_read(const passage *p, const sw_port *target)
+{
+    const sw_limits *limits = p->space->limits;
+    const bool slices_fused_bias = !p->made.count && p->read.count &&
+                                   limits->outline->duty[p->link->to].kind == SW_BIAS &&
+                                   sw_cut_parts(p->read.cut, &p->link->tensor->shape) > 1 &&
+                                   sw_limits_have(limits, SW_NEEDS_MODULES);
+    if (p->link->operand != SW_TO_TIE &&
+        sw_layout_along(&target->value, sw_data_axis(&limits->roles)).count)
+        return "each replica must read all of a parameter";
+    return sw_layout_equal(&p->made, &p->read) || slices_fused_bias
+               ? NULL
+               : "it is stored in one layout and read in another";
+}
+
+const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
+                           const sw_choice *from, const sw_choice *to)
+{
+    const sw_roles *roles = &space->limits->roles;
+    const sw_duty *duties = space->limits->outline->duty;
+    const sw_axis tensor = sw_tensor_axis(roles), data = sw_data_axis(roles);
+    const sw_port source = sw_link_source(space->flow, link, from),
+                  target = sw_link_target(space->flow, link, to);
+    const passage p = {space,
+                       link,
+                       from,
+                       to,
+                       sw_layout_along(&source.value, tensor),
+                       sw_layout_along(&target.value, tensor)};
+    const sw_layout held = sw_layout_along(&source.value, data),
+                    wanted = sw_layout_along(&target.value, data);
+    *mover = SW_NOBODY;
+    if (link->tensor->kind == SW_PARAMETER)
+        return refuse_read(&p, &target);
+    if (sw_shape_elements(&link->tensor->shape) == 1 && duties[link->to].kind == SW_LOSS)
+        return NULL;
+    if (!sw_layout_equal(&held, &wanted))
+        return "it passes from one replica to another";
+    if (tensor.size > 1 && link->from_placed && link->has_gradient &&
+        duties[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
+        !is_partial_along(&target.gradient, tensor))
+        return "the readers that share it must all be split by column";
+    if (sw_layout_equal(&p.made, &p.read))
+        return NULL;
+    *mover = readers_can_move(&p) ? SW_ITS_READERS : maker_can_move(&p) ? SW_ITS_MAKER : SW_NOBODY;
+    return *mover ? NULL : "no module's input or output can make this change of layout";
+}

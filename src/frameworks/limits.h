@@ -1,0 +1,61 @@
+/* limits.h - the choices at a site, and at the two ends of a link, that a dialect can express.
+ *
+ * 1. Along the data axes every operator splits the batch, and only parameters move.
+ * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input.
+ *    A tensor changes layout only as it enters or leaves a unit.
+ * 3. The verdicts depend only on a site's class and its duty, so equal layers share their tables.
+ *
+ * The functions named "refuse" return the reason, or NULL.
+ */
+#ifndef SW_FRAMEWORKS_LIMITS_H
+#define SW_FRAMEWORKS_LIMITS_H
+
+#include "frameworks/outline.h"
+#include "plan/sharding.h"
+#include "space/space.h"
+
+struct sw_limits {
+    const sw_dialect *dialect;
+    const sw_outline *outline;
+    sw_roles roles;
+    sw_step_form form;
+};
+
+static inline bool sw_limits_have(const sw_limits *limits, unsigned features)
+{
+    return (limits->dialect->features & features) != 0;
+}
+
+/* The cuts along one axis. An uneven cut that reaches beyond it is returned as it is. */
+sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis);
+
+/* How many parts of its dimension a cut deals out one by one, as it does the thirds of a QKV. */
+static inline int64_t sw_cut_parts(const sw_cut *cut, const sw_shape *shape)
+{
+    return shape->dim[cut->dim] / sw_digit_top(cut->digit);
+}
+
+/* Whether the axis is all spent on the batch. */
+bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis);
+
+/* For a unit's first operator, under a split that is not refused. */
+sw_way sw_unit_way(const sw_limits *limits, const sw_node *node, const sw_layout *split);
+
+/* SW_NONE if what a tensor shard holds of the parameter is too small to deal out. */
+int sw_zero_stage(const sw_limits *limits, const sw_node *node, const sw_choice *choice);
+
+/* The ways of recomputing that the dialect has for this model, as bits. */
+unsigned sw_limits_recomputes(const sw_limits *limits);
+
+/* For degrees that do not suit the model. */
+const char *sw_refuse_degrees(const sw_limits *limits, int tensor, const sw_pipeline *pipeline);
+
+const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice);
+
+/* Who changes the layout of a link's tensor along the tensor axis. */
+typedef enum { SW_NOBODY, SW_ITS_MAKER, SW_ITS_READERS } sw_converter;
+
+const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
+                           const sw_choice *from, const sw_choice *to);
+
+#endif

@@ -1,0 +1,360 @@
+#include "frameworks/outline.h"
+
+#include <string.h>
+
+#include "base/map.h"
+
+enum { ANY_WAY = (1 << SW_WAYS) - 1 };
+
+typedef SW_VEC(const sw_node *) node_list;
+
+typedef struct {
+    sw_arena *scratch;
+    const sw_flow *flow;
+    const sw_dialect *dialect;
+    sw_outline *outline;
+    node_list *readers; /* by node id */
+    sw_map modules;
+    SW_VEC(int) population; /* by module: the operators in it, at any depth */
+} surveyor;
+
+const char *sw_name_family(sw_arena *arena, const char *name)
+{
+    sw_strings parts = sw_split(arena, name, '.');
+    for (int i = 0; i < parts.count; i++)
+        if (*parts.at[i] && !parts.at[i][strspn(parts.at[i], "0123456789")])
+            parts.at[i] = "*";
+    return sw_join(arena, &parts, ".");
+}
+
+static sw_duty *duty_of(const surveyor *s, const sw_node *node)
+{
+    return &s->outline->duty[s->flow->stop[node->id].split];
+}
+
+static void count_operator(surveyor *s, const sw_node *node)
+{
+    const char *module = node->module;
+    for (size_t length = 1; module[length - 1]; length++)
+        if (!module[length] || module[length] == '.') {
+            const int number = sw_map_add(&s->modules, module, length, NULL);
+            if (number == s->population.count)
+                SW_PUSH(s->scratch, s->population, 0);
+            s->population.at[number]++;
+        }
+    for (int i = 0; i < node->input_count; i++)
+        SW_PUSH(s->scratch, s->readers[node->input[i]->id], node);
+}
+
+static bool has_role(const sw_node *node, sw_role role)
+{
+    for (int f = 0; f < node->rule.count; f++)
+        if (node->rule.factor[f].role == (int32_t)role)
+            return true;
+    return false;
+}
+
+/* The dimension of a weight matrix that a factor lies in. */
+static int dim_of(const sw_node *node, int weight, int factor)
+{
+    return sw_access_digit(&node->rule, weight, factor).stride < node->input[weight]->shape.dim[1];
+}
+
+/* The one dimension of the weight that is all in the result, while the other is not; or SW_NONE. */
+static int find_columns(const sw_node *node, int weight)
+{
+    const sw_access *access = &node->rule.operand[weight];
+    int64_t given[2] = {1, 1};
+    for (int i = 0; i < access->count; i++) {
+        const unsigned users = sw_rule_users(&node->rule, access->factor[i]);
+        if (users & SW_OPERAND(SW_OUTPUT) && users & SW_OPERAND(1 - weight))
+            return SW_NONE;
+        if (users & SW_OPERAND(SW_OUTPUT))
+            given[dim_of(node, weight, access->factor[i])] *=
+                node->rule.factor[access->factor[i]].size;
+    }
+    for (int dim = 0; dim < 2; dim++)
+        if (given[dim] == node->input[weight]->shape.dim[dim] && given[1 - dim] == 1)
+            return dim;
+    return SW_NONE;
+}
+
+int sw_unit_column_dim(const sw_node *node, const sw_duty *duty)
+{
+    return find_columns(node, duty->weight) ^ node->input[duty->weight]->transposed;
+}
+
+static int find_weight(const sw_node *node)
+{
+    if (node->input_count != 2 || node->unknown_type || has_role(node, SW_WINDOW))
+        return SW_NONE;
+    const int weight = node->input[1]->kind == SW_PARAMETER;
+    return node->input[weight]->kind == SW_PARAMETER && node->input[weight]->shape.rank == 2 &&
+                   node->input[1 - weight]->kind != SW_PARAMETER &&
+                   find_columns(node, weight) != SW_NONE
+               ? weight
+               : SW_NONE;
+}
+
+static const sw_node *find_bias(const surveyor *s, const sw_node *product, int weight)
+{
+    const node_list *readers = &s->readers[product->id];
+    if (readers->count != 1 || s->flow->stop[product->id].place != SW_NONE)
+        return NULL;
+    const sw_node *sum = readers->at[0];
+    if (sum->input_count != 2 || sum->op->transparent != (SW_OPERAND(0) | SW_OPERAND(1)))
+        return NULL;
+    const sw_node *bias = sum->input[sum->input[0] == product];
+    return bias->kind == SW_PARAMETER && bias->shape.rank == 1 &&
+                   bias->shape.dim[0] ==
+                       product->input[weight]->shape.dim[find_columns(product, weight)]
+               ? sum
+               : NULL;
+}
+
+/* A tied weight goes by the name of only one of the modules that read it. */
+static bool is_member(const surveyor *s, const sw_node *parameter, const char *module,
+                      const char *role)
+{
+    return s->readers[parameter->id].count > 1
+               ? sw_ends_with(parameter->name, role)
+               : !strcmp(parameter->name, sw_format(s->scratch, "%s%s", module, role));
+}
+
+static bool is_own_module(const surveyor *s, const sw_node *node, int weight, const sw_node *sum)
+{
+    const int module = sw_map_find(&s->modules, node->module, strlen(node->module));
+    return module >= 0 && module < s->population.count &&
+           s->population.at[module] == 1 + (sum != NULL) &&
+           is_member(s, node->input[weight], node->module, ".weight") &&
+           (!sum || (!strcmp(sum->module, node->module) &&
+                     is_member(s, sum->input[sum->input[0] == node], node->module, ".bias")));
+}
+
+static void find_unit(const surveyor *s, const sw_node *node)
+{
+    const int weight = find_weight(node);
+    const bool is_product = node->op->unit == SW_MATRIX_UNIT;
+    if (weight == SW_NONE || is_product == has_role(node, SW_INDEXED))
+        return;
+    const sw_node *sum = is_product ? find_bias(s, node, weight) : NULL;
+    if (s->dialect->features & SW_NEEDS_MODULES && !is_own_module(s, node, weight, sum))
+        return;
+    sw_duty *duty = duty_of(s, node);
+    *duty = (sw_duty){is_product ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_WAY, !sum};
+    if (is_product && s->dialect->features & SW_NEEDS_LAYERS_ALIKE &&
+        sw_unit_column_dim(node, duty))
+        duty->ways = 1 << SW_UNSPLIT;
+    if (sum) {
+        *duty_of(s, sum) = (sw_duty){SW_BIAS, .ends_unit = true};
+        s->outline->bias[s->flow->stop[node->id].split] = s->flow->stop[sum->id].split;
+    }
+}
+
+/* Its readers' duties must be known. */
+static void describe_readers(const surveyor *s, int number)
+{
+    const sw_site *site = &s->flow->sites.at[number];
+    const int bias = s->outline->bias[number];
+    const sw_node *node = bias == SW_NONE ? site->node : s->flow->sites.at[bias].node;
+    const node_list *readers = &s->readers[node->id];
+    sw_duty *duty = &s->outline->duty[number];
+    bool is_of_loss = site->is_operator && sw_shape_elements(&node->shape) == 1;
+    duty->feeds_slices = duty->feeds_linears = !node->is_output;
+    for (int i = 0; i < readers->count; i++) {
+        const sw_node *reader = readers->at[i];
+        duty->feeds_slices &= reader->input_count == 1 && has_role(reader, SW_PIECES);
+        duty->feeds_linears &= duty_of(s, reader)->kind == SW_LINEAR;
+        duty->feeds_a_linear |= duty_of(s, reader)->kind == SW_LINEAR;
+        duty->feeds_entropy |= reader->op->statistics && reader->op->combiner;
+        is_of_loss &= duty_of(s, reader)->kind == SW_LOSS;
+    }
+    if (is_of_loss && duty->kind == SW_FOLLOWER)
+        duty->kind = SW_LOSS;
+    duty->is_output = site->node->is_output &&
+                      (!site->is_operator || s->flow->stop[site->node->id].place == SW_NONE);
+    duty->is_lone_copy = node->tie && s->flow->stop[node->id].tie == SW_NONE;
+}
+
+/* Megatron splits every product in a layer, and outside of them just the vocabulary. */
+static void fix_ways(const surveyor *s)
+{
+    const sw_flow *flow = s->flow;
+    int64_t table = 0;
+    for (int pass = 0; pass < 2; pass++)
+        for (int site = 0; site < flow->sites.count; site++) {
+            sw_duty *duty = &s->outline->duty[site];
+            if (duty->kind != SW_LINEAR && duty->kind != SW_LOOKUP)
+                continue;
+            const int64_t size =
+                sw_shape_elements(&flow->sites.at[site].node->input[duty->weight]->shape);
+            if (duty->kind == SW_LINEAR && flow->sites.at[site].layer != SW_NONE)
+                duty->ways = 1 << SW_BY_COLUMN | 1 << SW_BY_ROW;
+            else
+                duty->ways = 1 << (size != table             ? SW_UNSPLIT
+                                   : duty->kind == SW_LOOKUP ? SW_BY_ROW
+                                                             : SW_BY_COLUMN);
+            table = duty->kind == SW_LOOKUP && !table ? size : table;
+        }
+}
+
+static bool are_siblings(const char *a, const char *b)
+{
+    const char *dot = strrchr(a, '.'), *other = strrchr(b, '.');
+    return dot && other ? dot - a == other - b && !strncmp(a, b, (size_t)(dot - a)) : dot == other;
+}
+
+static void find_longest_run(sw_outline *outline, const sw_strings *layers)
+{
+    for (int first = 0, end = 1; end <= layers->count; end++) {
+        first = are_siblings(layers->at[first], layers->at[end - 1]) ? first : end - 1;
+        if (end - first > outline->layer_count) {
+            outline->first_layer = first;
+            outline->layer_count = end - first;
+        }
+    }
+}
+
+/* By site: -1 before the stack, a layer's place within it, and its length after it. NULL if the
+ * operators do not come in that order. */
+static int *find_places(const surveyor *s)
+{
+    const sw_outline *outline = s->outline;
+    int *place = SW_NEW(s->scratch, int, s->flow->sites.count), at = -1;
+    for (int site = 0; site < s->flow->sites.count; site++) {
+        const int own = s->flow->sites.at[site].layer - outline->first_layer;
+        const bool is_within = own >= 0 && own < outline->layer_count;
+        if (!s->flow->sites.at[site].is_operator)
+            continue;
+        if (is_within && own == at + 1)
+            outline->starts[++at] = site;
+        else if (!is_within && at == outline->layer_count - 1)
+            at++;
+        else if (is_within ? own != at : at >= 0 && at < outline->layer_count)
+            return NULL;
+        place[site] = at;
+    }
+    return place;
+}
+
+static bool is_a_chain(const surveyor *s, const int *place)
+{
+    const int count = s->outline->layer_count;
+    const sw_node **handed = SW_NEW(s->scratch, const sw_node *, count + 1);
+    SW_EACH_NODE (node, s->flow->graph->nodes) {
+        const node_list *readers = &s->readers[node->id];
+        const int made = s->flow->stop[node->id].split;
+        if (made != SW_NONE && node->is_output && place[made] < count - 1)
+            return false;
+        for (int i = 0; i < readers->count && (made != SW_NONE || node->kind == SW_PARAMETER);
+             i++) {
+            const int to = place[s->flow->stop[readers->at[i]->id].split],
+                      from =
+                          place[made != SW_NONE ? made : s->flow->stop[readers->at[0]->id].split];
+            if (from == to || (made == SW_NONE && from == -1 && to == count))
+                continue;
+            if (made == SW_NONE || to != from + 1 || (handed[to] && handed[to] != node))
+                return false;
+            handed[to] = node;
+        }
+    }
+    return true;
+}
+
+/* Queries, keys and the result share only the batch and these. */
+static int64_t count_heads(const sw_node *attention, int64_t batch)
+{
+    const unsigned all = SW_OPERAND(0) | SW_OPERAND(1) | SW_OPERAND(SW_OUTPUT);
+    int64_t shared = 1;
+    for (int f = 0; f < attention->rule.count; f++)
+        if ((sw_rule_users(&attention->rule, f) & all) == all)
+            shared *= attention->rule.factor[f].size;
+    return shared / batch;
+}
+
+static bool ties_ends(const surveyor *s, const int *place)
+{
+    SW_EACH_NODE (node, s->flow->graph->nodes) {
+        const node_list *readers = &s->readers[node->id];
+        if (node->kind == SW_PARAMETER && readers->count &&
+            (node->tie || place[s->flow->stop[readers->at[0]->id].split] !=
+                              place[s->flow->stop[readers->at[readers->count - 1]->id].split]))
+            return true;
+    }
+    return false;
+}
+
+static void find_stack(const surveyor *s, sw_arena *arena)
+{
+    const sw_flow *flow = s->flow;
+    sw_outline *outline = s->outline;
+    const char *first = flow->layers.count ? flow->layers.at[0] : "";
+    outline->has_named_layers = sw_map_find(&s->modules, first, strlen(first)) >= 0;
+    if (!outline->has_named_layers)
+        return;
+    find_longest_run(outline, &flow->layers);
+    outline->starts = SW_NEW(arena, int, outline->layer_count);
+    const int *place = find_places(s);
+    if (!place || !is_a_chain(s, place)) {
+        outline->layer_count = 0;
+        return;
+    }
+    outline->has_tied_ends = ties_ends(s, place);
+    int attending = 0;
+    for (int site = 0; site < flow->sites.count; site++) {
+        const sw_node *node = flow->sites.at[site].node;
+        if (!flow->sites.at[site].is_operator || place[site] != attending ||
+            node->op->unit != SW_ATTENTION_UNIT)
+            continue;
+        const int64_t heads = count_heads(node, sw_graph_batch(flow->graph));
+        outline->heads = attending++ ? SW_MIN(outline->heads, heads) : heads;
+    }
+    outline->is_transformer = attending == flow->layers.count;
+}
+
+static const sw_node *find_tokens(const sw_graph *graph)
+{
+    SW_EACH_NODE (node, graph->nodes)
+        if (node->kind == SW_INPUT)
+            return node->shape.rank == 2 && !sw_dtype_is_float(node->dtype) ? node : NULL;
+    return NULL;
+}
+
+int sw_outline_position(const sw_outline *outline, int site)
+{
+    for (int i = 0; i < outline->layer_count; i++)
+        if (outline->starts[i] == site)
+            return i;
+    return SW_NONE;
+}
+
+const sw_outline *sw_outline_make(sw_arena *arena, const sw_flow *flow, const sw_dialect *dialect)
+{
+    const sw_site *sites = flow->sites.at;
+    sw_arena *scratch = sw_arena_child(arena);
+    sw_outline *outline = SW_NEW(arena, sw_outline, 1);
+    surveyor s = {scratch,
+                  flow,
+                  dialect,
+                  outline,
+                  SW_NEW(scratch, node_list, flow->graph->nodes.count),
+                  {.arena = scratch}};
+    outline->duty = SW_NEW(arena, sw_duty, flow->sites.count);
+    outline->bias = SW_NEW(arena, int, flow->sites.count);
+    for (int site = 0; site < flow->sites.count; site++) {
+        outline->bias[site] = SW_NONE;
+        if (sites[site].is_operator)
+            count_operator(&s, sites[site].node);
+    }
+    for (int site = 0; site < flow->sites.count; site++)
+        if (sites[site].is_operator)
+            find_unit(&s, sites[site].node);
+    for (int site = flow->sites.count - 1; site >= 0; site--)
+        describe_readers(&s, site);
+    if (dialect->features & SW_NEEDS_MEGATRON)
+        fix_ways(&s);
+    find_stack(&s, arena);
+    outline->tokens = find_tokens(flow->graph);
+    sw_arena_free(scratch);
+    return outline;
+}

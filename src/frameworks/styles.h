@@ -1,0 +1,38 @@
+/* styles.h - a plan's tensor axis as frameworks write it: a style for each unit. */
+#ifndef SW_FRAMEWORKS_STYLES_H
+#define SW_FRAMEWORKS_STYLES_H
+
+#include "frameworks/limits.h"
+
+/* Where the tensor axis cuts an activation. */
+typedef enum { SW_NOWHERE, SW_IN_FEATURES, SW_IN_SEQUENCE } sw_placement;
+
+/* It has no padding, so styles compare as bytes. */
+typedef struct {
+    int32_t is_lookup, way;
+    int32_t column_dim; /* of the weight, as it is stored */
+    int32_t parts;
+    int32_t output;
+    int32_t moves_input;
+    int32_t sharers; /* the units, itself among them, that gather its input or reduce its gradient
+                        as one */
+    int32_t slices_bias; /* which is stored whole */
+} sw_style;
+
+typedef struct {
+    const sw_node *node, *weight;
+    sw_style style;
+} sw_styled_unit;
+
+typedef SW_VEC(sw_styled_unit) sw_styled_units;
+
+/* In the order of the forward pass. No site or link of the sharding may be refused. */
+sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_sharding *sharding);
+
+/* Whether the unit is left as it is. */
+static inline bool sw_style_is_plain(const sw_style *style)
+{
+    return style->way == SW_UNSPLIT && style->output == SW_NOWHERE && !style->moves_input;
+}
+
+#endif

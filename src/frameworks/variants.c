@@ -1,0 +1,265 @@
+#include "frameworks/variants.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "layout/shard.h"
+
+static const sw_flow *with_outputs_placed(sw_arena *arena, const sw_flow *old)
+{
+    bool *is_placed = SW_NEW(arena, bool, old->graph->nodes.count);
+    SW_EACH_NODE (node, old->graph->nodes)
+        is_placed[node->id] =
+            old->stop[node->id].place != SW_NONE ||
+            (node->is_output && node->kind == SW_OPERATOR && sw_shape_elements(&node->shape) > 1);
+    sw_flow *flow = sw_copy(arena, sw_flow_make(arena, old->graph, is_placed), 1, sizeof *flow);
+    flow->expects_fusion = old->expects_fusion;
+    SW_EACH_NODE (node, old->graph->nodes)
+        memcpy(flow->stop[node->id].fused, old->stop[node->id].fused, sizeof flow->stop->fused);
+    return flow;
+}
+
+static void add_to_class(sw_arena *arena, sw_classes *classes, int item, sw_key *key, sw_map *seen)
+{
+    bool is_new;
+    classes->of[item] = sw_key_finish(key, seen, &is_new);
+    if (is_new)
+        SW_PUSH(arena, classes->sample, item);
+}
+
+static void refine_classes(sw_arena *arena, sw_space *space)
+{
+    const sw_flow *flow = space->flow;
+    sw_arena *scratch = sw_arena_child(arena);
+    sw_classes sites = {SW_NEW(arena, int, flow->sites.count)},
+               links = {SW_NEW(arena, int, flow->links.count)};
+    sw_key key = {.arena = scratch};
+    sw_map seen_sites = {.arena = scratch}, seen_links = {.arena = scratch};
+    for (int i = 0; i < flow->sites.count; i++) {
+        const sw_node *node = flow->sites.at[i].node;
+        sw_key_add(&key, space->sites.of[i]);
+        sw_key_add_bytes(&key, &space->limits->outline->duty[i], sizeof(sw_duty));
+        for (int k = 0; k < node->input_count; k++)
+            sw_key_add(&key, 2 * node->input[k]->kind + (flow->stop[node->id].input[k] != SW_NONE));
+        add_to_class(arena, &sites, i, &key, &seen_sites);
+    }
+    for (int i = 0; i < flow->links.count; i++) {
+        sw_key_add(&key, space->links.of[i]);
+        sw_key_add(&key, sites.of[flow->links.at[i].from]);
+        sw_key_add(&key, sites.of[flow->links.at[i].to]);
+        add_to_class(arena, &links, i, &key, &seen_links);
+    }
+    space->sites = sites;
+    space->links = links;
+    sw_arena_free(scratch);
+}
+
+const sw_space *sw_space_within(sw_arena *arena, const sw_space *space, const sw_dialect *dialect)
+{
+    sw_space within =
+        dialect->features & SW_RETURNS_OUTPUTS
+            ? sw_space_make(arena, with_outputs_placed(arena, space->flow), space->pins)
+            : *space;
+    const sw_limits limits = {dialect, sw_outline_make(arena, within.flow, dialect)};
+    within.limits = sw_copy(arena, &limits, 1, sizeof limits);
+    refine_classes(arena, &within);
+    return sw_copy(arena, &within, 1, sizeof within);
+}
+
+typedef struct {
+    sw_arena *arena;
+    const sw_space *space;
+    int site;
+    const sw_axes *axes;
+    sw_option_list options;
+} lister;
+
+static bool same_layout(const sw_layout *a, const sw_layout *b)
+{
+    return a && b ? sw_layout_equal(a, b) : a == b;
+}
+
+static void offer(lister *l, sw_choice choice, int stage, int use)
+{
+    static const int by_stage[] = {SW_REPLICATE, SW_ZERO_1, SW_ZERO_2, SW_SPLIT_OTHER};
+    const sw_node *node = l->space->flow->sites.at[l->site].node;
+    choice.gradient = node->needs_gradient ? choice.gradient : NULL;
+    choice.optimizer = sw_node_is_trained(l->space->flow->graph, node) ? choice.optimizer : NULL;
+    for (const sw_option *old = l->options.at; old < l->options.at + l->options.count; old++)
+        if (same_layout(old->choice.layout, choice.layout) &&
+            same_layout(old->choice.gradient, choice.gradient) &&
+            same_layout(old->choice.optimizer, choice.optimizer))
+            return;
+    if (sw_refuse_choice(l->space, l->site, &choice))
+        return;
+    sw_option option = {{sw_layout_keep(l->arena, choice.layout),
+                         sw_layout_keep(l->arena, choice.gradient),
+                         sw_layout_keep(l->arena, choice.optimizer)}};
+    for (int i = 0; i < l->axes->count; i++)
+        option.uses[i] = 1U << (i < l->axes->data_axes ? by_stage[stage] : use);
+    SW_PUSH(l->arena, l->options, option);
+}
+
+/* ZeRO deals out what the tensor axis leaves, along the first dimension that leaves the least. */
+static sw_layout with_shards(const sw_limits *limits, const sw_node *node, const sw_layout *own)
+{
+    sw_layout best = *own;
+    for (int i = 0; i < node->shape.rank; i++) {
+        const int dim = node->transposed ? 1 - i : i;
+        const bool is_in_parts = own->count && own->cut->dim == dim && sw_cut_is_even(own->cut) &&
+                                 sw_cut_parts(own->cut, &node->shape) > 1;
+        const sw_digit left = {1, is_in_parts ? own->cut->digit.stride : node->shape.dim[dim]};
+        sw_layout next = *own;
+        if (sw_layout_split(&next, dim, left, sw_shard_axis(&limits->roles)) &&
+            sw_shard_elements(&next, &node->shape) < sw_shard_elements(&best, &node->shape))
+            best = next;
+    }
+    return best;
+}
+
+/* Micro-batches add their gradients up before replicas reduce them. */
+static void offer_stages(lister *l, const sw_layout *own, int use)
+{
+    const sw_limits *limits = l->space->limits;
+    const sw_layout *pin = sw_space_pin(l->space, l->site);
+    const sw_layout sharded = with_shards(limits, l->space->flow->sites.at[l->site].node, own);
+    const bool is_looped = limits->form != SW_ONE_PASS;
+    for (int stage = 0; stage <= 3; stage++) {
+        const sw_layout *stored = stage < 3 ? own
+                                  : pin     ? pin
+                                            : &sharded,
+                        *state = stage == 3 ? stored
+                                 : stage    ? &sharded
+                                            : own;
+        sw_layout gradient = stage >= 2 ? *state : *own;
+        if (pin && !sw_layout_equal(stored, pin))
+            continue;
+        if (stage == 1 || (is_looped && stage == 0))
+            (void)sw_layout_pend(&gradient, sw_shard_axis(&limits->roles), SW_SUM);
+        if (is_looped)
+            (void)sw_layout_pend(&gradient, sw_replica_axis(&limits->roles), SW_SUM);
+        if (use == SW_DEFER_SUM)
+            (void)sw_layout_pend(&gradient, sw_tensor_axis(&limits->roles), SW_SUM);
+        offer(l, (sw_choice){stored, &gradient, state}, stage, use);
+    }
+}
+
+static void list_for_parameter(lister *l)
+{
+    const sw_axis axis = sw_tensor_axis(&l->space->limits->roles);
+    const sw_layout *pin = sw_space_pin(l->space, l->site);
+    const sw_segments uses = sw_list_uses(l->arena, l->space, l->site);
+    for (const sw_segment *use = uses.at; use < uses.at + uses.count; use++) {
+        sw_layout own = pin ? sw_layout_along(pin, axis) : (sw_layout){0};
+        if (use->use < SW_ZERO_1 &&
+            (use->use >= SW_REPLICATE || sw_layout_split(&own, use->dim, use->digit, axis)))
+            offer_stages(l, &own, use->use);
+    }
+}
+
+sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
+                               const sw_axes *axes)
+{
+    const sw_site *at = &space->flow->sites.at[site];
+    const int ways = space->recomputes && at->layer != SW_NONE ? SW_RECOMPUTES : 1;
+    lister l = {arena, space, site, axes};
+    if (at->node->kind == SW_PARAMETER)
+        list_for_parameter(&l);
+    if (l.options.count)
+        return l.options;
+    sw_option_list all = sw_list_choices(arena, space, site, axes, false);
+    if (!all.count)
+        all = sw_list_choices(arena, space, site, &(sw_axes){0}, false);
+    for (int i = 0; i < all.count; i++)
+        if (!sw_refuse_choice(space, site, &all.at[i - i % ways].choice))
+            SW_PUSH(arena, l.options, all.at[i]);
+    all.count = ways;
+    return l.options.count ? l.options : all;
+}
+
+/* The tables are those of the classes of site, and then those of the classes of link. */
+void sw_forbid_refused(sw_tables *tables)
+{
+    const sw_space *space = tables->space;
+    const sw_table *table = tables->problem.tables.at;
+    for (int i = 0; i < space->sites.sample.count; i++, table++)
+        for (int row = 0; row < table->rows; row++)
+            if (sw_refuse_choice(space, space->sites.sample.at[i],
+                                 &tables->options[i].at[row].choice))
+                table->cost[row] = INFINITY;
+    for (int i = 0; i < space->links.sample.count; i++, table++) {
+        const sw_link *link = &space->flow->links.at[space->links.sample.at[i]];
+        const sw_option *from = tables->options[space->sites.of[link->from]].at,
+                        *to = tables->options[space->sites.of[link->to]].at;
+        sw_converter unused;
+        for (int entry = 0; entry < table->rows * table->columns; entry++)
+            if (sw_refuse_link(&unused, space, link, &from[entry / table->columns].choice,
+                               &to[entry % table->columns].choice))
+                table->cost[entry] = INFINITY;
+    }
+}
+
+bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
+{
+    const sw_limits *limits = space->limits;
+    const unsigned trained = space->flow->graph->loss ? ~0U : 1 | 1U << 3,
+                   zeros = limits->roles.shards > 1 ? limits->dialect->zeros[limits->form] : 1,
+                   recomputes = space->recomputes ? sw_limits_recomputes(limits) : 1;
+    return (variant->zero == SW_NONE || (zeros & trained) >> variant->zero & 1) &&
+           (variant->recompute == SW_NONE || recomputes >> variant->recompute & 1) &&
+           (variant->splits_sequence < 1 ||
+            (limits->roles.tensor > 1 && sw_limits_have(limits, SW_HAS_SEQUENCE))) &&
+           (!variant->splits_layers || limits->roles.tensor > 1);
+}
+
+sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
+{
+    const sw_limits *limits = space->limits;
+    const int zeros = sw_limits_have(limits, SW_HAS_MIXED_ZERO) ? 1 : 4,
+              ways = sw_limits_have(limits, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTES,
+              sequences = sw_limits_have(limits, SW_NEEDS_MEGATRON) ? 2 : 1,
+              splits = sw_limits_have(limits, SW_NEEDS_LAYERS_ALIKE) ? 2 : 1;
+    sw_variants all = {0};
+    for (int n = 0; n < zeros * ways * sequences * splits; n++) {
+        const sw_variant variant = {
+            zeros > 1 ? n % zeros : SW_NONE, ways > 1 ? n / zeros / sequences % ways : SW_NONE,
+            sequences > 1 ? n / zeros % sequences : SW_NONE, n / zeros / sequences / ways};
+        const bool repeats_plain_replicas =
+            !variant.zero && limits->roles.shards < limits->roles.data;
+        if (sw_variant_is_allowed(space, &variant) && !repeats_plain_replicas)
+            SW_PUSH(arena, all, variant);
+    }
+    return all;
+}
+
+static double departures(const void *context, const sw_tables *tables, int number,
+                         const sw_option *option)
+{
+    const sw_variant *variant = context;
+    const sw_limits *limits = tables->space->limits;
+    const sw_site *site = &tables->space->flow->sites.at[number];
+    const sw_node *node = site->node;
+    const unsigned uses = limits->roles.tensor > 1 ? option->uses[tables->axes.count - 1] : 0;
+    const bool is_whole = uses >> SW_REPLICATE & 1, is_in_layer = site->layer != SW_NONE;
+    double score =
+        variant->recompute != SW_NONE && (int)option->choice.recompute != variant->recompute;
+    if (node->kind == SW_PARAMETER && variant->zero != SW_NONE) {
+        const int stage = sw_zero_stage(limits, node, &option->choice);
+        score += stage != SW_NONE && stage != variant->zero;
+    }
+    if (!site->is_operator)
+        return score;
+    if (variant->splits_sequence == 0)
+        score += uses == 1U << SW_SPLIT_OTHER;
+    if (variant->splits_sequence == 1 && node->op->statistics && node->op->unit == SW_VECTOR_UNIT)
+        score += is_in_layer && is_whole;
+    if (variant->splits_layers && limits->outline->duty[number].kind == SW_LINEAR)
+        score += is_in_layer && is_whole;
+    return score;
+}
+
+sw_problem sw_variant_problem(sw_arena *arena, const sw_tables *tables, const sw_variant *variant)
+{
+    return sw_tables_restrict(arena, tables, departures, variant);
+}

@@ -1,0 +1,189 @@
+/* The search on one stage without a loop, over every mesh; and then over the other settings. */
+#include "planner/best.h"
+
+#include <math.h>
+
+#include "cost/overlap.h"
+#include "fuse/peak.h"
+#include "planner/outer.h"
+#include "planner/within.h"
+
+/* A mesh of more axes is harder to read and to export, so it has to gain this share. */
+#define WORTH_A_MESH 1e-3
+/* Beyond this gap, short-lived tensors are suspected of holding the memory. */
+#define WORTH_CAPPING 0.02
+/* Budgets of counted work. */
+#define FOR_MESHES 3e6
+#define FOR_SETTINGS 2e6
+
+/* On more devices than this, only the settings are searched. */
+enum { MOST_DEVICES_FOR_EVERY_MESH = 32, MOST_CAPS = 4 };
+
+sw_status sw_request_check_devices(sw_arena *arena, const sw_request *request, sw_error *err)
+{
+    const sw_mesh *mesh = request->mesh;
+    int devices = sw_network_devices(&request->cluster->network);
+    int64_t given = mesh ? (int64_t)sw_mesh_devices(mesh) * sw_request_stages(request) : devices;
+    if (given != devices)
+        return sw_fail(
+            err, SW_EINPUT, "--mesh %s has %d devices, but the cluster has %d",
+            sw_sharding_mesh_text(
+                arena, &(sw_sharding){.mesh = *mesh, .pipeline.stages = request->stages}),
+            (int)given, devices);
+    return SW_OK;
+}
+
+sw_status sw_fail_to_stage(const sw_request *request, sw_error *err)
+{
+    return sw_fail(err, SW_EINPUT, "the model has too few operators for %d stages",
+                   request->stages);
+}
+
+sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request *request,
+                            sw_error *err)
+{
+    SW_TRY(sw_request_check_devices(arena, request, err));
+    const sw_network stage =
+        sw_stage_network(&request->cluster->network, SW_MAX(request->stages, 1));
+    *out = sw_list_meshes(arena, &stage, request->mesh);
+    if (!out->count)
+        return sw_fail(err, SW_EINPUT,
+                       "--mesh: the search takes at most %d axes of more than one device",
+                       SW_SEARCHED_AXES);
+    while (request->most_axes &&
+           out->at[out->count - 1].count > SW_MAX(request->most_axes, out->at->count))
+        out->count--;
+    return SW_OK;
+}
+
+double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster)
+{
+    sw_program program = sw_program_make(scratch, sharding, &cluster->network);
+    return sw_program_peak(scratch, &program).bytes + round(sw_overlap_bytes(cluster, &program));
+}
+
+static void try_baselines(sw_searcher *s, bool is_coarsest)
+{
+    const sw_schemes schemes =
+        sw_list_schemes(s->arena, &s->tables.axes, &s->request->cluster->network,
+                        s->tables.space->flow->graph->loss != NULL, is_coarsest);
+    for (const sw_scheme *scheme = schemes.at; scheme < schemes.at + schemes.count; scheme++) {
+        sw_problem problem;
+        const int *choice = sw_searcher_follow(&problem, s, scheme)
+                                ? sw_searcher_solve(s, &problem, INFINITY, 0).choice
+                                : NULL;
+        if (!choice)
+            continue;
+        sw_baseline baseline = sw_consider(s, choice, 0);
+        baseline.family = scheme->family;
+        baseline.name = scheme->name;
+        sw_record_baseline(s, baseline);
+    }
+}
+
+static sw_solution solve(sw_searcher *s, const sw_problem *problem, bool quick)
+{
+    double cutoff = s->found->fits ? s->cost * (1 - (s->holds_best ? 0 : WORTH_A_MESH)) : 0;
+    sw_solution solution =
+        sw_solve(s->scratch, problem,
+                 &(sw_solve_options){s->request->cluster->memory_limit, sw_true_memory, s, cutoff,
+                                     s->price, .quick = quick});
+    if (solution.choice)
+        sw_consider(s, solution.choice, WORTH_A_MESH);
+    return solution;
+}
+
+static double largest_working_set(sw_searcher *s)
+{
+    const int *fastest = sw_searcher_solve(s, &s->tables.problem, INFINITY, 0).choice;
+    const sw_flow *flow = s->tables.space->flow;
+    double largest = 0;
+    for (int site = 0; site < flow->sites.count; site++)
+        largest =
+            fmax(largest, sw_working_set(&flow->sites.at[site],
+                                         &sw_tables_option(&s->tables, site, fastest)->choice));
+    return largest;
+}
+
+/* Solves again, with ever smaller caps on any one site's working set. */
+static void try_caps(sw_searcher *s, double bound)
+{
+    double cap = INFINITY;
+    for (int i = 0;
+         i < MOST_CAPS && (s->found->fits ? s->cost * (1 - WORTH_CAPPING) : INFINITY) > bound;
+         i++) {
+        cap = (i ? cap : fmin(largest_working_set(s), s->request->cluster->memory_limit)) / 2;
+        const sw_problem capped = sw_capped_problem(s, cap);
+        bound = fmax(bound, solve(s, &capped, true).bound);
+    }
+}
+
+static void search_mesh(sw_searcher *s, const sw_setting *setting, bool is_coarsest)
+{
+    sw_error unused; /* only a dialect can refuse one micro-batch */
+    if (sw_searcher_open(s, setting, false, &unused) != SW_OK)
+        return;
+    try_baselines(s, is_coarsest);
+    const sw_subproblems parts = sw_list_subproblems(s);
+    for (int i = 0; i < parts.count && !(s->request->any_fit && s->found->fits); i++) {
+        sw_solution solution = solve(s, &parts.at[i].problem, false);
+        s->price = solution.price > 0 ? solution.price : s->price;
+        s->found->bound = fmin(s->found->bound, solution.bound);
+        if (!s->request->dialect)
+            try_caps(s, solution.bound);
+    }
+    if (!s->found->fits)
+        sw_consider_leanest(s);
+    sw_searcher_close(s);
+}
+
+static void search_meshes(sw_searcher *s, const sw_settings *meshes, const sw_ideal *ideal)
+{
+    const sw_request *request = s->request;
+    const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
+    for (int i = 0; i < meshes->count && !(request->any_fit && s->found->fits); i++) {
+        /* A third axis takes most of the time, and seldom decides whether anything fits. */
+        bool is_too_fine = (is_hopeless || request->any_fit) && !request->dialect &&
+                           meshes->at[i].axes.count == SW_SEARCHED_AXES;
+        if (i && (sw_searcher_is_spent(s, FOR_MESHES) || is_too_fine)) {
+            s->found->bound =
+                is_hopeless ? INFINITY : fmin(s->found->bound, ideal->looped + ideal->once);
+            return;
+        }
+        search_mesh(s, &meshes->at[i], request->dialect ? meshes->at[i].axes.count < 2 : i == 0);
+        sw_searcher_report(s, (i + 1.0) / (meshes->count + !request->is_plain));
+    }
+}
+
+static sw_status list_plain_settings(sw_settings *out, sw_arena *arena, const sw_request *request,
+                                     sw_error *err)
+{
+    sw_axes_list meshes;
+    SW_TRY(sw_request_meshes(&meshes, arena, request, err));
+    *out = request->dialect ? sw_list_plain_settings(arena, request) : (sw_settings){0};
+    for (int i = 0; i < meshes.count && !request->dialect; i++)
+        SW_PUSH(arena, *out, (sw_setting){{0}, 1, meshes.at[i]});
+    return SW_OK;
+}
+
+sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *request,
+                         sw_error *err)
+{
+    sw_searcher s = sw_searcher_start(out, arena, request);
+    sw_settings meshes;
+    SW_TRY(list_plain_settings(&meshes, arena, request, err));
+    const sw_ideal ideal = sw_find_ideal(request);
+    if (request->any_fit && ideal.memory > request->cluster->memory_limit)
+        return SW_OK;
+    if (sw_request_stages(request) == 1 ||
+        (!request->mesh &&
+         sw_network_devices(&request->cluster->network) <= MOST_DEVICES_FOR_EVERY_MESH))
+        search_meshes(&s, &meshes, &ideal);
+    if (!request->is_plain && !(request->any_fit && out->fits))
+        out->bound = fmin(out->bound, sw_search_settings(&s, &ideal, FOR_SETTINGS));
+    if (s.peak == INFINITY && !request->any_fit && request->dialect)
+        return sw_fail_to_express(&s, err);
+    if (s.peak == INFINITY && !request->any_fit)
+        return sw_fail_to_stage(request, err);
+    return SW_OK;
+}

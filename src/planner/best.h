@@ -1,0 +1,74 @@
+/* best.h - the fastest sharding that fits, over meshes, pipelines, micro-batches and
+ * recomputation.
+ *
+ * 1. The result is no slower than any baseline that fits.
+ * 2. No sharding in the searched space that fits has a table cost below the bound.
+ * 3. If nothing fits, the result is the sharding of least memory found, and a search with that
+ *    much memory finds one that fits.
+ * 4. With a dialect, the space, the baselines and the bound are those of what it can express.
+ * 5. Without a time limit, equal inputs give equal results.
+ */
+#ifndef SW_PLANNER_BEST_H
+#define SW_PLANNER_BEST_H
+
+#include "cost/cluster.h"
+#include "frameworks/dialects.h"
+#include "plan/sharding.h"
+#include "space/space.h"
+
+typedef struct {
+    const sw_space *space;
+    const sw_cluster *cluster;
+    const sw_mesh *mesh; /* or NULL */
+    double time_limit;   /* or 0 */
+    bool any_fit;        /* only whether anything fits matters; there may be no sharding */
+    sw_progress_fn *report;
+    void *context;
+    int stages;                /* that `mesh` is the mesh of one of; 0 stands for 1 */
+    bool is_plain;             /* one stage, one micro-batch, and no recomputation */
+    int most_axes;             /* of a mesh, unless the coarsest has more; 0 for no limit */
+    const sw_dialect *dialect; /* that has to express the result; or NULL */
+} sw_request;
+
+/* 0 if the search may choose. */
+static inline int sw_request_stages(const sw_request *request)
+{
+    return request->mesh || request->is_plain ? SW_MAX(request->stages, 1) : 0;
+}
+
+typedef struct {
+    const char *family, *name;
+    double seconds, peak;
+} sw_baseline;
+
+typedef SW_VEC(sw_baseline) sw_baselines;
+
+typedef struct {
+    sw_sharding sharding;
+    bool fits;
+    double bound;
+    sw_baselines baselines;
+} sw_findings;
+
+sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *request,
+                         sw_error *err);
+
+/* Draws a mesh and every choice, until at least half of the operators are split and the forward
+ * pass has a collective, if the graph allows that. Memory is not considered. */
+sw_status sw_search_random(sw_sharding *out, sw_arena *arena, const sw_request *request,
+                           uint64_t seed, sw_error *err);
+
+/* The memory that the sharding's program needs. */
+double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster);
+
+/* Fails if the request has a mesh of another size than the cluster. */
+sw_status sw_request_check_devices(sw_arena *arena, const sw_request *request, sw_error *err);
+
+/* For a request with more stages than operators. */
+sw_status sw_fail_to_stage(const sw_request *request, sw_error *err);
+
+/* Fails if the request's mesh does not suit the cluster or the search. */
+sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request *request,
+                            sw_error *err);
+
+#endif

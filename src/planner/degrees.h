@@ -1,0 +1,34 @@
+/* degrees.h - a recipe as the user writes it: dp=4,tp=8,pp=2,zero=1. */
+#ifndef SW_PLANNER_DEGREES_H
+#define SW_PLANNER_DEGREES_H
+
+#include "base/text.h"
+
+typedef enum {
+    SW_KEY_DP,
+    SW_KEY_TP,
+    SW_KEY_PP,
+    SW_KEY_CP,
+    SW_KEY_EP,
+    SW_KEY_ZERO, /* this and the rest are SW_NONE where the search is to choose */
+    SW_KEY_SP,
+    SW_KEY_MICROBATCH,
+    SW_KEY_INTERLEAVE,
+    SW_KEY_RECOMPUTE,
+    SW_KEY_ATTENTION,
+    SW_KEY_SCHEDULE,
+    SW_RECIPE_KEYS
+} sw_recipe_key;
+
+typedef struct {
+    int value[SW_RECIPE_KEYS];
+} sw_degrees;
+
+extern const char *const sw_recipe_keys[], *const sw_attention_names[];
+
+sw_status sw_degrees_parse(sw_degrees *out, sw_arena *arena, const char *text, sw_error *err);
+
+/* Leaves out what goes without saying. */
+const char *sw_degrees_text(sw_arena *arena, const sw_degrees *degrees);
+
+#endif

@@ -1,0 +1,192 @@
+#include "planner/outer.h"
+
+#include <math.h>
+
+#include "planner/recipes.h"
+#include "planner/within.h"
+
+/* A pipeline or a loop is harder to run, so it has to gain this share. */
+#define WORTH_A_SETTING 0.01
+/* A bound is not sharpened past this multiple of the least cost seen. */
+#define FAR_BEHIND 1.05
+
+enum { MOST_FITTINGS = 4, RECIPES_TRIED = 2 };
+
+typedef enum { IDEAL, UNLIMITED, LIMITED, PRICED } depth;
+
+typedef struct {
+    sw_setting setting;
+    depth depth;
+    double bound;
+} candidate;
+
+typedef struct {
+    sw_searcher *s;
+    const sw_ideal *ideal;
+    SW_VEC(candidate) all;
+    double least_cost; /* by the tables, under the limit */
+    double headroom;   /* the memory that they last missed */
+    int priced;
+} outer;
+
+/* The ideal time of the loop, bubble included. */
+static double ideal_loop(const outer *o, const sw_setting *setting)
+{
+    const sw_pipeline *pipeline = &setting->pipeline;
+    return o->ideal->looped * sw_pipeline_weights(pipeline, setting->microbatches, true).looped *
+           pipeline->stages / setting->microbatches;
+}
+
+static bool differ_only_in_interleave(const sw_setting *a, const sw_setting *b)
+{
+    bool same = a->pipeline.stages == b->pipeline.stages && a->microbatches == b->microbatches &&
+                a->axes.count == b->axes.count && a->roles.tensor == b->roles.tensor;
+    for (int i = 0; i < a->axes.count && same; i++)
+        same = a->axes.axis[i].size == b->axes.axis[i].size;
+    return same;
+}
+
+static void solve_unlimited(outer *o, candidate *c)
+{
+    const double cost = sw_searcher_solve(o->s, &o->s->tables.problem, INFINITY, 0).bound,
+                 own = ideal_loop(o, &c->setting);
+    for (candidate *other = o->all.at; other < o->all.at + o->all.count; other++)
+        if (other->depth == IDEAL && differ_only_in_interleave(&other->setting, &c->setting)) {
+            double ratio = ideal_loop(o, &other->setting) / own;
+            other->bound = fmax(other->bound, ratio < 1 ? cost * ratio : cost + own * (ratio - 1));
+            other->depth = UNLIMITED;
+        }
+}
+
+static void solve_limited(outer *o, candidate *c)
+{
+    const double cutoff = FAR_BEHIND * fmax(o->least_cost, c->bound);
+    sw_solution solution =
+        sw_searcher_solve(o->s, &o->s->tables.problem, o->s->request->cluster->memory_limit,
+                          cutoff < INFINITY ? cutoff : 0);
+    c->bound = fmax(c->bound, solution.bound);
+    c->depth = solution.bound >= cutoff && solution.bound < INFINITY ? UNLIMITED : LIMITED;
+    o->least_cost = fmin(o->least_cost, solution.cost);
+}
+
+/* The tables' budget is lowered by what the program turns out to need beyond them. */
+static void fit(outer *o, const sw_problem *problem)
+{
+    sw_searcher *s = o->s;
+    const double limit = s->request->cluster->memory_limit;
+    double headroom = o->headroom;
+    for (int i = 0; i < MOST_FITTINGS; i++) {
+        sw_solution solution =
+            sw_searcher_solve(s, problem, limit - headroom, s->found->fits ? s->seconds : 0);
+        if (!solution.choice && headroom > 0 && i == 0) {
+            headroom = 0; /* the last setting's may be too much for this one */
+            continue;
+        }
+        if (!solution.choice)
+            return;
+        const double counted = sw_problem_totals(problem, solution.choice).memory;
+        const sw_baseline priced = sw_consider(s, solution.choice, WORTH_A_SETTING);
+        const bool fits = priced.peak <= limit,
+                   is_too_slow = s->found->fits && !fits && priced.seconds >= s->seconds;
+        const bool has_room = fits && solution.price > 0 && priced.peak < 0.95 * limit && i == 0;
+        headroom = priced.peak - counted + (fits ? 0 : 0.01 * limit * (i + 1));
+        if (fits)
+            o->headroom = headroom;
+        if ((fits && !has_room) || is_too_slow || priced.peak == INFINITY)
+            return;
+    }
+}
+
+static void deepen(outer *o, candidate *c)
+{
+    sw_error unused;
+    if (sw_searcher_open(o->s, &c->setting, c->depth > IDEAL, &unused) != SW_OK) {
+        *c = (candidate){c->setting, PRICED, INFINITY};
+        return;
+    }
+    if (c->depth == IDEAL) {
+        solve_unlimited(o, c);
+    } else if (c->depth == UNLIMITED) {
+        solve_limited(o, c);
+    } else {
+        const sw_subproblems parts = sw_list_subproblems(o->s);
+        for (const sw_subproblem *at = parts.at; at < parts.at + parts.count; at++)
+            if (!o->s->found->fits || at->least_cost < o->s->seconds)
+                fit(o, &at->problem);
+        c->depth = PRICED;
+        o->priced++;
+    }
+    sw_searcher_close(o->s);
+}
+
+static candidate *most_promising(const outer *o, depth from, depth to, double above)
+{
+    candidate *best = NULL;
+    for (candidate *c = o->all.at; c < o->all.at + o->all.count; c++)
+        if (c->depth >= from && c->depth <= to && c->bound > above &&
+            c->bound < (best ? best->bound : INFINITY))
+            best = c;
+    return best;
+}
+
+/* For each minor axis, one stage with the most micro-batches. These do not depend on the limit. */
+static void try_leanest(outer *o)
+{
+    for (int i = 0; i < o->all.count && !(o->s->request->any_fit && o->s->found->fits); i++) {
+        const sw_setting *own = &o->all.at[i].setting;
+        bool is_leanest = own->pipeline.stages == o->all.at->setting.pipeline.stages &&
+                          own->pipeline.interleave == 1;
+        sw_error unused;
+        for (int j = 0; j < i && is_leanest; j++) {
+            const sw_setting *other = &o->all.at[j].setting;
+            is_leanest = other->axes.count != own->axes.count ||
+                         other->roles.tensor != own->roles.tensor ||
+                         (own->axes.count && other->axes.axis[0].size != own->axes.axis[0].size);
+        }
+        if (is_leanest &&
+            (sw_searcher_open(o->s, own, true, &unused) == SW_OK ||
+             sw_searcher_open(o->s, &(sw_setting){own->pipeline, 1, own->axes, own->roles}, true,
+                              &unused) == SW_OK)) {
+            sw_consider_leanest(o->s);
+            sw_searcher_close(o->s);
+        }
+    }
+}
+
+static void try_recipes(outer *o)
+{
+    const candidate *c = NULL;
+    for (int tried = 0; tried < RECIPES_TRIED &&
+                        (c = most_promising(o, UNLIMITED, PRICED, c ? c->bound : 0)) != NULL;)
+        tried += sw_try_usual_recipes(o->s, &c->setting);
+}
+
+double sw_search_settings(sw_searcher *s, const sw_ideal *ideal, double budget)
+{
+    const sw_request *request = s->request;
+    const sw_settings settings = sw_list_settings(s->arena, request);
+    const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
+    const double start = s->work;
+    outer o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};
+    for (const sw_setting *at = settings.at; at < settings.at + settings.count; at++)
+        SW_PUSH(s->arena, o.all,
+                (candidate){*at, IDEAL, is_hopeless ? INFINITY : ideal_loop(&o, at) + ideal->once});
+    if (request->any_fit)
+        try_leanest(&o);
+    while (!(request->any_fit && s->found->fits)) {
+        candidate *next = most_promising(&o, IDEAL, LIMITED, -1);
+        if (next &&
+            sw_searcher_is_spent(s, start + budget)) /* what has been found may yet be priced */
+            next = o.priced ? NULL : most_promising(&o, LIMITED, LIMITED, -1);
+        if (!next || (s->found->fits && next->bound >= s->seconds * (1 - WORTH_A_SETTING)))
+            break;
+        deepen(&o, next);
+        sw_searcher_report(s, fmin((s->work - start) / budget, 1));
+    }
+    if (!s->found->fits && !request->any_fit)
+        try_leanest(&o);
+    if (s->found->fits && !request->any_fit)
+        try_recipes(&o);
+    const candidate *least = most_promising(&o, IDEAL, PRICED, -1);
+    return least ? least->bound : INFINITY;
+}

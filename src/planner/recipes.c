@@ -1,0 +1,254 @@
+#include "planner/recipes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "planner/within.h"
+
+enum { MOST_PRICED = 4 };
+
+/* Every key has a value. */
+typedef struct {
+    sw_degrees degrees;
+    sw_setting setting;
+    const int *choice;
+    sw_totals totals;
+    bool fits; /* by the tables */
+    int position;
+} variant;
+
+typedef SW_VEC(variant) variants;
+
+static bool allows(const sw_degrees *degrees, sw_recipe_key key, int value, unsigned unless_given)
+{
+    return degrees->value[key] == SW_NONE ? unless_given >> value & 1
+                                          : degrees->value[key] == value;
+}
+
+/* `zeros` and `sequences` are the values to try, as bits, where the degrees give none. */
+static void add_variants(variants *all, sw_searcher *s, const sw_degrees *degrees, unsigned zeros,
+                         unsigned sequences)
+{
+    const int *value = degrees->value;
+    const bool trains = s->tables.space->recomputes,
+               has_replicas = value[SW_KEY_DP] * value[SW_KEY_CP] > 1;
+    zeros = !has_replicas ? 1 : trains ? zeros : 1 | 1U << 3;
+    sequences = value[SW_KEY_TP] > 1 ? sequences : 1;
+    for (int n = 0; n < 4 * 2 * SW_RECOMPUTES; n++) {
+        const sw_scheme scheme = {.data_axes = (value[SW_KEY_DP] > value[SW_KEY_EP]) +
+                                               (value[SW_KEY_EP] > 1),
+                                  .splits_experts = value[SW_KEY_EP] > 1,
+                                  .zero = n % 4,
+                                  .splits_sequence = n / 4 % 2,
+                                  .context_axes = value[SW_KEY_CP] > 1,
+                                  .recompute = (sw_recompute)(n / 8)};
+        if (!allows(degrees, SW_KEY_ZERO, scheme.zero, zeros) ||
+            !allows(degrees, SW_KEY_SP, scheme.splits_sequence, sequences) ||
+            !allows(degrees, SW_KEY_RECOMPUTE, (int)scheme.recompute, trains ? ~0U : 1))
+            continue;
+        sw_problem problem;
+        if (!sw_searcher_follow(&problem, s, &scheme))
+            continue;
+        variant v = {*degrees, s->setting, sw_searcher_solve(s, &problem, INFINITY, 0).choice,
+                     .position = all->count};
+        if (!v.choice) {
+            sw_note_refusal(s, &problem);
+            continue;
+        }
+        v.degrees.value[SW_KEY_ZERO] = scheme.zero;
+        v.degrees.value[SW_KEY_SP] = scheme.splits_sequence;
+        v.degrees.value[SW_KEY_RECOMPUTE] = trains ? (int)scheme.recompute : SW_NONE;
+        v.choice = sw_copy(s->arena, v.choice, (size_t)problem.choices.count, sizeof *v.choice);
+        v.totals = sw_problem_totals(&problem, v.choice);
+        v.fits = v.totals.memory <= s->request->cluster->memory_limit;
+        SW_PUSH(s->arena, *all, v);
+    }
+}
+
+static int by_promise(const void *left, const void *right)
+{
+    const variant *a = left, *b = right;
+    double own = a->fits ? a->totals.cost : a->totals.memory,
+           other = b->fits ? b->totals.cost : b->totals.memory;
+    return a->fits != b->fits ? b->fits - a->fits
+           : own != other     ? (own > other) - (own < other)
+                              : a->position - b->position;
+}
+
+/* A variant that turns out not to fit rules out those that the tables give as much memory. */
+static void price_variants(sw_searcher *s, variants *all, const char *family, int wanted)
+{
+    double too_much = INFINITY;
+    sw_error unused;
+    if (all->count)
+        qsort(all->at, (size_t)all->count, sizeof *all->at, by_promise);
+    for (int i = 0, priced = 0; i < all->count && wanted && priced < MOST_PRICED; i++) {
+        const variant *v = &all->at[i];
+        if (v->totals.memory >= too_much ||
+            sw_searcher_open(s, &v->setting, true, &unused) != SW_OK)
+            continue;
+        sw_baseline baseline = sw_consider(s, v->choice, 0);
+        sw_searcher_close(s);
+        baseline.family = family;
+        baseline.name = sw_format(s->arena, "%s%s", family, sw_degrees_text(s->arena, &v->degrees));
+        sw_record_baseline(s, baseline);
+        bool fits = baseline.peak <= s->request->cluster->memory_limit;
+        too_much = fits ? too_much : v->totals.memory;
+        wanted -= fits;
+        priced++;
+    }
+}
+
+bool sw_try_usual_recipes(sw_searcher *s, const sw_setting *setting)
+{
+    const sw_axes *axes = &setting->axes;
+    const int others = axes->count - axes->data_axes,
+              replicas = axes->data_axes ? axes->axis[0].size : 1;
+    const int64_t samples = sw_graph_batch(s->request->space->flow->graph) / setting->microbatches;
+    const sw_degrees degrees = {
+        {replicas, others ? axes->axis[axes->count - 1].size : 1, setting->pipeline.stages,
+         others > 1 ? axes->axis[axes->count - 2].size : 1, 1, SW_NONE, SW_NONE,
+         (int)(samples / replicas), setting->pipeline.interleave, SW_NONE}};
+    variants all = {0};
+    sw_error unused;
+    if (s->request->mesh || samples % replicas ||
+        sw_searcher_open(s, setting, true, &unused) != SW_OK)
+        return false;
+    add_variants(&all, s, &degrees, 1U << 1 | 1U << 3, 1U << 1);
+    sw_searcher_close(s);
+    price_variants(s, &all, "best recipe: ", 1);
+    return true;
+}
+
+static sw_status check_experts(const sw_graph *graph, const int *value, sw_error *err)
+{
+    const int ep = value[SW_KEY_EP];
+    int64_t experts = 0;
+    SW_EACH_NODE (node, graph->nodes)
+        if (sw_node_experts(node) != SW_NO_FACTOR)
+            experts = SW_MAX(experts, node->rule.factor[sw_node_experts(node)].size);
+    if (!experts)
+        return sw_fail(err, SW_EINPUT,
+                       "ep is %d, but the model has no experts that tokens are routed to", ep);
+    if (ep > experts)
+        return sw_fail(err, SW_EINPUT, "ep is %d, but a layer has only %" PRId64 " experts", ep,
+                       experts);
+    if (value[SW_KEY_DP] % ep)
+        return sw_fail(err, SW_EINPUT, "ep is a part of dp, but %d does not divide %d", ep,
+                       value[SW_KEY_DP]);
+    if (value[SW_KEY_DP] > ep && value[SW_KEY_CP] > 1 && value[SW_KEY_TP] > 1)
+        return sw_fail(err, SW_EINPUT,
+                       "with both cp and tp, ep must equal dp: a stage has at most %d axes",
+                       SW_SEARCHED_AXES);
+    return SW_OK;
+}
+
+static sw_status check_degrees(const sw_request *request, const int *value, sw_error *err)
+{
+    const sw_flow *flow = request->space->flow;
+    const int devices = sw_network_devices(&request->cluster->network),
+              interleave = SW_MAX(value[SW_KEY_INTERLEAVE], 1);
+    const int64_t batch = sw_graph_batch(flow->graph),
+                  samples = (int64_t)value[SW_KEY_DP] * value[SW_KEY_MICROBATCH];
+    const double product =
+        (double)value[SW_KEY_DP] * value[SW_KEY_TP] * value[SW_KEY_PP] * value[SW_KEY_CP];
+    if (product != devices)
+        return sw_fail(err, SW_EINPUT,
+                       "dp, tp, pp and cp multiply to %.0f, but the cluster has %d devices",
+                       product, devices);
+    if (request->dialect && value[SW_KEY_EP] * value[SW_KEY_CP] > 1)
+        return sw_fail(err, SW_EUNMET, "no plan with ep or cp can be exported to %s",
+                       request->dialect->name);
+    if (value[SW_KEY_EP] > 1)
+        SW_TRY(check_experts(flow->graph, value, err));
+    if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > flow->layers.count)
+        return sw_fail(err, SW_EINPUT, "%d stages%s are more than the model's %d layers",
+                       value[SW_KEY_PP], interleave > 1 ? ", times the interleave," : "",
+                       flow->layers.count);
+    if (samples > 0 && batch % samples)
+        return sw_fail(err, SW_EINPUT,
+                       "dp times microbatch is %" PRId64
+                       ", which does not divide the batch of %" PRId64,
+                       samples, batch);
+    if (batch < value[SW_KEY_DP])
+        return sw_fail(err, SW_EINPUT, "dp is %d, but the batch is only %" PRId64, value[SW_KEY_DP],
+                       batch);
+    if (!flow->graph->loss &&
+        (value[SW_KEY_RECOMPUTE] > 0 || value[SW_KEY_ZERO] == 1 || value[SW_KEY_ZERO] == 2))
+        return sw_fail(err, SW_EINPUT, "%s needs --train",
+                       value[SW_KEY_RECOMPUTE] > 0 ? "recompute" : "ZeRO stage 1 or 2");
+    return SW_OK;
+}
+
+/* Returns the last failure if no interleave will do. */
+static sw_status add_interleaves(variants *all, sw_searcher *s, sw_degrees degrees,
+                                 int microbatches, sw_error *err)
+{
+    const int *value = degrees.value, given = value[SW_KEY_INTERLEAVE], before = all->count;
+    const sw_axes axes = sw_axes_of((int[]){value[SW_KEY_DP] / value[SW_KEY_EP], value[SW_KEY_EP],
+                                            value[SW_KEY_CP], value[SW_KEY_TP]},
+                                    4, true);
+    sw_status status = SW_OK;
+    for (int interleave = SW_MAX(given, 1);
+         interleave <= (given == SW_NONE ? SW_MOST_INTERLEAVE : given) && status == SW_OK;
+         interleave++) {
+        const sw_setting setting = {
+            {value[SW_KEY_PP], interleave, (sw_schedule_kind)SW_MAX(value[SW_KEY_SCHEDULE], 0)},
+            microbatches,
+            axes,
+            {value[SW_KEY_DP], value[SW_KEY_DP], value[SW_KEY_TP]}};
+        if (given == SW_NONE && interleave > 1 &&
+            !sw_divides_layers(s->request->space->flow->layers.count,
+                               value[SW_KEY_PP] * interleave))
+            continue;
+        degrees.value[SW_KEY_INTERLEAVE] = interleave;
+        status = sw_pipeline_check(&setting.pipeline, microbatches, err);
+        status = status == SW_OK ? sw_searcher_open(s, &setting, true, err) : status;
+        if (status == SW_OK) {
+            add_variants(all, s, &degrees, ~0U, ~0U);
+            sw_searcher_close(s);
+        }
+    }
+    return all->count > before ? SW_OK : status;
+}
+
+sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *request,
+                           const sw_degrees *degrees, sw_error *err)
+{
+    const int *value = degrees->value;
+    const int64_t batch = sw_graph_batch(request->space->flow->graph),
+                  each = batch / value[SW_KEY_DP];
+    sw_searcher s = sw_searcher_start(out, arena, request);
+    variants all = {0};
+    sw_status status = SW_OK;
+    SW_TRY(check_degrees(request, value, err));
+    if (value[SW_KEY_MICROBATCH] != SW_NONE && each / value[SW_KEY_MICROBATCH] > SW_MAX_DEVICES)
+        return sw_fail(err, SW_EINPUT, "it makes more than the limit of %d micro-batches",
+                       SW_MAX_DEVICES);
+    /* Left to choose, a micro-batch is a power of two, or all that a replica has. */
+    for (int64_t samples = 1; samples < 2 * each; samples *= 2) {
+        sw_degrees own = *degrees;
+        const int64_t size =
+            value[SW_KEY_MICROBATCH] != SW_NONE ? value[SW_KEY_MICROBATCH] : SW_MIN(samples, each);
+        const bool divides = batch % (size * value[SW_KEY_DP]) == 0;
+        own.value[SW_KEY_MICROBATCH] = divides ? (int)size : SW_NONE;
+        if ((divides || size == each) && each / size <= SW_MAX_DEVICES &&
+            (samples == 1 || value[SW_KEY_MICROBATCH] == SW_NONE))
+            status = add_interleaves(&all, &s, own, (int)(each / size), err);
+    }
+    price_variants(&s, &all, "", 2);
+    if (s.peak == INFINITY && request->dialect && (status == SW_OK || s.refusal || s.step_refusal))
+        return sw_fail_to_express(&s, err);
+    if (s.peak == INFINITY)
+        return status != SW_OK
+                   ? status
+                   : sw_fail(err, SW_EINPUT, "the model has too few operators for these stages");
+    sw_mesh *mesh = &out->sharding.mesh;
+    *mesh = (sw_mesh){0};
+    for (const int *key = (const int[]){SW_KEY_DP, SW_KEY_CP, SW_KEY_TP, SW_NONE}; *key != SW_NONE;
+         key++)
+        if (value[*key] > 1 || (*key == SW_KEY_DP && value[SW_KEY_CP] * value[SW_KEY_TP] == 1))
+            SW_TRY(sw_mesh_add(mesh, sw_recipe_keys[*key], value[*key], err));
+    out->bound = NAN;
+    return SW_OK;
+}

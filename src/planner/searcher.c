@@ -1,0 +1,322 @@
+#include "planner/searcher.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "cost/price.h"
+#include "frameworks/conform.h"
+#include "frameworks/variants.h"
+#include "planner/within.h"
+#include "space/cuts.h"
+
+/* Counted work, for each site. */
+enum { WORK_TO_SOLVE = 3, WORK_TO_PRICE = 25 };
+#define STEPS_TO_A_UNIT 2000
+
+sw_searcher sw_searcher_start(sw_findings *found, sw_arena *arena, const sw_request *request)
+{
+    *found = (sw_findings){.bound = INFINITY};
+    return (sw_searcher){arena, NULL, request, found, .peak = INFINITY, .started = sw_now()};
+}
+
+static sw_status find_space(const sw_space **out, sw_searcher *s, int microbatches, sw_error *err)
+{
+    for (const sw_known_space *known = s->spaces.at; known < s->spaces.at + s->spaces.count;
+         known++)
+        if (known->microbatches == microbatches) {
+            *out = known->space;
+            return *out ? SW_OK
+                        : sw_fail(err, SW_EINPUT, "the batch cannot be split into %d micro-batches",
+                                  microbatches);
+        }
+    sw_status status = sw_space_microbatch(out, s->arena, s->request->space, microbatches, err);
+    if (*out && s->request->dialect)
+        *out = sw_space_within(s->arena, *out, s->request->dialect);
+    SW_PUSH(s->arena, s->spaces, (sw_known_space){microbatches, *out});
+    s->work += microbatches > 1 ? 2.0 * WORK_TO_SOLVE * s->request->space->flow->sites.count : 0;
+    return status;
+}
+
+static sw_status check_step(sw_searcher *s, const sw_setting *setting, const sw_limits *limits,
+                            sw_error *err)
+{
+    const char *reason =
+        sw_refuse_step(limits->dialect, &setting->roles, &setting->pipeline, setting->microbatches,
+                       sw_graph_batch(s->request->space->flow->graph));
+    reason = reason ? reason : sw_refuse_degrees(limits, setting->roles.tensor, &setting->pipeline);
+    s->step_refusal = s->step_refusal ? s->step_refusal : reason;
+    return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s",
+                            limits->dialect->name, reason)
+                  : SW_OK;
+}
+
+sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recomputes,
+                           sw_error *err)
+{
+    const sw_space *plain;
+    SW_TRY(find_space(&plain, s, setting->microbatches, err));
+    if (plain->limits)
+        SW_TRY(check_step(s, setting, plain->limits, err));
+    s->scratch = sw_arena_child(s->arena);
+    s->setting = *setting;
+    s->holds_best = false;
+    const sw_flow weighed = sw_flow_weighed(plain->flow, &setting->pipeline);
+    const sw_cluster stage = sw_stage_cluster(s->request->cluster, &setting->pipeline);
+    sw_space *space = sw_copy(s->scratch, plain, 1, sizeof *plain);
+    space->flow = sw_copy(s->scratch, &weighed, 1, sizeof weighed);
+    space->recomputes = recomputes && weighed.graph->loss;
+    if (plain->limits)
+        space->limits =
+            sw_copy(s->scratch,
+                    &(sw_limits){plain->limits->dialect, plain->limits->outline, setting->roles,
+                                 sw_step_form_of(&setting->pipeline, setting->microbatches)},
+                    1, sizeof(sw_limits));
+    s->tables = sw_tables_make(s->scratch, space, &stage, &setting->axes);
+    s->work += s->tables.routes;
+    return SW_OK;
+}
+
+void sw_searcher_close(sw_searcher *s)
+{
+    sw_arena_free(s->scratch);
+    s->scratch = NULL;
+}
+
+bool sw_searcher_is_spent(const sw_searcher *s, double budget)
+{
+    if (s->is_stopped)
+        return true;
+    return s->request->time_limit > 0 ? sw_now() - s->started > s->request->time_limit
+                                      : s->work > budget;
+}
+
+void sw_searcher_report(sw_searcher *s, double share_done)
+{
+    const sw_progress progress = {share_done, s->found->fits ? s->seconds : INFINITY, 0};
+    if (s->request->report)
+        s->is_stopped |= !s->request->report(s->request->context, &progress);
+}
+
+sw_solution sw_searcher_solve(sw_searcher *s, const sw_problem *problem, double limit,
+                              double cutoff)
+{
+    bool is_limited = limit < INFINITY;
+    sw_solution solution =
+        sw_solve(s->scratch, problem,
+                 &(sw_solve_options){limit, .cutoff = cutoff, .price = is_limited ? s->price : 0,
+                                     .quick = true});
+    s->price = solution.price > 0 ? solution.price : s->price;
+    s->work += (solution.price > 0 ? 3.0 : 1.0) * WORK_TO_SOLVE * problem->choices.count +
+               solution.steps / STEPS_TO_A_UNIT;
+    return solution;
+}
+
+/* Each layer recomputes in one way. A pipeline's tables take its stages to be alike, so there the
+ * ways that were chosen are dealt out evenly along the layers. */
+static void settle_recomputation(sw_arena *arena, sw_sharding *sharding)
+{
+    const sw_flow *flow = sharding->flow;
+    int *ways = SW_NEW(arena, int, flow->layers.count), count[SW_RECOMPUTES] = {0},
+        owed[SW_RECOMPUTES] = {0};
+    for (int site = 0; site < flow->sites.count; site++)
+        if (flow->sites.at[site].layer != SW_NONE)
+            ways[flow->sites.at[site].layer] =
+                SW_MAX(ways[flow->sites.at[site].layer], (int)sharding->choice[site].recompute);
+    for (int layer = 0; layer < flow->layers.count; layer++)
+        count[ways[layer]]++;
+    for (int layer = 0; layer < flow->layers.count && sharding->pipeline.stages > 1; layer++) {
+        for (int way = ways[layer] = 0; way < SW_RECOMPUTES; way++) {
+            owed[way] += count[way];
+            ways[layer] = owed[way] >= owed[ways[layer]] ? way : ways[layer];
+        }
+        owed[ways[layer]] -= flow->layers.count;
+    }
+    sw_set_recomputation(sharding, ways);
+}
+
+/* The same choice, with the sharding's way of recomputing. Ways are the options' fastest digit. */
+static int *with_recomputation(sw_arena *arena, const sw_tables *tables, const int *choice,
+                               const sw_sharding *sharding)
+{
+    int *changed = sw_copy(arena, choice, (size_t)tables->problem.choices.count, sizeof *choice);
+    for (int site = 0; site < tables->problem.choices.count; site++)
+        changed[site] += (int)sharding->choice[site].recompute -
+                         (int)sw_tables_option(tables, site, choice)->choice.recompute;
+    return changed;
+}
+
+/* A link's time goes to its far end. */
+static double *site_seconds(sw_arena *arena, const sw_problem *problem, const int *choice)
+{
+    double *seconds = SW_NEW(arena, double, problem->choices.count);
+    for (const sw_term *term = problem->terms.at; term < problem->terms.at + problem->terms.count;
+         term++) {
+        const sw_table *table = &problem->tables.at[term->table];
+        const bool is_link = term->column_variable != SW_NO_VARIABLE;
+        seconds[is_link ? term->column_variable : term->row_variable] +=
+            table->cost[(size_t)choice[term->row_variable] * (size_t)table->columns +
+                        (size_t)(is_link ? choice[term->column_variable] : 0)];
+    }
+    return seconds;
+}
+
+/* False if the operators are too few for the chunks. */
+static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, sw_arena *arena)
+{
+    const int chunks = sw_pipeline_chunks(&s->setting.pipeline);
+    const sw_space *plain;
+    sw_error unused;
+    (void)find_space(&plain, s, s->setting.microbatches, &unused);
+    *out = sw_tables_sharding(arena, &s->tables, *choice);
+    out->flow = plain->flow;
+    out->pipeline = s->setting.pipeline;
+    settle_recomputation(arena, out);
+    *choice = with_recomputation(arena, &s->tables, *choice, out);
+    s->work += (double)WORK_TO_PRICE * out->flow->sites.count;
+    if (chunks == 1)
+        return true;
+    double *seconds = site_seconds(arena, &s->tables.problem, *choice);
+    const sw_outline *outline = plain->limits ? plain->limits->outline : NULL;
+    for (int site = 0; site < out->flow->sites.count; site++) /* a refused choice is cut too */
+        seconds[site] = seconds[site] < INFINITY ? seconds[site] : 0;
+    out->pipeline.starts = outline ? sw_balance_layers(arena, out->flow, seconds, chunks,
+                                                       outline->starts, outline->layer_count)
+                                   : sw_balance_chunks(arena, out->flow, seconds, chunks);
+    return out->pipeline.starts != NULL;
+}
+
+static bool is_expressible(sw_searcher *s, sw_arena *scratch, sw_sharding sharding)
+{
+    sw_habits unused;
+    sw_error why;
+    if (!s->request->dialect)
+        return true;
+    sharding.mesh = s->request->mesh ? *s->request->mesh : sw_roles_mesh(&s->setting.roles);
+    if (sw_check_sharding(&unused, scratch, s->tables.space, &sharding, &why) == SW_OK)
+        return true;
+    s->refusal = s->refusal ? s->refusal : sw_format(s->arena, "%s", why.message);
+    return false;
+}
+
+double sw_true_memory(void *searcher, const int *choice)
+{
+    sw_searcher *s = searcher;
+    sw_arena *scratch = sw_arena_child(s->scratch);
+    sw_sharding sharding;
+    double bytes = make_sharding(&sharding, &choice, s, scratch)
+                       ? sw_sharding_peak(scratch, &sharding, s->request->cluster)
+                       : INFINITY;
+    sw_arena_free(scratch);
+    return bytes;
+}
+
+/* An axis is named for what the most work splits along it. */
+static sw_mesh name_axes(const sw_searcher *s, const int *choice)
+{
+    const sw_tables *tables = &s->tables;
+    sw_mesh mesh = {SW_MAX(tables->axes.count, 1), {"dp"}, {1}};
+    int taken[SW_AXIS_USES] = {0};
+    for (int axis = 0; axis < tables->axes.count; axis++) {
+        double seconds[SW_AXIS_USES] = {0};
+        for (int site = 0; site < tables->problem.choices.count; site++) {
+            int use = __builtin_ctz(sw_tables_option(tables, site, choice)->uses[axis] |
+                                    1U << SW_REPLICATE);
+            if (tables->space->flow->sites.at[site].is_operator)
+                seconds[use] +=
+                    tables->problem.tables.at[tables->space->sites.of[site]].cost[choice[site]];
+        }
+        mesh.name[axis] = sw_axis_name(s->arena, seconds, taken);
+        mesh.size[axis] = tables->axes.axis[axis].size;
+    }
+    return mesh;
+}
+
+static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_baseline priced)
+{
+    sw_arena_free(s->best_arena);
+    s->best_arena = sw_arena_child(s->arena);
+    sharding.mesh = s->request->mesh      ? *s->request->mesh
+                    : s->request->dialect ? sw_roles_mesh(&s->setting.roles)
+                                          : name_axes(s, choice);
+    s->found->sharding = sw_sharding_copy(s->best_arena, &sharding);
+    s->found->fits = s->holds_best = priced.peak <= s->request->cluster->memory_limit;
+    s->seconds = priced.seconds;
+    s->peak = priced.peak;
+    s->cost = sw_problem_totals(&s->tables.problem, choice).cost;
+}
+
+sw_baseline sw_consider(sw_searcher *s, const int *choice, double margin)
+{
+    const sw_cluster *cluster = s->request->cluster;
+    sw_arena *scratch = sw_arena_child(s->scratch);
+    sw_baseline priced = {.seconds = INFINITY, .peak = INFINITY};
+    sw_sharding sharding;
+    if (make_sharding(&sharding, &choice, s, scratch) && is_expressible(s, scratch, sharding)) {
+        sw_program program = sw_program_make(scratch, &sharding, &cluster->network);
+        sw_price price = sw_program_price(scratch, &program, cluster);
+        priced = (sw_baseline){.seconds = price.seconds, .peak = price.peak.bytes};
+    }
+    const bool fits = priced.peak <= cluster->memory_limit;
+    if (s->found->fits ? fits && priced.seconds < s->seconds * (1 - (s->holds_best ? 0 : margin))
+                       : fits || (margin == 0 && priced.peak < s->peak))
+        keep(s, sharding, choice, priced);
+    sw_arena_free(scratch);
+    return priced;
+}
+
+static double bytes_over_cap(const void *cap, const sw_tables *tables, int site,
+                             const sw_option *option)
+{
+    return fmax(*(const double *)cap,
+                sw_working_set(&tables->space->flow->sites.at[site], &option->choice));
+}
+
+sw_problem sw_capped_problem(sw_searcher *s, double cap)
+{
+    return sw_tables_restrict(s->scratch, &s->tables, bytes_over_cap, &cap);
+}
+
+void sw_consider_leanest(sw_searcher *s)
+{
+    if (s->request->dialect) {
+        sw_consider_leanest_variant(s);
+        return;
+    }
+    sw_problem capped = sw_capped_problem(s, 0);
+    sw_consider(s, sw_solve_leanest(s->scratch, &s->tables.problem), 0);
+    sw_consider(s, sw_solve_leanest(s->scratch, &capped), 0);
+}
+
+void sw_record_baseline(sw_searcher *s, sw_baseline baseline)
+{
+    sw_baselines *all = &s->found->baselines;
+    double limit = s->request->cluster->memory_limit;
+    for (sw_baseline *old = all->at; old < all->at + all->count; old++)
+        if (!strcmp(old->family, baseline.family)) {
+            if (old->peak <= limit ? baseline.peak <= limit && baseline.seconds < old->seconds
+                                   : baseline.peak < old->peak)
+                *old = baseline;
+            return;
+        }
+    if (baseline.peak < INFINITY)
+        SW_PUSH(s->arena, *all, baseline);
+}
+
+sw_ideal sw_find_ideal(const sw_request *request)
+{
+    const sw_flow *flow = request->space->flow;
+    const sw_layout whole = {0};
+    const double devices = sw_network_devices(&request->cluster->network);
+    sw_cluster cluster = *request->cluster;
+    sw_ideal sum = {0};
+    cluster.network.launch_latency = 0;
+    for (int site = 0; site < flow->sites.count; site++) {
+        bool is_trained = sw_node_is_trained(flow->graph, flow->sites.at[site].node);
+        sw_totals own = sw_site_totals(&cluster, flow, site,
+                                       &(sw_choice){&whole, &whole, is_trained ? &whole : NULL});
+        *(flow->sites.at[site].is_operator ? &sum.looped : &sum.once) += own.cost / devices;
+        sum.memory += flow->sites.at[site].node->kind == SW_PARAMETER ? own.memory / devices : 0;
+    }
+    return sum;
+}

@@ -1,0 +1,77 @@
+/* searcher.h - the state of a search: the best plan so far, and the tables of one setting. */
+#ifndef SW_PLANNER_SEARCHER_H
+#define SW_PLANNER_SEARCHER_H
+
+#include "planner/settings.h"
+#include "solver/solve.h"
+#include "space/tables.h"
+
+typedef struct {
+    int microbatches;
+    const sw_space *space; /* NULL if the batch cannot be split so */
+} sw_known_space;
+
+typedef struct {
+    sw_arena *arena, *best_arena;
+    const sw_request *request;
+    sw_findings *found;
+    double seconds, cost, peak; /* of the best so far */
+    bool holds_best;            /* that is in the open setting */
+    double price;               /* on memory, from the last solve */
+    double work, started;       /* in about microseconds, as counted; and by the clock */
+    bool is_stopped;            /* by the caller */
+    const char *refusal,
+        *step_refusal; /* why the dialect first turned down a plan, and a setting */
+    SW_VEC(sw_known_space) spaces;
+
+    sw_arena *scratch; /* these last while a setting is open */
+    sw_setting setting;
+    sw_tables tables;
+} sw_searcher;
+
+sw_searcher sw_searcher_start(sw_findings *found, sw_arena *arena, const sw_request *request);
+
+/* Fails if the batch cannot be split so, or the dialect has no such step. Only one setting is open
+ * at a time. */
+sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recomputes,
+                           sw_error *err);
+void sw_searcher_close(sw_searcher *s);
+
+/* Whether the caller has stopped the search, or the time limit has passed or, if there is none, the
+ * work has passed `budget`. */
+bool sw_searcher_is_spent(const sw_searcher *s, double budget);
+void sw_searcher_report(sw_searcher *s, double share_done);
+
+/* Within the limit by the tables alone. */
+sw_solution sw_searcher_solve(sw_searcher *s, const sw_problem *problem, double limit,
+                              double cutoff);
+
+/* The memory of the choice's program. `searcher` is an sw_searcher. */
+double sw_true_memory(void *searcher, const int *choice);
+
+/* Prices the choice's program, if the dialect can express it, and keeps it if it fits and is
+ * faster: by `margin`, unless the best so far has this setting too. A margin of 0 is for choices
+ * that do not depend on the limit; while nothing fits the smallest of those is kept, since a search
+ * with that much memory meets it again.
+ */
+sw_baseline sw_consider(sw_searcher *s, const int *choice, double margin);
+
+/* The choices of least memory, which do not depend on the limit. */
+void sw_consider_leanest(sw_searcher *s);
+
+/* The problem with no site's working set above the cap, unless that is its least. */
+sw_problem sw_capped_problem(sw_searcher *s, double cap);
+
+/* Of one family, the fastest that fits stands for it; or else the smallest. */
+void sw_record_baseline(sw_searcher *s, sw_baseline baseline);
+
+/* What no plan can beat: all work and all parameters dealt out evenly, with nothing sent. The
+ * memory is that of the parameters alone, and `looped` the time of the forward and backward passes.
+ */
+typedef struct {
+    double looped, once, memory;
+} sw_ideal;
+
+sw_ideal sw_find_ideal(const sw_request *request);
+
+#endif

@@ -1,0 +1,176 @@
+/* The plan file, which docs/plans.md describes. */
+#include "planner/store.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "api/entry.h"
+#include "base/file.h"
+#include "cost/anticipate.h"
+#include "export/annotated.h"
+#include "plan/file.h"
+
+#define FORMAT "shardwright-plan"
+enum { VERSION = 1 };
+
+static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, const char *path)
+{
+    const sw_job *job = &plan->job;
+    sw_json_set(arena, model, "path",
+                sw_json_string(arena, sw_path_from(arena, path, plan->model_path)));
+    json_t *dims = sw_json_set(arena, model, "dims", json_object());
+    for (int i = 0; i < job->dims.count; i++)
+        sw_json_set(arena, dims, job->dims.at[i].name, json_integer(job->dims.at[i].size));
+    sw_json_set(arena, model, "dtype",
+                job->dtype ? json_string(sw_dtype_name(job->dtype)) : json_null());
+    sw_json_set(arena, model, "train", json_boolean(job->train));
+    sw_json_set(arena, model, "loss", job->loss ? sw_json_string(arena, job->loss) : json_null());
+    sw_json_set(arena, model, "freeze", sw_json_strings(arena, &job->freeze));
+    if (job->attention)
+        sw_json_set(arena, model, "attention", json_string(sw_attention_names[job->attention]));
+}
+
+json_t *sw_plan_document(sw_arena *arena, const sw_plan *plan, const char *path)
+{
+    json_t *root = sw_json_own(arena, json_object());
+    sw_json_set(arena, root, "format", json_string(FORMAT));
+    sw_json_set(arena, root, "version", json_integer(VERSION));
+    write_model(arena, sw_json_set(arena, root, "model", json_object()), plan, path);
+    sw_json_set(arena, root, "cluster", sw_cluster_to_json(arena, &plan->cluster));
+    sw_json_set(arena, root, "figures", json_incref(sw_plan_figures(arena, plan)));
+    sw_sharding_write(arena, root, &plan->sharding);
+    return root;
+}
+
+typedef struct {
+    const sw_plan *plan;
+    const char *path;
+} saving;
+
+static sw_status save(sw_arena *arena, void *context, sw_error *err)
+{
+    const saving *s = context;
+    SW_TRY(sw_plan_check_output(s->plan, s->path, err));
+    json_t *root = sw_plan_document(arena, s->plan, s->path);
+    return sw_file_replace(arena, s->path, sw_json_text(arena, root, 2), err);
+}
+
+sw_status sw_plan_save(const sw_plan *plan, const char *path, sw_error *err)
+{
+    return sw_enter(save, &(saving){plan, path}, err);
+}
+
+static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, json_t *model,
+                            sw_error *err)
+{
+    json_t *dims = NULL, *train = NULL;
+    const char *dtype = NULL;
+    SW_TRY(sw_json_check_keys(
+        model,
+        (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze", "attention", NULL},
+        err));
+    SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
+    SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
+    for (void *at = json_object_iter(dims); at; at = json_object_iter_next(dims, at)) {
+        int64_t size;
+        SW_TRY_AT(sw_json_get_integer(&size, dims, json_object_iter_key(at), 1, SW_MAX_ELEMENTS,
+                                      SW_REQUIRED, err),
+                  err, "\"dims\"");
+        SW_TRY(sw_job_bind(job, arena, json_object_iter_key(at), size, err));
+    }
+    SW_TRY(sw_json_get_string(&dtype, model, "dtype", SW_OPTIONAL, err));
+    if (dtype)
+        SW_TRY(sw_dtype_parse_float(&job->dtype, dtype, err));
+    SW_TRY(sw_json_get(&train, model, "train", JSON_TRUE, SW_OPTIONAL, err));
+    job->train = json_is_true(train);
+    SW_TRY(sw_json_get_string(&job->loss, model, "loss", SW_OPTIONAL, err));
+    const char *attention = sw_attention_names[SW_FUSED_ATTENTION];
+    SW_TRY(sw_json_get_string(&attention, model, "attention", SW_OPTIONAL, err));
+    const int form = sw_word_index(attention, sw_attention_names);
+    if (form < 0)
+        return sw_fail_unknown(err, "attention", attention, sw_attention_names);
+    job->attention = (sw_attention_form)form;
+    return sw_json_get_strings(&job->freeze, arena, model, "freeze", err);
+}
+
+static sw_status check_agreement(sw_arena *arena, const sw_job *own, const sw_job *given,
+                                 sw_error *err)
+{
+    sw_job merged = sw_job_copy(arena, own);
+    for (const sw_binding *at = given->dims.at; at < given->dims.at + given->dims.count; at++)
+        if (sw_job_bind(&merged, arena, at->name, at->size, err) != SW_OK ||
+            merged.dims.count > own->dims.count)
+            return sw_fail(
+                err, SW_EINPUT, "it was not made for --dim %s=%" PRId64 "; its sizes are: %s",
+                at->name, at->size,
+                own->dims.count ? sw_bindings_text(arena, &own->dims, "") : "the model's own");
+    const char *flag = given->train && !own->train                  ? "--train"
+                       : given->dtype && given->dtype != own->dtype ? "that --dtype"
+                       : given->loss && (!own->loss || strcmp(given->loss, own->loss) != 0)
+                           ? "that --loss"
+                       : given->freeze.count && strcmp(sw_join(arena, &given->freeze, "\n"),
+                                                       sw_join(arena, &own->freeze, "\n")) != 0
+                           ? "that --freeze"
+                           : NULL;
+    return flag ? sw_fail(err, SW_EINPUT, "it was made without %s; plan again with it", flag)
+                : SW_OK;
+}
+
+typedef struct {
+    const char *path, *model_path;
+    const sw_options *options;
+} loading;
+
+static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_error *err)
+{
+    static const char *const keys[] = {"format",    "version", "model",        "cluster",
+                                       "figures",   "mesh",    "microbatches", "pipeline",
+                                       "recompute", "tensors", "operators",    NULL};
+    const sw_options *options = l->options ? l->options : &(sw_options){0};
+    sw_arena *arena = plan->arena;
+    json_t *model, *cluster;
+    const char *named_path;
+    SW_TRY(sw_json_check_format(root, FORMAT, VERSION, err));
+    SW_TRY(sw_json_check_keys(root, keys, err));
+    SW_TRY(sw_json_get(&model, root, "model", JSON_OBJECT, SW_REQUIRED, err));
+    SW_TRY_AT(read_model(&plan->job, &named_path, arena, model, err), err, "\"model\"");
+    SW_TRY(check_agreement(arena, &plan->job, &options->job, err));
+    SW_TRY(sw_json_get(&cluster, root, "cluster", JSON_OBJECT, SW_REQUIRED, err));
+    SW_TRY_AT(sw_cluster_from_json(&plan->cluster, arena, cluster, err), err, "\"cluster\"");
+    if (options->cluster)
+        SW_TRY(sw_options_cluster(&plan->cluster, arena, options, err));
+    plan->cluster.memory_limit = options->memory > 0 ? options->memory : plan->cluster.memory_limit;
+    SW_TRY(sw_plan_open_model(
+        plan, l->model_path ? l->model_path : sw_path_beside(arena, l->path, named_path), err));
+    SW_TRY(sw_sharding_read(&plan->sharding, arena, &plan->graph, root, err));
+    if (sw_sharding_devices(&plan->sharding) != sw_network_devices(&plan->cluster.network))
+        return sw_fail(err, SW_EINPUT, "the mesh has %d devices, but the cluster has %d",
+                       sw_sharding_devices(&plan->sharding),
+                       sw_network_devices(&plan->cluster.network));
+    return SW_OK;
+}
+
+static sw_status load(sw_plan *plan, const void *context, sw_error *err)
+{
+    const loading *l = context;
+    json_t *root;
+    SW_TRY(sw_plan_file_read(&root, plan->arena, l->path, err));
+    SW_TRY_AT(read_plan(plan, l, root, err), err, "%s", l->path);
+    plan->method = "file";
+    plan->recorded = json_object_get(root, "figures");
+    plan->sharding.flow = sw_anticipate_fusion(plan->arena, plan->sharding.flow);
+    sw_plan_evaluate(plan);
+    return SW_OK;
+}
+
+sw_status sw_plan_read(sw_plan *plan, const char *path, const char *model_path,
+                       const sw_options *options, sw_error *err)
+{
+    return load(plan, &(loading){path, model_path, options}, err);
+}
+
+sw_status sw_plan_load(sw_plan **out, const char *path, const char *model_path,
+                       const sw_options *options, sw_error *err)
+{
+    return sw_return_plan(out, load, &(loading){path, model_path, options}, err);
+}

@@ -1,0 +1,141 @@
+#include "planner/within.h"
+
+#include <math.h>
+
+#include "frameworks/variants.h"
+
+enum { MOST_DRAWS = 50 };
+
+/* Seconds. A site's reason for refusing says more than a link's. */
+#define A_BROKEN_SITE 1e4
+#define A_BROKEN_LINK 1e6
+
+sw_subproblems sw_list_subproblems(sw_searcher *s)
+{
+    sw_subproblems list = {0};
+    if (!s->request->dialect) {
+        SW_PUSH(s->scratch, list, (sw_subproblem){s->tables.problem});
+        return list;
+    }
+    const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
+    for (int i = 0; i < variants.count; i++) {
+        const sw_problem problem = sw_variant_problem(s->scratch, &s->tables, &variants.at[i]);
+        const sw_solution fastest = sw_searcher_solve(s, &problem, INFINITY, 0);
+        if (!fastest.choice)
+            continue;
+        int at = list.count;
+        SW_PUSH(s->scratch, list, (sw_subproblem){0});
+        for (; at && list.at[at - 1].least_cost > fastest.cost; at--)
+            list.at[at] = list.at[at - 1];
+        list.at[at] = (sw_subproblem){problem, fastest.cost};
+    }
+    return list;
+}
+
+bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_scheme *scheme)
+{
+    const sw_roles *roles = &s->setting.roles;
+    if (!s->request->dialect) {
+        *out = sw_scheme_problem(s->scratch, &s->tables, scheme);
+        return true;
+    }
+    const sw_variant variant = {roles->data > 1 ? scheme->zero : 0, (int)scheme->recompute,
+                                roles->tensor > 1 && scheme->splits_sequence, roles->tensor > 1};
+    if (scheme->data_axes != s->tables.axes.data_axes || roles->shards < roles->data ||
+        !sw_variant_is_allowed(s->tables.space, &variant))
+        return false;
+    *out = sw_variant_problem(s->scratch, &s->tables, &variant);
+    return true;
+}
+
+void sw_consider_leanest_variant(sw_searcher *s)
+{
+    const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
+    const int *leanest = NULL;
+    double least = INFINITY;
+    for (int i = 0; i < variants.count; i++) {
+        const sw_problem problem = sw_variant_problem(s->scratch, &s->tables, &variants.at[i]);
+        const int *choice = sw_solve_leanest(s->scratch, &problem);
+        const sw_totals totals = sw_problem_totals(&problem, choice);
+        if (totals.cost < INFINITY && totals.memory <= least) {
+            leanest = choice;
+            least = totals.memory;
+        }
+    }
+    if (leanest)
+        sw_consider(s, leanest, 0);
+    else
+        sw_note_refusal(s, &s->tables.problem);
+}
+
+/* The same problem, with costs of its own for the caller to change. */
+static sw_problem copy_costs(sw_arena *arena, sw_problem problem)
+{
+    problem.tables.at =
+        sw_copy(arena, problem.tables.at, (size_t)problem.tables.count, sizeof(sw_table));
+    for (sw_table *at = problem.tables.at; at < problem.tables.at + problem.tables.count; at++)
+        at->cost = sw_copy(arena, at->cost, sw_table_entries(at), sizeof(double));
+    return problem;
+}
+
+void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
+{
+    if (!s->request->dialect || s->refusal || s->peak < INFINITY)
+        return;
+    const sw_problem lenient = copy_costs(s->scratch, *problem);
+    for (int i = 0; i < lenient.tables.count; i++) {
+        const sw_table *all = &s->tables.problem.tables.at[i];
+        const bool is_of_site = i < s->tables.space->sites.sample.count;
+        for (size_t entry = 0; entry < sw_table_entries(all); entry++)
+            if (all->cost[entry] == INFINITY) /* a variant's own limits hold */
+                lenient.tables.at[i].cost[entry] = is_of_site ? A_BROKEN_SITE : A_BROKEN_LINK;
+    }
+    const int *choice = sw_searcher_solve(s, &lenient, INFINITY, 0).choice;
+    if (choice)
+        sw_consider(s, choice, 0);
+}
+
+sw_status sw_fail_to_express(const sw_searcher *s, sw_error *err)
+{
+    const char *reason = s->refusal ? s->refusal : s->step_refusal;
+    return sw_fail(err, SW_EUNMET, "%s can express no such plan%s%s", s->request->dialect->name,
+                   reason ? ": " : "", reason ? reason : "");
+}
+
+static void consider_at_random(sw_searcher *s, sw_random *random)
+{
+    const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
+    if (!variants.count)
+        return;
+    const sw_variant *variant = &variants.at[sw_random_below(random, variants.count)];
+    const sw_problem problem =
+        copy_costs(s->scratch, sw_variant_problem(s->scratch, &s->tables, variant));
+    for (sw_table *at = problem.tables.at; at < problem.tables.at + problem.tables.count; at++)
+        for (size_t entry = 0; entry < sw_table_entries(at); entry++)
+            if (at->cost[entry] < INFINITY)
+                at->cost[entry] = (double)sw_random_below(random, 1000);
+    const int *choice = sw_searcher_solve(s, &problem, INFINITY, 0).choice;
+    if (choice)
+        sw_consider(s, choice, 0);
+    else
+        sw_note_refusal(s, &s->tables.problem);
+}
+
+sw_status sw_draw_within(sw_sharding *out, sw_arena *arena, const sw_request *request,
+                         uint64_t seed, sw_error *err)
+{
+    sw_findings found;
+    sw_random random = {seed};
+    sw_searcher s = sw_searcher_start(&found, arena, request);
+    const sw_settings settings = sw_list_settings(arena, request);
+    /* Where few settings will do, the draws may miss them all; then each is tried in turn. */
+    for (int i = -MOST_DRAWS; i < settings.count && settings.count && s.peak == INFINITY; i++) {
+        const int number = i < 0 ? (int)sw_random_below(&random, settings.count) : i;
+        if (sw_searcher_open(&s, &settings.at[number], true, err) == SW_OK) {
+            consider_at_random(&s, &random);
+            sw_searcher_close(&s);
+        }
+    }
+    *out = found.sharding;
+    return s.peak < INFINITY ? SW_OK : sw_fail_to_express(&s, err);
+}

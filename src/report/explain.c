@@ -1,0 +1,117 @@
+/* Each site's layouts, its collectives with their causes, and its next best choice. */
+#include <math.h>
+
+#include "api/entry.h"
+#include "base/units.h"
+#include "layout/notation.h"
+#include "planner/plan.h"
+#include "report/words.h"
+#include "space/rival.h"
+
+typedef SW_VEC(const sw_instruction *) instructions;
+
+typedef struct {
+    const sw_plan *plan;
+    const char *glob;
+} question;
+
+static void write_collective(sw_text *out, const sw_plan *plan, const sw_instruction *at)
+{
+    sw_arena *arena = out->arena;
+    const sw_mesh *mesh = &plan->sharding.mesh;
+    const sw_value *from = sw_use_value(&plan->program, at, 0),
+                   *to = sw_use_value(&plan->program, at, at->use_count - 1);
+    sw_text_add(out, "  %s: %s over %s, %s, %s\n", sw_pass_words[at->pass],
+                sw_step_names[at->step->kind], sw_group_text(arena, &at->step->group, mesh),
+                sw_show_bytes(arena, sw_instruction_bytes(&plan->program, at)),
+                sw_show_seconds(arena, at->step->seconds));
+    sw_text_add(out, "    %s:  %s  ->  %s\n", sw_value_words(arena, from),
+                sw_value_layout_words(arena, from, mesh), sw_value_layout_words(arena, to, mesh));
+    sw_text_add(out, "    because %s\n", sw_cause_words[at->cause]);
+}
+
+static void write_send(sw_text *out, const sw_plan *plan, const sw_instruction *at)
+{
+    const int stages = plan->sharding.pipeline.stages;
+    sw_text_add(out, "  %s: send from stage %d to %d, %s\n    %s\n", sw_pass_words[at->pass],
+                at->chunk % stages, plan->program.values.at[at->received]->chunk % stages,
+                sw_show_bytes(out->arena, sw_instruction_bytes(&plan->program, at)),
+                sw_value_words(out->arena, sw_use_value(&plan->program, at, 0)));
+}
+
+static void write_rival(sw_text *out, const sw_plan *plan, const sw_space *space, int site)
+{
+    sw_arena *scratch = sw_arena_child(out->arena);
+    sw_rival rival = sw_find_rival(scratch, space, &plan->cluster, &plan->sharding, site);
+    if (rival.choice.layout)
+        sw_text_add(
+            out, "  next best: %s  (%c%s, %c%s)\n",
+            sw_choice_words(scratch, &space->flow->sites.at[site], &rival.choice,
+                            &plan->sharding.mesh),
+            rival.change.cost < 0 ? '-' : '+', sw_show_seconds(scratch, fabs(rival.change.cost)),
+            rival.change.memory < 0 ? '-' : '+', sw_show_bytes(scratch, fabs(rival.change.memory)));
+    sw_arena_free(scratch);
+}
+
+static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space, int number,
+                       const instructions *own)
+{
+    const sw_site *site = &space->flow->sites.at[number];
+    const sw_node *node = site->node;
+    sw_shape shape = sw_stored_shape(node);
+    double computing = 0;
+    bool communicates = false;
+    for (int i = 0; i < own->count; i++) {
+        communicates |= sw_is_collective(own->at[i]);
+        computing += sw_is_collective(own->at[i])
+                         ? 0
+                         : sw_instruction_seconds(&plan->program, own->at[i], &plan->cluster);
+    }
+    sw_text_add(
+        out, "%s%s: %s %s%s%s\n  %s\n", out->length ? "\n" : "", sw_node_words(out->arena, node),
+        sw_site_kind_words(site), sw_shape_text(out->arena, &shape),
+        computing > 0 ? ", kernels take " : "",
+        computing > 0 ? sw_show_seconds(out->arena, computing) : "",
+        sw_choice_words(out->arena, site, &plan->sharding.choice[number], &plan->sharding.mesh));
+    for (int i = 0; i < own->count; i++)
+        if (sw_is_collective(own->at[i]))
+            write_collective(out, plan, own->at[i]);
+        else if (own->at[i]->opcode == SW_SEND)
+            write_send(out, plan, own->at[i]);
+    if (communicates)
+        write_rival(out, plan, space, number);
+}
+
+static sw_status write_explanation(sw_text *out, const void *context, sw_error *err)
+{
+    const question *q = context;
+    const sw_program *program = &q->plan->program;
+    const sw_flow weighed = sw_flow_weighed(q->plan->sharding.flow, &q->plan->sharding.pipeline),
+                  *flow = &weighed;
+    sw_space space = sw_space_make(out->arena, flow, NULL);
+    instructions *by_site = SW_NEW(out->arena, instructions, flow->sites.count);
+    for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
+         at++)
+        SW_PUSH(out->arena, by_site[at->site], at);
+    for (int site = 0; site < flow->sites.count; site++)
+        if (!q->glob || sw_node_matches(flow->sites.at[site].node, q->glob, out->arena))
+            write_site(out, q->plan, &space, site, &by_site[site]);
+    if (!out->length)
+        return sw_fail(err, SW_EINPUT,
+                       "no operator or parameter matches '%s'; leave it out to list them all",
+                       q->glob);
+    return SW_OK;
+}
+
+static sw_status write_rounds(sw_text *out, const void *context, sw_error *err)
+{
+    const question *q = context;
+    return sw_write_rounds(out, q->plan, q->glob, err);
+}
+
+sw_status sw_plan_explain(char **out, const sw_plan *plan, const char *glob,
+                          const sw_options *options, sw_error *err)
+{
+    return sw_return_text(out, options && options->wants_rounds ? write_rounds : write_explanation,
+                          &(question){plan, glob}, err);
+}

@@ -1,0 +1,67 @@
+/* A plan's figures, for programs. */
+#include <math.h>
+
+#include "cost/terms.h"
+#include "planner/plan.h"
+#include "report/conflicts.h"
+
+static json_t *bytes_json(double bytes)
+{
+    return bytes < 0x1p62 ? json_integer((json_int_t)llround(bytes)) : sw_json_number(bytes);
+}
+
+static void add_search(sw_arena *arena, json_t *root, const sw_plan *plan)
+{
+    json_t *search = sw_json_set(arena, root, "search", json_object());
+    double cost = sw_sharding_totals(&plan->cluster, &plan->sharding).cost;
+    sw_json_set(arena, search, "method", json_string(plan->method));
+    sw_json_set(arena, search, "cost", sw_json_number(cost));
+    sw_json_set(arena, search, "lower_bound",
+                sw_json_number(plan->bound > cost ? cost : plan->bound));
+    sw_add_conflicts(arena, search, plan);
+    json_t *baselines = sw_json_set(arena, root, "baselines", json_array());
+    for (const sw_baseline *at = plan->baselines.at;
+         at < plan->baselines.at + plan->baselines.count; at++) {
+        json_t *entry = sw_json_append(arena, baselines, json_object());
+        sw_json_set(arena, entry, "name", json_string(at->name));
+        sw_json_set(arena, entry, "step_time_s", sw_json_number(at->seconds));
+        sw_json_set(arena, entry, "peak_memory_bytes", bytes_json(at->peak));
+        sw_json_set(arena, entry, "fits", json_boolean(at->peak <= plan->cluster.memory_limit));
+    }
+}
+
+json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
+{
+    json_t *root = sw_json_own(arena, json_object());
+    sw_json_set(arena, root, "devices", json_integer(sw_sharding_devices(&plan->sharding)));
+    sw_json_set(arena, root, "mesh",
+                sw_json_string(arena, sw_sharding_mesh_text(arena, &plan->sharding)));
+    sw_json_set(arena, root, "stages", json_integer(sw_pipeline_stages(&plan->sharding.pipeline)));
+    sw_json_set(arena, root, "microbatches",
+                json_integer(sw_graph_microbatches(plan->sharding.flow->graph)));
+    sw_json_set(arena, root, "parameters", json_integer(sw_graph_parameters(&plan->graph)));
+    sw_json_set(arena, root, "step_time_s", sw_json_number(plan->price.seconds));
+    sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->price.peak.bytes));
+    sw_json_set(arena, root, "memory_limit_bytes", bytes_json(plan->cluster.memory_limit));
+    sw_json_set(arena, root, "fits",
+                json_boolean(plan->price.peak.bytes <= plan->cluster.memory_limit));
+    sw_json_set(arena, root, "comm_bytes", bytes_json(sw_program_bytes(&plan->program)));
+    sw_json_set(arena, root, "split_share",
+                sw_json_number(sw_program_split_share(&plan->program, arena)));
+    json_t *unruled = sw_json_set(arena, root, "unruled_nodes", json_array());
+    SW_EACH_NODE (node, plan->graph.nodes)
+        if (node->unknown_type)
+            sw_json_append(arena, unruled, sw_json_string(arena, node->name));
+    add_search(arena, root, plan);
+    if (plan->dialect) {
+        sw_json_set(arena, root, "target", json_string(plan->dialect->name));
+        sw_json_set(arena, root, "unrestricted_step_time_s",
+                    plan->unrestricted > 0 ? sw_json_number(plan->unrestricted) : json_null());
+    }
+    if (plan->recipe) {
+        sw_json_set(arena, root, "recipe", json_string(plan->recipe));
+        sw_json_set(arena, root, "searched_step_time_s",
+                    plan->searched ? sw_json_number(plan->searched->price.seconds) : json_null());
+    }
+    return root;
+}

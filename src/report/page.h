@@ -1,0 +1,19 @@
+/* page.h - a plan for people: as one web page, and as a trace of its step.
+ *
+ * The page is the files of report/page around one JSON object. It asks for nothing from outside,
+ * and its scripts put the model's names into the document only as text.
+ */
+#ifndef SW_REPORT_PAGE_H
+#define SW_REPORT_PAGE_H
+
+#include "export/export.h"
+
+/* What the page's scripts read. The arena owns it. */
+json_t *sw_report_data(sw_arena *arena, const sw_exported *plan);
+
+sw_status sw_export_html(sw_text *out, const sw_exported *plan, sw_error *err);
+
+/* In Chrome's trace event format. */
+sw_status sw_export_trace(sw_text *out, const sw_exported *plan, sw_error *err);
+
+#endif

@@ -1,0 +1,127 @@
+#include "report/step.h"
+
+#include "cost/work.h"
+
+static bool trains(const sw_timed_step *step)
+{
+    return step->sharding->flow->graph->loss != NULL;
+}
+
+/* The passes of the loop have a stretch for each chunk, and the others one for each stage. */
+static sw_stretch *stretch_of(const sw_timed_step *step, sw_pass_kind pass, int chunk)
+{
+    const int owner = sw_pass_is_looped(pass) ? chunk : chunk % step->stages;
+    return &step->stretches[owner * SW_PASSES + (int)pass];
+}
+
+static void describe_kernel(sw_timed_task *out, const sw_area *kernel)
+{
+    static const char *const units[] = {[SW_VECTOR_UNIT] = "other kernels",
+                                        [SW_MATRIX_UNIT] = "matrix products",
+                                        [SW_ATTENTION_UNIT] = "attention"};
+    const sw_member *heaviest = kernel->member;
+    for (const sw_member *m = kernel->member; m < kernel->member + kernel->member_count; m++)
+        heaviest = sw_member_flops(m) > sw_member_flops(heaviest) ? m : heaviest;
+    const sw_instruction *at = heaviest->primitive->frame->instruction;
+    out->site = at->site;
+    out->kind = units[at->opcode == SW_COMPUTE ? at->node->op->unit : SW_VECTOR_UNIT];
+}
+
+static sw_timed_task time_task(const sw_fused *fused, const sw_task *task,
+                               const sw_cluster *cluster)
+{
+    const sw_instruction *at = task->instruction;
+    sw_timed_task timed = {task, .seconds = sw_task_seconds(fused, task, cluster)};
+    if (!at) {
+        describe_kernel(&timed, task->kernel);
+        return timed;
+    }
+    timed.site = at->site;
+    timed.communicates = sw_is_collective(at) || at->opcode == SW_RECEIVE;
+    timed.kind = sw_is_collective(at)       ? sw_step_names[at->step->kind]
+                 : at->opcode == SW_RECEIVE ? "send"
+                 : at->opcode == SW_UPDATE  ? "optimizer"
+                                            : "other kernels";
+    if (at->opcode == SW_RECEIVE && !sw_pass_is_looped(task->pass))
+        timed.seconds = sw_delivery_seconds(fused->program, at, cluster);
+    return timed;
+}
+
+static void place_buffers(sw_timed_step *step, sw_timed_task *tasks)
+{
+    const sw_fused *fused = &step->price->fused;
+    for (const sw_buffer *buffer = fused->buffers.at;
+         buffer < fused->buffers.at + fused->buffers.count; buffer++) {
+        const double bytes = sw_buffer_most_bytes(buffer);
+        if (buffer->is_resident) {
+            step->resident[buffer->chunk % step->stages].bytes[buffer->kind] += bytes;
+        } else {
+            tasks[buffer->first].opened.bytes[buffer->kind] += bytes;
+            tasks[buffer->last].closed.bytes[buffer->kind] += bytes;
+        }
+    }
+}
+
+sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_price *price, const sw_cluster *cluster)
+{
+    const sw_fused *fused = &price->fused;
+    const sw_sharding *sharding = fused->program->sharding;
+    sw_timed_step step = {price, sharding, sw_pipeline_stages(&sharding->pipeline),
+                          sw_graph_microbatches(sharding->flow->graph)};
+    step.spans = sw_turn_count(&sharding->pipeline, step.microbatches, trains(&step)) + 2;
+    step.stretch_count = sw_pipeline_chunks(&sharding->pipeline) * SW_PASSES;
+    step.stretches = SW_NEW(arena, sw_stretch, step.stretch_count);
+    step.resident = SW_NEW(arena, sw_held, step.stages);
+    sw_timed_task *tasks = SW_NEW(arena, sw_timed_task, fused->tasks.count);
+    for (int i = 0; i < fused->tasks.count; i++)
+        tasks[i] = time_task(fused, &fused->tasks.at[i], cluster);
+    place_buffers(&step, tasks);
+    for (const sw_timed_task *at = tasks; at < tasks + fused->tasks.count; at++) {
+        sw_stretch *stretch = stretch_of(&step, at->task->pass, at->task->chunk);
+        SW_PUSH(arena, stretch->tasks, *at);
+        stretch->seconds += at->seconds;
+        stretch->communicating += at->communicates ? at->seconds : 0;
+        stretch->runs = sw_pass_is_looped(at->task->pass) ? step.microbatches : 1;
+    }
+    return step;
+}
+
+static sw_timed_span turn_span(const sw_timed_step *step, int stage, int64_t index)
+{
+    const sw_pipeline *pipeline = &step->sharding->pipeline;
+    const sw_turn turn = sw_turn_at(pipeline, step->microbatches, trains(step), stage, index);
+    const sw_pass_kind pass = turn.is_backward ? SW_BACKWARD_PASS : SW_FORWARD_PASS;
+    const sw_stretch *stretch = stretch_of(step, pass, turn.chunk);
+    const int64_t place = (int64_t)turn.microbatch * sw_pipeline_chunks(pipeline) + turn.chunk;
+    return (sw_timed_span){stretch, pass, turn.chunk, turn.microbatch,
+                           step->price->turn_ends[2 * place + turn.is_backward] - stretch->seconds};
+}
+
+sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index)
+{
+    if (index == 0)
+        return (sw_timed_span){stretch_of(step, SW_START_PASS, stage), SW_START_PASS};
+    if (index < step->spans - 1)
+        return turn_span(step, stage, index - 1);
+    const sw_timed_span last = turn_span(step, stage, index - 2);
+    return (sw_timed_span){stretch_of(step, SW_UPDATE_PASS, stage), SW_UPDATE_PASS,
+                           .start = last.start + last.stretch->seconds};
+}
+
+double sw_held_total(const sw_held *held)
+{
+    double total = 0;
+    for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
+        total += held->bytes[kind];
+    return total;
+}
+
+sw_held sw_held_pass(sw_held *held, const sw_timed_task *task)
+{
+    sw_held during;
+    for (int kind = 0; kind < SW_MEMORY_KINDS; kind++) {
+        during.bytes[kind] = held->bytes[kind] + task->opened.bytes[kind];
+        held->bytes[kind] = during.bytes[kind] - task->closed.bytes[kind];
+    }
+    return during;
+}

@@ -1,0 +1,57 @@
+/* step.h - a priced step, laid out in time on the first device of each stage.
+ *
+ * It only arranges what the price is made of: the last span ends at the price's step time, and the
+ * most that a stage holds is the price's peak.
+ */
+#ifndef SW_REPORT_STEP_H
+#define SW_REPORT_STEP_H
+
+#include "cost/price.h"
+
+typedef struct {
+    double bytes[SW_MEMORY_KINDS];
+} sw_held;
+
+typedef struct {
+    const sw_task *task;
+    int site;         /* of a kernel, that of the operator with the most arithmetic */
+    const char *kind; /* "attention", "all-gather" */
+    double seconds;   /* for which it occupies its stage, each time that it runs */
+    bool communicates;
+    sw_held opened, closed; /* before it runs, and after */
+} sw_timed_task;
+
+/* What a stage runs without a pause: its start, its update, or one pass of one chunk. */
+typedef struct {
+    SW_VEC(sw_timed_task) tasks;
+    double seconds, communicating;
+    int runs; /* in a step */
+} sw_stretch;
+
+typedef struct {
+    const sw_price *price;
+    const sw_sharding *sharding;
+    int stages, microbatches;
+    int64_t spans; /* of each stage */
+    int stretch_count;
+    sw_stretch *stretches;
+    sw_held *resident; /* by stage */
+} sw_timed_step;
+
+/* One run of a stretch. */
+typedef struct {
+    const sw_stretch *stretch;
+    sw_pass_kind pass;
+    int chunk, microbatch; /* within the loop */
+    double start;
+} sw_timed_span;
+
+sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_price *price, const sw_cluster *cluster);
+sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index);
+
+double sw_held_total(const sw_held *held);
+
+/* Moves `held` past the task, and returns what is held while it runs. */
+sw_held sw_held_pass(sw_held *held, const sw_timed_task *task);
+
+#endif

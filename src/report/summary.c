@@ -1,0 +1,276 @@
+/* A plan on one screen. */
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/entry.h"
+#include "base/map.h"
+#include "base/units.h"
+#include "cost/terms.h"
+#include "planner/plan.h"
+#include "report/conflicts.h"
+#include "report/words.h"
+
+enum { MOST_MODULES = 14, MOST_RUNS = 3, MOST_UNRULED = 3 };
+
+/* Modules whose names differ only in their numbers, and whose layouts are the same. */
+typedef struct {
+    const char *before, *after, *layouts; /* the name, around its first number */
+    SW_VEC(int) numbers;
+    double elements;
+    int position;
+} family;
+
+typedef SW_VEC(family) families;
+
+/* Later numbers become '*'. Returns the first, or -1. */
+static int cut_name(family *out, sw_arena *arena, const char *name)
+{
+    sw_strings parts = sw_split(arena, name, '.');
+    sw_text before = {.arena = arena}, after = {.arena = arena};
+    int number = -1;
+    parts.count -= parts.count > 1 && !strcmp(parts.at[parts.count - 1], "weight");
+    for (int i = 0; i < parts.count; i++) {
+        size_t digits = strspn(parts.at[i], "0123456789");
+        bool is_number = digits && digits < 7 && !parts.at[i][digits];
+        sw_text_add(number < 0 ? &before : &after, "%s%s", i ? "." : "",
+                    !is_number   ? parts.at[i]
+                    : number < 0 ? ""
+                                 : "*");
+        number = is_number && number < 0 ? (int)strtol(parts.at[i], NULL, 10) : number;
+    }
+    out->before = sw_text_string(&before);
+    out->after = sw_text_string(&after);
+    return number;
+}
+
+static const char *describe_use(sw_arena *arena, const sw_sharding *sharding, const sw_link *link)
+{
+    const sw_choice *stored = &sharding->choice[link->from];
+    const sw_layout *split = sharding->choice[link->to].layout;
+    const sw_node *weight = link->tensor, *reader = sharding->flow->sites.at[link->to].node;
+    const sw_mesh *mesh = &sharding->mesh;
+    sw_layout read = sw_split_value(reader, link->operand, split),
+              result = sw_split_value(reader, SW_OUTPUT, split);
+    return sw_format(arena, "%s\t%s\t%s%s%s", sw_layout_words(arena, weight, stored->layout, mesh),
+                     sw_layout_words(arena, weight, &read, mesh),
+                     stored->optimizer ? sw_layout_words(arena, weight, stored->optimizer, mesh)
+                     : sharding->flow->graph->loss ? "frozen"
+                                                   : "",
+                     sharding->flow->graph->loss ? "\t" : "",
+                     sw_layout_words(arena, reader, &result, mesh));
+}
+
+static families find_families(sw_arena *arena, const sw_sharding *sharding)
+{
+    const sw_flow *flow = sharding->flow;
+    sw_map seen = {.arena = arena};
+    families all = {0};
+    for (int i = flow->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
+        const sw_link *link = &flow->links.at[i];
+        if (link->tensor->kind != SW_PARAMETER || link->operand < 0 ||
+            sw_ends_with(link->tensor->name, "bias"))
+            continue;
+        family found = {.layouts = describe_use(arena, sharding, link), .position = all.count};
+        int number = cut_name(&found, arena, link->tensor->name);
+        const char *key = sw_format(arena, "%s\n%s\n%s", found.before, found.after, found.layouts);
+        int index = sw_map_add(&seen, key, strlen(key), NULL);
+        if (index == all.count)
+            SW_PUSH(arena, all, found);
+        assert(index >= 0 && index < all.count);
+        family *own = &all.at[index];
+        own->elements += (double)sw_shape_elements(&link->tensor->shape);
+        if (number >= 0 &&
+            (!own->numbers.count || own->numbers.at[own->numbers.count - 1] != number))
+            SW_PUSH(arena, own->numbers, number);
+    }
+    return all;
+}
+
+/* "7", "{0-31}" or "{0-3,8}" */
+static const char *numbers_text(sw_arena *arena, const family *f)
+{
+    const int *number = f->numbers.at;
+    sw_strings runs = {0};
+    for (int first = 0, last = 0; first < f->numbers.count; first = ++last) {
+        while (last + 1 < f->numbers.count && number[last + 1] == number[last] + 1)
+            last++;
+        SW_PUSH(arena, runs,
+                last > first ? sw_format(arena, "%d-%d", number[first], number[last])
+                             : sw_format(arena, "%d", number[first]));
+    }
+    if (runs.count > MOST_RUNS)
+        return sw_format(arena, "{%d of them}", f->numbers.count);
+    return sw_format(arena, f->numbers.count > 1 ? "{%s}" : "%s", sw_join(arena, &runs, ","));
+}
+
+static int by_falling_size(const void *left, const void *right)
+{
+    const family *a = left, *b = right;
+    return a->elements != b->elements ? (a->elements < b->elements ? 1 : -1)
+                                      : a->position - b->position;
+}
+
+static int by_position(const void *left, const void *right)
+{
+    return ((const family *)left)->position - ((const family *)right)->position;
+}
+
+static void write_modules(sw_text *out, const sw_plan *plan)
+{
+    families all = find_families(out->arena, &plan->sharding);
+    size_t shown = (size_t)SW_MIN(all.count, MOST_MODULES);
+    if (!shown)
+        return;
+    qsort(all.at, (size_t)all.count, sizeof *all.at, by_falling_size);
+    qsort(all.at, shown, sizeof *all.at, by_position);
+    sw_text_add(out, "\nModule\tStored\tRead as\t%sResult\n", plan->job.train ? "Optimizer\t" : "");
+    for (const family *f = all.at; f < all.at + shown; f++)
+        sw_text_add(out, "%s%s%s\t%s\n", f->before, numbers_text(out->arena, f), f->after,
+                    f->layouts);
+    if (all.count > MOST_MODULES)
+        sw_text_add(out, "... and %d smaller; `explain` lists them all\n",
+                    all.count - MOST_MODULES);
+}
+
+static void write_price(sw_text *out, const sw_plan *plan)
+{
+    sw_arena *arena = out->arena;
+    const sw_price *price = &plan->price;
+    sw_strings times = {0}, sizes = {0};
+    for (int i = 0; i < 2 * SW_PASSES; i++) {
+        double seconds = (i % 2 ? price->communicating : price->computing)[i / 2];
+        if (seconds > 0)
+            SW_PUSH(arena, times,
+                    sw_format(arena, "  %s %s\t\r%s", sw_pass_words[i / 2],
+                              i % 2 ? "collectives" : "kernels", sw_show_seconds(arena, seconds)));
+    }
+    if (price->idle > 0)
+        SW_PUSH(arena, times,
+                sw_format(arena, "  waiting for other stages\t\r%s",
+                          sw_show_seconds(arena, price->idle)));
+    for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
+        if (price->peak.by_kind[kind] > 0)
+            SW_PUSH(arena, sizes,
+                    sw_format(arena, "  %s\t\r%s", sw_memory_words[kind],
+                              sw_show_bytes(arena, price->peak.by_kind[kind])));
+    sw_text_add(out, "\nStep time\t\r%s\t  \tPeak memory\t\r%s\t%s %s\n",
+                sw_show_seconds(arena, price->seconds), sw_show_bytes(arena, price->peak.bytes),
+                price->peak.bytes <= plan->cluster.memory_limit ? "of" : "DOES NOT FIT in",
+                sw_show_bytes(arena, plan->cluster.memory_limit));
+    for (int i = 0; i < SW_MAX(times.count, sizes.count); i++)
+        sw_text_add(out, "%s\t\t%s\n", i < times.count ? times.at[i] : "\t",
+                    i < sizes.count ? sizes.at[i] : "");
+}
+
+/* A recipe's keys are too long for the table, and go below it. */
+static void write_baselines(sw_text *out, const sw_plan *plan)
+{
+    const sw_baseline *end = plan->baselines.at + plan->baselines.count;
+    if (plan->baselines.count)
+        sw_text_add(out, "\nBaseline\t\rStep\t\rvs plan\t\rMemory\n");
+    for (const sw_baseline *at = plan->baselines.at; at < end; at++)
+        sw_text_add(out, "%.*s\t\r%s\t\r%.2fx\t\r%s\t%s\n", (int)strcspn(at->name, ":"), at->name,
+                    sw_show_seconds(out->arena, at->seconds), at->seconds / plan->price.seconds,
+                    sw_show_bytes(out->arena, at->peak),
+                    at->peak <= plan->cluster.memory_limit ? "" : "does not fit");
+    for (const sw_baseline *at = plan->baselines.at; at < end; at++)
+        if (strchr(at->name, ':'))
+            sw_text_add(out, " %s\n", strchr(at->name, ':') + 1);
+}
+
+static void write_bounded(sw_text *out, const sw_plan *plan)
+{
+    sw_strings names = plan->graph.at_bound;
+    names.count = SW_MIN(names.count, MOST_UNRULED);
+    if (names.count)
+        sw_text_add(out, "\nSizes that depend on data are planned at their upper bounds: %s%s.\n",
+                    sw_join(out->arena, &names, "; "),
+                    names.count < plan->graph.at_bound.count ? "; and more" : "");
+}
+
+static void write_unruled(sw_text *out, const sw_plan *plan)
+{
+    const sw_program *program = &plan->program;
+    sw_strings names = {0};
+    double seconds = 0;
+    SW_EACH_NODE (node, plan->graph.nodes)
+        if (node->unknown_type)
+            SW_PUSH(out->arena, names,
+                    sw_format(out->arena, "%s (%s)", node->name, node->unknown_type));
+    for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
+         at++) {
+        const sw_site *site = &plan->sharding.flow->sites.at[at->site];
+        if (site->is_operator && site->node->unknown_type)
+            seconds += sw_instruction_seconds(program, at, &plan->cluster);
+    }
+    int count = names.count;
+    names.count = SW_MIN(count, MOST_UNRULED);
+    if (count)
+        sw_text_add(
+            out,
+            "\nReplicated for want of a rule: %s%s.\nWith the collectives that feed them, they "
+            "take at least %s, %.1f%% of the step.\n",
+            sw_join(out->arena, &names, ", "),
+            count > MOST_UNRULED ? sw_format(out->arena, " and %d more", count - MOST_UNRULED) : "",
+            sw_show_seconds(out->arena, seconds), 100 * seconds / plan->price.seconds);
+}
+
+static void write_restriction(sw_text *out, const sw_plan *plan)
+{
+    if (plan->unrestricted > 0)
+        sw_text_add(
+            out, "\nKeeping to what %s can express costs %.1f%%: without --for, a step takes %s.\n",
+            plan->dialect->name, 100 * (plan->price.seconds / plan->unrestricted - 1),
+            sw_show_seconds(out->arena, plan->unrestricted));
+}
+
+static sw_status write_summary(sw_text *out, const void *context, sw_error *err)
+{
+    const sw_plan *plan = context;
+    const sw_job *job = &plan->job;
+    const char *slash = strrchr(plan->model_path, '/');
+    sw_arena *arena = out->arena;
+    (void)err;
+    sw_text_add(out, "%s: %s parameters, %s%s%s%s%s\n", slash ? slash + 1 : plan->model_path,
+                sw_show_count(arena, (double)sw_graph_parameters(&plan->graph)),
+                job->train ? "training" : "inference", job->dtype ? " in " : "",
+                job->dtype ? sw_dtype_name(job->dtype) : "", job->dims.count ? ", " : "",
+                sw_bindings_text(arena, &job->dims, ""));
+    sw_text_add(out, "Mesh %s on %s; a step sends %s in all\n",
+                sw_sharding_mesh_text(arena, &plan->sharding),
+                sw_cluster_text(arena, &plan->cluster),
+                sw_show_bytes(arena, sw_program_bytes(&plan->program)));
+    if (plan->recipe)
+        sw_text_add(out, "Recipe %s\n", plan->recipe);
+    sw_write_schedule(out, plan);
+    write_modules(out, plan);
+    write_price(out, plan);
+    if (!plan->recipe)
+        write_baselines(out, plan);
+    sw_write_comparison(out, plan);
+    sw_write_conflicts(out, plan);
+    write_unruled(out, plan);
+    write_bounded(out, plan);
+    write_restriction(out, plan);
+    if (!isnan(plan->bound)) {
+        double gap = 1 - plan->bound / sw_sharding_totals(&plan->cluster, &plan->sharding).cost;
+        sw_text_add(out, "%sGap: no plan in the searched space is more than %.2f%% faster.\n",
+                    plan->unrestricted > 0 ? "" : "\n", 100 * fmax(gap, 0));
+    }
+    return SW_OK;
+}
+
+static sw_status write_figures(sw_text *out, const void *plan, sw_error *err)
+{
+    (void)err;
+    sw_text_add(out, "%s", sw_json_text(out->arena, sw_plan_figures(out->arena, plan), 2));
+    return SW_OK;
+}
+
+sw_status sw_plan_summary(char **out, const sw_plan *plan, const sw_options *options, sw_error *err)
+{
+    return sw_return_text(out, options && options->run.wants_json ? write_figures : write_summary,
+                          plan, err);
+}

@@ -1,0 +1,73 @@
+/* The lines of the summary that concern stages, recomputation and recipes. */
+#include "base/units.h"
+#include "planner/plan.h"
+#include "report/words.h"
+
+static void write_stages(sw_text *out, const sw_plan *plan)
+{
+    const sw_pipeline *pipeline = &plan->sharding.pipeline;
+    const int microbatches = sw_graph_microbatches(plan->sharding.flow->graph);
+    if (pipeline->stages > 1)
+        sw_text_add(out, "%d stages%s under %s, ", pipeline->stages,
+                    pipeline->interleave > 1
+                        ? sw_format(out->arena, " of %d chunks", pipeline->interleave)
+                        : "",
+                    pipeline->schedule == SW_GPIPE ? "GPipe" : "1F1B");
+    if (plan->program.is_looped)
+        sw_text_add(out, "%d micro-batch%s of %s\n", microbatches, microbatches > 1 ? "es" : "",
+                    sw_show_count(out->arena, (double)sw_graph_batch(&plan->graph) / microbatches));
+}
+
+void sw_write_schedule(sw_text *out, const sw_plan *plan)
+{
+    const sw_flow *flow = plan->sharding.flow;
+    int *ways = SW_NEW(out->arena, int, flow->layers.count), count[SW_RECOMPUTES] = {0};
+    sw_strings parts = {0};
+    write_stages(out, plan);
+    for (int site = 0; site < flow->sites.count; site++)
+        if (flow->sites.at[site].layer != SW_NONE)
+            ways[flow->sites.at[site].layer] = (int)plan->sharding.choice[site].recompute;
+    for (int layer = 0; layer < flow->layers.count; layer++)
+        count[ways[layer]]++;
+    for (int way = SW_RECOMPUTES - 1; way > SW_RECOMPUTE_NONE; way--)
+        if (count[way])
+            SW_PUSH(out->arena, parts,
+                    sw_format(out->arena, "%s in %d", sw_recompute_names[way], count[way]));
+    if (parts.count)
+        sw_text_add(out, "Recomputation is %s of %d layers\n", sw_join(out->arena, &parts, " and "),
+                    flow->layers.count);
+}
+
+static void write_gain(sw_text *out, const char *what, double own, double searched)
+{
+    if (own > 0 || searched > 0)
+        sw_text_add(out, "%s\t\r%s\t\r%s\t\r%s%s\n", what, sw_show_seconds(out->arena, own),
+                    sw_show_seconds(out->arena, searched), own < searched ? "-" : "",
+                    sw_show_seconds(out->arena, own < searched ? searched - own : own - searched));
+}
+
+void sw_write_comparison(sw_text *out, const sw_plan *plan)
+{
+    const sw_plan *searched = plan->searched;
+    if (!plan->recipe)
+        return;
+    if (!searched) {
+        sw_text_add(out, "\nThe search finds no plan that fits.\n");
+        return;
+    }
+    const sw_price *own = &plan->price, *other = &searched->price;
+    sw_text_add(
+        out, "\nWithout --recipe, the search finds a plan %.2fx as fast, in %s, on the mesh %s\n",
+        own->seconds / other->seconds, sw_show_bytes(out->arena, other->peak.bytes),
+        sw_sharding_mesh_text(out->arena, &searched->sharding));
+    sw_write_schedule(out, searched);
+    sw_text_add(out, "\t\rRecipe\t\rSearched\t\rGain\n");
+    for (int pass = 0; pass < SW_PASSES; pass++) {
+        write_gain(out, sw_format(out->arena, "%s kernels", sw_pass_words[pass]),
+                   own->computing[pass], other->computing[pass]);
+        write_gain(out, sw_format(out->arena, "%s collectives", sw_pass_words[pass]),
+                   own->communicating[pass], other->communicating[pass]);
+    }
+    write_gain(out, "waiting for other stages", own->idle, other->idle);
+    write_gain(out, "step", own->seconds, other->seconds);
+}

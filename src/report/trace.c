@@ -1,0 +1,151 @@
+/* A stage is a process. Its spans are events, with their tasks nested in them, and its memory is a
+ * counter. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "layout/notation.h"
+#include "report/page.h"
+#include "report/step.h"
+#include "report/words.h"
+
+/* Past this many, later micro-batches are shown without their tasks. */
+enum { MOST_TASKS = 100000 };
+
+/* About 200 MB, and more than viewers open. */
+enum { MOST_SPANS = 1 << 20 };
+
+typedef struct {
+    sw_text *out;
+    const sw_timed_step *step;
+    int stage;
+} tracer;
+
+static const char *quoted(sw_arena *arena, const char *text)
+{
+    return sw_json_inline(arena, sw_json_own(arena, sw_json_string(arena, text)));
+}
+
+/* Viewers keep whole nanoseconds, and drop an event that outlasts its parent by one. */
+static int64_t nanoseconds(double seconds)
+{
+    return llround(fmin(fmax(seconds * 1e9, 0), 0x1p62));
+}
+
+static void add_microseconds(const tracer *t, const char *key, int64_t time)
+{
+    sw_text_add(t->out, ",\"%s\":%" PRId64 ".%03d", key, time / 1000, (int)(time % 1000));
+}
+
+static void open_event(const tracer *t, char phase, const char *quoted_name)
+{
+    sw_text_add(t->out, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%d,\"name\":%s", phase, t->stage + 1,
+                t->stage + 1, quoted_name);
+}
+
+static void open_slice(const tracer *t, const char *quoted_name, const char *category, int64_t from,
+                       int64_t to)
+{
+    open_event(t, 'X', quoted_name);
+    sw_text_add(t->out, ",\"cat\":\"%s\"", category);
+    add_microseconds(t, "ts", from);
+    add_microseconds(t, "dur", to - from);
+}
+
+static void add_memory(const tracer *t, const sw_held *held, int64_t time)
+{
+    open_event(t, 'C', "\"memory\"");
+    add_microseconds(t, "ts", time);
+    sw_text_add(t->out, ",\"args\":{\"bytes\":%.0f}}", sw_held_total(held));
+}
+
+static void add_task(const tracer *t, const sw_timed_task *timed, int64_t from, int64_t to)
+{
+    sw_arena *scratch = sw_arena_child(t->out->arena);
+    const sw_program *program = t->step->price->fused.program;
+    const sw_instruction *at = timed->task->instruction;
+    const sw_site *site = &t->step->sharding->flow->sites.at[timed->site];
+    if (at && sw_is_collective(at)) {
+        const char *axes = sw_group_text(scratch, &at->step->group, &t->step->sharding->mesh);
+        open_slice(t, quoted(scratch, sw_format(scratch, "%s over %s", timed->kind, axes)),
+                   "collective", from, to);
+        sw_text_add(t->out, ",\"args\":{\"tensor\":%s,\"bytes\":%.0f,\"because\":\"%s\"}}",
+                    quoted(scratch, sw_value_words(scratch, sw_use_value(program, at, 0))),
+                    sw_instruction_bytes(program, at), sw_cause_words[at->cause]);
+    } else {
+        open_slice(t, quoted(scratch, at ? timed->kind : sw_site_kind_words(site)),
+                   timed->communicates ? "collective" : "kernel", from, to);
+        sw_text_add(t->out, ",\"args\":{\"node\":%s}}",
+                    quoted(scratch, sw_node_words(scratch, site->node)));
+    }
+    sw_arena_free(scratch);
+}
+
+static const char *span_name(const tracer *t, const sw_timed_span *span)
+{
+    sw_text name = {.arena = t->out->arena};
+    sw_text_add(&name, "\"%s", sw_pass_words[span->pass]);
+    if (sw_pass_is_looped(span->pass) && t->step->microbatches > 1)
+        sw_text_add(&name, " %d", span->microbatch);
+    if (sw_pass_is_looped(span->pass) && t->step->sharding->pipeline.interleave > 1)
+        sw_text_add(&name, ", chunk %d", span->chunk);
+    sw_text_add(&name, "\"");
+    return name.at;
+}
+
+/* A span starts no earlier than `after`, and its end is returned. */
+static int64_t add_span(const tracer *t, const sw_timed_span *span, sw_held *held, int64_t after,
+                        bool has_tasks)
+{
+    const int64_t start = SW_MAX(nanoseconds(span->start), after),
+                  end = SW_MAX(nanoseconds(span->start + span->stretch->seconds), start);
+    int64_t from = start;
+    double clock = span->start;
+    sw_held most = *held; /* since the last sample */
+    if (end > start) {
+        open_slice(t, span_name(t, span), "pass", start, end);
+        sw_text_add(t->out, "}");
+    }
+    for (int i = 0; i < span->stretch->tasks.count; i++) {
+        const sw_timed_task *task = &span->stretch->tasks.at[i];
+        const sw_held during = sw_held_pass(held, task);
+        clock += task->seconds;
+        const int64_t to = SW_MIN(nanoseconds(clock), end);
+        most = sw_held_total(&during) > sw_held_total(&most) ? during : most;
+        if (!has_tasks || to <= from)
+            continue;
+        add_task(t, task, from, to);
+        add_memory(t, &most, from);
+        most = *held;
+        from = to;
+    }
+    add_memory(t, &most, from);
+    return end;
+}
+
+sw_status sw_export_trace(sw_text *out, const sw_exported *plan, sw_error *err)
+{
+    const sw_timed_step step = sw_step_lay_out(out->arena, plan->price, plan->cluster);
+    const int detailed = SW_MAX(MOST_TASKS / SW_MAX(plan->price->fused.tasks.count, 1), 1),
+              devices = sw_mesh_devices(&plan->sharding->mesh);
+    if (step.spans * step.stages > MOST_SPANS)
+        return sw_fail(err, SW_EINPUT,
+                       "the step's %" PRId64 " turns are more than a trace's limit of %d",
+                       step.spans * step.stages, MOST_SPANS);
+    sw_text_add(out, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n"
+                     "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_sort_index\","
+                     "\"args\":{\"sort_index\":0}}");
+    for (int stage = 0; stage < step.stages; stage++) {
+        const tracer t = {out, &step, stage};
+        sw_held held = step.resident[stage];
+        open_event(&t, 'M', "\"process_name\"");
+        sw_text_add(out, ",\"args\":{\"name\":\"stage %d\"}}", stage);
+        open_event(&t, 'M', "\"thread_name\"");
+        sw_text_add(out, ",\"args\":{\"name\":\"device %d\"}}", stage * devices);
+        for (int64_t i = 0, clock = 0; i < step.spans; i++) {
+            const sw_timed_span span = sw_timed_span_at(&step, stage, i);
+            clock = add_span(&t, &span, &held, clock, span.microbatch < detailed);
+        }
+    }
+    sw_text_add(out, "\n]}\n");
+    return SW_OK;
+}

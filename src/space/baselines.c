@@ -1,0 +1,140 @@
+#include "space/baselines.h"
+
+enum { DATA, MIXED, MODEL };
+enum { TRAINING = 1, INFERENCE = 2 };
+
+static const struct {
+    const char *name;
+    int kind, zero;
+    bool splits_sequence;
+    unsigned jobs;
+} usual[] = {
+    {"data parallel", DATA, 0, false, TRAINING | INFERENCE},
+    {"ZeRO-1", DATA, 1, false, TRAINING},
+    {"ZeRO-2", DATA, 2, false, TRAINING},
+    {"ZeRO-3 (FSDP)", DATA, 3, false, TRAINING | INFERENCE},
+    {"tensor parallel", MODEL, 0, false, TRAINING | INFERENCE},
+    {"tensor + sequence parallel", MODEL, 0, true, TRAINING},
+    {"data x tensor", MIXED, 0, false, INFERENCE},
+    {"ZeRO-1 x tensor + sequence", MIXED, 1, true, TRAINING},
+    {"ZeRO-3 x tensor + sequence", MIXED, 3, true, TRAINING},
+};
+
+sw_schemes sw_list_schemes(sw_arena *arena, const sw_axes *axes, const sw_network *network,
+                           bool trains, bool is_coarsest)
+{
+    sw_schemes schemes = {0};
+    int minor = axes->count ? axes->axis[axes->count - 1].size : 1;
+    bool mixes =
+        is_coarsest ? axes->count > 1 : axes->count == 2 && minor <= network->level[0].devices;
+    for (int i = 0; i < (axes->count ? SW_COUNT(usual) : 1); i++) {
+        int kind = usual[i].kind;
+        if (!(usual[i].jobs & (trains ? TRAINING : INFERENCE)) ||
+            !(kind == MIXED ? mixes : is_coarsest))
+            continue;
+        const char *name = kind == MIXED ? sw_format(arena, "%s, %d x %d", usual[i].name,
+                                                     sw_network_devices(network) / minor, minor)
+                                         : usual[i].name;
+        SW_PUSH(arena, schemes,
+                (sw_scheme){usual[i].name, name, kind == MODEL ? 0 : axes->count - (kind == MIXED),
+                            usual[i].zero, usual[i].splits_sequence});
+    }
+    return schemes;
+}
+
+#define USE(use) (1U << (use))
+#define ANY_SPLIT (USE(SW_REPLICATE) - 1)
+#define WHOLE                                                                                      \
+    (USE(SW_REPLICATE) | USE(SW_DEFER_SUM)) /* micro-batches' gradients are summed first */
+
+/* The uses that a scheme wants of a site on one axis. Replicating is the next best. */
+static unsigned wanted_uses(const sw_scheme *scheme, const sw_site *site, int axis)
+{
+    static const unsigned by_zero[] = {WHOLE, USE(SW_ZERO_1), USE(SW_ZERO_2), ANY_SPLIT};
+    bool is_data = axis < scheme->data_axes + scheme->context_axes;
+    if (!site->is_operator && site->node->kind != SW_PARAMETER)
+        return is_data || scheme->splits_sequence ? ~0U : USE(SW_SPLIT_WIDTH) | WHOLE;
+    if (!site->is_operator)
+        return is_data ? by_zero[scheme->zero] : ANY_SPLIT | WHOLE;
+    if (is_data)
+        return USE(axis < scheme->data_axes ? SW_SPLIT_BATCH : SW_SPLIT_OTHER);
+    if (site->node->op->unit != SW_VECTOR_UNIT)
+        return USE(SW_SPLIT_WIDTH);
+    if (!scheme->splits_sequence)
+        return USE(SW_SPLIT_WIDTH) | USE(SW_REPLICATE);
+    /* Whole norms are often faster, but splitting them is what saves the memory. */
+    return USE(SW_SPLIT_WIDTH) | USE(SW_SPLIT_OTHER) |
+           (site->node->op->statistics ? 0 : USE(SW_REPLICATE));
+}
+
+/* Megatron keeps the rows of a norm whole, and splits only the loss across its classes. */
+static bool splits_statistics(const sw_node *node, const sw_layout *split)
+{
+    SW_EACH_CUT (cut, split)
+        if (node->op->statistics && !node->op->combiner &&
+            !sw_access_has(&node->rule.operand[SW_STATISTICS], cut->dim))
+            return true;
+    return false;
+}
+
+/* What reads a norm is split by column, even where rows would be a little faster. */
+static bool sums_over_normed(const sw_node *node, const sw_layout *split)
+{
+    SW_EACH_CUT (cut, split)
+        for (int i = 0; i < node->input_count && node->op->unit == SW_MATRIX_UNIT; i++)
+            if (node->input[i]->op && node->input[i]->op->statistics && !cut->combiner &&
+                node->rule.factor[cut->dim].role == SW_REDUCED)
+                return true;
+    return false;
+}
+
+/* The operator of experts that a site is, or holds the weights of; or NULL. A parameter's site
+ * comes just before its first reader's. */
+static const sw_node *experts_at(const sw_flow *flow, int number)
+{
+    const sw_site *site = &flow->sites.at[number], *user = site;
+    while (user->node->kind == SW_PARAMETER && user + 1 < flow->sites.at + flow->sites.count)
+        user++;
+    return user->is_operator && sw_node_experts(user->node) != SW_NO_FACTOR ? user->node : NULL;
+}
+
+static bool splits_by_expert(const sw_node *experts, const sw_site *site, const sw_layout *layout,
+                             sw_axis axis)
+{
+    sw_layout split = site->is_operator ? *layout : (sw_layout){0};
+    for (int i = 0; i < experts->input_count; i++)
+        if (experts->input[i] == site->node)
+            split = sw_rule_lift(&experts->rule, i, &site->node->shape, layout);
+    SW_EACH_CUT (cut, &split)
+        if (!cut->combiner && cut->dim == sw_node_experts(experts) &&
+            !sw_axes_independent(cut->axis, axis))
+            return true;
+    return false;
+}
+
+static double departures(const void *context, const sw_tables *tables, int number,
+                         const sw_option *option)
+{
+    const sw_scheme *scheme = context;
+    const sw_site *site = &tables->space->flow->sites.at[number];
+    const sw_layout *layout = option->choice.layout;
+    double score = site->is_operator && (splits_statistics(site->node, layout) ||
+                                         sums_over_normed(site->node, layout))
+                       ? 2
+                       : 0;
+    score += option->choice.recompute != scheme->recompute;
+    const sw_node *experts =
+        scheme->splits_experts ? experts_at(tables->space->flow, number) : NULL;
+    for (int axis = 0; axis < tables->axes.count; axis++)
+        if (experts && axis == scheme->data_axes - 1)
+            score += 2 * !splits_by_expert(experts, site, option->choice.layout,
+                                           tables->axes.axis[axis]);
+        else if (!(option->uses[axis] & wanted_uses(scheme, site, axis)))
+            score += option->uses[axis] & USE(SW_REPLICATE) ? 1 : 2;
+    return score;
+}
+
+sw_problem sw_scheme_problem(sw_arena *arena, const sw_tables *tables, const sw_scheme *scheme)
+{
+    return sw_tables_restrict(arena, tables, departures, scheme);
+}

@@ -1,0 +1,27 @@
+/* baselines.h - the layouts that people write by hand. Each is a *scheme*, which limits what sites
+ * may do with an axis, and the solver settles the rest, such as which matrices are split by row. */
+#ifndef SW_SPACE_BASELINES_H
+#define SW_SPACE_BASELINES_H
+
+#include "space/tables.h"
+
+/* The first `data_axes` split the batch, under ZeRO stage `zero`; the others split the weights. */
+typedef struct {
+    const char *family, *name;
+    int data_axes, zero;
+    bool splits_sequence;
+    int context_axes; /* after the data axes: they split the sequence, and the parameters as those
+                         do */
+    sw_recompute recompute;
+    bool splits_experts; /* along the last of the data axes */
+} sw_scheme;
+
+typedef SW_VEC(sw_scheme) sw_schemes;
+
+/* With `is_coarsest`, also those that use every axis in the same way. */
+sw_schemes sw_list_schemes(sw_arena *arena, const sw_axes *axes, const sw_network *network,
+                           bool trains, bool is_coarsest);
+
+sw_problem sw_scheme_problem(sw_arena *arena, const sw_tables *tables, const sw_scheme *scheme);
+
+#endif

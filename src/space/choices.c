@@ -1,0 +1,199 @@
+#include "space/choices.h"
+
+#include <assert.h>
+#include <math.h>
+
+#include "base/map.h"
+#include "layout/shard.h"
+
+enum { MOST_CHOICES = 250 };
+
+typedef struct {
+    sw_arena *arena;
+    const sw_site *site;
+    bool is_trained;
+    sw_layout start;
+    sw_segments segments;
+    sw_segments picks; /* the segments, and the other uses */
+} chooser;
+
+static chooser start(sw_arena *arena, const sw_space *space, int site, bool every)
+{
+    const sw_site *at = &space->flow->sites.at[site];
+    const sw_layout *pin = sw_space_pin(space, site);
+    chooser c = {arena, at, !at->is_operator && sw_node_is_trained(space->flow->graph, at->node),
+                 pin ? *pin : (sw_layout){0}, space->segments[site]};
+    SW_PUSH(arena, c.picks, (sw_segment){.use = SW_REPLICATE});
+    for (int i = 0; i < c.segments.count && !pin; i++)
+        SW_PUSH(arena, c.picks, c.segments.at[i]);
+    if (space->defers[site] ||
+        (every && (at->is_operator ? sw_node_passes_sums(at->node) : at->node->needs_gradient)))
+        SW_PUSH(arena, c.picks, (sw_segment){.use = SW_DEFER_SUM});
+    for (int use = SW_ZERO_2; use >= SW_ZERO_1 && c.is_trained; use--)
+        SW_PUSH(arena, c.picks, (sw_segment){.use = use});
+    return c;
+}
+
+/* The optimizer's state is cut wherever that leaves the least. */
+static bool split_state(const chooser *c, sw_layout *state, sw_axis axis)
+{
+    const sw_shape *shape = &c->site->node->shape;
+    sw_layout best = *state;
+    for (const sw_segment *at = c->segments.at; at < c->segments.at + c->segments.count; at++) {
+        sw_layout next = *state;
+        if (sw_layout_split(&next, at->dim, at->digit, axis) &&
+            sw_shard_elements(&next, shape) < sw_shard_elements(&best, shape))
+            best = next;
+    }
+    bool is_smaller = !sw_layout_equal(&best, state);
+    *state = best;
+    return is_smaller;
+}
+
+typedef struct {
+    sw_layout layout, gradient, optimizer;
+} layouts;
+
+static bool realise(layouts *out, const chooser *c, const sw_segment *const *pick,
+                    const sw_axis *axis, int count)
+{
+    unsigned uses = 0;
+    bool legal = true;
+    out->layout = c->start;
+    for (int i = 0; i < count; i++) {
+        uses |= 1U << pick[i]->use;
+        if (pick[i]->use < SW_REPLICATE)
+            legal = legal && sw_layout_split(&out->layout, pick[i]->dim, pick[i]->digit, axis[i]);
+    }
+    out->optimizer = out->layout;
+    for (int i = 0; i < count; i++)
+        if (pick[i]->use >= SW_ZERO_1)
+            legal = legal && split_state(c, &out->optimizer, axis[i]);
+    out->gradient = uses >> SW_ZERO_2 & 1 ? out->optimizer : out->layout;
+    for (int i = 0; i < count; i++) /* this refuses to mix the two ZeRO stages */
+        if (pick[i]->use == SW_DEFER_SUM || pick[i]->use == SW_ZERO_1)
+            legal = legal && sw_layout_pend(c->site->is_operator ? &out->layout : &out->gradient,
+                                            axis[i], SW_SUM);
+    return legal && (!c->site->is_operator || sw_rule_allows(&c->site->node->rule, &out->layout));
+}
+
+static sw_choice keep(const chooser *c, const layouts *made)
+{
+    bool has_gradient = !c->site->is_operator && c->site->node->needs_gradient;
+    return (sw_choice){sw_layout_keep(c->arena, &made->layout),
+                       has_gradient ? sw_layout_keep(c->arena, &made->gradient) : NULL,
+                       c->is_trained ? sw_layout_keep(c->arena, &made->optimizer) : NULL};
+}
+
+/* A site with very many segments does without its smallest on a mesh of many axes. */
+static void thin_out(sw_segments *picks, int axes)
+{
+    while (pow(picks->count, axes) > MOST_CHOICES) {
+        int smallest = -1;
+        for (int i = 0; i < picks->count; i++)
+            if (picks->at[i].use < SW_REPLICATE &&
+                (smallest < 0 || picks->at[smallest].use == SW_SPLIT_BATCH ||
+                 (picks->at[i].use != SW_SPLIT_BATCH &&
+                  picks->at[i].digit.extent < picks->at[smallest].digit.extent)))
+                smallest = i;
+        for (picks->count--; smallest < picks->count; smallest++)
+            picks->at[smallest] = picks->at[smallest + 1];
+    }
+}
+
+static bool leaves_batch_whole(const chooser *c, const sw_segment *const *pick, const sw_axes *axes)
+{
+    bool has_batch = false, splits_it = true;
+    for (int i = 0; i < c->picks.count; i++)
+        has_batch |= c->picks.at[i].use == SW_SPLIT_BATCH && c->site->node->kind != SW_PARAMETER;
+    for (int i = 0; i < axes->count; i++)
+        splits_it &= i >= axes->data_axes || pick[i]->use == SW_SPLIT_BATCH;
+    return has_batch && !splits_it;
+}
+
+/* Each option is followed by itself under the other ways of recomputing. */
+static sw_option_list with_recomputation(sw_arena *arena, const sw_option_list *plain)
+{
+    sw_option_list all = {0};
+    for (int i = 0; i < plain->count * SW_RECOMPUTES; i++) {
+        SW_PUSH(arena, all, plain->at[i / SW_RECOMPUTES]);
+        all.at[i].choice.recompute = (sw_recompute)(i % SW_RECOMPUTES);
+    }
+    return all;
+}
+
+sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
+                               const sw_axes *axes, bool every)
+{
+    chooser c = start(arena, space, site, every);
+    sw_arena *scratch = sw_arena_child(arena);
+    sw_key key = {.arena = scratch};
+    sw_map seen = {.arena = scratch};
+    sw_option_list options = {0};
+    thin_out(&c.picks, axes->count);
+    assert(c.picks.count > 0); /* replicating is never thinned out */
+    for (int n = 0, count = (int)pow(c.picks.count, axes->count); n < count; n++) {
+        const sw_segment *pick[SW_SEARCHED_AXES];
+        layouts made;
+        bool is_new;
+        for (int i = 0, rest = n; i < axes->count; i++, rest /= c.picks.count)
+            pick[axes->count - 1 - i] = &c.picks.at[rest % c.picks.count];
+        if (leaves_batch_whole(&c, pick, axes) ||
+            !realise(&made, &c, pick, axes->axis, axes->count))
+            continue;
+        sw_key_add_bytes(&key, &made.layout, sw_layout_key_size(&made.layout));
+        sw_key_add_bytes(&key, &made.gradient, sw_layout_key_size(&made.gradient));
+        sw_key_add_bytes(&key, &made.optimizer, sw_layout_key_size(&made.optimizer));
+        int number = sw_key_finish(&key, &seen, &is_new);
+        if (is_new)
+            SW_PUSH(arena, options, (sw_option){keep(&c, &made)});
+        assert(number >= 0 && number < options.count);
+        for (int i = 0; i < axes->count; i++)
+            options.at[number].uses[i] |= 1U << pick[i]->use;
+    }
+    sw_arena_free(scratch);
+    return space->recomputes && c.site->layer != SW_NONE ? with_recomputation(arena, &options)
+                                                         : options;
+}
+
+sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const sw_axes *axes,
+                         sw_random *random)
+{
+    chooser c = start(arena, space, site, true);
+    const sw_segment *pick[SW_SEARCHED_AXES];
+    layouts made;
+    do {
+        for (int i = 0; i < axes->count; i++) {
+            pick[i] = &c.picks.at[sw_random_below(random, c.picks.count)];
+            if (pick[i]->use >= SW_REPLICATE)
+                pick[i] = &c.picks.at[sw_random_below(random, c.picks.count)];
+        }
+    } while (!realise(&made, &c, pick, axes->axis, axes->count));
+    return keep(&c, &made);
+}
+
+sw_segments sw_list_uses(sw_arena *arena, const sw_space *space, int site)
+{
+    return start(arena, space, site, false).picks;
+}
+
+bool sw_make_choice(sw_choice *out, sw_arena *arena, const sw_space *space, int site,
+                    const sw_segment *const *use, const sw_axis *axis, int count)
+{
+    chooser c = start(arena, space, site, false);
+    layouts made;
+    if (!realise(&made, &c, use, axis, count))
+        return false;
+    *out = keep(&c, &made);
+    return true;
+}
+
+const char *sw_axis_name(sw_arena *arena, const double *seconds, int *taken)
+{
+    static const char *const names[] = {
+        [SW_SPLIT_BATCH] = "dp", [SW_SPLIT_WIDTH] = "tp", [SW_SPLIT_OTHER] = "sp"};
+    int use = 0;
+    for (int other = 1; other < SW_COUNT(names); other++)
+        use = seconds[other] > seconds[use] ? other : use;
+    return taken[use]++ ? sw_format(arena, "%s%d", names[use], taken[use]) : names[use];
+}

@@ -1,0 +1,61 @@
+#include "space/rival.h"
+
+#include <math.h>
+
+typedef struct {
+    const sw_flow *flow;
+    const sw_cluster *cluster;
+    const sw_sharding *sharding;
+    int site;
+    SW_VEC(const sw_link *) links;
+} neighbourhood;
+
+static sw_totals totals_with(const neighbourhood *n, const sw_choice *choice)
+{
+    const sw_flow *flow = n->flow;
+    sw_totals sum = sw_site_totals(n->cluster, flow, n->site, choice);
+    for (int i = 0; i < n->links.count; i++) {
+        const sw_link *link = n->links.at[i];
+        sw_totals term =
+            sw_link_totals(n->cluster, flow, link,
+                           link->from == n->site ? choice : &n->sharding->choice[link->from],
+                           link->to == n->site ? choice : &n->sharding->choice[link->to]);
+        sum.cost += term.cost;
+        sum.memory += term.memory;
+    }
+    return sum;
+}
+
+static bool same(const sw_layout *a, const sw_layout *b)
+{
+    return !a || !b || sw_layout_equal(a, b);
+}
+
+sw_rival sw_find_rival(sw_arena *arena, const sw_space *space, const sw_cluster *whole,
+                       const sw_sharding *sharding, int site)
+{
+    const sw_flow *flow = space->flow;
+    const sw_cluster stage = sw_stage_cluster(whole, &sharding->pipeline), *cluster = &stage;
+    const sw_choice *own = &sharding->choice[site];
+    neighbourhood n = {flow, cluster, sharding, site};
+    sw_axes_list meshes = sw_list_meshes(arena, &cluster->network, &sharding->mesh);
+    sw_rival rival = {.change.cost = INFINITY};
+    if (!meshes.count)
+        return rival;
+    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++)
+        if (link->from == site || link->to == site)
+            SW_PUSH(arena, n.links, link);
+    sw_totals now = totals_with(&n, own);
+    sw_option_list options = sw_list_choices(arena, space, site, meshes.at, false);
+    for (const sw_option *option = options.at; option < options.at + options.count; option++) {
+        const sw_choice *other = &(sw_choice){option->choice.layout, option->choice.gradient,
+                                              option->choice.optimizer, own->recompute};
+        if (same(own->layout, other->layout) && same(own->gradient, other->gradient) &&
+            same(own->optimizer, other->optimizer))
+            continue;
+        sw_totals then = totals_with(&n, other);
+        if (then.cost - now.cost < rival.change.cost)
+            rival = (sw_rival){*other, {then.cost - now.cost, then.memory - now.memory}};
+    }
+    return rival;
+}

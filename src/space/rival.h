@@ -1,0 +1,17 @@
+/* rival.h - a site's next best choice, with the rest of a plan left as it is. */
+#ifndef SW_SPACE_RIVAL_H
+#define SW_SPACE_RIVAL_H
+
+#include "cost/terms.h"
+#include "space/choices.h"
+
+typedef struct {
+    sw_choice choice; /* its layout is NULL if there is no other */
+    sw_totals change;
+} sw_rival;
+
+/* The space must have the sharding's flow, weighed for its pipeline. */
+sw_rival sw_find_rival(sw_arena *arena, const sw_space *space, const sw_cluster *whole,
+                       const sw_sharding *sharding, int site);
+
+#endif

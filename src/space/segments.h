@@ -1,0 +1,36 @@
+/* segments.h - the parts of a site that are worth dealing out along an axis.
+ *
+ * An operator offers each factor that it can split, and the parts of those that a matrix product or
+ * an attention elsewhere has as a factor: the heads within a projection's columns, or the sequence
+ * within a merged batch. Causal attention also offers stripes of its rows, which even out
+ * its work. A placed tensor offers what its users do.
+ */
+#ifndef SW_SPACE_SEGMENTS_H
+#define SW_SPACE_SEGMENTS_H
+
+#include "plan/flow.h"
+
+/* What a site does with one axis. */
+typedef enum {
+    SW_SPLIT_BATCH, /* the first dimension of the inputs */
+    SW_SPLIT_WIDTH, /* a dimension of a weight matrix */
+    SW_SPLIT_OTHER,
+    SW_REPLICATE,
+    SW_DEFER_SUM, /* an operator passes a partial sum on; a tensor sums its gradient unreduced */
+    SW_ZERO_1,    /* a replicated parameter's optimizer state is split */
+    SW_ZERO_2,    /* and its gradient too */
+    SW_AXIS_USES
+} sw_axis_use;
+
+/* `dim` is a factor of an operator, or a dimension of a tensor. */
+typedef struct {
+    sw_digit digit;
+    int32_t dim, use;
+} sw_segment;
+
+typedef SW_VEC(sw_segment) sw_segments;
+
+/* By site. */
+sw_segments *sw_find_segments(sw_arena *arena, const sw_flow *flow);
+
+#endif

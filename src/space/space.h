@@ -1,0 +1,34 @@
+/* space.h - what each site may choose, on any mesh. Sites and links that are alike in everything
+ * that bears on their choices and prices form a class, which is how repeated layers are found. */
+#ifndef SW_SPACE_SPACE_H
+#define SW_SPACE_SPACE_H
+
+#include "space/segments.h"
+
+typedef struct {
+    int *of;            /* by site or link */
+    SW_VEC(int) sample; /* by class */
+} sw_classes;
+
+typedef struct sw_limits sw_limits;
+
+typedef struct {
+    const sw_flow *flow;
+    const sw_layout *const *pins; /* by node id; NULL where there is none */
+    sw_segments *segments;        /* by site */
+    bool *defers;                 /* by site: whether SW_DEFER_SUM can pay */
+    sw_classes sites, links;
+    bool recomputes;         /* whether sites in a layer choose that too */
+    const sw_limits *limits; /* of the framework that has to run the plan; or NULL */
+} sw_space;
+
+/* `pins` may be NULL. */
+sw_space sw_space_make(sw_arena *arena, const sw_flow *flow, const sw_layout *const *pins);
+
+/* The same for one of `count` micro-batches. On failure *out is NULL. */
+sw_status sw_space_microbatch(const sw_space **out, sw_arena *arena, const sw_space *space,
+                              int count, sw_error *err);
+
+const sw_layout *sw_space_pin(const sw_space *space, int site);
+
+#endif

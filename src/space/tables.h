@@ -1,0 +1,31 @@
+/* tables.h - the search on one mesh, as a problem for the solver. Variables are the sites. */
+#ifndef SW_SPACE_TABLES_H
+#define SW_SPACE_TABLES_H
+
+#include "cost/terms.h"
+#include "space/choices.h"
+
+typedef struct {
+    const sw_space *space;
+    sw_axes axes;
+    sw_option_list *options; /* by class of site */
+    sw_problem problem;
+    double routes; /* how many were priced: a measure of the work done */
+} sw_tables;
+
+sw_tables sw_tables_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster,
+                         const sw_axes *axes);
+
+const sw_option *sw_tables_option(const sw_tables *tables, int site, const int *choice);
+
+/* The result borrows the tables' layouts, and has no mesh. */
+sw_sharding sw_tables_sharding(sw_arena *arena, const sw_tables *tables, const int *choice);
+
+/* The same problem, with each site held to the options that score lowest. Sites of one class must
+ * score alike. */
+typedef double sw_score_fn(const void *context, const sw_tables *tables, int site,
+                           const sw_option *option);
+sw_problem sw_tables_restrict(sw_arena *arena, const sw_tables *tables, sw_score_fn *score,
+                              const void *context);
+
+#endif
