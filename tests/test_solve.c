@@ -147,7 +147,7 @@ static tally solve_many(sw_arena *root, uint64_t seed, sw_solve_options options,
         sw_problem problem = random_problem(arena, &random, (form)(round % FORMS));
         options.context = &problem;
         options.memory_limit = limited ? binding_limit(&random, &problem, &options) : INFINITY;
-        options.price = limited && !random_below(&random, 3) ? 3 * sw_random_unit(&random) : 0;
+        options.multiplier = limited && !random_below(&random, 3) ? 3 * sw_random_unit(&random) : 0;
         double best = brute_force(&problem, &options).cost;
         sw_solution got = sw_solve(arena, &problem, &options);
         if (!(got.bound <= best * (1 + 1e-12)) || !(got.bound <= got.cost))
@@ -235,7 +235,7 @@ static void the_leanest_choice_has_the_least_memory(void **state)
         options.memory_limit = brute_force(&problem, &options).least_memory;
         if (options.memory_limit == INFINITY)
             continue;
-        sw_totals got = add_up(&problem, sw_solve_leanest(*state, &problem));
+        sw_totals got = add_up(&problem, sw_solve_least_memory(*state, &problem));
         assert_true(got.memory == options.memory_limit);
         assert_true(got.cost == brute_force(&problem, &options).cost);
     }
@@ -341,7 +341,7 @@ static void a_tight_limit_mixes_layers(void **state)
         sw_problem problem = layered_problem(*state, seed, LAYERS);
         sw_solve_options options = {.memory_limit = INFINITY};
         double most = add_up(&problem, sw_solve(*state, &problem, &options).choice).memory;
-        double least = add_up(&problem, sw_solve_leanest(*state, &problem)).memory;
+        double least = add_up(&problem, sw_solve_least_memory(*state, &problem)).memory;
         options.memory_limit = floor(least + (most - least) * (double)seed / 6);
         double best = best_of_layers(*state, seed, LAYERS, (int)options.memory_limit);
         sw_solution got = sw_solve(*state, &problem, &options);

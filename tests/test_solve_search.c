@@ -20,7 +20,7 @@ static void add_span(sw_problem *problem, sw_random *random, sw_table *table)
     for (int i = 0; i < table->rows * table->columns; i++)
         memory[i] = random_below(random, 12);
     SW_PUSH(problem->arena, table->spans,
-            (sw_tenancy){start, start + 1 + random_below(random, MOMENTS - start), memory});
+            (sw_live_interval){start, start + 1 + random_below(random, MOMENTS - start), memory});
 }
 
 static void add_term(sw_problem *problem, sw_random *random, int a, int b, table_kind kind)
@@ -273,7 +273,7 @@ static void a_problem_too_wide_to_eliminate_goes_on_to_the_search(void **state)
     for (int t = 0; t < problem.tables.count; t++)
         for (int s = 0; s < problem.tables.at[t].spans.count; s++)
             problem.tables.at[t].spans.at[s] =
-                (sw_tenancy){0, 1, problem.tables.at[t].spans.at[s].memory};
+                (sw_live_interval){0, 1, problem.tables.at[t].spans.at[s].memory};
     options.memory_limit = 4.0 * problem.choices.count;
     sw_solution relaxed = sw_solve(*state, &problem, &options);
     options.quick = false;

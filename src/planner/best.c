@@ -87,7 +87,7 @@ static sw_solution solve(sw_searcher *s, const sw_problem *problem, bool quick)
     sw_solution solution =
         sw_solve(s->scratch, problem,
                  &(sw_solve_options){s->request->cluster->memory_limit, sw_true_memory, s, cutoff,
-                                     s->price, .quick = quick});
+                                     s->multiplier, .quick = quick});
     if (solution.choice)
         sw_consider(s, solution.choice, WORTH_A_MESH);
     return solution;
@@ -127,7 +127,7 @@ static void search_mesh(sw_searcher *s, const sw_setting *setting, bool is_coars
     const sw_subproblems parts = sw_list_subproblems(s);
     for (int i = 0; i < parts.count && !(s->request->any_fit && s->found->fits); i++) {
         sw_solution solution = solve(s, &parts.at[i].problem, false);
-        s->price = solution.price > 0 ? solution.price : s->price;
+        s->multiplier = solution.multiplier > 0 ? solution.multiplier : s->multiplier;
         s->found->bound = fmin(s->found->bound, solution.bound);
         if (!s->request->dialect)
             try_caps(s, solution.bound);

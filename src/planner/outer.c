@@ -88,7 +88,8 @@ static void fit(outer *o, const sw_problem *problem)
         const sw_baseline priced = sw_consider(s, solution.choice, WORTH_A_SETTING);
         const bool fits = priced.peak <= limit,
                    is_too_slow = s->found->fits && !fits && priced.seconds >= s->seconds;
-        const bool has_room = fits && solution.price > 0 && priced.peak < 0.95 * limit && i == 0;
+        const bool has_room =
+            fits && solution.multiplier > 0 && priced.peak < 0.95 * limit && i == 0;
         headroom = priced.peak - counted + (fits ? 0 : 0.01 * limit * (i + 1));
         if (fits)
             o->headroom = headroom;

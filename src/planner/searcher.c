@@ -104,10 +104,10 @@ sw_solution sw_searcher_solve(sw_searcher *s, const sw_problem *problem, double 
     bool is_limited = limit < INFINITY;
     sw_solution solution =
         sw_solve(s->scratch, problem,
-                 &(sw_solve_options){limit, .cutoff = cutoff, .price = is_limited ? s->price : 0,
-                                     .quick = true});
-    s->price = solution.price > 0 ? solution.price : s->price;
-    s->work += (solution.price > 0 ? 3.0 : 1.0) * WORK_TO_SOLVE * problem->choices.count +
+                 &(sw_solve_options){limit, .cutoff = cutoff,
+                                     .multiplier = is_limited ? s->multiplier : 0, .quick = true});
+    s->multiplier = solution.multiplier > 0 ? solution.multiplier : s->multiplier;
+    s->work += (solution.multiplier > 0 ? 3.0 : 1.0) * WORK_TO_SOLVE * problem->choices.count +
                solution.steps / STEPS_TO_A_UNIT;
     return solution;
 }
@@ -284,8 +284,8 @@ void sw_consider_leanest(sw_searcher *s)
         return;
     }
     sw_problem capped = sw_capped_problem(s, 0);
-    sw_consider(s, sw_solve_leanest(s->scratch, &s->tables.problem), 0);
-    sw_consider(s, sw_solve_leanest(s->scratch, &capped), 0);
+    sw_consider(s, sw_solve_least_memory(s->scratch, &s->tables.problem), 0);
+    sw_consider(s, sw_solve_least_memory(s->scratch, &capped), 0);
 }
 
 void sw_record_baseline(sw_searcher *s, sw_baseline baseline)

@@ -17,7 +17,7 @@ typedef struct {
     sw_findings *found;
     double seconds, cost, peak; /* of the best so far */
     bool holds_best;            /* that is in the open setting */
-    double price;               /* on memory, from the last solve */
+    double multiplier;          /* on memory, from the last solve */
     double work, started;       /* in about microseconds, as counted; and by the clock */
     bool is_stopped;            /* by the caller */
     const char *refusal,

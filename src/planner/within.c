@@ -55,7 +55,7 @@ void sw_consider_leanest_variant(sw_searcher *s)
     double least = INFINITY;
     for (int i = 0; i < variants.count; i++) {
         const sw_problem problem = sw_variant_problem(s->scratch, &s->tables, &variants.at[i]);
-        const int *choice = sw_solve_leanest(s->scratch, &problem);
+        const int *choice = sw_solve_least_memory(s->scratch, &problem);
         const sw_totals totals = sw_problem_totals(&problem, choice);
         if (totals.cost < INFINITY && totals.memory <= least) {
             leanest = choice;

@@ -210,9 +210,10 @@ static sw_sharding follow_pins(sw_arena *arena, const sw_space *space, const sw_
     round_list rounds = list_rounds(arena, space, mesh);
     sw_cutter *cutter = sw_cutter_make(arena, space, cluster);
     sw_sketch draft = sw_sketch_start(cutter);
-    const double *no_price = SW_NEW(arena, double, space->flow->sites.count);
+    const double *no_multiplier = SW_NEW(arena, double, space->flow->sites.count);
     for (int i = 0; i < rounds.count * (rounds.count > 1 ? 2 : 1); i++)
-        sw_sketch_cut(&draft, cutter, &rounds.at[i % rounds.count], no_price, i >= rounds.count);
+        sw_sketch_cut(&draft, cutter, &rounds.at[i % rounds.count], no_multiplier,
+                      i >= rounds.count);
     return sw_sketch_sharding(arena, &draft, cutter);
 }
 

@@ -12,12 +12,12 @@ enum { MOST_REVISITS = 2, MOST_PEAKS = 5 };
 
 /* Thrift runs from 0, where memory is free, to LEANEST, where only memory counts. Its price
  * doubles every MIXES steps; each step between gives the higher price to more of the layers. */
-enum { PRICES = 16, MIXES = 8, LEANEST = PRICES * MIXES };
+enum { MULTIPLIERS = 16, MIXES = 8, MAX_INDEX = MULTIPLIERS * MIXES };
 
 typedef struct {
-    sw_sketch draft;     /* without a state until it is made */
-    const double *price; /* on memory, by site */
-    double peak;         /* of its program; 0 until measured */
+    sw_sketch draft;          /* without a state until it is made */
+    const double *multiplier; /* on memory, by site */
+    double peak;              /* of its program; 0 until measured */
 } attempt;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     sw_primes primes;
     sw_segments *uses;       /* by class of site */
     SW_VEC(sw_round) rounds; /* the primes, and then runs of them */
-    attempt attempts[LEANEST + 1];
+    attempt attempts[MAX_INDEX + 1];
     double working_sets; /* how many of the largest the last peak held, beyond the terms' memory */
 } searcher;
 
@@ -79,42 +79,42 @@ static void list_rounds(searcher *s)
     }
 }
 
-static sw_sketch cut_all(const searcher *s, const double *price)
+static sw_sketch cut_all(const searcher *s, const double *multiplier)
 {
     sw_sketch draft = sw_sketch_start(s->cutter);
     for (int i = 0; i < s->primes.count; i++)
-        sw_sketch_cut(&draft, s->cutter, &s->rounds.at[i], price, false);
+        sw_sketch_cut(&draft, s->cutter, &s->rounds.at[i], multiplier, false);
     for (int pass = 0; pass < MOST_REVISITS && s->primes.count > 1; pass++) {
-        double before = draft.priced;
+        double before = draft.objective;
         for (int i = 0; i < s->rounds.count; i++)
             if (pass || i != s->primes.count - 1)
-                sw_sketch_cut(&draft, s->cutter, &s->rounds.at[i], price, true);
-        if (before - draft.priced < WORTH_REFINING * draft.totals.cost)
+                sw_sketch_cut(&draft, s->cutter, &s->rounds.at[i], multiplier, true);
+        if (before - draft.objective < WORTH_REFINING * draft.totals.cost)
             break;
     }
     return draft;
 }
 
 /* Prices lie around the fastest plan's own seconds per byte. */
-static double price_at(const searcher *s, int step)
+static double multiplier_at(const searcher *s, int step)
 {
     sw_totals fastest = s->attempts[0].draft.totals;
-    int doublings = step == PRICES ? 2 * PRICES : step - PRICES / 2;
+    int doublings = step == MULTIPLIERS ? 2 * MULTIPLIERS : step - MULTIPLIERS / 2;
     return step ? ldexp(fastest.cost / fmax(fastest.memory, 1), doublings) : 0;
 }
 
-static attempt *attempt_at(searcher *s, int thrift)
+static attempt *attempt_at(searcher *s, int index)
 {
-    attempt *a = &s->attempts[thrift];
+    attempt *a = &s->attempts[index];
     if (a->draft.state)
         return a;
     int sites = s->request->space->flow->sites.count;
-    double *price = SW_NEW(s->arena, double, sites), low = price_at(s, thrift / MIXES),
-           high = price_at(s, (thrift + MIXES - 1) / MIXES);
+    double *multiplier = SW_NEW(s->arena, double, sites), low = multiplier_at(s, index / MIXES),
+           high = multiplier_at(s, (index + MIXES - 1) / MIXES);
     for (int site = 0; site < sites; site++)
-        price[site] = (int64_t)site * MIXES < (int64_t)sites * (thrift % MIXES) ? high : low;
-    a->price = price;
-    a->draft = cut_all(s, price);
+        multiplier[site] = (int64_t)site * MIXES < (int64_t)sites * (index % MIXES) ? high : low;
+    a->multiplier = multiplier;
+    a->draft = cut_all(s, multiplier);
     return a;
 }
 
@@ -136,7 +136,7 @@ static bool seems_to_fit(const searcher *s, const attempt *a)
 
 static void bisect(searcher *s)
 {
-    int too_little = 0, enough = LEANEST;
+    int too_little = 0, enough = MAX_INDEX;
     while (enough - too_little > 1 && !seems_to_fit(s, attempt_at(s, 0))) {
         const sw_sketch *lean = &s->attempts[enough].draft, *fast = &s->attempts[too_little].draft;
         if (lean->state && lean->totals.cost < fast->totals.cost * (1 + WORTH_REFINING))
@@ -149,7 +149,7 @@ static void bisect(searcher *s)
 static attempt *fastest_fitting(searcher *s, bool measured_only)
 {
     attempt *best = NULL;
-    for (attempt *a = s->attempts; a <= s->attempts + LEANEST; a++)
+    for (attempt *a = s->attempts; a <= s->attempts + MAX_INDEX; a++)
         if (a->draft.state && (a->peak > 0 || !measured_only) && seems_to_fit(s, a) &&
             (!best || a->draft.totals.cost < best->draft.totals.cost))
             best = a;
@@ -160,8 +160,8 @@ static attempt *fastest_fitting(searcher *s, bool measured_only)
 static attempt *smallest(searcher *s)
 {
     attempt *best = NULL;
-    for (int thrift = LEANEST; thrift >= LEANEST / 2; thrift -= LEANEST / 8) {
-        attempt *a = attempt_at(s, thrift);
+    for (int index = MAX_INDEX; index >= MAX_INDEX / 2; index -= MAX_INDEX / 8) {
+        attempt *a = attempt_at(s, index);
         if (a->peak == 0)
             measure(s, a);
         best = !best || a->peak < best->peak ? a : best;
@@ -213,7 +213,7 @@ static sw_sketch cut_whole_axes(searcher *s, const attempt *found, const sw_mesh
         if (!is_ragged)
             continue;
         sw_round round = make_round(s, &axis, 1);
-        sw_sketch_cut(&whole.draft, s->cutter, &round, found->price, false);
+        sw_sketch_cut(&whole.draft, s->cutter, &round, found->multiplier, false);
         is_recut = true;
     }
     if (!is_recut || whole.draft.totals.cost > found->draft.totals.cost * (1 + WORTH_REFINING))

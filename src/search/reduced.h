@@ -55,7 +55,7 @@ static inline int sw_edge_other(const sw_edge *edge, int site)
 /* One round's options. An entry counts as its cost plus its memory at the site's price. */
 typedef struct {
     int *options;               /* by site: how many */
-    const double *price;        /* by site; a link has that of its far end */
+    const double *multiplier;   /* by site; a link has that of its far end */
     const sw_totals **own;      /* by site, then option */
     const sw_totals **mismatch; /* by link, then the near end's option, then the far end's */
 } sw_round_tables;

@@ -36,9 +36,9 @@ static double *at(const view *v, int own, int other)
     return &v->entry[own * v->own_stride + other * v->other_stride];
 }
 
-static double weigh(sw_totals totals, double price)
+static double weigh(sw_totals totals, double multiplier)
 {
-    return totals.cost + price * totals.memory;
+    return totals.cost + multiplier * totals.memory;
 }
 
 static size_t edge_size(const picker *p, int edge)
@@ -70,15 +70,15 @@ static void fill(const picker *p)
     memset(p->store, 0, p->size * sizeof *p->store);
     for (int site = 0; site < flow->sites.count; site++)
         for (int i = 0; i < tables->options[site]; i++)
-            p->own[site][i] = weigh(tables->own[site][i], tables->price[site]);
+            p->own[site][i] = weigh(tables->own[site][i], tables->multiplier[site]);
     for (int number = 0; number < flow->links.count; number++) {
         const sw_link *link = &flow->links.at[number];
         const sw_totals *entry = tables->mismatch[number];
         view v = view_from(p, p->reduced->edge_of[number], link->from);
-        double price = tables->price[link->to];
+        double multiplier = tables->multiplier[link->to];
         for (int i = 0; i < tables->options[link->from]; i++)
             for (int j = 0; j < v.options; j++)
-                *at(&v, i, j) += weigh(*entry++, price);
+                *at(&v, i, j) += weigh(*entry++, multiplier);
     }
 }
 
@@ -153,11 +153,11 @@ double sw_round_total(const sw_flow *flow, const sw_round_tables *tables, const 
 {
     double total = 0;
     for (int site = 0; site < flow->sites.count; site++)
-        total += weigh(tables->own[site][pick[site]], tables->price[site]);
+        total += weigh(tables->own[site][pick[site]], tables->multiplier[site]);
     for (int i = 0; i < flow->links.count; i++) {
         int from = flow->links.at[i].from, to = flow->links.at[i].to;
         total += weigh(tables->mismatch[i][pick[from] * tables->options[to] + pick[to]],
-                       tables->price[to]);
+                       tables->multiplier[to]);
     }
     return total;
 }

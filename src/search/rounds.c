@@ -258,7 +258,7 @@ static void take_picks(sw_sketch *draft, const sw_cutter *c, const sw_round_tabl
                        const int *slate_of, const int *pick)
 {
     const sw_flow *flow = c->space->flow;
-    *draft = (sw_sketch){draft->state, .priced = sw_round_total(flow, tables, pick)};
+    *draft = (sw_sketch){draft->state, .objective = sw_round_total(flow, tables, pick)};
     for (int site = 0; site < flow->sites.count; site++) {
         draft->state[site] = c->slates.at[slate_of[site]].state[pick[site]];
         const state *s = &c->states.at[draft->state[site]];
@@ -274,13 +274,13 @@ static void take_picks(sw_sketch *draft, const sw_cutter *c, const sw_round_tabl
     }
 }
 
-void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round, const double *price,
-                   bool may_stay)
+void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round,
+                   const double *multiplier, bool may_stay)
 {
     sw_arena *scratch = sw_arena_child(cutter->arena);
     int sites = cutter->space->flow->sites.count, links = cutter->space->flow->links.count;
     int *slate_of = SW_NEW(scratch, int, sites), *present = SW_NEW(scratch, int, sites);
-    sw_round_tables tables = {SW_NEW(scratch, int, sites), price,
+    sw_round_tables tables = {SW_NEW(scratch, int, sites), multiplier,
                               SW_NEW(scratch, const sw_totals *, sites),
                               SW_NEW(scratch, const sw_totals *, links)};
     for (int site = 0; site < sites; site++) {

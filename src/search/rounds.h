@@ -32,7 +32,7 @@ typedef struct {
     int *state;         /* by site: the cutter's number for its moves so far */
     sw_totals totals;   /* as in cost/terms.h */
     double working_set; /* the most that one site holds while it works */
-    double priced;      /* what the last round minimised */
+    double objective;   /* what the last round minimised */
 } sw_sketch;
 
 sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster);
@@ -40,11 +40,12 @@ sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_clust
 /* Nothing is cut but what is pinned. */
 sw_sketch sw_sketch_start(sw_cutter *cutter);
 
-/* Replaces every site's cuts along the round's axis, for the least seconds plus memory at `price`,
- * which is by site. A site that `may_stay` can also be left as it is, so the draft gets no worse.
+/* Replaces every site's cuts along the round's axis, for the least seconds plus memory at
+ * `multiplier`, which is by site. A site that `may_stay` can also be left as it is, so the draft
+ * gets no worse.
  */
-void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round, const double *price,
-                   bool may_stay);
+void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round,
+                   const double *multiplier, bool may_stay);
 
 /* All of a site's picks. */
 const sw_site_move *sw_sketch_picks(const sw_sketch *draft, const sw_cutter *cutter, int site);

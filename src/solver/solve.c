@@ -17,7 +17,7 @@ enum { MOST_PRICES = 19, MOST_BUDGETS = 8, MOST_BRANCHES = 400000 };
 
 typedef struct {
     sw_meter meter;
-    sw_schedule schedule;
+    sw_elimination_order schedule;
     sw_pricer pricer;
 } solver;
 
@@ -78,10 +78,10 @@ static int *find_leanest(sw_pricer *p, double *least)
 static void price_whole(sw_pricer *p)
 {
     double limit = p->options.memory_limit, least;
-    sw_prices suggested = one_price(1, p->options.price), none = one_price(1, 0);
+    sw_prices suggested = one_price(1, p->options.multiplier), none = one_price(1, 0);
     p->prices = none;
     p->ranges.high[0] = INFINITY;
-    if (p->options.price > 0)
+    if (p->options.multiplier > 0)
         sw_pricer_try(p, &suggested);
     if (sw_pricer_settled(p))
         return;
@@ -112,7 +112,7 @@ static bool start(solver *s, sw_arena *arena, const sw_problem *problem,
     sw_minimiser minimiser = {problem, &s->meter};
     bool is_direct = !problem->last_moment;
     if (is_direct) {
-        s->schedule = sw_schedule_make(
+        s->schedule = sw_elimination_order_make(
             arena, problem, options->widest > 0 ? options->widest : DEFAULT_WIDEST, NULL);
         is_direct = !options->go_on || !options->effort || s->schedule.steps <= LONGEST_PASS;
     }
@@ -165,7 +165,7 @@ sw_solution sw_solve(sw_arena *arena, const sw_problem *problem, const sw_solve_
     return best;
 }
 
-const int *sw_solve_leanest(sw_arena *arena, const sw_problem *problem)
+const int *sw_solve_least_memory(sw_arena *arena, const sw_problem *problem)
 {
     solver s = {0};
     double least;

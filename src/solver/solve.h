@@ -18,6 +18,6 @@
 sw_solution sw_solve(sw_arena *arena, const sw_problem *problem, const sw_solve_options *options);
 
 /* The choice of least memory by the tables, and among those a cheap one. For one moment only. */
-const int *sw_solve_leanest(sw_arena *arena, const sw_problem *problem);
+const int *sw_solve_least_memory(sw_arena *arena, const sw_problem *problem);
 
 #endif

@@ -27,7 +27,7 @@ typedef struct {
     const sw_branch *branch;
     sw_reduction reduction;
     const sw_problem *core;
-    sw_schedule schedule;
+    sw_elimination_order schedule;
     sw_pricer pricer;
 } explorer;
 
@@ -37,8 +37,8 @@ static void price(explorer *e, sw_random *random, sw_meter *meter)
                               .messages = sw_messages_make(e->arena, e->reduction.core, meter),
                               random, e->branch->is_scouted ? SCOUTING_TOLERANCE : SWEEP_TOLERANCE};
     if (e->core->choices.count <= MOST_SCHEDULED_VARIABLES) {
-        e->schedule = sw_schedule_make(e->arena, e->core,
-                                       e->branch->widest > 0 ? e->branch->widest : WIDEST, NULL);
+        e->schedule = sw_elimination_order_make(
+            e->arena, e->core, e->branch->widest > 0 ? e->branch->widest : WIDEST, NULL);
         if (e->schedule.exact && e->schedule.steps <= SWEEPS_PER_PASS * sw_problem_size(e->core))
             minimiser.pass = sw_pass_make(e->arena, &e->schedule);
     }

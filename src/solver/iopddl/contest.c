@@ -162,8 +162,9 @@ static sw_problem translate(sw_arena *arena, const contest *c, double ruin)
         sw_table table = {sw_instance_length(p, p->costs.at[v]), 1,
                           doubles_of(&t, p->costs.at[v], true)};
         if (c->start[v] < c->end[v])
-            SW_PUSH(arena, table.spans,
-                    (sw_tenancy){c->start[v], c->end[v], doubles_of(&t, p->usages.at[v], false)});
+            SW_PUSH(
+                arena, table.spans,
+                (sw_live_interval){c->start[v], c->end[v], doubles_of(&t, p->usages.at[v], false)});
         sw_problem_attach(&t.problem, table, sw_problem_add_variable(&t.problem, table.rows),
                           SW_NO_VARIABLE);
     }

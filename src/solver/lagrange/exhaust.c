@@ -48,7 +48,7 @@ void sw_exhaust(sw_pricer *p, int branches)
     int count = p->problem->choices.count;
     if (count > MOST_VARIABLES || sw_pricer_settled(p))
         return;
-    const sw_schedule *schedule = p->minimiser.pass.schedule;
+    const sw_elimination_order *schedule = p->minimiser.pass.schedule;
     sw_prices lean =
         sw_prices_charge(&p->bound_prices, 1) > 0 ? p->bound_prices : (sw_prices){0, 1, {0}, {1}};
     lean.cost_weight = 0;

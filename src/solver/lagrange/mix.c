@@ -39,7 +39,7 @@ static bool differs(const mixer *m, int variable)
 static void move_memory(mixer *m, const sw_table *table, size_t from, size_t to)
 {
     for (int s = 0; s < sw_span_count(table); s++) {
-        sw_tenancy span = sw_span_at(m->problem, table, s);
+        sw_live_interval span = sw_span_at(m->problem, table, s);
         if (span.memory[to] != span.memory[from])
             sw_profile_add(&m->profile, span.start, span.end, span.memory[to] - span.memory[from]);
     }

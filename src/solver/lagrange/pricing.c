@@ -207,7 +207,7 @@ bool sw_pricer_settle(sw_pricer *p, double budget, int most, double tolerance)
         sw_blend_point known = *best_point(p, &p->prices), found = sw_pricer_try(p, &p->prices);
         double gain = sw_point_priced(&known, &p->prices) - sw_point_priced(&found, &p->prices);
         is_close = !is_held && gain <= fmax(tolerance * known.cost, p->slack);
-        p->best.price = sw_prices_charge(&p->prices, 1);
+        p->best.multiplier = sw_prices_charge(&p->prices, 1);
     }
     return false;
 }

@@ -65,7 +65,7 @@ static void set_value(repairer *r, int variable, int value)
 {
     const sw_table *own = &r->problem->tables.at[variable];
     for (int s = 0; s < own->spans.count; s++) {
-        sw_tenancy span = own->spans.at[s];
+        sw_live_interval span = own->spans.at[s];
         sw_profile_add(&r->profile, span.start, span.end,
                        span.memory[value] - span.memory[r->choice[variable]]);
     }

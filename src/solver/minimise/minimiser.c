@@ -9,7 +9,7 @@
 
 enum { MOST_REFITS = 3, POLISHED_VALUES = 2, STEPS_PER_DERIVATION = 400 };
 
-double sw_minimiser_steps(const sw_schedule *schedule)
+double sw_minimiser_steps(const sw_elimination_order *schedule)
 {
     return schedule->steps + (double)STEPS_PER_DERIVATION * schedule->derivations.count;
 }
@@ -33,7 +33,7 @@ static double eliminate(sw_arena *scratch, sw_minimiser *minimiser, int *choice,
                         const sw_prices *prices)
 {
     const sw_problem *problem = minimiser->problem;
-    const sw_schedule *schedule = minimiser->pass.schedule;
+    const sw_elimination_order *schedule = minimiser->pass.schedule;
     double bound = sw_pass_run(&minimiser->pass, prices, NULL);
     sw_pass_recover(&minimiser->pass, choice);
     minimiser->meter->steps += sw_minimiser_steps(schedule);

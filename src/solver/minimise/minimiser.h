@@ -27,6 +27,6 @@ double sw_minimiser_ask(sw_arena *arena, sw_minimiser *minimiser, int *choice,
                         const sw_query *query);
 
 /* The steps of one pass, with what is spent around the tables' entries. */
-double sw_minimiser_steps(const sw_schedule *schedule);
+double sw_minimiser_steps(const sw_elimination_order *schedule);
 
 #endif

@@ -17,7 +17,7 @@ sw_narrow *sw_narrow_make(sw_arena *arena, const sw_surroundings *around, sw_ran
         const sw_part *part = &narrow->part;
         narrow->part = sw_part_make(attempt, whole, allowed, around->limit, false);
         narrow->schedule =
-            sw_schedule_make(attempt, &part->problem, leeway * around->widest, random);
+            sw_elimination_order_make(attempt, &part->problem, leeway * around->widest, random);
         meter->steps += (double)STEPS_PER_WHOLE_TERM * whole->terms.count +
                         (double)STEPS_PER_MOMENT * whole->last_moment +
                         (double)STEPS_PER_SCHEDULED_TERM * part->problem.terms.count +

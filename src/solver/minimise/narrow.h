@@ -8,7 +8,7 @@
 
 typedef struct {
     sw_part part;
-    sw_schedule schedule; /* exact */
+    sw_elimination_order schedule; /* exact */
 } sw_narrow;
 
 typedef struct {

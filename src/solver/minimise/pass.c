@@ -13,7 +13,7 @@ static int last_size(const sw_derivation *derivation)
     return derivation->rank ? derivation->size[derivation->rank - 1] : 1;
 }
 
-sw_pass sw_pass_make(sw_arena *arena, const sw_schedule *schedule)
+sw_pass sw_pass_make(sw_arena *arena, const sw_elimination_order *schedule)
 {
     const sw_problem *problem = schedule->problem;
     int given = problem->tables.count;
@@ -163,7 +163,7 @@ static void derive(const sw_pass *pass, double *out, const sw_derivation *deriva
 
 double sw_pass_run(sw_pass *pass, const sw_prices *prices, const int *held)
 {
-    const sw_schedule *schedule = pass->schedule;
+    const sw_elimination_order *schedule = pass->schedule;
     const sw_problem *problem = schedule->problem;
     int given = problem->tables.count;
     double total = sw_prices_fixed(prices, problem);

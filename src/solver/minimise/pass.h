@@ -6,13 +6,13 @@
 #include "solver/problem/prices.h"
 
 typedef struct {
-    const sw_schedule *schedule;
+    const sw_elimination_order *schedule;
     double **values; /* per table, given and derived */
     double *line, *plane;
     unsigned *offsets;
 } sw_pass;
 
-sw_pass sw_pass_make(sw_arena *arena, const sw_schedule *schedule);
+sw_pass sw_pass_make(sw_arena *arena, const sw_elimination_order *schedule);
 
 /* Returns the least priced sum, or a lower bound on it if the schedule is not exact. With
  * `held`, relaxed variables keep their values there instead, and the sum is one that is reached. */

@@ -21,7 +21,7 @@ enum { TOO_WIDE = 4, HUB_MENTIONS = 64 };
 
 typedef struct {
     sw_arena *arena;
-    sw_schedule *schedule;
+    sw_elimination_order *schedule;
     const int *choices;
     double widest;
     uint64_t luck; /* or 0 */
@@ -221,11 +221,11 @@ static sw_elimination eliminate(scheduler *s, const rank *r)
     return step;
 }
 
-sw_schedule sw_schedule_make(sw_arena *arena, const sw_problem *problem, double widest,
-                             sw_random *random)
+sw_elimination_order sw_elimination_order_make(sw_arena *arena, const sw_problem *problem,
+                                               double widest, sw_random *random)
 {
     int count = problem->choices.count;
-    sw_schedule schedule = {problem, SW_NEW(arena, sw_elimination, count), .exact = true};
+    sw_elimination_order schedule = {problem, SW_NEW(arena, sw_elimination, count), .exact = true};
     scheduler s = {arena,
                    &schedule,
                    problem->choices.at,

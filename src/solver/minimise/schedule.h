@@ -48,11 +48,11 @@ typedef struct {
     SW_VEC(sw_derivation) derivations;
     bool exact;   /* nothing is relaxed */
     double steps; /* table entries visited by one pass */
-} sw_schedule;
+} sw_elimination_order;
 
 /* `widest` limits the steps of one elimination with more than two neighbours. With `random`,
  * which may be NULL, chance has a say in which variables are relaxed. */
-sw_schedule sw_schedule_make(sw_arena *arena, const sw_problem *problem, double widest,
-                             sw_random *random);
+sw_elimination_order sw_elimination_order_make(sw_arena *arena, const sw_problem *problem,
+                                               double widest, sw_random *random);
 
 #endif

@@ -31,7 +31,7 @@ static void list_stretches(stretches *out, double *rise, sw_arena *arena, const 
     change *changes = SW_NEW(arena, change, count);
     double *held = SW_NEW(arena, double, table->rows);
     for (int s = 0; s < table->spans.count; s++) {
-        const sw_tenancy *span = &table->spans.at[s];
+        const sw_live_interval *span = &table->spans.at[s];
         changes[2 * s] = (change){span->start, 1, span->memory};
         changes[2 * s + 1] = (change){span->end, -1, span->memory};
     }

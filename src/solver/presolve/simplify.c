@@ -191,7 +191,7 @@ static void absorb(simplifier *s, edge *e, int keeper)
     for (const int *i = first; i < end; i++)
         own->cost[*i] += n->cost[s->partner[*i]] + at(&across, *i, s->partner[*i]);
     for (int k = 0; k < n->spans.count; k++) {
-        sw_tenancy span = n->spans.at[k];
+        sw_live_interval span = n->spans.at[k];
         double *memory = blank_table(s, own->size, 1);
         for (const int *i = first; i < end; i++)
             memory[*i] = span.memory[s->partner[*i]];

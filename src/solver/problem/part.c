@@ -90,7 +90,7 @@ static void cut_spans(cutter *c, sw_table *to, const sw_table *from, side rows, 
 {
     size_t entries = (size_t)rows.count * (size_t)columns.count;
     for (int s = 0; s < sw_span_count(from); s++) {
-        sw_tenancy span = sw_span_at(c->whole, from, s);
+        sw_live_interval span = sw_span_at(c->whole, from, s);
         double least = INFINITY, most = 0;
         gather(c->buffer, span.memory, from->columns, rows, columns);
         for (size_t i = 0; i < entries; i++) {
@@ -169,24 +169,25 @@ static const int *keep_moments(cutter *c, double limit)
 
 static int compare_spans(const void *left, const void *right)
 {
-    const sw_tenancy *a = left, *b = right;
+    const sw_live_interval *a = left, *b = right;
     return a->start != b->start ? a->start - b->start : a->end - b->end;
 }
 
 static void renumber_spans(cutter *c, sw_table *table, const int *before)
 {
-    sw_tenancy *spans = table->spans.at;
+    sw_live_interval *spans = table->spans.at;
     size_t entries = sw_table_entries(table);
     int count = 0;
     for (int s = 0; s < table->spans.count; s++) {
-        spans[count] = (sw_tenancy){before[spans[s].start], before[spans[s].end], spans[s].memory};
+        spans[count] =
+            (sw_live_interval){before[spans[s].start], before[spans[s].end], spans[s].memory};
         count += spans[count].start < spans[count].end;
     }
     if (count > 1)
         qsort(spans, (size_t)count, sizeof *spans, compare_spans);
     table->spans.count = 0;
     for (int s = 0; s < count;) {
-        sw_tenancy span = spans[s++];
+        sw_live_interval span = spans[s++];
         if (s < count && !compare_spans(&span, &spans[s])) {
             memcpy(c->buffer, span.memory, entries * sizeof *c->buffer);
             for (; s < count && !compare_spans(&span, &spans[s]); s++)

@@ -30,7 +30,7 @@ void sw_prices_apply(double *out, const sw_prices *prices, const sw_problem *pro
         for (size_t i = 0; i < entries; i++)
             out[i] = cost[i] == INFINITY ? INFINITY : 0;
     for (int s = 0; s < sw_span_count(table); s++) {
-        sw_tenancy span = sw_span_at(problem, table, s);
+        sw_live_interval span = sw_span_at(problem, table, s);
         double price = sw_prices_between(prices, span.start, span.end);
         if (price > 0)
             for (size_t i = 0; i < entries; i++)
@@ -43,7 +43,7 @@ double sw_prices_rent(const sw_prices *prices, const sw_problem *problem, const 
 {
     double sum = 0;
     for (int s = 0; s < sw_span_count(table); s++) {
-        sw_tenancy span = sw_span_at(problem, table, s);
+        sw_live_interval span = sw_span_at(problem, table, s);
         sum += sw_prices_between(prices, span.start, span.end) * span.memory[entry];
     }
     return sum;

@@ -52,7 +52,7 @@ double sw_problem_usage(double *usage, const sw_problem *problem, const int *cho
         const sw_table *table = &problem->tables.at[problem->terms.at[i].table];
         size_t entry = sw_term_entry(problem, &problem->terms.at[i], choice, choice);
         for (int s = 0; s < sw_span_count(table); s++) {
-            sw_tenancy span = sw_span_at(problem, table, s);
+            sw_live_interval span = sw_span_at(problem, table, s);
             usage[span.start] += span.memory[entry];
             if (span.end <= problem->last_moment)
                 usage[span.end] -= span.memory[entry];

@@ -16,9 +16,9 @@
 typedef struct {
     int start, end;
     const double *memory;
-} sw_tenancy;
+} sw_live_interval;
 
-typedef SW_VEC(sw_tenancy) sw_spans;
+typedef SW_VEC(sw_live_interval) sw_spans;
 
 /* Entries are not negative; an infinite cost forbids. A table for one variable has one column. */
 typedef struct {
@@ -90,10 +90,12 @@ static inline int sw_span_count(const sw_table *table)
     return table->spans.count + (table->memory != NULL);
 }
 
-static inline sw_tenancy sw_span_at(const sw_problem *problem, const sw_table *table, int index)
+static inline sw_live_interval sw_span_at(const sw_problem *problem, const sw_table *table,
+                                          int index)
 {
-    return index < table->spans.count ? table->spans.at[index]
-                                      : (sw_tenancy){0, problem->last_moment + 1, table->memory};
+    return index < table->spans.count
+               ? table->spans.at[index]
+               : (sw_live_interval){0, problem->last_moment + 1, table->memory};
 }
 
 #endif

@@ -13,9 +13,10 @@ typedef struct {
     void *context;
 
     double cutoff; /* stop once the bound reaches this; 0 for never */
-    double price;  /* a price on memory to try first, from a similar problem; or 0 */
-    double widest; /* see sw_schedule_make; 0 for the default */
-    bool quick;    /* do not branch */
+    double
+        multiplier; /* a Lagrange multiplier on memory to try first, from a similar problem; or 0 */
+    double widest;  /* see sw_elimination_order_make; 0 for the default */
+    bool quick;     /* do not branch */
 
     /* Steps for the search, a nanosecond or two each; may be infinite. With 0, there is a search
      * only if elimination was too wide to be near exact, and it gets as many steps as that took.
@@ -29,7 +30,7 @@ typedef struct {
 
 typedef struct {
     const int *choice; /* NULL if none was found */
-    double cost, bound, price;
+    double cost, bound, multiplier;
     double steps;
 } sw_solution;
 
