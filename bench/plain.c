@@ -22,7 +22,7 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
     SW_TRY(sw_search_best(&found, plan->arena, &request, err));
     plan->sharding = found.sharding;
     sw_plan_evaluate(plan);
-    printf("%g %.0f\n", found.fits ? plan->price.seconds : 0,
+    printf("%g %.0f\n", found.fits ? plan->estimate.seconds : 0,
            sw_sharding_peak(plan->arena, &plan->sharding, &plan->cluster));
     return SW_OK;
 }

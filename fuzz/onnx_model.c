@@ -1,7 +1,7 @@
 /* A model that is accepted can be planned and priced, and evaluated if it is small.
  * tests/python/fuzz_seeds.py adds a model for each operator to these. */
 /* Seeds: examples/tiny/resnet-legacy/model.onnx */
-#include "cost/price.h"
+#include "cost/estimate.h"
 #include "fuzz.h"
 #include "onnx_mutator.h"
 #include "passes/prepare.h"
@@ -35,7 +35,7 @@ static sw_status plan(sw_arena *arena, const sw_graph *graph, sw_error *err)
     SW_TRY(sw_search_random(&sharding, arena, &(sw_request){&space, &cluster, .is_plain = true}, 0,
                             err));
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
-    sw_program_price(arena, &program, &cluster);
+    sw_program_estimate(arena, &program, &cluster);
     return sw_verify_load(graph, 2) < MOST_LOAD ? sw_oracle_make(&oracle, arena, graph, 0, err)
                                                 : SW_OK;
 }

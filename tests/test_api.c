@@ -135,7 +135,7 @@ static sw_status build_model(call *c)
     }
 CALL(search, sw_plan_search, &c->plan, MODEL, c->options)
 CALL(load, sw_plan_load, &c->plan, PLAN, NULL, NULL)
-CALL(price, sw_plan_price, &c->plan, PLAN, NULL, c->options)
+CALL(estimate, sw_plan_price, &c->plan, PLAN, NULL, c->options)
 CALL(save, sw_plan_save, c->given, "/dev/null")
 CALL(export, sw_plan_export, c->given, c->target, "/dev/null")
 CALL(summary, sw_plan_summary, &c->text, c->given, c->options)
@@ -172,7 +172,7 @@ static const row rows[] = {
     {search, A_PLAN, "cluster=cpu:2 train recipe=pp=2", 3},
     {search, A_PLAN, PINNED " for=torch", 10},
     {load, A_PLAN, "", 60},
-    {price, A_PLAN, "cluster=h100:8", 20},
+    {estimate, A_PLAN, "cluster=h100:8", 20},
     {save, NOTHING, "", 60},
     {export, NOTHING, "", 20, "iopddl"},
     {export, NOTHING, "", 20, "html"},

@@ -16,7 +16,7 @@ enum { SEED = 4 }; /* bytes of the loss's own gradient, which fusion keeps out o
 static const sw_job inference = {0}, training = {.train = true};
 
 typedef struct {
-    sw_price price;
+    sw_estimate estimate;
     double sent[SW_PASSES], table_cost;
 } bill;
 
@@ -36,7 +36,7 @@ static bill price_plan(const sw_graph *graph, int devices, const char *tensors,
     CHECK_OK(sw_sharding_read(&sharding, arena, graph,
                               sw_json_own(arena, json_loads(text, 0, NULL)), &err));
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
-    bill total = {sw_program_price(arena, &program, &cluster),
+    bill total = {sw_program_estimate(arena, &program, &cluster),
                   .table_cost = sw_sharding_totals(&cluster, &sharding).cost};
     for (int i = 0; i < program.code.count; i++)
         total.sent[program.code.at[i].pass] += sw_instruction_bytes(&program, &program.code.at[i]);
@@ -69,10 +69,11 @@ static void a_product_costs_its_arithmetic_once_and_once_for_each_gradient(void 
         bill b = price_plan(product(*state, gradients == 2, true), 4,
                             gradients == 2 ? "'x': {'layout': 'd,_'}, " W_WHOLE : W_WHOLE,
                             PRODUCT_AS("d,_"));
-        assert_close(b.price.computing[SW_FORWARD_PASS], arithmetic + (result + 4) / MEMORY, 1e-12);
-        assert_close(b.price.computing[SW_BACKWARD_PASS],
+        assert_close(b.estimate.computing[SW_FORWARD_PASS], arithmetic + (result + 4) / MEMORY,
+                     1e-12);
+        assert_close(b.estimate.computing[SW_BACKWARD_PASS],
                      gradients * arithmetic + 2 * result / MEMORY, 1e-12);
-        assert_close(b.table_cost, b.price.seconds + SEED / MEMORY, 1e-12);
+        assert_close(b.table_cost, b.estimate.seconds + SEED / MEMORY, 1e-12);
     }
 }
 
@@ -82,7 +83,7 @@ static void a_replicated_parameters_gradient_is_a_full_ring_all_reduce(void **st
         bill b = price_plan(product(*state, false, true), devices, W_WHOLE, PRODUCT_AS("d,_"));
         double sent = 2 * (devices - 1) * 4.0 * K * N;
         assert_close(b.sent[SW_BACKWARD_PASS], sent, 0);
-        assert_close(b.price.communicating[SW_BACKWARD_PASS], sent / devices / LINK, 1e-12);
+        assert_close(b.estimate.communicating[SW_BACKWARD_PASS], sent / devices / LINK, 1e-12);
     }
 }
 
@@ -102,7 +103,8 @@ static void a_gather_and_its_gradient_send_alike(void **state)
     double loss = 2 * 3 * 4;
     assert_close(b.sent[SW_FORWARD_PASS], 3 * 4.0 * K * N + loss, 0);
     assert_close(b.sent[SW_BACKWARD_PASS], 3 * 4.0 * K * N, 0);
-    assert_close(b.price.communicating[SW_FORWARD_PASS], b.sent[SW_FORWARD_PASS] / 4 / LINK, 1e-5);
+    assert_close(b.estimate.communicating[SW_FORWARD_PASS], b.sent[SW_FORWARD_PASS] / 4 / LINK,
+                 1e-5);
 }
 
 static void a_sums_gradient_is_computed_and_not_sent(void **state)
@@ -111,7 +113,7 @@ static void a_sums_gradient_is_computed_and_not_sent(void **state)
     sw_node *sum = sw_build_reduce(b, SW_SUM, named("w", new_weight(b, SHAPE(K, N))), 3, false);
     bill total = price_plan(finish_graph(b, named("y", sum), &training), 4,
                             "'w': {'layout': 'd,_'}", "'y': {'inputs': ['d,_']}");
-    assert_close(total.price.computing[SW_BACKWARD_PASS], 4.0 * K * N / 4 / MEMORY, 1e-12);
+    assert_close(total.estimate.computing[SW_BACKWARD_PASS], 4.0 * K * N / 4 / MEMORY, 1e-12);
     assert_close(total.sent[SW_BACKWARD_PASS], 0, 0);
 }
 
@@ -141,8 +143,8 @@ static void every_operand_counts_at_its_own_width(void **state)
     assert_close(total.table_cost, ((1 + 2 + 2) * shard + column + (2 + 8) * shard) / MEMORY,
                  1e-12);
     /* Once the two are fused, what passes between them is neither moved nor held. */
-    assert_close(total.price.seconds, ((1 + 2 + 8) * shard + column) / MEMORY, 1e-12);
-    assert_close(total.price.peak.bytes, (1 + 2 + 8) * shard + column, 0);
+    assert_close(total.estimate.seconds, ((1 + 2 + 8) * shard + column) / MEMORY, 1e-12);
+    assert_close(total.estimate.peak.bytes, (1 + 2 + 8) * shard + column, 0);
 }
 
 static void statistics_are_sent_only_if_their_axis_is_split(void **state)
@@ -165,8 +167,8 @@ static void a_reshape_that_moves_data_is_charged_in_inference(void **state)
     bill total = price_plan(finish_graph(b, z, &inference), 4, "",
                             "'y': {'output': '_,d'}, 'z': {'output': 'd'}");
     assert_close(total.sent[SW_FORWARD_PASS], 4.0 * M * N * 3 / 4, 0);
-    assert_close(total.price.communicating[SW_FORWARD_PASS], total.sent[SW_FORWARD_PASS] / 4 / LINK,
-                 1e-12);
+    assert_close(total.estimate.communicating[SW_FORWARD_PASS],
+                 total.sent[SW_FORWARD_PASS] / 4 / LINK, 1e-12);
 }
 
 static void training_keeps_what_each_gradient_reads(void **state)

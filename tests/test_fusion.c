@@ -276,7 +276,7 @@ static void tables_that_expect_fusion_stay_near_the_fused_price(void **state)
     request.space = &space;
     CHECK_OK(sw_search_best(&found, *state, &request, &err));
     sw_program program = sw_program_make(*state, &found.sharding, &request.cluster->network);
-    double seconds = sw_program_price(*state, &program, request.cluster).seconds;
+    double seconds = sw_program_estimate(*state, &program, request.cluster).seconds;
     assert_close(sw_sharding_totals(request.cluster, &found.sharding).cost, seconds, 0.03);
     found.sharding.flow = plain;
     assert_true(sw_sharding_totals(request.cluster, &found.sharding).cost > 1.05 * seconds);

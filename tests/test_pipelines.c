@@ -177,7 +177,9 @@ static void a_schedule_takes_as_long_as_a_ticking_clock_says(void **state)
         assert_close(schedule_seconds(*state, &pipeline, microbatches, costs),
                      tick_through(*state, &pipeline, microbatches, costs), 0);
         assert_close(schedule_seconds(*state, &pipeline, microbatches, even),
-                     3 * chunks * sw_pipeline_weights(&pipeline, microbatches, true).looped, 1e-12);
+                     3 * chunks *
+                         sw_pipeline_multipliers(&pipeline, microbatches, true).per_microbatch,
+                     1e-12);
     }
 }
 

@@ -153,10 +153,10 @@ static void terms_add_up_to_the_programs_price(void **state)
             const sw_cluster *cluster = preset(arena, clusters[c]);
             sw_sharding sharding = random_sharding(graph, cluster, (uint64_t)i);
             sw_program program = sw_program_make(arena, &sharding, &cluster->network);
-            sw_price price = sw_program_price(arena, &program, cluster);
+            sw_estimate estimate = sw_program_estimate(arena, &program, cluster);
             sw_totals terms = sw_sharding_totals(cluster, &sharding);
             assert_close(terms.cost, seconds_of_sites(&program, cluster), 1e-9);
-            assert_true(terms.memory <= price.peak.bytes);
+            assert_true(terms.memory <= estimate.peak.bytes);
         }
         sw_arena_free(arena);
     }

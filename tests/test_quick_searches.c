@@ -51,11 +51,11 @@ static sw_findings search(search_fn *method, const sw_request *request)
     return found;
 }
 
-static sw_price price(const sw_sharding *sharding, const sw_cluster *cluster)
+static sw_estimate estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_arena *arena = sharding->flow->graph->arena;
     sw_program program = sw_program_make(arena, sharding, &cluster->network);
-    return sw_program_price(arena, &program, cluster);
+    return sw_program_estimate(arena, &program, cluster);
 }
 
 static bool same(const sw_layout *a, const sw_layout *b)
@@ -193,16 +193,16 @@ static void the_recursive_search_stays_near_the_full_one_as_memory_tightens(void
     sw_request request = request_for(graph, &cluster);
     cluster.memory_limit = 1;
     sw_findings smallest = search(sw_search_recursive, &request);
-    double least = price(&smallest.sharding, &cluster).peak.bytes;
+    double least = estimate(&smallest.sharding, &cluster).peak.bytes;
     assert_false(smallest.fits);
     for (int tenths = 10; tenths <= 16; tenths += 2) {
         cluster.memory_limit = least * tenths / 10;
         sw_findings quick = search(sw_search_recursive, &request),
                     full = search(sw_search_best, &request);
-        sw_price own = price(&quick.sharding, &cluster);
+        sw_estimate own = estimate(&quick.sharding, &cluster);
         assert_true(quick.fits && own.peak.bytes <= cluster.memory_limit);
         assert_true(tenths == 10 ||
-                    own.seconds <= MOST_RATIO * price(&full.sharding, &cluster).seconds);
+                    own.seconds <= MOST_RATIO * estimate(&full.sharding, &cluster).seconds);
     }
 }
 

@@ -40,12 +40,12 @@ static const sw_totals *draw_table(sw_arena *arena, int entries, sw_random *rand
 
 static sw_round_tables draw_tables(sw_arena *arena, const sw_flow *flow, sw_random *random)
 {
-    double *price = SW_NEW(arena, double, flow->sites.count);
-    sw_round_tables tables = {SW_NEW(arena, int, flow->sites.count), price,
+    double *estimate = SW_NEW(arena, double, flow->sites.count);
+    sw_round_tables tables = {SW_NEW(arena, int, flow->sites.count), estimate,
                               SW_NEW(arena, const sw_totals *, flow->sites.count),
                               SW_NEW(arena, const sw_totals *, flow->links.count)};
     for (int i = 0; i < flow->sites.count; i++) {
-        price[i] = below(random, 3);
+        estimate[i] = below(random, 3);
         tables.options[i] = 1 + below(random, MOST_OPTIONS);
         tables.own[i] = draw_table(arena, tables.options[i], random);
     }

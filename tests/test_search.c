@@ -51,11 +51,11 @@ typedef struct {
 
 typedef SW_VEC(outcome) outcomes;
 
-static outcome price(const sw_sharding *sharding, const sw_cluster *cluster)
+static outcome estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_arena *arena = sw_arena_child(sharding->flow->graph->arena);
     sw_program program = sw_program_make(arena, sharding, &cluster->network);
-    sw_price priced = sw_program_price(arena, &program, cluster);
+    sw_estimate priced = sw_program_estimate(arena, &program, cluster);
     outcome result = {0, priced.peak.bytes, priced.seconds};
     for (int i = 0; i < program.code.count; i++)
         result.seconds += sw_instruction_seconds(&program, &program.code.at[i], cluster);
@@ -78,7 +78,7 @@ static bool price_all(outcomes *out, const sw_request *request, const sw_axes *a
     for (int64_t plan = 0; plan < plans && plans <= MOST_PLANS; plan++) {
         for (int64_t site = 0, rest = plan; site < flow->sites.count; rest /= options[site++].count)
             sharding.choice[site] = options[site].at[rest % options[site].count].choice;
-        SW_PUSH(arena, *out, price(&sharding, request->cluster));
+        SW_PUSH(arena, *out, estimate(&sharding, request->cluster));
     }
     return plans <= MOST_PLANS;
 }
@@ -104,7 +104,7 @@ static void compare(tally *seen, sw_request request, const outcomes *all, double
     cluster.memory_limit = limit;
     request.cluster = &cluster;
     CHECK_OK(sw_search_best(&found, request.space->flow->graph->arena, &request, &err));
-    outcome want = fastest_within(all, limit), got = price(&found.sharding, &cluster);
+    outcome want = fastest_within(all, limit), got = estimate(&found.sharding, &cluster);
     assert_int_equal(found.fits, want.seconds < INFINITY);
     assert_int_equal(found.fits, got.peak <= limit);
     seen->refused += !found.fits;
@@ -195,7 +195,7 @@ static void a_bound_holds_where_it_proves_nothing(void **state)
         bound = fmax(bound, found.bound); /* what fits a tighter limit fits the earlier ones */
         assert_true(bound <= cost * (1 + ROUNDING));
         unproved += found.bound < cost * (1 - ROUNDING);
-        cluster.memory_limit = 0.95 * price(&found.sharding, &cluster).peak;
+        cluster.memory_limit = 0.95 * estimate(&found.sharding, &cluster).peak;
     }
     assert_true(unproved > 0);
 }

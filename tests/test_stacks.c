@@ -24,7 +24,7 @@ static double seconds_of(const sw_graph *graph)
 {
     sw_sharding whole = sw_sharding_whole(graph->arena, graph);
     sw_program program = sw_program_make(graph->arena, &whole, &device.network);
-    double seconds = sw_program_price(graph->arena, &program, &device).seconds;
+    double seconds = sw_program_estimate(graph->arena, &program, &device).seconds;
     assert_close(sw_sharding_totals(&device, &whole).cost, seconds, 1e-12);
     return seconds;
 }
@@ -97,7 +97,7 @@ static double waiting_seconds(sw_arena *arena, int64_t rows, double overlap, dou
         }
     }
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
-    return sw_program_price(arena, &program, &cluster).communicating[SW_BACKWARD_PASS];
+    return sw_program_estimate(arena, &program, &cluster).communicating[SW_BACKWARD_PASS];
 }
 
 static void gradients_hide_behind_the_backward_pass_as_far_as_it_lasts(void **state)
@@ -111,7 +111,7 @@ static void gradients_hide_behind_the_backward_pass_as_far_as_it_lasts(void **st
 }
 
 /* The first product's rows are split, and are gathered for the second. */
-static sw_price price_gathered_rows(sw_arena *arena, double bandwidth, double tensor_overlap)
+static sw_estimate price_gathered_rows(sw_arena *arena, double bandwidth, double tensor_overlap)
 {
     sw_cluster cluster = device;
     cluster.network.level[0] = (sw_level){DEVICES, bandwidth};
@@ -126,7 +126,7 @@ static sw_price price_gathered_rows(sw_arena *arena, double bandwidth, double te
     const sw_layout split = sw_rule_lift(&x->rule, SW_OUTPUT, &x->shape, &by_rows);
     sharding.choice[sharding.flow->stop[x->id].split].layout = &split;
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
-    return sw_program_price(arena, &program, &cluster);
+    return sw_program_estimate(arena, &program, &cluster);
 }
 
 static void an_activation_hides_behind_one_product(void **state)

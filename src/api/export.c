@@ -14,7 +14,7 @@ static sw_status write_export(sw_arena *arena, void *context, sw_error *err)
     const sw_plan *plan = o->plan;
     const sw_exported exported = {.sharding = &plan->sharding,
                                   .cluster = &plan->cluster,
-                                  .price = &plan->price,
+                                  .estimate = &plan->estimate,
                                   .model = plan->model,
                                   .path = o->path,
                                   .recorded = plan->recorded,

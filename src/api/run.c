@@ -119,7 +119,7 @@ static sw_status execute(sw_text *out, sw_world *world, sw_run_job *job, sw_erro
     figures f = {world->place.size, sw_options_threads(job->options, world),
                  SW_MAX(run->steps + run->repeat, 1)};
     sw_executor *executor;
-    SW_TRY(sw_executor_make(&executor, arena, &plan->price.fused, world, f.threads, err));
+    SW_TRY(sw_executor_make(&executor, arena, &plan->estimate.fused, world, f.threads, err));
     SW_TRY(take_steps(&f, job, executor, err));
     SW_TRY(tally(&f, executor, err));
     SW_TRY(sw_results_write(&f.written, executor, plan->model, run->outputs,

@@ -56,7 +56,7 @@ const sw_flow *sw_anticipate_fusion(sw_arena *arena, const sw_flow *flow)
     sw_program program = sw_program_make(scratch, &unsplit, &alone);
     sw_fused fused = sw_fuse(scratch, &program, SW_ALL_PATTERNS);
     for (const sw_task *task = fused.tasks.at; task < fused.tasks.at + fused.tasks.count; task++)
-        if (task->kernel && sw_pass_is_looped(task->pass))
+        if (task->kernel && sw_pass_is_per_microbatch(task->pass))
             charge(copy, task);
     SW_EACH_NODE (node, graph->nodes)
         for (int pass = 0; pass < 2 && node->op; pass++) {

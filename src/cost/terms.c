@@ -94,7 +94,8 @@ static sw_totals operator_totals(const sw_cluster *cluster, const sw_flow *flow,
     if (sw_node_summarises_gradient(node))
         totals.cost += summary_totals(cluster, node, SW_SUMMARISE_GRADIENT, split).cost;
     totals.cost += pass_seconds(cluster, flow, node, true, split);
-    return (sw_totals){totals.cost * flow->weights.looped, totals.memory * flow->weights.kept};
+    return (sw_totals){totals.cost * flow->multipliers.per_microbatch,
+                       totals.memory * flow->multipliers.saved};
 }
 
 static sw_totals leaf_totals(const sw_cluster *cluster, const sw_flow *flow, const sw_node *node,
@@ -120,7 +121,7 @@ sw_totals sw_site_totals(const sw_cluster *cluster, const sw_flow *flow, int sit
         return operator_totals(cluster, flow, node, choice);
     sw_totals own =
         node->kind == SW_OPERATOR ? (sw_totals){0} : leaf_totals(cluster, flow, node, choice);
-    return (sw_totals){own.cost * flow->weights.once, own.memory * flow->weights.state};
+    return (sw_totals){own.cost * flow->multipliers.per_step, own.memory * flow->multipliers.state};
 }
 
 sw_totals sw_link_totals(const sw_cluster *cluster, const sw_flow *flow, const sw_link *link,

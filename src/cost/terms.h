@@ -59,9 +59,9 @@ static inline sw_totals sw_crossing_totals(const sw_flow *flow, const sw_link *l
         bytes = c->forward > 0 && !repeats ? c->to_bytes
                 : keeping.source_is_kept   ? 0
                                            : c->from_bytes;
-    return (sw_totals){seconds *
-                           (link->operand == SW_TO_TIE ? flow->weights.once : flow->weights.looped),
-                       bytes * flow->weights.kept};
+    return (sw_totals){seconds * (link->operand == SW_TO_TIE ? flow->multipliers.per_step
+                                                             : flow->multipliers.per_microbatch),
+                       bytes * flow->multipliers.saved};
 }
 
 sw_totals sw_link_totals(const sw_cluster *cluster, const sw_flow *flow, const sw_link *link,

@@ -3,13 +3,13 @@
 #define SW_EXPORT_EXPORT_H
 
 #include "base/text.h"
-#include "cost/price.h"
+#include "cost/estimate.h"
 #include "import/onnx/import.h"
 
 typedef struct {
     const sw_sharding *sharding;
     const sw_cluster *cluster;
-    const sw_price *price;
+    const sw_estimate *estimate;
     const sw_onnx_model *model;
     const char *path;       /* that is being written */
     json_t *document;       /* the plan's file, if it lay there */

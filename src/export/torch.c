@@ -271,7 +271,7 @@ static void write_collectives(sw_text *out, const sw_handover *plan)
         for (int axis = 0; axis < SW_COUNT(axes) && sw_is_collective(at); axis++) {
             const sw_value *from = sw_use_value(&program, at, 0);
             const sw_shape shape = sw_value_shape(from);
-            const int times = sw_pass_is_looped(at->pass) ? plan->microbatches : 1;
+            const int times = sw_pass_is_per_microbatch(at->pass) ? plan->microbatches : 1;
             if (!spans(&at->step->group, axes[axis]) || sw_shape_elements(&shape) == 1)
                 continue;
             sum[axis][at->step->kind].count += times;

@@ -208,15 +208,15 @@ static const char *refuse_gradient(const sw_limits *limits, const sw_choice *cho
     const sw_layout whole = sw_layout_completed(choice->gradient),
                     split = sw_layout_along(&whole, tensor),
                     own = sw_layout_along(choice->layout, tensor);
-    const bool is_looped = limits->form != SW_ONE_PASS;
+    const bool has_loop = limits->form != SW_ONE_PASS;
     if (!sw_layout_equal(&split, &own) ||
         (stage >= 2 && !sw_layout_equal(&whole, choice->optimizer)))
         return "its gradient is laid out like neither itself nor its optimizer state";
-    if (is_looped && tensor.size > 1 && is_partial_along(choice->gradient, tensor) &&
+    if (has_loop && tensor.size > 1 && is_partial_along(choice->gradient, tensor) &&
         sw_limits_have(limits, SW_NEEDS_MODULES))
         return "its gradient must be reduced over the tensor axis for each micro-batch";
-    if (is_looped && (!is_partial_along(choice->gradient, sw_replica_axis(&limits->roles)) ||
-                      (stage < 2 && !is_partial_along(choice->gradient, shards))))
+    if (has_loop && (!is_partial_along(choice->gradient, sw_replica_axis(&limits->roles)) ||
+                     (stage < 2 && !is_partial_along(choice->gradient, shards))))
         return "replicas must reduce its gradient once a step, not for each micro-batch";
     return NULL;
 }

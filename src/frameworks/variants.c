@@ -124,7 +124,7 @@ static void offer_stages(lister *l, const sw_layout *own, int use)
     const sw_limits *limits = l->space->limits;
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_layout sharded = with_shards(limits, l->space->flow->sites.at[l->site].node, own);
-    const bool is_looped = limits->form != SW_ONE_PASS;
+    const bool has_loop = limits->form != SW_ONE_PASS;
     for (int stage = 0; stage <= 3; stage++) {
         const sw_layout *stored = stage < 3 ? own
                                   : pin     ? pin
@@ -135,9 +135,9 @@ static void offer_stages(lister *l, const sw_layout *own, int use)
         sw_layout gradient = stage >= 2 ? *state : *own;
         if (pin && !sw_layout_equal(stored, pin))
             continue;
-        if (stage == 1 || (is_looped && stage == 0))
+        if (stage == 1 || (has_loop && stage == 0))
             (void)sw_layout_pend(&gradient, sw_shard_axis(&limits->roles), SW_SUM);
-        if (is_looped)
+        if (has_loop)
             (void)sw_layout_pend(&gradient, sw_replica_axis(&limits->roles), SW_SUM);
         if (use == SW_DEFER_SUM)
             (void)sw_layout_pend(&gradient, sw_tensor_axis(&limits->roles), SW_SUM);

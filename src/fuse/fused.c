@@ -136,7 +136,7 @@ static void prolong(sw_fused *fused)
         if (buffer->kind == SW_TEMPORARIES || buffer->kind == SW_ACTIVATIONS)
             continue;
         buffer->first = buffer->is_resident ? 0 : buffer->first;
-        if (buffer->is_resident || !fused->program->is_looped)
+        if (buffer->is_resident || !fused->program->has_loop)
             buffer->last = fused->tasks.count - 1;
         while (buffer->last + 1 < fused->tasks.count &&
                task[buffer->last + 1].pass == SW_FORWARD_PASS &&

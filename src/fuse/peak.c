@@ -37,9 +37,9 @@ static int lane_of(const sw_fused *fused, int task)
 {
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
     const sw_task *at = &fused->tasks.at[task];
-    if (!fused->program->is_looped)
+    if (!fused->program->has_loop)
         return 1;
-    return sw_pass_is_looped(at->pass)
+    return sw_pass_is_per_microbatch(at->pass)
                ? at->chunk
                : sw_pipeline_chunks(pipeline) + at->chunk % sw_pipeline_stages(pipeline);
 }
@@ -61,8 +61,7 @@ static lane *trace_lanes(sw_arena *scratch, const sw_fused *fused, load *residen
         }
     for (int task = 0; task < fused->tasks.count; task++) {
         lane *own = &lanes[lane_of(fused, task)];
-        const int side =
-            fused->program->is_looped && fused->tasks.at[task].pass == SW_BACKWARD_PASS;
+        const int side = fused->program->has_loop && fused->tasks.at[task].pass == SW_BACKWARD_PASS;
         add_load(&own->held, &opened[task], 1);
         if (own->held.bytes > own->fullest[side].bytes) {
             own->fullest[side] = own->held;

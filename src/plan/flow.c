@@ -131,7 +131,7 @@ const sw_flow *sw_flow_make(sw_arena *arena, const sw_graph *graph, const bool *
         link_inputs(arena, flow, node, is_reached);
     }
     sw_find_layers(arena, flow);
-    flow->weights =
-        sw_pipeline_weights(&(sw_pipeline){0}, sw_graph_microbatches(graph), graph->loss != NULL);
+    flow->multipliers = sw_pipeline_multipliers(&(sw_pipeline){0}, sw_graph_microbatches(graph),
+                                                graph->loss != NULL);
     return flow;
 }

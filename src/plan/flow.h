@@ -51,9 +51,9 @@ typedef struct {
 
 /* What a term's time or memory counts for in a step, on the busiest stage. */
 typedef struct {
-    double looped, once; /* time spent for each micro-batch, and once a step */
-    double state, kept;  /* memory held by parameters, and by each micro-batch in flight */
-} sw_weights;
+    double per_microbatch, per_step; /* time spent for each micro-batch, and once a step */
+    double state, saved; /* memory held by parameters, and by each micro-batch in flight */
+} sw_step_multipliers;
 
 typedef struct {
     const sw_graph *graph;
@@ -61,7 +61,7 @@ typedef struct {
     SW_VEC(sw_link) links;
     sw_stop *stop; /* by node id */
     sw_strings layers;
-    sw_weights weights;
+    sw_step_multipliers multipliers;
     double parameters,
         flops[SW_ATTENTION_UNIT + 1]; /* elements; and of the forward pass, by unit */
     int products;                     /* operators on the matrix unit */

@@ -68,20 +68,21 @@ sw_turn sw_turn_at(const sw_pipeline *pipeline, int microbatches, bool trains, i
                      (int)(nth / stages / interleave * stages + nth % stages), is_backward};
 }
 
-sw_weights sw_pipeline_weights(const sw_pipeline *pipeline, int microbatches, bool trains)
+sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,
+                                            bool trains)
 {
     const double stages = sw_pipeline_stages(pipeline), chunks = sw_pipeline_chunks(pipeline);
     const int64_t in_flight = SW_MIN(warm_up(pipeline, microbatches, trains, 0) + 1,
                                      sw_turn_count(pipeline, microbatches, false));
-    return (sw_weights){microbatches / stages + (stages - 1) / chunks, 1 / stages, 1 / stages,
-                        trains ? (double)in_flight / chunks : 1};
+    return (sw_step_multipliers){microbatches / stages + (stages - 1) / chunks, 1 / stages,
+                                 1 / stages, trains ? (double)in_flight / chunks : 1};
 }
 
 sw_flow sw_flow_weighed(const sw_flow *flow, const sw_pipeline *pipeline)
 {
     sw_flow weighed = *flow;
-    weighed.weights = sw_pipeline_weights(pipeline, sw_graph_microbatches(flow->graph),
-                                          flow->graph->loss != NULL);
+    weighed.multipliers = sw_pipeline_multipliers(pipeline, sw_graph_microbatches(flow->graph),
+                                                  flow->graph->loss != NULL);
     return weighed;
 }
 

@@ -50,7 +50,8 @@ sw_turn sw_turn_at(const sw_pipeline *pipeline, int microbatches, bool trains, i
                    int64_t index);
 
 /* What the terms of one micro-batch count for in a step, if the stages are even. */
-sw_weights sw_pipeline_weights(const sw_pipeline *pipeline, int microbatches, bool trains);
+sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,
+                                            bool trains);
 sw_flow sw_flow_weighed(const sw_flow *flow, const sw_pipeline *pipeline);
 
 /* The links within one stage; and the time for each device to send `bytes` to its twin in another.

@@ -146,8 +146,9 @@ static void search_meshes(sw_searcher *s, const sw_settings *meshes, const sw_id
         bool is_too_fine = (is_hopeless || request->any_fit) && !request->dialect &&
                            meshes->at[i].axes.count == SW_SEARCHED_AXES;
         if (i && (sw_searcher_is_spent(s, FOR_MESHES) || is_too_fine)) {
-            s->found->bound =
-                is_hopeless ? INFINITY : fmin(s->found->bound, ideal->looped + ideal->once);
+            s->found->bound = is_hopeless
+                                  ? INFINITY
+                                  : fmin(s->found->bound, ideal->per_microbatch + ideal->per_step);
             return;
         }
         search_mesh(s, &meshes->at[i], request->dialect ? meshes->at[i].axes.count < 2 : i == 0);

@@ -33,7 +33,8 @@ typedef struct {
 static double ideal_loop(const outer *o, const sw_setting *setting)
 {
     const sw_pipeline *pipeline = &setting->pipeline;
-    return o->ideal->looped * sw_pipeline_weights(pipeline, setting->microbatches, true).looped *
+    return o->ideal->per_microbatch *
+           sw_pipeline_multipliers(pipeline, setting->microbatches, true).per_microbatch *
            pipeline->stages / setting->microbatches;
 }
 
@@ -170,8 +171,9 @@ double sw_search_settings(sw_searcher *s, const sw_ideal *ideal, double budget)
     const double start = s->work;
     outer o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};
     for (const sw_setting *at = settings.at; at < settings.at + settings.count; at++)
-        SW_PUSH(s->arena, o.all,
-                (candidate){*at, IDEAL, is_hopeless ? INFINITY : ideal_loop(&o, at) + ideal->once});
+        SW_PUSH(
+            s->arena, o.all,
+            (candidate){*at, IDEAL, is_hopeless ? INFINITY : ideal_loop(&o, at) + ideal->per_step});
     if (request->any_fit)
         try_leanest(&o);
     while (!(request->any_fit && s->found->fits)) {

@@ -146,7 +146,7 @@ sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *req
 void sw_plan_evaluate(sw_plan *plan)
 {
     plan->program = sw_program_make(plan->arena, &plan->sharding, &plan->cluster.network);
-    plan->price = sw_program_price(plan->arena, &plan->program, &plan->cluster);
+    plan->estimate = sw_program_estimate(plan->arena, &plan->program, &plan->cluster);
 }
 
 typedef struct {
@@ -197,7 +197,8 @@ static sw_status price_restriction(sw_plan *plan, sw_request request, sw_options
     SW_TRY(sw_search_best(&found, free_plan.arena, &request, err));
     free_plan.sharding = found.sharding;
     sw_plan_evaluate(&free_plan);
-    plan->unrestricted = fmin(found.fits ? free_plan.price.seconds : INFINITY, plan->price.seconds);
+    plan->unrestricted =
+        fmin(found.fits ? free_plan.estimate.seconds : INFINITY, plan->estimate.seconds);
     sw_arena_free(free_plan.arena);
     return SW_OK;
 }

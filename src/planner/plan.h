@@ -4,7 +4,7 @@
 #define SW_PLANNER_PLAN_H
 
 #include "api/options.h"
-#include "cost/price.h"
+#include "cost/estimate.h"
 #include "import/onnx/import.h"
 #include "planner/best.h"
 
@@ -28,7 +28,7 @@ struct sw_plan {
     const json_t *recorded;    /* the "figures" of the file that it was read from; or NULL */
 
     sw_program program;
-    sw_price price;
+    sw_estimate estimate;
 };
 
 /* Runs `fill` on an empty plan, which the caller gets if that succeeds. */

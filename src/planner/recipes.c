@@ -76,7 +76,7 @@ static int by_promise(const void *left, const void *right)
 }
 
 /* A variant that turns out not to fit rules out those that the tables give as much memory. */
-static void price_variants(sw_searcher *s, variants *all, const char *family, int wanted)
+static void estimate_variants(sw_searcher *s, variants *all, const char *family, int wanted)
 {
     double too_much = INFINITY;
     sw_error unused;
@@ -116,7 +116,7 @@ bool sw_try_usual_recipes(sw_searcher *s, const sw_setting *setting)
         return false;
     add_variants(&all, s, &degrees, 1U << 1 | 1U << 3, 1U << 1);
     sw_searcher_close(s);
-    price_variants(s, &all, "best recipe: ", 1);
+    estimate_variants(s, &all, "best recipe: ", 1);
     return true;
 }
 
@@ -236,7 +236,7 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
             (samples == 1 || value[SW_KEY_MICROBATCH] == SW_NONE))
             status = add_interleaves(&all, &s, own, (int)(each / size), err);
     }
-    price_variants(&s, &all, "", 2);
+    estimate_variants(&s, &all, "", 2);
     if (s.peak == INFINITY && request->dialect && (status == SW_OK || s.refusal || s.step_refusal))
         return sw_fail_to_express(&s, err);
     if (s.peak == INFINITY)

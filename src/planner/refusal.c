@@ -114,13 +114,13 @@ static int by_falling_size(const void *left, const void *right)
 
 static void list_largest(sw_text *out, const sw_plan *plan)
 {
-    const sw_fused *fused = &plan->price.fused;
+    const sw_fused *fused = &plan->estimate.fused;
     sw_buffer *held = SW_NEW(out->arena, sw_buffer, fused->buffers.count);
     int count = 0;
     for (const sw_buffer *at = fused->buffers.at; at < fused->buffers.at + fused->buffers.count;
          at++)
-        if (at->chunk % sw_pipeline_stages(&plan->sharding.pipeline) == plan->price.peak.stage &&
-            at->first <= plan->price.peak.task && plan->price.peak.task <= at->last)
+        if (at->chunk % sw_pipeline_stages(&plan->sharding.pipeline) == plan->estimate.peak.stage &&
+            at->first <= plan->estimate.peak.task && plan->estimate.peak.task <= at->last)
             held[count++] = *at;
     qsort(held, (size_t)count, sizeof *held, by_falling_size);
     sw_text_add(out, "Its largest tensors, on one device:\n");
@@ -134,7 +134,7 @@ static void list_largest(sw_text *out, const sw_plan *plan)
 sw_status sw_plan_refuse(const sw_plan *plan, const sw_options *options, sw_error *err)
 {
     sw_arena *arena = plan->arena;
-    const sw_peak *peak = &plan->price.peak;
+    const sw_peak *peak = &plan->estimate.peak;
     sw_text why = {.arena = arena}, advice = {.arena = arena};
     sw_text_add(&why, "no plan %s in %s on %s. The smallest found needs %s, on the mesh %s:\n",
                 plan->bound == INFINITY ? "fits" : "was found that fits",

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "cost/price.h"
+#include "cost/estimate.h"
 #include "frameworks/conform.h"
 #include "frameworks/variants.h"
 #include "planner/within.h"
@@ -254,8 +254,8 @@ sw_baseline sw_consider(sw_searcher *s, const int *choice, double margin)
     sw_sharding sharding;
     if (make_sharding(&sharding, &choice, s, scratch) && is_expressible(s, scratch, sharding)) {
         sw_program program = sw_program_make(scratch, &sharding, &cluster->network);
-        sw_price price = sw_program_price(scratch, &program, cluster);
-        priced = (sw_baseline){.seconds = price.seconds, .peak = price.peak.bytes};
+        sw_estimate estimate = sw_program_estimate(scratch, &program, cluster);
+        priced = (sw_baseline){.seconds = estimate.seconds, .peak = estimate.peak.bytes};
     }
     const bool fits = priced.peak <= cluster->memory_limit;
     if (s->found->fits ? fits && priced.seconds < s->seconds * (1 - (s->holds_best ? 0 : margin))
@@ -315,7 +315,8 @@ sw_ideal sw_find_ideal(const sw_request *request)
         bool is_trained = sw_node_is_trained(flow->graph, flow->sites.at[site].node);
         sw_totals own = sw_site_totals(&cluster, flow, site,
                                        &(sw_choice){&whole, &whole, is_trained ? &whole : NULL});
-        *(flow->sites.at[site].is_operator ? &sum.looped : &sum.once) += own.cost / devices;
+        *(flow->sites.at[site].is_operator ? &sum.per_microbatch : &sum.per_step) +=
+            own.cost / devices;
         sum.memory += flow->sites.at[site].node->kind == SW_PARAMETER ? own.memory / devices : 0;
     }
     return sum;

@@ -69,7 +69,7 @@ void sw_record_baseline(sw_searcher *s, sw_baseline baseline);
  * memory is that of the parameters alone, and `looped` the time of the forward and backward passes.
  */
 typedef struct {
-    double looped, once, memory;
+    double per_microbatch, per_step, memory;
 } sw_ideal;
 
 sw_ideal sw_find_ideal(const sw_request *request);

@@ -55,9 +55,9 @@ static sw_status add_row(bool *fits, sweep *s, int devices, sw_error *err)
     SW_TRY(sw_run_search(&found, plan.arena, &request, s->options, err));
     plan.sharding = found.sharding;
     sw_plan_evaluate(&plan);
-    *fits = plan.price.peak.bytes <= plan.cluster.memory_limit;
-    row made = {devices, *fits, sw_sharding_mesh_text(s->arena, &plan.sharding), plan.price.seconds,
-                plan.price.peak.bytes};
+    *fits = plan.estimate.peak.bytes <= plan.cluster.memory_limit;
+    row made = {devices, *fits, sw_sharding_mesh_text(s->arena, &plan.sharding),
+                plan.estimate.seconds, plan.estimate.peak.bytes};
     count_work(&made, &plan);
     SW_PUSH(s->arena, s->rows, made);
     sw_arena_free(plan.arena);

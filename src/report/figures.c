@@ -40,11 +40,11 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     sw_json_set(arena, root, "microbatches",
                 json_integer(sw_graph_microbatches(plan->sharding.flow->graph)));
     sw_json_set(arena, root, "parameters", json_integer(sw_graph_parameters(&plan->graph)));
-    sw_json_set(arena, root, "step_time_s", sw_json_number(plan->price.seconds));
-    sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->price.peak.bytes));
+    sw_json_set(arena, root, "step_time_s", sw_json_number(plan->estimate.seconds));
+    sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->estimate.peak.bytes));
     sw_json_set(arena, root, "memory_limit_bytes", bytes_json(plan->cluster.memory_limit));
     sw_json_set(arena, root, "fits",
-                json_boolean(plan->price.peak.bytes <= plan->cluster.memory_limit));
+                json_boolean(plan->estimate.peak.bytes <= plan->cluster.memory_limit));
     sw_json_set(arena, root, "comm_bytes", bytes_json(sw_program_bytes(&plan->program)));
     sw_json_set(arena, root, "split_share",
                 sw_json_number(sw_program_split_share(&plan->program, arena)));
@@ -61,7 +61,8 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     if (plan->recipe) {
         sw_json_set(arena, root, "recipe", json_string(plan->recipe));
         sw_json_set(arena, root, "searched_step_time_s",
-                    plan->searched ? sw_json_number(plan->searched->price.seconds) : json_null());
+                    plan->searched ? sw_json_number(plan->searched->estimate.seconds)
+                                   : json_null());
     }
     return root;
 }

@@ -48,7 +48,7 @@ static void list_kernel(sw_text *out, const sw_area *area, int number, const cha
 
 static void list_tasks(sw_text *out, const sw_plan *plan)
 {
-    const sw_fused *fused = &plan->price.fused;
+    const sw_fused *fused = &plan->estimate.fused;
     int kernels = 0, statements = 0, collectives = 0;
     for (const sw_task *task = fused->tasks.at; task < fused->tasks.at + fused->tasks.count;
          task++) {
@@ -128,7 +128,7 @@ static sw_status write_kernels(sw_text *out, const void *context, sw_error *err)
 {
     const question *q = context;
     list_tasks(out, q->plan);
-    return q->folder ? emit(out, &q->plan->price.fused, q->folder, err) : SW_OK;
+    return q->folder ? emit(out, &q->plan->estimate.fused, q->folder, err) : SW_OK;
 }
 
 sw_status sw_plan_kernels(char **out, const sw_plan *plan, const char *folder, sw_error *err)

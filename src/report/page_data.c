@@ -118,7 +118,7 @@ static void add_sites(const reporter *r, json_t *list)
 
 static void add_collective(const reporter *r, json_t *row, const sw_timed_task *timed, int runs)
 {
-    const sw_program *program = r->plan->price->fused.program;
+    const sw_program *program = r->plan->estimate->fused.program;
     const sw_mesh *mesh = &r->plan->sharding->mesh;
     const sw_instruction *at = timed->task->instruction;
     const sw_value *from = sw_use_value(program, at, 0),
@@ -188,7 +188,7 @@ static void hold(curve *c, const sw_held *held, double from, double to)
 static void add_curve(const reporter *r, json_t *list, int stage)
 {
     const int count = SW_MAX(SW_MIN(MOST_SAMPLES / r->step.stages, FINEST_CURVE), COARSEST_CURVE);
-    curve c = {SW_NEW(r->arena, sw_held, count), count, r->plan->price->seconds};
+    curve c = {SW_NEW(r->arena, sw_held, count), count, r->plan->estimate->seconds};
     sw_held held = r->step.resident[stage];
     double clock = 0;
     for (int64_t i = 0; i < r->step.spans; i++) {
@@ -212,7 +212,7 @@ static void add_curve(const reporter *r, json_t *list, int stage)
 
 json_t *sw_report_data(sw_arena *arena, const sw_exported *plan)
 {
-    const reporter r = {arena, plan, sw_step_lay_out(arena, plan->price, plan->cluster)};
+    const reporter r = {arena, plan, sw_step_lay_out(arena, plan->estimate, plan->cluster)};
     static const char *const copied[] = {"model", "cluster", "figures", "pipeline"};
     json_t *root = sw_json_own(arena, json_object());
     for (int i = 0; i < SW_COUNT(copied); i++)
@@ -226,8 +226,8 @@ json_t *sw_report_data(sw_arena *arena, const sw_exported *plan)
     add_words(&r, new_list(&r, root, "causes"), sw_cause_words, SW_CAUSES);
     json_t *peak = new_list(&r, root, "peak");
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
-        put_number(&r, peak, plan->price->peak.by_kind[kind]);
-    sw_json_set(arena, root, "fullestStage", json_integer(plan->price->peak.stage));
+        put_number(&r, peak, plan->estimate->peak.by_kind[kind]);
+    sw_json_set(arena, root, "fullestStage", json_integer(plan->estimate->peak.stage));
     add_times(&r, new_list(&r, root, "times"));
     add_sites(&r, new_list(&r, root, "sites"));
     add_collectives(&r, new_list(&r, root, "collectives"));

@@ -10,7 +10,7 @@ static bool trains(const sw_timed_step *step)
 /* The passes of the loop have a stretch for each chunk, and the others one for each stage. */
 static sw_stretch *stretch_of(const sw_timed_step *step, sw_pass_kind pass, int chunk)
 {
-    const int owner = sw_pass_is_looped(pass) ? chunk : chunk % step->stages;
+    const int owner = sw_pass_is_per_microbatch(pass) ? chunk : chunk % step->stages;
     return &step->stretches[owner * SW_PASSES + (int)pass];
 }
 
@@ -42,14 +42,14 @@ static sw_timed_task time_task(const sw_fused *fused, const sw_task *task,
                  : at->opcode == SW_RECEIVE ? "send"
                  : at->opcode == SW_UPDATE  ? "optimizer"
                                             : "other kernels";
-    if (at->opcode == SW_RECEIVE && !sw_pass_is_looped(task->pass))
+    if (at->opcode == SW_RECEIVE && !sw_pass_is_per_microbatch(task->pass))
         timed.seconds = sw_delivery_seconds(fused->program, at, cluster);
     return timed;
 }
 
 static void place_buffers(sw_timed_step *step, sw_timed_task *tasks)
 {
-    const sw_fused *fused = &step->price->fused;
+    const sw_fused *fused = &step->estimate->fused;
     for (const sw_buffer *buffer = fused->buffers.at;
          buffer < fused->buffers.at + fused->buffers.count; buffer++) {
         const double bytes = sw_buffer_most_bytes(buffer);
@@ -62,11 +62,12 @@ static void place_buffers(sw_timed_step *step, sw_timed_task *tasks)
     }
 }
 
-sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_price *price, const sw_cluster *cluster)
+sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
+                              const sw_cluster *cluster)
 {
-    const sw_fused *fused = &price->fused;
+    const sw_fused *fused = &estimate->fused;
     const sw_sharding *sharding = fused->program->sharding;
-    sw_timed_step step = {price, sharding, sw_pipeline_stages(&sharding->pipeline),
+    sw_timed_step step = {estimate, sharding, sw_pipeline_stages(&sharding->pipeline),
                           sw_graph_microbatches(sharding->flow->graph)};
     step.spans = sw_turn_count(&sharding->pipeline, step.microbatches, trains(&step)) + 2;
     step.stretch_count = sw_pipeline_chunks(&sharding->pipeline) * SW_PASSES;
@@ -81,7 +82,7 @@ sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_price *price, const sw_c
         SW_PUSH(arena, stretch->tasks, *at);
         stretch->seconds += at->seconds;
         stretch->communicating += at->communicates ? at->seconds : 0;
-        stretch->runs = sw_pass_is_looped(at->task->pass) ? step.microbatches : 1;
+        stretch->runs = sw_pass_is_per_microbatch(at->task->pass) ? step.microbatches : 1;
     }
     return step;
 }
@@ -94,7 +95,8 @@ static sw_timed_span turn_span(const sw_timed_step *step, int stage, int64_t ind
     const sw_stretch *stretch = stretch_of(step, pass, turn.chunk);
     const int64_t place = (int64_t)turn.microbatch * sw_pipeline_chunks(pipeline) + turn.chunk;
     return (sw_timed_span){stretch, pass, turn.chunk, turn.microbatch,
-                           step->price->turn_ends[2 * place + turn.is_backward] - stretch->seconds};
+                           step->estimate->turn_ends[2 * place + turn.is_backward] -
+                               stretch->seconds};
 }
 
 sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index)

@@ -6,7 +6,7 @@
 #ifndef SW_REPORT_STEP_H
 #define SW_REPORT_STEP_H
 
-#include "cost/price.h"
+#include "cost/estimate.h"
 
 typedef struct {
     double bytes[SW_MEMORY_KINDS];
@@ -29,7 +29,7 @@ typedef struct {
 } sw_stretch;
 
 typedef struct {
-    const sw_price *price;
+    const sw_estimate *estimate;
     const sw_sharding *sharding;
     int stages, microbatches;
     int64_t spans; /* of each stage */
@@ -46,7 +46,8 @@ typedef struct {
     double start;
 } sw_timed_span;
 
-sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_price *price, const sw_cluster *cluster);
+sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
+                              const sw_cluster *cluster);
 sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index);
 
 double sw_held_total(const sw_held *held);

@@ -137,27 +137,28 @@ static void write_modules(sw_text *out, const sw_plan *plan)
 static void write_price(sw_text *out, const sw_plan *plan)
 {
     sw_arena *arena = out->arena;
-    const sw_price *price = &plan->price;
+    const sw_estimate *estimate = &plan->estimate;
     sw_strings times = {0}, sizes = {0};
     for (int i = 0; i < 2 * SW_PASSES; i++) {
-        double seconds = (i % 2 ? price->communicating : price->computing)[i / 2];
+        double seconds = (i % 2 ? estimate->communicating : estimate->computing)[i / 2];
         if (seconds > 0)
             SW_PUSH(arena, times,
                     sw_format(arena, "  %s %s\t\r%s", sw_pass_words[i / 2],
                               i % 2 ? "collectives" : "kernels", sw_show_seconds(arena, seconds)));
     }
-    if (price->idle > 0)
+    if (estimate->idle > 0)
         SW_PUSH(arena, times,
                 sw_format(arena, "  waiting for other stages\t\r%s",
-                          sw_show_seconds(arena, price->idle)));
+                          sw_show_seconds(arena, estimate->idle)));
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
-        if (price->peak.by_kind[kind] > 0)
+        if (estimate->peak.by_kind[kind] > 0)
             SW_PUSH(arena, sizes,
                     sw_format(arena, "  %s\t\r%s", sw_memory_words[kind],
-                              sw_show_bytes(arena, price->peak.by_kind[kind])));
+                              sw_show_bytes(arena, estimate->peak.by_kind[kind])));
     sw_text_add(out, "\nStep time\t\r%s\t  \tPeak memory\t\r%s\t%s %s\n",
-                sw_show_seconds(arena, price->seconds), sw_show_bytes(arena, price->peak.bytes),
-                price->peak.bytes <= plan->cluster.memory_limit ? "of" : "DOES NOT FIT in",
+                sw_show_seconds(arena, estimate->seconds),
+                sw_show_bytes(arena, estimate->peak.bytes),
+                estimate->peak.bytes <= plan->cluster.memory_limit ? "of" : "DOES NOT FIT in",
                 sw_show_bytes(arena, plan->cluster.memory_limit));
     for (int i = 0; i < SW_MAX(times.count, sizes.count); i++)
         sw_text_add(out, "%s\t\t%s\n", i < times.count ? times.at[i] : "\t",
@@ -172,7 +173,7 @@ static void write_baselines(sw_text *out, const sw_plan *plan)
         sw_text_add(out, "\nBaseline\t\rStep\t\rvs plan\t\rMemory\n");
     for (const sw_baseline *at = plan->baselines.at; at < end; at++)
         sw_text_add(out, "%.*s\t\r%s\t\r%.2fx\t\r%s\t%s\n", (int)strcspn(at->name, ":"), at->name,
-                    sw_show_seconds(out->arena, at->seconds), at->seconds / plan->price.seconds,
+                    sw_show_seconds(out->arena, at->seconds), at->seconds / plan->estimate.seconds,
                     sw_show_bytes(out->arena, at->peak),
                     at->peak <= plan->cluster.memory_limit ? "" : "does not fit");
     for (const sw_baseline *at = plan->baselines.at; at < end; at++)
@@ -214,7 +215,7 @@ static void write_unruled(sw_text *out, const sw_plan *plan)
             "take at least %s, %.1f%% of the step.\n",
             sw_join(out->arena, &names, ", "),
             count > MOST_UNRULED ? sw_format(out->arena, " and %d more", count - MOST_UNRULED) : "",
-            sw_show_seconds(out->arena, seconds), 100 * seconds / plan->price.seconds);
+            sw_show_seconds(out->arena, seconds), 100 * seconds / plan->estimate.seconds);
 }
 
 static void write_restriction(sw_text *out, const sw_plan *plan)
@@ -222,7 +223,7 @@ static void write_restriction(sw_text *out, const sw_plan *plan)
     if (plan->unrestricted > 0)
         sw_text_add(
             out, "\nKeeping to what %s can express costs %.1f%%: without --for, a step takes %s.\n",
-            plan->dialect->name, 100 * (plan->price.seconds / plan->unrestricted - 1),
+            plan->dialect->name, 100 * (plan->estimate.seconds / plan->unrestricted - 1),
             sw_show_seconds(out->arena, plan->unrestricted));
 }
 

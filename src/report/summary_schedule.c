@@ -13,7 +13,7 @@ static void write_stages(sw_text *out, const sw_plan *plan)
                         ? sw_format(out->arena, " of %d chunks", pipeline->interleave)
                         : "",
                     pipeline->schedule == SW_GPIPE ? "GPipe" : "1F1B");
-    if (plan->program.is_looped)
+    if (plan->program.has_loop)
         sw_text_add(out, "%d micro-batch%s of %s\n", microbatches, microbatches > 1 ? "es" : "",
                     sw_show_count(out->arena, (double)sw_graph_batch(&plan->graph) / microbatches));
 }
@@ -55,7 +55,7 @@ void sw_write_comparison(sw_text *out, const sw_plan *plan)
         sw_text_add(out, "\nThe search finds no plan that fits.\n");
         return;
     }
-    const sw_price *own = &plan->price, *other = &searched->price;
+    const sw_estimate *own = &plan->estimate, *other = &searched->estimate;
     sw_text_add(
         out, "\nWithout --recipe, the search finds a plan %.2fx as fast, in %s, on the mesh %s\n",
         own->seconds / other->seconds, sw_show_bytes(out->arena, other->peak.bytes),

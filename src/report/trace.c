@@ -61,7 +61,7 @@ static void add_memory(const tracer *t, const sw_held *held, int64_t time)
 static void add_task(const tracer *t, const sw_timed_task *timed, int64_t from, int64_t to)
 {
     sw_arena *scratch = sw_arena_child(t->out->arena);
-    const sw_program *program = t->step->price->fused.program;
+    const sw_program *program = t->step->estimate->fused.program;
     const sw_instruction *at = timed->task->instruction;
     const sw_site *site = &t->step->sharding->flow->sites.at[timed->site];
     if (at && sw_is_collective(at)) {
@@ -84,9 +84,9 @@ static const char *span_name(const tracer *t, const sw_timed_span *span)
 {
     sw_text name = {.arena = t->out->arena};
     sw_text_add(&name, "\"%s", sw_pass_words[span->pass]);
-    if (sw_pass_is_looped(span->pass) && t->step->microbatches > 1)
+    if (sw_pass_is_per_microbatch(span->pass) && t->step->microbatches > 1)
         sw_text_add(&name, " %d", span->microbatch);
-    if (sw_pass_is_looped(span->pass) && t->step->sharding->pipeline.interleave > 1)
+    if (sw_pass_is_per_microbatch(span->pass) && t->step->sharding->pipeline.interleave > 1)
         sw_text_add(&name, ", chunk %d", span->chunk);
     sw_text_add(&name, "\"");
     return name.at;
@@ -124,8 +124,8 @@ static int64_t add_span(const tracer *t, const sw_timed_span *span, sw_held *hel
 
 sw_status sw_export_trace(sw_text *out, const sw_exported *plan, sw_error *err)
 {
-    const sw_timed_step step = sw_step_lay_out(out->arena, plan->price, plan->cluster);
-    const int detailed = SW_MAX(MOST_TASKS / SW_MAX(plan->price->fused.tasks.count, 1), 1),
+    const sw_timed_step step = sw_step_lay_out(out->arena, plan->estimate, plan->cluster);
+    const int detailed = SW_MAX(MOST_TASKS / SW_MAX(plan->estimate->fused.tasks.count, 1), 1),
               devices = sw_mesh_devices(&plan->sharding->mesh);
     if (step.spans * step.stages > MOST_SPANS)
         return sw_fail(err, SW_EINPUT,

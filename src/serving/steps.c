@@ -134,7 +134,7 @@ static double weight_bytes(const sw_graph *graph)
 static double peak_without_caches(const step *prefill)
 {
     sw_arena *arena = prefill->plan.arena;
-    sw_fused fused = prefill->plan.price.fused;
+    sw_fused fused = prefill->plan.estimate.fused;
     fused.buffers.at =
         sw_copy(arena, fused.buffers.at, (size_t)fused.buffers.count, sizeof *fused.buffers.at);
     for (sw_buffer *at = fused.buffers.at; at < fused.buffers.at + fused.buffers.count; at++)
@@ -162,7 +162,7 @@ static sw_status plan_prefill(sw_service *out, const sw_service_request *request
                                      .most_axes = 1},
                        err));
     out->prompts_at_once = prefill.batch;
-    out->prefill_seconds = prefill.plan.price.seconds;
+    out->prefill_seconds = prefill.plan.estimate.seconds;
     out->peak = SW_MAX(out->peak, out->cache + peak_without_caches(&prefill));
     return SW_OK;
 }
@@ -190,13 +190,13 @@ static sw_status plan_steps(sw_service *out, sw_arena *scratch, const sw_service
         SW_TRY(search_step(&decode, &search, err));
         if (tries && !decode.fits)
             break;
-        const sw_price *price = &decode.plan.price;
+        const sw_estimate *estimate = &decode.plan.estimate;
         const sw_layout **held = leaf_layouts(&decode.plan);
         *out = (sw_service){.batch = decode.batch,
                             .mesh = sw_mesh_text(scratch, &decode.plan.sharding.mesh),
-                            .decode_seconds = price->seconds,
-                            .peak = price->peak.bytes,
-                            .weights = price->peak.by_kind[SW_PARAMETERS],
+                            .decode_seconds = estimate->seconds,
+                            .peak = estimate->peak.bytes,
+                            .weights = estimate->peak.by_kind[SW_PARAMETERS],
                             .cache = cache_bytes(&decode, held) * with_last,
                             .whole_weights = weight_bytes(&decode.plan.graph),
                             .whole_cache = cache_bytes(&decode, NULL) * with_last};
@@ -204,7 +204,7 @@ static sw_status plan_steps(sw_service *out, sw_arena *scratch, const sw_service
             break;
         SW_TRY(plan_prefill(out, request, &decode, held, err));
         out->fits = out->peak <= limit;
-        decode.plan.cluster.memory_limit = price->peak.bytes - (out->peak - limit);
+        decode.plan.cluster.memory_limit = estimate->peak.bytes - (out->peak - limit);
     }
     return SW_OK;
 }

@@ -67,7 +67,7 @@ static sw_uses read_kept(sw_emitter *e, const sw_node *node, const sw_layout *sp
 
 static bool accumulates(const sw_emitter *e, const sw_link *link)
 {
-    return e->is_looped && link->tensor->kind == SW_PARAMETER;
+    return e->has_loop && link->tensor->kind == SW_PARAMETER;
 }
 
 /* Where the link's gradient is added up; or NULL if that is in another chunk. */
@@ -133,7 +133,7 @@ static void finish_gradient(sw_emitter *e, const sw_node *node)
 {
     int *sum = &e->node[node->id].gradient, junction = e->flow->stop[node->id].junction,
         total = *sum;
-    if (total == SW_NONE || (junction == SW_NONE && e->is_looped))
+    if (total == SW_NONE || (junction == SW_NONE && e->has_loop))
         return;
     sw_emitted(e, total)->part = SW_GRADIENT;
     sw_emitted(e, total)->is_resident = junction == SW_NONE;

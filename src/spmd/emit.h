@@ -29,7 +29,7 @@ typedef struct {
     const sw_choice *choice;
     sw_pass_kind pass;
     int site, chunk;
-    bool is_looped;
+    bool has_loop;
     const int *chunk_of, *order; /* by site; and the sites, chunk by chunk */
     sw_node_values_made *node;   /* by id */
     sw_link_values *link;

@@ -53,11 +53,11 @@ static void arrange(sw_arena *arena, sw_program *program)
     program->code.at = NULL;
     program->code.count = program->code.capacity = 0;
     for (const sw_instruction *at = written.code.at; at < end; at++)
-        if (at->opcode == SW_RECEIVE && sw_pass_is_looped(at->pass))
+        if (at->opcode == SW_RECEIVE && sw_pass_is_per_microbatch(at->pass))
             SW_PUSH(arena, of_value[at->use->value], at);
     for (int is_start = 1; is_start >= 0; is_start--)
         for (const sw_instruction *at = written.code.at; at < end; at++) {
-            if (at->opcode == SW_RECEIVE && !sw_pass_is_looped(at->pass) &&
+            if (at->opcode == SW_RECEIVE && !sw_pass_is_per_microbatch(at->pass) &&
                 (at->pass == SW_START_PASS) == is_start)
                 SW_PUSH(arena, program->code, sending(arena, program, at));
             if ((at->pass == SW_START_PASS) == is_start)
@@ -80,7 +80,7 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
                     sharding->choice,
                     .key.arena = arena,
                     .demanded.arena = arena};
-    e.is_looped = e.program.is_looped = flow->graph->whole || sharding->pipeline.stages > 1;
+    e.has_loop = e.program.has_loop = flow->graph->whole || sharding->pipeline.stages > 1;
     e.chunk_of = sw_site_chunks(arena, flow, &sharding->pipeline);
     e.order = order_by_chunk(arena, e.chunk_of, flow->sites.count,
                              sw_pipeline_chunks(&sharding->pipeline));

@@ -58,7 +58,7 @@ typedef enum {
     SW_PASSES
 } sw_pass_kind;
 
-static inline bool sw_pass_is_looped(sw_pass_kind pass)
+static inline bool sw_pass_is_per_microbatch(sw_pass_kind pass)
 {
     return pass <= SW_BACKWARD_PASS;
 }
@@ -109,7 +109,7 @@ typedef struct {
 typedef struct {
     const sw_sharding *sharding;
     const sw_network *network; /* of one stage */
-    bool is_looped;            /* there are several micro-batches or stages */
+    bool has_loop;             /* there are several micro-batches or stages */
     SW_VEC(sw_value *) values;
     SW_VEC(sw_instruction) code;
 } sw_program;

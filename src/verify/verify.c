@@ -109,7 +109,7 @@ static bool is_comparable(const checker *c, const sw_instruction *instruction,
     const sw_graph *graph = c->simulation.program->sharding->flow->graph;
     bool is_term =
         !value->node->batch.axis.size && (value->part == SW_GRADIENT || value->node == graph->loss);
-    return !(graph->whole && is_term && sw_pass_is_looped(instruction->pass));
+    return !(graph->whole && is_term && sw_pass_is_per_microbatch(instruction->pass));
 }
 
 /* The last micro-batch's term of the loss becomes the total. */
@@ -163,12 +163,12 @@ static sw_status run(sw_verdict *out, sw_arena *arena, const sw_program *program
                  find_last_uses(arena, program), out};
     c.loss = SW_NEW(arena, double, c.simulation.devices);
     for (int first = 0, end = 0; first < program->code.count; first = end) {
-        const bool is_looped = sw_pass_is_looped(program->code.at[first].pass);
+        const bool per_microbatch = sw_pass_is_per_microbatch(program->code.at[first].pass);
         while (end < program->code.count &&
-               sw_pass_is_looped(program->code.at[end].pass) == is_looped)
+               sw_pass_is_per_microbatch(program->code.at[end].pass) == per_microbatch)
             end++;
         for (int turn = 0;
-             turn < (is_looped ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
+             turn < (per_microbatch ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
              turn++) {
             c.simulation.microbatch = turn;
             for (int at = first; at < end; at++)

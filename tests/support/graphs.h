@@ -3,7 +3,7 @@
 #define SW_TESTS_GRAPHS_H
 
 #include "base/random.h"
-#include "cost/price.h"
+#include "cost/estimate.h"
 #include "graph/job.h"
 #include "ops/build.h"
 #include "planner/best.h"

@@ -149,7 +149,7 @@ static sw_status prepare_actions(sw_executor *x, sw_error *err)
         if (!sw_agenda_has(&x->agenda, at->chunk))
             continue;
         if (at->kernel)
-            x->launches += sw_pass_is_looped(at->pass) ? x->agenda.microbatches : 1;
+            x->launches += sw_pass_is_per_microbatch(at->pass) ? x->agenda.microbatches : 1;
         else
             SW_TRY(prepare_action(&x->actions[task], x, at->instruction, weights, err));
     }
@@ -160,7 +160,7 @@ static sw_status prepare_actions(sw_executor *x, sw_error *err)
 static sw_status prepare_outputs(sw_executor *x, sw_error *err)
 {
     const sw_program *program = x->fused->program;
-    for (int i = 0; i < program->values.count && program->is_looped; i++) {
+    for (int i = 0; i < program->values.count && program->has_loop; i++) {
         const sw_value *value = program->values.at[i];
         if (!value->is_output || !sw_agenda_has(&x->agenda, value->chunk) ||
             buffer_of(x, i)->is_resident)
@@ -253,7 +253,7 @@ static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer
                          &(updating){action->update, optimizer, x->steps_taken});
         return SW_OK;
     default:
-        if (sw_pass_is_looped(instruction->pass))
+        if (sw_pass_is_per_microbatch(instruction->pass))
             load_fleeting(x, use->value, item.microbatch);
         return SW_OK;
     }

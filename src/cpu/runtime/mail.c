@@ -28,7 +28,7 @@ sw_status sw_mail_make(sw_mail *out, sw_arena *arena, sw_world *world, const sw_
         if (at->opcode != SW_SEND)
             continue;
         const int chunk = program->values.at[at->received]->chunk;
-        const int copies = sw_pass_is_looped(at->pass) ? agenda->microbatches : 1;
+        const int copies = sw_pass_is_per_microbatch(at->pass) ? agenda->microbatches : 1;
         sw_message *message = &out->messages[at->received];
         *message = (sw_message){twin_in(agenda, at->chunk), twin_in(agenda, chunk),
                                 ++tags[chunk % agenda->stages],
@@ -49,7 +49,7 @@ static char *staged(const sw_mail *mail, const sw_message *message, sw_pass_kind
                     int microbatch)
 {
     return mail->staging + message->offset +
-           (sw_pass_is_looped(pass) ? microbatch * message->bytes : 0);
+           (sw_pass_is_per_microbatch(pass) ? microbatch * message->bytes : 0);
 }
 
 sw_status sw_mail_send(sw_mail *mail, const sw_instruction *send, int microbatch, sw_error *err)

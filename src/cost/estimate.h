@@ -1,7 +1,7 @@
-/* price.h - what one step of a program takes once it is fused. A stage's tasks run one after
+/* estimate.h - what one step of a program takes once it is fused. A stage's tasks run one after
  * another. */
-#ifndef SW_COST_PRICE_H
-#define SW_COST_PRICE_H
+#ifndef SW_COST_ESTIMATE_H
+#define SW_COST_ESTIMATE_H
 
 #include "cost/cluster.h"
 #include "fuse/peak.h"
@@ -13,9 +13,10 @@ typedef struct {
     const double *turn_ends;                               /* as sw_run_timeline returns them */
     sw_peak peak;
     sw_fused fused;
-} sw_price;
+} sw_estimate;
 
-sw_price sw_program_price(sw_arena *arena, const sw_program *program, const sw_cluster *cluster);
+sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
+                                const sw_cluster *cluster);
 
 double sw_task_seconds(const sw_fused *fused, const sw_task *task, const sw_cluster *cluster);
 

@@ -1,4 +1,4 @@
-#include "cost/price.h"
+#include "cost/estimate.h"
 
 #include <math.h>
 
@@ -67,55 +67,56 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_turn_cost *turns, co
     const sw_program *program = fused->program;
     const sw_instruction *at = task->instruction;
     const bool is_receipt = at && at->opcode == SW_RECEIVE,
-               is_looped = sw_pass_is_looped(task->pass);
+               per_microbatch = sw_pass_is_per_microbatch(task->pass);
     const double seconds = is_receipt ? sw_delivery_seconds(program, at, cluster)
                                       : sw_task_seconds(fused, task, cluster);
     sw_turn_cost *turn = &turns[2 * task->chunk + (task->pass == SW_BACKWARD_PASS)];
-    if (is_receipt && is_looped) {
+    if (is_receipt && per_microbatch) {
         add_wait(arena, turn,
                  (sw_wait){sw_use_value(program, at, 0)->chunk, task->pass == SW_BACKWARD_PASS,
                            seconds});
         return;
     }
     const double in_all =
-        seconds * (is_looped ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
+        seconds * (per_microbatch ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
     (is_receipt || (at && sw_is_collective(at)) ? stage->communicating
                                                 : stage->computing)[task->pass] += in_all;
     stage->total += in_all;
-    turn->seconds += is_looped ? seconds : 0;
+    turn->seconds += per_microbatch ? seconds : 0;
 }
 
-sw_price sw_program_price(sw_arena *arena, const sw_program *program, const sw_cluster *cluster)
+sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
+                                const sw_cluster *cluster)
 {
     const sw_pipeline *pipeline = &program->sharding->pipeline;
     const sw_graph *graph = program->sharding->flow->graph;
     const int count = sw_pipeline_stages(pipeline);
-    sw_price price = {.fused = sw_fuse(arena, program, SW_ALL_PATTERNS)};
+    sw_estimate estimate = {.fused = sw_fuse(arena, program, SW_ALL_PATTERNS)};
     stage_time *stages = SW_NEW(arena, stage_time, count), *busiest = stages;
     sw_turn_cost *turns = SW_NEW(arena, sw_turn_cost, 2 * sw_pipeline_chunks(pipeline));
     double *clock = SW_NEW(arena, double, count);
-    for (const sw_task *task = price.fused.tasks.at;
-         task < price.fused.tasks.at + price.fused.tasks.count; task++)
-        add_task(arena, &stages[task->chunk % count], turns, &price.fused, task, cluster);
+    for (const sw_task *task = estimate.fused.tasks.at;
+         task < estimate.fused.tasks.at + estimate.fused.tasks.count; task++)
+        add_task(arena, &stages[task->chunk % count], turns, &estimate.fused, task, cluster);
     for (int i = 0; i < count; i++)
         clock[i] = stages[i].computing[SW_START_PASS] + stages[i].communicating[SW_START_PASS];
-    price.turn_ends = sw_run_timeline(clock, arena, pipeline, sw_graph_microbatches(graph),
-                                      graph->loss != NULL, turns);
+    estimate.turn_ends = sw_run_timeline(clock, arena, pipeline, sw_graph_microbatches(graph),
+                                         graph->loss != NULL, turns);
     for (int i = 0; i < count; i++) {
-        price.seconds = fmax(price.seconds, clock[i] + stages[i].computing[SW_UPDATE_PASS] +
-                                                stages[i].communicating[SW_UPDATE_PASS]);
+        estimate.seconds = fmax(estimate.seconds, clock[i] + stages[i].computing[SW_UPDATE_PASS] +
+                                                      stages[i].communicating[SW_UPDATE_PASS]);
         busiest = stages[i].total > busiest->total ? &stages[i] : busiest;
     }
     for (int pass = 0; pass < SW_PASSES; pass++) {
-        price.computing[pass] = busiest->computing[pass];
-        price.communicating[pass] = busiest->communicating[pass];
+        estimate.computing[pass] = busiest->computing[pass];
+        estimate.communicating[pass] = busiest->communicating[pass];
     }
-    price.idle = count > 1 ? price.seconds - busiest->total : 0;
-    price.peak = sw_fused_peak(arena, &price.fused);
+    estimate.idle = count > 1 ? estimate.seconds - busiest->total : 0;
+    estimate.peak = sw_fused_peak(arena, &estimate.fused);
     const double buckets = round(sw_overlap_bytes(cluster, program));
-    price.peak.bytes += buckets;
-    price.peak.by_kind[SW_TEMPORARIES] += buckets;
-    return price;
+    estimate.peak.bytes += buckets;
+    estimate.peak.by_kind[SW_TEMPORARIES] += buckets;
+    return estimate;
 }
 
 /* Every copy of a shard is sent by the device that has it. */
@@ -149,7 +150,7 @@ double sw_program_bytes(const sw_program *program)
     double bytes = 0;
     for (int i = 0; i < program->code.count; i++)
         bytes += sw_instruction_bytes(program, &program->code.at[i]) *
-                 (sw_pass_is_looped(program->code.at[i].pass)
+                 (sw_pass_is_per_microbatch(program->code.at[i].pass)
                       ? sw_graph_microbatches(program->sharding->flow->graph)
                       : 1);
     return bytes;
