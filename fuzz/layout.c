@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "fuzz.h"
 #include "layout/notation.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 
 static sw_status parse_shape(sw_shape *out, sw_arena *arena, const char *text, sw_error *err)
 {
@@ -20,7 +20,7 @@ static sw_status read_layouts(sw_arena *arena, void *text, sw_error *err)
     sw_mesh mesh;
     sw_shape shape;
     sw_layout layout[2], again;
-    sw_route route;
+    sw_resharding resharding;
     if (lines.count < 4)
         return SW_OK;
     SW_TRY(sw_mesh_parse(&mesh, arena, lines.at[0], err));
@@ -34,7 +34,8 @@ static sw_status read_layouts(sw_arena *arena, void *text, sw_error *err)
     const sw_network network = {1, {{sw_mesh_devices(&mesh), 1e9, 1e-6}}, 1e10, 1e-6};
     if (sw_mesh_devices(&mesh) <= 64 && !sw_layout_combiner(&layout[1]) &&
         !sw_layout_has_halo(&layout[0]) && !sw_layout_has_halo(&layout[1]))
-        sw_route_find(&route, &(sw_cargo){&network, &shape, 4}, &layout[0], &layout[1]);
+        sw_resharding_find(&resharding, &(sw_tensor_spec){&network, &shape, 4}, &layout[0],
+                           &layout[1]);
     return SW_OK;
 }
 

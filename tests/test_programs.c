@@ -65,7 +65,7 @@ static sw_status verify_without(sw_program program, int removed, const sw_oracle
                                 sw_arena *arena, sw_error *err)
 {
     sw_verdict verdict;
-    sw_step alone = *program.code.at[removed].step;
+    sw_reshard_step alone = *program.code.at[removed].step;
     alone.group.count = 0;
     program.code.at =
         sw_copy(arena, program.code.at, (size_t)program.code.count, sizeof *program.code.at);
@@ -109,7 +109,7 @@ static void removing_any_collective_fails_verification(void **state)
             causes |= 1U << at->cause;
         }
     }
-    assert_int_equal(kinds, (1U << SW_STEP_KIND_COUNT) - (1U << SW_ALL_GATHER));
+    assert_int_equal(kinds, (1U << SW_RESHARD_STEP_KINDS) - (1U << SW_ALL_GATHER));
     assert_int_equal(causes | 1U << SW_FOR_TIE, (1U << SW_CAUSES) - 1);
 }
 

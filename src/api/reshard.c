@@ -3,7 +3,7 @@
 #include "api/options.h"
 #include "base/units.h"
 #include "layout/notation.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 #include "layout/shard.h"
 
 typedef struct {
@@ -25,24 +25,25 @@ static sw_status parse_shape(sw_shape *out, sw_arena *arena, const char *text, s
     return SW_OK;
 }
 
-static void write_state(sw_text *out, const sw_cargo *cargo, const sw_layout *layout,
+static void write_state(sw_text *out, const sw_tensor_spec *spec, const sw_layout *layout,
                         const sw_mesh *mesh)
 {
-    sw_text_add(out, "%s\t\r%s", sw_layout_text(out->arena, layout, cargo->shape, mesh),
-                sw_show_bytes(out->arena, sw_cargo_bytes(cargo, layout)));
+    sw_text_add(out, "%s\t\r%s", sw_layout_text(out->arena, layout, spec->shape, mesh),
+                sw_show_bytes(out->arena, sw_tensor_spec_bytes(spec, layout)));
 }
 
 /* Moves *layout to the route's end, and returns the bytes sent. */
-static double write_route(sw_text *out, const sw_route *route, const sw_cargo *cargo,
-                          sw_layout *layout, const sw_mesh *mesh)
+static double write_resharding(sw_text *out, const sw_resharding *resharding,
+                               const sw_tensor_spec *spec, sw_layout *layout, const sw_mesh *mesh)
 {
     double total = 0;
-    for (const sw_step *step = route->step; step < route->step + route->count; step++) {
-        double bytes = sw_step_bytes(step, cargo, layout);
+    for (const sw_reshard_step *step = resharding->step;
+         step < resharding->step + resharding->count; step++) {
+        double bytes = sw_reshard_step_bytes(step, spec, layout);
         *layout = step->to;
-        sw_text_add(out, "%s\t%s\t", sw_step_names[step->kind],
+        sw_text_add(out, "%s\t%s\t", sw_reshard_step_names[step->kind],
                     step->group.count ? sw_group_text(out->arena, &step->group, mesh) : "");
-        write_state(out, cargo, layout, mesh);
+        write_state(out, spec, layout, mesh);
         sw_text_add(out, "\t\r%s\t\r%s\n", sw_show_bytes(out->arena, bytes),
                     sw_show_seconds(out->arena, step->seconds));
         total += bytes;
@@ -80,25 +81,25 @@ static sw_status write_reshard(sw_text *out, const void *context, sw_error *err)
     SW_TRY(sw_layout_parse(&layout, arena, q->from, &shape, mesh, err));
     SW_TRY(sw_layout_parse(&goal, arena, q->to, &to_shape, mesh, err));
     sw_dtype dtype = q->options->job.dtype ? sw_job_tensor_dtype(&q->options->job) : SW_F32;
-    sw_cargo cargo = {&cluster.network, &shape, sw_dtype_bytes(dtype)};
-    sw_route before, after = {0};
+    sw_tensor_spec spec = {&cluster.network, &shape, sw_dtype_bytes(dtype)};
+    sw_resharding before, after = {0};
     if (q->to_shape)
-        sw_route_across_reshape(&before, &after, &cargo, &layout, &to_shape, &goal);
+        sw_resharding_across_reshape(&before, &after, &spec, &layout, &to_shape, &goal);
     else
-        sw_route_find(&before, &cargo, &layout, &goal);
+        sw_resharding_find(&before, &spec, &layout, &goal);
     sw_text_add(out, "%s %s on %s\n\nStep\tOver\tLayout\t\rShard\t\rSent\t\rTime\nstart\t\t",
                 sw_shape_text(arena, &shape), sw_dtype_name(dtype),
                 sw_cluster_text(arena, &cluster));
-    write_state(out, &cargo, &layout, mesh);
+    write_state(out, &spec, &layout, mesh);
     sw_text_add(out, "\n");
-    double bytes = write_route(out, &before, &cargo, &layout, mesh);
+    double bytes = write_resharding(out, &before, &spec, &layout, mesh);
     if (q->to_shape) {
         sw_layout_reshape(&layout, &layout, &shape, &to_shape);
-        cargo.shape = &to_shape;
+        spec.shape = &to_shape;
         sw_text_add(out, "reshape to %s\t\t", sw_shape_text(arena, &to_shape));
-        write_state(out, &cargo, &layout, mesh);
+        write_state(out, &spec, &layout, mesh);
         sw_text_add(out, "\n");
-        bytes += write_route(out, &after, &cargo, &layout, mesh);
+        bytes += write_resharding(out, &after, &spec, &layout, mesh);
     }
     sw_text_add(out, "total\t\t\t\t\r%s\t\r%s\n", sw_show_bytes(arena, bytes),
                 sw_show_seconds(arena, before.seconds + after.seconds));

@@ -139,9 +139,9 @@ double sw_instruction_bytes(const sw_program *program, const sw_instruction *ins
         return instruction->opcode == SW_SEND ? bytes_sent(program, instruction) : 0;
     const sw_value *from = sw_use_value(program, instruction, 0);
     sw_shape shape = sw_value_shape(from);
-    return sw_step_bytes(
+    return sw_reshard_step_bytes(
         instruction->step,
-        &(sw_cargo){program->network, &shape, sw_part_bytes(from->node, from->part)},
+        &(sw_tensor_spec){program->network, &shape, sw_part_bytes(from->node, from->part)},
         &from->layout);
 }
 

@@ -12,7 +12,7 @@ static double forward_seconds(const sw_cluster *cluster, const sw_network *stage
 }
 
 /* A product can start on the rows that have come, but not on some of the columns. */
-static bool cuts_columns(const sw_node *tensor, const sw_layout *from, const sw_step *step)
+static bool cuts_columns(const sw_node *tensor, const sw_layout *from, const sw_reshard_step *step)
 {
     const int last = tensor->shape.rank - 1;
     return sw_shard_shape(from, &tensor->shape, 0).dim[last] !=
@@ -20,7 +20,7 @@ static bool cuts_columns(const sw_node *tensor, const sw_layout *from, const sw_
 }
 
 double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage, const sw_flow *flow,
-                          const sw_node *tensor, const sw_layout *from, const sw_step *step)
+                          const sw_node *tensor, const sw_layout *from, const sw_reshard_step *step)
 {
     const bool gathers = step->kind == SW_ALL_GATHER, all_reduces = step->kind == SW_ALL_REDUCE;
     if (!sw_may_overlap(cluster, flow, tensor) ||
@@ -58,7 +58,7 @@ double sw_overlap_share(const sw_cluster *cluster, const sw_flow *flow)
 }
 
 /* Of the parameters that such a step moves for each micro-batch, the second bucket. */
-static double bucket_bytes(const sw_program *program, sw_pass_kind pass, sw_step_kind kind)
+static double bucket_bytes(const sw_program *program, sw_pass_kind pass, sw_reshard_step_kind kind)
 {
     double bytes = 0, elements = 0;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;

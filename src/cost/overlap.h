@@ -13,7 +13,7 @@
 #define SW_COST_OVERLAP_H
 
 #include "cost/cluster.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 #include "spmd/program.h"
 
 static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_flow *flow,
@@ -26,7 +26,8 @@ static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_flow *flow
 
 /* The step takes the tensor on from the layout `from`, over the links of one stage. */
 double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage, const sw_flow *flow,
-                          const sw_node *tensor, const sw_layout *from, const sw_step *step);
+                          const sw_node *tensor, const sw_layout *from,
+                          const sw_reshard_step *step);
 
 /* What a device holds to overlap them: a bucket gathered ahead, and one not yet reduced. */
 double sw_overlap_bytes(const sw_cluster *cluster, const sw_program *program);

@@ -5,30 +5,31 @@
 #include "layout/shard.h"
 #include "spmd/program.h"
 
-double sw_sparse_route_seconds(const sw_cluster *cluster, const sw_flow *flow,
-                               const sw_node *tensor, const sw_layout *from, const sw_layout *to,
-                               sw_sparsity given, sw_sparsity wanted)
+double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow,
+                                    const sw_node *tensor, const sw_layout *from,
+                                    const sw_layout *to, sw_sparsity given, sw_sparsity wanted)
 {
     if (sw_layout_equal(from, to))
         return 0;
-    sw_route route;
-    sw_route_find(&route,
-                  &(sw_cargo){&cluster->network, &tensor->shape, sw_dtype_bytes(tensor->dtype),
-                              given, wanted},
-                  from, to);
+    sw_resharding resharding;
+    sw_resharding_find(&resharding,
+                       &(sw_tensor_spec){&cluster->network, &tensor->shape,
+                                         sw_dtype_bytes(tensor->dtype), given, wanted},
+                       from, to);
     if (!sw_may_overlap(cluster, flow, tensor))
-        return route.seconds;
+        return resharding.seconds;
     double seconds = 0;
-    for (const sw_step *step = route.step; step < route.step + route.count; from = &step++->to)
+    for (const sw_reshard_step *step = resharding.step; step < resharding.step + resharding.count;
+         from = &step++->to)
         seconds += sw_exposed_seconds(cluster, &cluster->network, flow, tensor, from, step);
     return seconds;
 }
 
-double sw_route_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *tensor,
-                        const sw_layout *from, const sw_layout *to)
+double sw_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *tensor,
+                             const sw_layout *from, const sw_layout *to)
 {
-    return sw_sparse_route_seconds(cluster, flow, tensor, from, to, (sw_sparsity){0},
-                                   (sw_sparsity){0});
+    return sw_sparse_resharding_seconds(cluster, flow, tensor, from, to, (sw_sparsity){0},
+                                        (sw_sparsity){0});
 }
 
 double sw_shard_bytes(const sw_node *tensor, const sw_layout *layout)
@@ -57,11 +58,11 @@ static sw_totals summary_totals(const sw_cluster *cluster, const sw_node *node, 
         phase == SW_SUMMARISE ? node->op->statistics : node->op->gradient_statistics;
     sw_shape shape = sw_statistics_shape(node, combiner);
     sw_layout layout = sw_split_statistics(node, combiner, split);
-    sw_cargo cargo = {&cluster->network, &shape, sw_part_bytes(node, SW_SUMMARY)};
+    sw_tensor_spec spec = {&cluster->network, &shape, sw_part_bytes(node, SW_SUMMARY)};
     return (sw_totals){
         sw_phase_seconds(cluster, node, phase, split) +
-            (sw_layout_combiner(&layout) ? sw_step_all_reduce(&cargo, &layout).seconds : 0),
-        (double)sw_shard_elements(&layout, &shape) * cargo.element_bytes};
+            (sw_layout_combiner(&layout) ? sw_reshard_step_all_reduce(&spec, &layout).seconds : 0),
+        (double)sw_shard_elements(&layout, &shape) * spec.element_bytes};
 }
 
 static double pass_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *node,
@@ -86,7 +87,7 @@ static sw_totals operator_totals(const sw_cluster *cluster, const sw_flow *flow,
     totals.cost += pass_seconds(cluster, flow, node, false, split);
     if (stop->is_completed) {
         sw_layout made = sw_split_value(node, SW_OUTPUT, split), whole = sw_layout_completed(&made);
-        totals.cost += sw_route_seconds(cluster, flow, node, &made, &whole);
+        totals.cost += sw_resharding_seconds(cluster, flow, node, &made, &whole);
         totals.memory += sw_shard_bytes(node, &whole);
     }
     if (stop->remade_in >> choice->recompute & 1)
@@ -104,9 +105,9 @@ static sw_totals leaf_totals(const sw_cluster *cluster, const sw_flow *flow, con
     sw_totals totals = {0, sw_shard_bytes(node, choice->layout)};
     if (!choice->optimizer)
         return totals;
-    totals.cost = sw_route_seconds(cluster, flow, node, choice->gradient, choice->optimizer) +
+    totals.cost = sw_resharding_seconds(cluster, flow, node, choice->gradient, choice->optimizer) +
                   sw_update_seconds(cluster, node, choice->optimizer) +
-                  sw_route_seconds(cluster, flow, node, choice->optimizer, choice->layout);
+                  sw_resharding_seconds(cluster, flow, node, choice->optimizer, choice->layout);
     totals.memory += sw_shard_bytes(node, choice->gradient) +
                      (double)sw_shard_elements(choice->optimizer, &node->shape) *
                          sw_part_bytes(node, SW_OPTIMIZER_STATE);
@@ -129,14 +130,15 @@ sw_totals sw_link_totals(const sw_cluster *cluster, const sw_flow *flow, const s
 {
     const sw_node *tensor = link->tensor;
     sw_port source = sw_link_source(flow, link, from), target = sw_link_target(flow, link, to);
-    return sw_crossing_totals(
+    return sw_edge_totals(
         flow, link, from->recompute, to->recompute,
-        &(sw_crossing){sw_sparse_route_seconds(cluster, flow, tensor, &source.value, &target.value,
-                                               source.sparsity, target.sparsity),
-                       sw_sparse_route_seconds(cluster, flow, tensor, &target.gradient,
-                                               &source.gradient, target.sparsity, source.sparsity),
-                       sw_shard_bytes(tensor, &source.value), sw_shard_bytes(tensor, &target.value),
-                       sw_add_seconds(cluster, tensor, &source.gradient)});
+        &(sw_edge_cost){
+            sw_sparse_resharding_seconds(cluster, flow, tensor, &source.value, &target.value,
+                                         source.sparsity, target.sparsity),
+            sw_sparse_resharding_seconds(cluster, flow, tensor, &target.gradient, &source.gradient,
+                                         target.sparsity, source.sparsity),
+            sw_shard_bytes(tensor, &source.value), sw_shard_bytes(tensor, &target.value),
+            sw_add_seconds(cluster, tensor, &source.gradient)});
 }
 
 sw_totals sw_sharding_totals(const sw_cluster *whole, const sw_sharding *sharding)

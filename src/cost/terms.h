@@ -23,11 +23,11 @@ static inline sw_cluster sw_stage_cluster(const sw_cluster *whole, const sw_pipe
 }
 
 /* Less what is hidden behind computation. */
-double sw_route_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *tensor,
-                        const sw_layout *from, const sw_layout *to);
-double sw_sparse_route_seconds(const sw_cluster *cluster, const sw_flow *flow,
-                               const sw_node *tensor, const sw_layout *from, const sw_layout *to,
-                               sw_sparsity given, sw_sparsity wanted);
+double sw_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *tensor,
+                             const sw_layout *from, const sw_layout *to);
+double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow,
+                                    const sw_node *tensor, const sw_layout *from,
+                                    const sw_layout *to, sw_sparsity given, sw_sparsity wanted);
 double sw_shard_bytes(const sw_node *tensor, const sw_layout *layout);
 
 /* The bytes that a site holds while it works, which the terms leave out. */
@@ -41,11 +41,11 @@ typedef struct {
     double forward, backward; /* the routes of the value and of its gradient */
     double from_bytes, to_bytes;
     double add; /* of two gradients at the source */
-} sw_crossing;
+} sw_edge_cost;
 
 /* Infinite if its ends are in one layer and recompute it differently. */
-static inline sw_totals sw_crossing_totals(const sw_flow *flow, const sw_link *link,
-                                           sw_recompute from, sw_recompute to, const sw_crossing *c)
+static inline sw_totals sw_edge_totals(const sw_flow *flow, const sw_link *link, sw_recompute from,
+                                       sw_recompute to, const sw_edge_cost *c)
 {
     const int layer = flow->sites.at[link->from].layer;
     if (from != to && layer == flow->sites.at[link->to].layer)

@@ -249,7 +249,7 @@ static bool spans(const sw_group *group, sw_axis axis)
 }
 
 /* On the larger side. PyTorch pads uneven shards to the longest. */
-static double padded_elements(const sw_value *from, const sw_step *step)
+static double padded_elements(const sw_value *from, const sw_reshard_step *step)
 {
     const sw_shape shape = sw_value_shape(from);
     const int64_t before = sw_shard_elements(&from->layout, &shape),
@@ -265,7 +265,7 @@ static void write_collectives(sw_text *out, const sw_handover *plan)
     static const char *const names[] = {"tp", "dp"};
     const sw_axis axes[] = {sw_tensor_axis(&plan->roles), sw_data_axis(&plan->roles)};
     const sw_program program = sw_program_make(out->arena, plan->sharding, &plan->cluster->network);
-    tally sum[SW_COUNT(axes)][SW_STEP_KIND_COUNT] = {0};
+    tally sum[SW_COUNT(axes)][SW_RESHARD_STEP_KINDS] = {0};
     for (const sw_instruction *at = program.code.at; at < program.code.at + program.code.count;
          at++)
         for (int axis = 0; axis < SW_COUNT(axes) && sw_is_collective(at); axis++) {
@@ -284,10 +284,11 @@ static void write_collectives(sw_text *out, const sw_handover *plan)
         "# and the elements on their larger side, bar scalars. FSDP sends fewer, larger messages.\n"
         "COLLECTIVES = {\n");
     for (int axis = 0; axis < SW_COUNT(axes); axis++)
-        for (int kind = 0; kind < SW_STEP_KIND_COUNT; kind++)
+        for (int kind = 0; kind < SW_RESHARD_STEP_KINDS; kind++)
             if (sum[axis][kind].count)
                 sw_text_add(out, "    (\"%s\", \"%s\"): (%.0f, %.0f),\n", names[axis],
-                            sw_step_names[kind], sum[axis][kind].count, sum[axis][kind].elements);
+                            sw_reshard_step_names[kind], sum[axis][kind].count,
+                            sum[axis][kind].elements);
     sw_text_add(out, "}\n");
 }
 

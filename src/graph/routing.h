@@ -3,7 +3,7 @@
 #define SW_GRAPH_ROUTING_H
 
 #include "graph/graph.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 
 /* Expects choices to fall evenly, and those of one row to differ. The gradient's is the same. */
 sw_sparsity sw_operand_sparsity(const sw_node *node, int operand, const sw_layout *split);

@@ -4,25 +4,26 @@
 
 #include "layout/shard.h"
 
-static void add_up_seconds(sw_route *route)
+static void add_up_seconds(sw_resharding *resharding)
 {
-    route->seconds = 0;
-    for (int i = 0; i < route->count; i++)
-        route->seconds += route->step[i].seconds;
+    resharding->seconds = 0;
+    for (int i = 0; i < resharding->count; i++)
+        resharding->seconds += resharding->step[i].seconds;
 }
 
 /* A device copies its own piece, and trades the edges with its neighbours. */
-static sw_step halo_step(const sw_cargo *cargo, sw_step_kind kind, const sw_layout *haloed)
+static sw_reshard_step halo_step(const sw_tensor_spec *spec, sw_reshard_step_kind kind,
+                                 const sw_layout *haloed)
 {
     const sw_layout plain = sw_layout_without_halos(haloed);
-    const double own = sw_cargo_bytes(cargo, &plain);
-    sw_step step = {kind, .to = kind == SW_HALO_SUM ? plain : *haloed};
+    const double own = sw_tensor_spec_bytes(spec, &plain);
+    sw_reshard_step step = {kind, .to = kind == SW_HALO_SUM ? plain : *haloed};
     SW_EACH_CUT (cut, haloed)
         if (sw_cut_has_halo(cut))
             sw_group_add(&step.group, cut->axis);
-    step.seconds = sw_stream_seconds(cargo->network, 2 * own) +
-                   sw_exchange_seconds(cargo->network, &step.group,
-                                       sw_cargo_bytes(cargo, haloed) - own, false);
+    step.seconds = sw_stream_seconds(spec->network, 2 * own) +
+                   sw_exchange_seconds(spec->network, &step.group,
+                                       sw_tensor_spec_bytes(spec, haloed) - own, false);
     return step;
 }
 
@@ -35,18 +36,19 @@ static bool holds_halos_of(const sw_layout *held, const sw_layout *haloed)
     return true;
 }
 
-void sw_route_add_halos(sw_route *route, const sw_cargo *cargo, const sw_layout *from,
-                        const sw_layout *to)
+void sw_resharding_add_halos(sw_resharding *resharding, const sw_tensor_spec *spec,
+                             const sw_layout *from, const sw_layout *to)
 {
     if (sw_layout_has_halo(from)) {
-        memmove(route->step + 1, route->step, (size_t)route->count++ * sizeof(sw_step));
-        route->step[0] = halo_step(cargo, SW_HALO_SUM, from);
+        memmove(resharding->step + 1, resharding->step,
+                (size_t)resharding->count++ * sizeof(sw_reshard_step));
+        resharding->step[0] = halo_step(spec, SW_HALO_SUM, from);
     }
-    if (route->count == 1 && route->step->kind == SW_SLICE && holds_halos_of(from, to))
-        route->step->to = *to;
+    if (resharding->count == 1 && resharding->step->kind == SW_SLICE && holds_halos_of(from, to))
+        resharding->step->to = *to;
     else if (sw_layout_has_halo(to))
-        route->step[route->count++] = halo_step(cargo, SW_HALO_EXCHANGE, to);
-    add_up_seconds(route);
+        resharding->step[resharding->count++] = halo_step(spec, SW_HALO_EXCHANGE, to);
+    add_up_seconds(resharding);
 }
 
 static bool keeps_rows_whole(const sw_layout *layout, const sw_shape *shape, int64_t row)
@@ -60,29 +62,30 @@ static bool keeps_rows_whole(const sw_layout *layout, const sw_shape *shape, int
 
 /* An exchange sends a row over a slow link once for each device that wants it, and a gather once
  * for each node, so the gather may still be the faster. */
-static void thin_out(sw_step *step, const sw_cargo *cargo, sw_step_kind kind, sw_sparsity sparsity,
-                     const sw_layout *dealt, const sw_layout *gathered)
+static void thin_out(sw_reshard_step *step, const sw_tensor_spec *spec, sw_reshard_step_kind kind,
+                     sw_sparsity sparsity, const sw_layout *dealt, const sw_layout *gathered)
 {
-    const double seconds = sw_fetch_seconds(cargo->network, &step->group, &step->group,
-                                            sparsity.most * sw_cargo_bytes(cargo, gathered));
-    if (seconds >= step->seconds || !keeps_rows_whole(dealt, cargo->shape, sparsity.row))
+    const double seconds = sw_fetch_seconds(spec->network, &step->group, &step->group,
+                                            sparsity.most * sw_tensor_spec_bytes(spec, gathered));
+    if (seconds >= step->seconds || !keeps_rows_whole(dealt, spec->shape, sparsity.row))
         return;
     step->kind = kind;
     step->seconds = seconds;
     step->sparsity = sparsity;
 }
 
-void sw_route_thin_out(sw_route *route, const sw_cargo *cargo, const sw_layout *from)
+void sw_resharding_thin_out(sw_resharding *resharding, const sw_tensor_spec *spec,
+                            const sw_layout *from)
 {
-    if (!route->count || !(cargo->given.row || cargo->wanted.row))
+    if (!resharding->count || !(spec->given.row || spec->wanted.row))
         return;
-    sw_step *first = route->step, *last = first + route->count - 1;
-    if (cargo->given.row && first->kind == SW_REDUCE_SCATTER)
-        thin_out(first, cargo, SW_COMBINE, cargo->given, &first->to, from);
-    if (cargo->wanted.row && last->kind == SW_ALL_GATHER)
-        thin_out(last, cargo, SW_DISPATCH, cargo->wanted, last == first ? from : &last[-1].to,
+    sw_reshard_step *first = resharding->step, *last = first + resharding->count - 1;
+    if (spec->given.row && first->kind == SW_REDUCE_SCATTER)
+        thin_out(first, spec, SW_COMBINE, spec->given, &first->to, from);
+    if (spec->wanted.row && last->kind == SW_ALL_GATHER)
+        thin_out(last, spec, SW_DISPATCH, spec->wanted, last == first ? from : &last[-1].to,
                  &last->to);
-    add_up_seconds(route);
+    add_up_seconds(resharding);
 }
 
 double sw_halo_share(const sw_layout *layout)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 
 static json_t *layout_json(sw_arena *arena, const sw_node *node, const sw_layout *layout,
                            const sw_mesh *mesh)
@@ -81,12 +81,12 @@ static sw_status check_update(const reader *r, const sw_node *node, const sw_cho
     if (!choice->optimizer || sw_dtype_precise(node->dtype) != node->dtype)
         return SW_OK;
     const sw_network any = {1, {{sw_mesh_devices(r->mesh), 1, 1}}, INFINITY};
-    const sw_cargo cargo = {&any, &node->shape, 1};
+    const sw_tensor_spec spec = {&any, &node->shape, 1};
     const sw_layout *from = choice->layout;
-    sw_route route;
-    sw_route_find(&route, &cargo, from, choice->optimizer);
-    for (int i = 0; i < route.count; from = &route.step[i++].to)
-        if (sw_step_bytes(&route.step[i], &cargo, from) > 0)
+    sw_resharding resharding;
+    sw_resharding_find(&resharding, &spec, from, choice->optimizer);
+    for (int i = 0; i < resharding.count; from = &resharding.step[i++].to)
+        if (sw_reshard_step_bytes(&resharding.step[i], &spec, from) > 0)
             return sw_fail(r->err, SW_EINPUT,
                            "a device would update a part that it does not hold; \"optimizer\" must "
                            "only split \"layout\" further");

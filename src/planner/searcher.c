@@ -73,7 +73,7 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recom
                                  sw_step_form_of(&setting->pipeline, setting->microbatches)},
                     1, sizeof(sw_limits));
     s->tables = sw_tables_make(s->scratch, space, &stage, &setting->axes);
-    s->work += s->tables.routes;
+    s->work += s->tables.reshardings;
     return SW_OK;
 }
 

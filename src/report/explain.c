@@ -22,7 +22,7 @@ static void write_collective(sw_text *out, const sw_plan *plan, const sw_instruc
     const sw_value *from = sw_use_value(&plan->program, at, 0),
                    *to = sw_use_value(&plan->program, at, at->use_count - 1);
     sw_text_add(out, "  %s: %s over %s, %s, %s\n", sw_pass_words[at->pass],
-                sw_step_names[at->step->kind], sw_group_text(arena, &at->step->group, mesh),
+                sw_reshard_step_names[at->step->kind], sw_group_text(arena, &at->step->group, mesh),
                 sw_show_bytes(arena, sw_instruction_bytes(&plan->program, at)),
                 sw_show_seconds(arena, at->step->seconds));
     sw_text_add(out, "    %s:  %s  ->  %s\n", sw_value_words(arena, from),

@@ -58,7 +58,7 @@ static void list_tasks(sw_text *out, const sw_plan *plan)
             statements += task->kernel->member_count;
         } else if (sw_is_collective(at)) {
             collectives++;
-            sw_text_add(out, "%s over %s: %s\n", sw_step_names[at->step->kind],
+            sw_text_add(out, "%s over %s: %s\n", sw_reshard_step_names[at->step->kind],
                         sw_group_text(out->arena, &at->step->group, &plan->sharding.mesh),
                         sw_value_words(out->arena, sw_use_value(&plan->program, at, 0)));
         }

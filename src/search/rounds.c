@@ -34,7 +34,7 @@ struct sw_cutter {
     SW_VEC(slate) slates;
     SW_VEC(int) offers; /* the slate for a state and a menu */
     SW_VEC(const sw_totals *) tables;
-    SW_VEC(double) routes;
+    SW_VEC(double) reshardings;
 };
 
 sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster)
@@ -186,8 +186,8 @@ static end *list_ends(sw_arena *scratch, sw_cutter *c, const sw_link *link, cons
     return ends;
 }
 
-static double route_seconds(sw_cutter *c, const sw_node *tensor, const end *from, const end *to,
-                            bool of_gradient)
+static double resharding_seconds(sw_cutter *c, const sw_node *tensor, const end *from,
+                                 const end *to, bool of_gradient)
 {
     const int key[] = {of_gradient ? from->gradient : from->value,
                        of_gradient ? to->gradient : to->value};
@@ -196,12 +196,12 @@ static double route_seconds(sw_cutter *c, const sw_node *tensor, const end *from
         return 0;
     int number = sw_map_add(&c->route_keys, key, sizeof key, &is_new);
     if (is_new)
-        SW_PUSH(c->arena, c->routes,
-                sw_sparse_route_seconds(c->cluster, c->space->flow, tensor,
-                                        of_gradient ? &from->port.gradient : &from->port.value,
-                                        of_gradient ? &to->port.gradient : &to->port.value,
-                                        from->port.sparsity, to->port.sparsity));
-    return c->routes.at[number];
+        SW_PUSH(c->arena, c->reshardings,
+                sw_sparse_resharding_seconds(c->cluster, c->space->flow, tensor,
+                                             of_gradient ? &from->port.gradient : &from->port.value,
+                                             of_gradient ? &to->port.gradient : &to->port.value,
+                                             from->port.sparsity, to->port.sparsity));
+    return c->reshardings.at[number];
 }
 
 /* A parameter's part in the buckets that are gathered ahead and not yet reduced. */
@@ -232,10 +232,10 @@ static const sw_totals *find_table(sw_arena *scratch, sw_cutter *c, int number, 
     for (const end *from = sources; from < sources + rows->count; from++)
         for (const end *to = targets; to < targets + columns->count; to++) {
             *entry =
-                sw_crossing_totals(c->space->flow, link, SW_RECOMPUTE_NONE, SW_RECOMPUTE_NONE,
-                                   &(sw_crossing){route_seconds(c, link->tensor, from, to, false),
-                                                  route_seconds(c, link->tensor, to, from, true),
-                                                  from->bytes, to->bytes, from->add});
+                sw_edge_totals(c->space->flow, link, SW_RECOMPUTE_NONE, SW_RECOMPUTE_NONE,
+                               &(sw_edge_cost){resharding_seconds(c, link->tensor, from, to, false),
+                                               resharding_seconds(c, link->tensor, to, from, true),
+                                               from->bytes, to->bytes, from->add});
             entry++->memory += bucketed_bytes(c, link->tensor, from, to);
         }
     SW_PUSH(c->arena, c->tables, table);

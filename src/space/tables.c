@@ -86,7 +86,7 @@ static end *list_ends(builder *b, atlas *a, const sw_link *link, bool is_source)
     return ends;
 }
 
-static double route_seconds(builder *b, atlas *a, int from, int to)
+static double resharding_seconds(builder *b, atlas *a, int from, int to)
 {
     if (!a->seconds)
         a->seconds = SW_NEW(b->scratch, double *, a->layouts.count);
@@ -97,10 +97,10 @@ static double route_seconds(builder *b, atlas *a, int from, int to)
     }
     if (isnan(a->seconds[from][to])) {
         const stop *start = a->layouts.at[from], *goal = a->layouts.at[to];
-        a->seconds[from][to] =
-            sw_sparse_route_seconds(b->cluster, b->tables->space->flow, a->tensor, &start->layout,
-                                    &goal->layout, start->sparsity, goal->sparsity);
-        b->tables->routes++;
+        a->seconds[from][to] = sw_sparse_resharding_seconds(
+            b->cluster, b->tables->space->flow, a->tensor, &start->layout, &goal->layout,
+            start->sparsity, goal->sparsity);
+        b->tables->reshardings++;
     }
     return a->seconds[from][to];
 }
@@ -114,11 +114,11 @@ static void add_link_table(builder *b, const sw_link *link, const crossing *c)
     size_t entry = 0;
     for (const end *from = c->from; from < c->from + table->rows; from++)
         for (const end *to = c->to; to < c->to + table->columns; to++, entry++) {
-            sw_totals totals = sw_crossing_totals(
+            sw_totals totals = sw_edge_totals(
                 b->tables->space->flow, link, from->recompute, to->recompute,
-                &(sw_crossing){route_seconds(b, c->atlas, from->value, to->value),
-                               route_seconds(b, c->atlas, to->gradient, from->gradient),
-                               from->bytes, to->bytes, from->add});
+                &(sw_edge_cost){resharding_seconds(b, c->atlas, from->value, to->value),
+                                resharding_seconds(b, c->atlas, to->gradient, from->gradient),
+                                from->bytes, to->bytes, from->add});
             table->cost[entry] = totals.cost;
             table->memory[entry] = totals.memory;
         }

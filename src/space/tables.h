@@ -10,7 +10,7 @@ typedef struct {
     sw_axes axes;
     sw_option_list *options; /* by class of site */
     sw_problem problem;
-    double routes; /* how many were priced: a measure of the work done */
+    double reshardings; /* how many were priced: a measure of the work done */
 } sw_tables;
 
 sw_tables sw_tables_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster,

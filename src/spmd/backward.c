@@ -44,7 +44,7 @@ int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
                                    : recall_result(e, link->tensor);
     e->site = link->to;
     values->recalled =
-        sw_emit_crossing(e, link, source, layout, SW_FOR_SECOND_READ, sw_emit_recall);
+        sw_emit_link_resharding(e, link, source, layout, SW_FOR_SECOND_READ, sw_emit_recall);
     e->site = reader;
     return values->recalled;
 }
@@ -83,7 +83,7 @@ static void send_back(sw_emitter *e, const sw_link *link, int term, bool is_adde
 {
     int *sum = sum_of(e, link);
     sw_layout goal = sw_link_source(e->flow, link, &e->choice[link->from]).gradient;
-    term = sw_emit_crossing(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_recall);
+    term = sw_emit_link_resharding(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_recall);
     if (!sum) {
         SW_PUSH(e->arena, e->node[link->tensor->id].far_terms, term);
         return;

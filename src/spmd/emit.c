@@ -88,7 +88,7 @@ int sw_emit_fetch(sw_emitter *e, int value)
     return e->on_demand.at[number];
 }
 
-static int emit_step(sw_emitter *e, int value, const sw_step *step, sw_cause cause)
+static int emit_step(sw_emitter *e, int value, const sw_reshard_step *step, sw_cause cause)
 {
     const sw_value *from = sw_emitted(e, value);
     sw_instruction move = {SW_MOVE, .step = sw_copy(e->arena, step, 1, sizeof *step),
@@ -96,28 +96,28 @@ static int emit_step(sw_emitter *e, int value, const sw_step *step, sw_cause cau
     return sw_emit(e, move, &value, 1, sw_emit_value(e, from->node, from->part, &step->to));
 }
 
-static void find_route(sw_route *out, const sw_emitter *e, int value, const sw_layout *to,
-                       sw_sparsity given, sw_sparsity wanted)
+static void find_resharding(sw_resharding *out, const sw_emitter *e, int value, const sw_layout *to,
+                            sw_sparsity given, sw_sparsity wanted)
 {
     const sw_value *from = sw_emitted(e, value);
-    const sw_cargo cargo = {e->program.network, &from->node->shape,
-                            sw_part_bytes(from->node, from->part), given, wanted};
+    const sw_tensor_spec spec = {e->program.network, &from->node->shape,
+                                 sw_part_bytes(from->node, from->part), given, wanted};
     out->count = 0;
     if (!sw_layout_equal(&from->layout, to))
-        sw_route_find(out, &cargo, &from->layout, to);
+        sw_resharding_find(out, &spec, &from->layout, to);
 }
 
-int sw_emit_route(sw_emitter *e, int value, const sw_layout *to, sw_cause cause)
+int sw_emit_resharding(sw_emitter *e, int value, const sw_layout *to, sw_cause cause)
 {
-    sw_route route;
-    find_route(&route, e, value, to, (sw_sparsity){0}, (sw_sparsity){0});
-    for (int i = 0; i < route.count; i++)
-        value = emit_step(e, value, &route.step[i], cause);
+    sw_resharding resharding;
+    find_resharding(&resharding, e, value, to, (sw_sparsity){0}, (sw_sparsity){0});
+    for (int i = 0; i < resharding.count; i++)
+        value = emit_step(e, value, &resharding.step[i], cause);
     return value;
 }
 
-static int emit_routed_step(sw_emitter *e, int value, const sw_step *step, sw_cause cause, int site,
-                            sw_link_reader *read)
+static int emit_routed_step(sw_emitter *e, int value, const sw_reshard_step *step, sw_cause cause,
+                            int site, sw_link_reader *read)
 {
     const sw_value *from = sw_emitted(e, value);
     const sw_node *node = e->flow->sites.at[site].node;
@@ -138,15 +138,16 @@ static sw_sparsity sparsity_at(const sw_emitter *e, int site, int operand)
                : (sw_sparsity){0};
 }
 
-int sw_emit_crossing(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,
-                     sw_cause cause, sw_link_reader *read)
+int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,
+                            sw_cause cause, sw_link_reader *read)
 {
     const int sites[] = {link->from, link->to}, start = cause == SW_FOR_GRADIENT;
     const sw_sparsity ends[] = {sparsity_at(e, link->from, SW_OUTPUT),
                                 sparsity_at(e, link->to, link->operand)};
-    sw_route route;
-    find_route(&route, e, value, to, ends[start], ends[!start]);
-    for (const sw_step *step = route.step; step < route.step + route.count; step++)
+    sw_resharding resharding;
+    find_resharding(&resharding, e, value, to, ends[start], ends[!start]);
+    for (const sw_reshard_step *step = resharding.step; step < resharding.step + resharding.count;
+         step++)
         value = step->sparsity.row
                     ? emit_routed_step(e, value, step, cause,
                                        sites[step->kind == SW_COMBINE ? start : !start], read)
@@ -173,8 +174,9 @@ int sw_emit_summary(sw_emitter *e, const sw_node *node, sw_phase phase, const sw
     if (sw_layout_combiner(&layout)) {
         /* A route might scatter the values of one statistic, which only combine together. */
         sw_shape shape = sw_value_shape(sw_emitted(e, value));
-        sw_step step = sw_step_all_reduce(
-            &(sw_cargo){e->program.network, &shape, sw_part_bytes(node, SW_SUMMARY)}, &layout);
+        sw_reshard_step step = sw_reshard_step_all_reduce(
+            &(sw_tensor_spec){e->program.network, &shape, sw_part_bytes(node, SW_SUMMARY)},
+            &layout);
         value = emit_step(e, value, &step, SW_FOR_STATISTICS);
     }
     sw_uses_add(uses, value, SW_READ, SW_STATISTICS, is_gradient);

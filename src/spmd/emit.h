@@ -83,7 +83,7 @@ void sw_write_over(sw_emitter *e, int value, int resident);
 
 /* Both return `value` itself if it is already there: in this chunk, and in that layout. */
 int sw_emit_fetch(sw_emitter *e, int value);
-int sw_emit_route(sw_emitter *e, int value, const sw_layout *to, sw_cause cause);
+int sw_emit_resharding(sw_emitter *e, int value, const sw_layout *to, sw_cause cause);
 
 /* A leaf, or a cheap value that is no site, in any layout. */
 int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layout);
@@ -93,8 +93,8 @@ typedef int sw_link_reader(sw_emitter *e, int link, const sw_layout *layout);
 sw_link_reader sw_emit_recall;
 
 /* The route of a link's value or gradient. `read` gives a router, if one is needed. */
-int sw_emit_crossing(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,
-                     sw_cause cause, sw_link_reader *read);
+int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,
+                            sw_cause cause, sw_link_reader *read);
 
 /* The split that an operator's instructions carry. */
 const sw_layout *sw_emit_split(sw_emitter *e, const sw_node *node, const sw_layout *split);

@@ -26,7 +26,7 @@ static int emit_link(sw_emitter *e, int number, const sw_layout *to)
                    ? sw_emit_parameter(e, link->tensor)
                    : sw_emit_fetch(e, link->from_placed ? made->placed : made->result);
     e->link[number].sent = sent;
-    return e->link[number].arrived = sw_emit_crossing(
+    return e->link[number].arrived = sw_emit_link_resharding(
                e, link, sent, to, link->operand == SW_TO_JUNCTION ? SW_FOR_JUNCTION : SW_FOR_READER,
                emit_link);
 }
@@ -61,7 +61,7 @@ int sw_emit_split_operator(sw_emitter *e, const sw_node *node, sw_link_reader *r
     const sw_stop *stop = &e->flow->stop[node->id];
     int result = emit_operator(e, node, e->choice[stop->split].layout, read);
     sw_layout whole = sw_layout_completed(&sw_emitted(e, result)->layout);
-    return stop->is_completed ? sw_emit_route(e, result, &whole, SW_FOR_COMPLETION) : result;
+    return stop->is_completed ? sw_emit_resharding(e, result, &whole, SW_FOR_COMPLETION) : result;
 }
 
 /* As much of the layout as the operator can give without communicating. */
@@ -96,7 +96,7 @@ int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layou
     int value = node->kind == SW_OPERATOR
                     ? emit_operator(e, node, split_alone(e, node, layout), emit_link)
                     : emit_load(e, node, SW_VALUE, &whole);
-    value = sw_emit_route(e, value, layout, SW_FOR_READER);
+    value = sw_emit_resharding(e, value, layout, SW_FOR_READER);
     return e->on_demand.at[number] = value;
 }
 

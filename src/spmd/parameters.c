@@ -66,7 +66,8 @@ static int reduce_gradient(sw_emitter *e, const sw_node *node)
     int *gradient = &e->node[node->id].gradient;
     sw_enter_site(e, e->flow->stop[node->id].place);
     *gradient = *gradient == SW_NONE ? total_gradient(e, node) : *gradient;
-    return *gradient = sw_emit_route(e, *gradient, e->choice[e->site].optimizer, SW_FOR_OPTIMIZER);
+    return *gradient =
+               sw_emit_resharding(e, *gradient, e->choice[e->site].optimizer, SW_FOR_OPTIMIZER);
 }
 
 static void update(sw_emitter *e, const sw_node *node)
@@ -80,11 +81,11 @@ static void update(sw_emitter *e, const sw_node *node)
         sw_port own = sw_link_target(e->flow, &e->flow->links.at[stop->tie], choice);
         bool is_near = sw_stage_of(e, sw_emitted(e, tied)->chunk) == sw_stage_of(e, e->chunk);
         reads[count++] =
-            sw_emit_route(e, is_near ? tied : sw_emit_fetch(e, tied), &own.value, SW_FOR_TIE);
+            sw_emit_resharding(e, is_near ? tied : sw_emit_fetch(e, tied), &own.value, SW_FOR_TIE);
     }
     int updated = sw_emit(e, (sw_instruction){SW_UPDATE}, reads, count,
                           sw_emit_value(e, node, SW_UPDATED, choice->optimizer));
-    updated = sw_emit_route(e, updated, choice->layout, SW_FOR_NEXT_STEP);
+    updated = sw_emit_resharding(e, updated, choice->layout, SW_FOR_NEXT_STEP);
     sw_emitted(e, updated)->over = made->placed;
 }
 

@@ -10,7 +10,7 @@
 #ifndef SW_SPMD_PROGRAM_H
 #define SW_SPMD_PROGRAM_H
 
-#include "layout/route.h"
+#include "layout/resharding.h"
 #include "plan/sharding.h"
 
 /* What a value is to its node. */
@@ -99,7 +99,7 @@ typedef struct {
     sw_phase phase;
     const sw_layout *split; /* widened */
 
-    const sw_step *step; /* SW_MOVE */
+    const sw_reshard_step *step; /* SW_MOVE */
     sw_cause cause;
 
     double fill;
@@ -128,7 +128,7 @@ static inline const sw_value *sw_use_value(const sw_program *program,
 
 static inline bool sw_is_collective(const sw_instruction *instruction)
 {
-    return instruction->opcode == SW_MOVE && sw_step_communicates(instruction->step->kind);
+    return instruction->opcode == SW_MOVE && sw_reshard_step_communicates(instruction->step->kind);
 }
 
 #endif

@@ -103,11 +103,11 @@ static void drop_unused_rows(sw_shared_elements *both, const turn *t, int sender
 
 static void move(const turn *t)
 {
-    const sw_step *step = t->instruction->step;
+    const sw_reshard_step *step = t->instruction->step;
     const sw_spread *from = spread_of(t, 0);
     const int result = t->instruction->use_count - 1;
-    const bool reduces = sw_step_reduces(step->kind);
-    const sw_combiner combiner = sw_step_combiner(step, &value_of(t, 0)->layout);
+    const bool reduces = sw_reshard_step_reduces(step->kind);
+    const sw_combiner combiner = sw_reshard_step_combiner(step, &value_of(t, 0)->layout);
     double *to = data_of(t, result);
     bool yields =
         step->kind == SW_KEEP_ONCE && sw_group_member(&step->group, t->device, 0) != t->device;
@@ -115,7 +115,9 @@ static void move(const turn *t)
         sw_fill_identity(to, count_of(t, result), combiner);
     else
         fill(to, count_of(t, result), NAN);
-    int senders = yields ? 0 : sw_step_communicates(step->kind) ? sw_group_size(&step->group) : 1;
+    int senders = yields                                     ? 0
+                  : sw_reshard_step_communicates(step->kind) ? sw_group_size(&step->group)
+                                                             : 1;
     for (int i = 0; i < senders; i++) {
         int sender = senders == 1 ? t->device : sw_group_member(&step->group, t->device, i);
         sw_shared_elements both = sw_shard_intersect(t->scratch, &from->shard[sender],

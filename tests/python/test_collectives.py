@@ -10,7 +10,7 @@ MOVES = TOOL.with_name("moves")
 
 
 @pytest.mark.parametrize("ranks", [4, 6])
-def test_routes_deliver_every_element_and_send_the_priced_bytes(ranks: int) -> None:
+def test_reshardings_deliver_every_element_and_send_the_priced_bytes(ranks: int) -> None:
     result = mpiexec(ranks, [MOVES])
     assert result.returncode == 0, result.stderr
     seen = dict(line.split() for line in result.stdout.splitlines())

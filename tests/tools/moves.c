@@ -35,7 +35,8 @@ static void *allocate_shard(const trial *t, const sw_layout *layout)
     return sw_alloc(t->arena, (size_t)sw_shape_elements(&own), (size_t)sw_dtype_bytes(t->dtype));
 }
 
-static sw_status take_step(void **data, const trial *t, const sw_layout *from, const sw_step *step)
+static sw_status take_step(void **data, const trial *t, const sw_layout *from,
+                           const sw_reshard_step *step)
 {
     sw_network network = {1, {{t->world->place.size, 1e9, 1e-6}}, 1e9, 0};
     sw_mover mover = {t->arena, t->world, t->round_bytes};
@@ -51,11 +52,12 @@ static sw_status take_step(void **data, const trial *t, const sw_layout *from, c
     *data = target;
     int64_t sent = t->world->bytes_sent;
     SW_TRY(sw_world_tally(t->world, &sent, 1, SW_TALLY_SUM, t->err));
-    double priced =
-        sw_step_bytes(step, &(sw_cargo){&network, &t->shape, sw_dtype_bytes(t->dtype)}, from);
-    return sent == llround(priced) ? SW_OK
-                                   : sw_fail(t->err, SW_EUNMET, "%s sent %.0f bytes, not %.0f",
-                                             sw_step_names[step->kind], (double)sent, priced);
+    double priced = sw_reshard_step_bytes(
+        step, &(sw_tensor_spec){&network, &t->shape, sw_dtype_bytes(t->dtype)}, from);
+    return sent == llround(priced)
+               ? SW_OK
+               : sw_fail(t->err, SW_EUNMET, "%s sent %.0f bytes, not %.0f",
+                         sw_reshard_step_names[step->kind], (double)sent, priced);
 }
 
 /* Small enough for every type to hold any sum or product of them exactly. */
@@ -122,13 +124,14 @@ static sw_status check_route(trial *t, sw_random *random, int *seen)
         t->dtype = (sw_dtype)random_below(random, SW_DTYPE_COUNT);
     sw_layout from = random_layout(random, &t->shape, ranks, combiner).layout;
     sw_layout to = random_layout(random, &t->shape, ranks, combiner).layout;
-    sw_route route;
-    sw_route_find(&route, &(sw_cargo){&network, &t->shape, sw_dtype_bytes(t->dtype)}, &from, &to);
+    sw_resharding resharding;
+    sw_resharding_find(
+        &resharding, &(sw_tensor_spec){&network, &t->shape, sw_dtype_bytes(t->dtype)}, &from, &to);
     void *data = make_source(t, &from), *whole;
     sw_combiner source_combiner = sw_layout_combiner(&from);
-    for (int i = 0; i < route.count; i++) {
-        SW_TRY(take_step(&data, t, i ? &route.step[i - 1].to : &from, &route.step[i]));
-        seen[route.step[i].kind]++;
+    for (int i = 0; i < resharding.count; i++) {
+        SW_TRY(take_step(&data, t, i ? &resharding.step[i - 1].to : &from, &resharding.step[i]));
+        seen[resharding.step[i].kind]++;
     }
     SW_TRY(sw_collect(&whole, t->arena, t->world, 0, data, t->dtype, &to, &t->shape, t->err));
     sw_status status = compare(t, &from, whole, &(sw_layout){0});
@@ -155,7 +158,7 @@ static sw_status check_statistics(trial *t, sw_combiner combiner)
     }
     void *data = allocate_shard(t, &partial);
     sw_elements_convert(data, t->dtype, own, SW_F64, ROWS * width);
-    SW_TRY(take_step(&data, t, &partial, &(sw_step){SW_ALL_REDUCE, {1, {{1, ranks}}}}));
+    SW_TRY(take_step(&data, t, &partial, &(sw_reshard_step){SW_ALL_REDUCE, {1, {{1, ranks}}}}));
     sw_status status = SW_OK;
     for (int i = 0; i < ROWS * width; i++) {
         int row = i / width;
@@ -171,7 +174,7 @@ static sw_status check_statistics(trial *t, sw_combiner combiner)
 static sw_status check_small(sw_arena *arena, void *world, sw_error *err)
 {
     sw_random random = {(uint64_t)((sw_world *)world)->place.size};
-    int seen[SW_STEP_KIND_COUNT] = {0};
+    int seen[SW_RESHARD_STEP_KINDS] = {0};
     for (int i = 0; i < ROUTES; i++) {
         trial t = {sw_arena_child(arena), world, .err = err};
         SW_TRY_AT(check_route(&t, &random, seen), err, "route %d", i);
@@ -182,7 +185,7 @@ static sw_status check_small(sw_arena *arena, void *world, sw_error *err)
         SW_TRY(check_statistics(&t, i % 2 ? SW_MOMENTS : SW_LOG_SUM_EXP));
     }
     for (int kind = 0; kind <= SW_ALL_REDUCE && !((sw_world *)world)->place.rank; kind++)
-        printf("%s %d\n", sw_step_names[kind], seen[kind]);
+        printf("%s %d\n", sw_reshard_step_names[kind], seen[kind]);
     return SW_OK;
 }
 
@@ -197,7 +200,7 @@ static sw_status check_large(sw_arena *arena, void *world, sw_error *err)
     void *data = allocate_shard(&t, &halves);
     for (int64_t row = 0; row < ROWS / 2; row++)
         ((uint8_t *)data)[row * ROW] = (uint8_t)(1 + (rank_of(&t) * ROWS / 2 + row) % 251);
-    SW_TRY(take_step(&data, &t, &halves, &(sw_step){SW_ALL_GATHER, {1, {both}}}));
+    SW_TRY(take_step(&data, &t, &halves, &(sw_reshard_step){SW_ALL_GATHER, {1, {both}}}));
     int64_t right = 0;
     for (int64_t row = 0; row < ROWS; row++)
         right += ((uint8_t *)data)[row * ROW] == 1 + row % 251;

@@ -112,7 +112,7 @@ static sw_status prepare_update(sw_action *action, sw_executor *x,
                        "\"optimizer\" layout must only split its \"layout\" further",
                        node->name);
     action->move =
-        make_move(x, &(sw_instruction){.step = &(sw_step){SW_SLICE, .to = updated->layout}},
+        make_move(x, &(sw_instruction){.step = &(sw_reshard_step){SW_SLICE, .to = updated->layout}},
                   weights, use[result].value);
     return SW_OK;
 }

@@ -192,8 +192,8 @@ static sw_status time_collective(double *out, const bench *b, sw_axis axis, int6
     sw_layout split = {0}, partial = {0};
     sw_layout_split(&split, 0, (sw_digit){1, axis.size}, axis);
     sw_layout_pend(&partial, axis, SW_SUM);
-    sw_step gather = {SW_ALL_GATHER, {1, {axis}}},
-            scatter = {SW_REDUCE_SCATTER, {1, {axis}}, split};
+    sw_reshard_step gather = {SW_ALL_GATHER, {1, {axis}}},
+                    scatter = {SW_REDUCE_SCATTER, {1, {axis}}, split};
     float *part = SW_NEW(arena, float, each), *whole = SW_NEW(arena, float, each *axis.size);
     round_trip trip = {{arena, b->world, SW_ROUND_BYTES}};
     trip.move[0] =

@@ -16,7 +16,7 @@ typedef struct {
 } traffic;
 
 struct sw_move {
-    sw_step_kind kind;
+    sw_reshard_step_kind kind;
     const char *source;
     char *target;
     sw_dtype dtype;
@@ -133,15 +133,15 @@ static void plan_collective(sw_move *move, sw_mover *mover, const sw_move_order 
 }
 
 /* The other collectives pass even a rank's own part through the staging. */
-static bool keeps_own_part(sw_step_kind kind)
+static bool keeps_own_part(sw_reshard_step_kind kind)
 {
     return kind == SW_HALO_SUM ||
-           (!sw_step_reduces(kind) && kind != SW_ALL_GATHER && kind != SW_DISPATCH);
+           (!sw_reshard_step_reduces(kind) && kind != SW_ALL_GATHER && kind != SW_DISPATCH);
 }
 
 sw_move *sw_move_make(sw_mover *mover, const sw_move_order *order)
 {
-    const sw_step *step = order->step;
+    const sw_reshard_step *step = order->step;
     int rank = mover->world->place.rank;
     sw_move *move = SW_NEW(mover->arena, sw_move, 1);
     sw_arena *scratch = sw_arena_child(mover->arena);
@@ -152,14 +152,14 @@ sw_move *sw_move_make(sw_mover *mover, const sw_move_order *order)
                       order->target,
                       order->dtype,
                       sw_dtype_bytes(order->dtype),
-                      sw_step_combiner(step, order->from),
+                      sw_reshard_step_combiner(step, order->from),
                       sw_shape_elements(&source.shape),
                       sw_shape_elements(&target.shape),
                       step->kind == SW_KEEP_ONCE && sw_group_member(&step->group, rank, 0) != rank};
     if (keeps_own_part(step->kind) && !move->yields && move->source != move->target)
         move->kept = (traffic){sw_select(mover->arena, &source, &target),
                                sw_select(mover->arena, &target, &source)};
-    if (sw_step_communicates(step->kind))
+    if (sw_reshard_step_communicates(step->kind))
         plan_collective(move, mover, order, &source, &target);
     sw_arena_free(scratch);
     return move;

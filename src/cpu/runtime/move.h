@@ -9,7 +9,7 @@
 
 #include "cpu/runtime/team.h"
 #include "graph/graph.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 
 typedef struct sw_move sw_move;
 
@@ -29,7 +29,7 @@ enum { SW_ROUND_BYTES = 1 << 20 };
 
 /* The shards are dense. They overlap only if they are the same elements in the same place. */
 typedef struct {
-    const sw_step *step;
+    const sw_reshard_step *step;
     const sw_shape *shape;
     sw_dtype dtype;
     const sw_layout *from;

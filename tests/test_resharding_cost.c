@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "layout/notation.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 #include "layout/shard.h"
 #include "support/cases.h"
 #include "support/check.h"
@@ -107,13 +107,14 @@ static void usual_changes_take_the_usual_collectives(void **state)
         for (int end = 0; end < 2; end++)
             p[end] = placement_from_text(
                 *state, sw_format(*state, "dp=2,tp=4 8192,8192 %s", cases[i][end]));
-        sw_route route;
+        sw_resharding resharding;
         sw_strings steps = {0};
-        sw_route_find(&route, &(sw_cargo){&network, &p[0].shape, ELEMENT_BYTES}, &p[0].layout,
-                      &p[1].layout);
-        for (const sw_step *step = route.step; step < route.step + route.count; step++)
+        sw_resharding_find(&resharding, &(sw_tensor_spec){&network, &p[0].shape, ELEMENT_BYTES},
+                           &p[0].layout, &p[1].layout);
+        for (const sw_reshard_step *step = resharding.step;
+             step < resharding.step + resharding.count; step++)
             SW_PUSH(*state, steps,
-                    sw_format(*state, "%s%s%s", sw_step_names[step->kind],
+                    sw_format(*state, "%s%s%s", sw_reshard_step_names[step->kind],
                               step->group.count ? " " : "",
                               sw_group_text(*state, &step->group, &p[0].mesh)));
         assert_string_equal(sw_join(*state, &steps, ", "), cases[i][2]);
@@ -167,9 +168,10 @@ static void check_no_slower(sw_arena *arena, int kind, const placement *from, co
                             double rival)
 {
     sw_network network = network_of(kind, sw_mesh_devices(&from->mesh));
-    sw_route before, after;
-    sw_route_across_reshape(&before, &after, &(sw_cargo){&network, &from->shape, ELEMENT_BYTES},
-                            &from->layout, &to->shape, &to->layout);
+    sw_resharding before, after;
+    sw_resharding_across_reshape(&before, &after,
+                                 &(sw_tensor_spec){&network, &from->shape, ELEMENT_BYTES},
+                                 &from->layout, &to->shape, &to->layout);
     assert_true(rival < INFINITY);
     if (before.seconds + after.seconds > rival * (1 + 1e-9))
         fail_msg("network %d, %s: %s to %s takes %g s, over %g s", kind,
@@ -181,7 +183,7 @@ static void check_no_slower(sw_arena *arena, int kind, const placement *from, co
 
 static void no_recorded_route_is_faster(void **state)
 {
-    case_table table = read_cases(*state, "tests/data/routes.txt");
+    case_table table = read_cases(*state, "tests/data/reshardings.txt");
     assert_int_equal(table.count, 30);
     for (const sw_strings *row = table.at; row < table.at + table.count; row++) {
         sw_strings layouts = sw_split(*state, row->at[1], ' ');

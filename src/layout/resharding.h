@@ -1,4 +1,4 @@
-/* route.h - the steps that take a tensor from one layout to another.
+/* resharding.h - the steps that take a tensor from one layout to another.
  *
  * A route shrinks the shard first and grows it last: slice, reduce-scatter, all-reduce, then an
  * all-to-all or permute, then all-gather. The cheapest of a few variants wins: replicas may each
@@ -9,8 +9,8 @@
  * 1. No step holds a larger shard than both ends do, bar the rounding of uneven pieces.
  * 2. A step moves data only within its group, and a device receives only what it lacks.
  */
-#ifndef SW_LAYOUT_ROUTE_H
-#define SW_LAYOUT_ROUTE_H
+#ifndef SW_LAYOUT_RESHARDING_H
+#define SW_LAYOUT_RESHARDING_H
 
 #include "layout/layout.h"
 #include "layout/network.h"
@@ -27,12 +27,12 @@ typedef enum {
     SW_HALO_SUM, /* each halo is added to the piece that it came from */
     SW_DISPATCH, /* an all-gather of only the rows that each device wants */
     SW_COMBINE,  /* a reduce-scatter of only the rows that each device has written */
-    SW_STEP_KIND_COUNT
-} sw_step_kind;
+    SW_RESHARD_STEP_KINDS
+} sw_reshard_step_kind;
 
-extern const char *const sw_step_names[SW_STEP_KIND_COUNT];
+extern const char *const sw_reshard_step_names[SW_RESHARD_STEP_KINDS];
 
-static inline bool sw_step_communicates(sw_step_kind kind)
+static inline bool sw_reshard_step_communicates(sw_reshard_step_kind kind)
 {
     return kind >= SW_ALL_GATHER;
 }
@@ -45,29 +45,29 @@ typedef struct {
 } sw_sparsity;
 
 typedef struct {
-    sw_step_kind kind;
+    sw_reshard_step_kind kind;
     sw_group group;
     sw_layout to;
     double seconds;
     sw_sparsity sparsity; /* of a dispatch or a combine */
-} sw_step;
+} sw_reshard_step;
 
-static inline bool sw_step_reduces(sw_step_kind kind)
+static inline bool sw_reshard_step_reduces(sw_reshard_step_kind kind)
 {
     return kind == SW_REDUCE_SCATTER || kind == SW_ALL_REDUCE || kind == SW_HALO_SUM ||
            kind == SW_COMBINE;
 }
 
 /* How a step combines what it receives, or else what its result leaves pending. */
-sw_combiner sw_step_combiner(const sw_step *step, const sw_layout *from);
+sw_combiner sw_reshard_step_combiner(const sw_reshard_step *step, const sw_layout *from);
 
-enum { SW_MAX_STEPS = 8 };
+enum { SW_MAX_RESHARD_STEPS = 8 };
 
 typedef struct {
     int count;
     double seconds;
-    sw_step step[SW_MAX_STEPS];
-} sw_route;
+    sw_reshard_step step[SW_MAX_RESHARD_STEPS];
+} sw_resharding;
 
 /* What is carried, and over which links. The network spans just the devices of the mesh. */
 typedef struct {
@@ -75,22 +75,24 @@ typedef struct {
     const sw_shape *shape;
     int element_bytes;
     sw_sparsity given, wanted; /* at the start, and at the end */
-} sw_cargo;
+} sw_tensor_spec;
 
 /* Of the largest shard. */
-double sw_cargo_bytes(const sw_cargo *cargo, const sw_layout *layout);
+double sw_tensor_spec_bytes(const sw_tensor_spec *spec, const sw_layout *layout);
 
-void sw_route_find(sw_route *out, const sw_cargo *cargo, const sw_layout *from,
-                   const sw_layout *to);
+void sw_resharding_find(sw_resharding *out, const sw_tensor_spec *spec, const sw_layout *from,
+                        const sw_layout *to);
 
 /* A route in the cargo's shape, a local reshape, and a route in `to_shape`. */
-void sw_route_across_reshape(sw_route *before, sw_route *after, const sw_cargo *cargo,
-                             const sw_layout *from, const sw_shape *to_shape, const sw_layout *to);
+void sw_resharding_across_reshape(sw_resharding *before, sw_resharding *after,
+                                  const sw_tensor_spec *spec, const sw_layout *from,
+                                  const sw_shape *to_shape, const sw_layout *to);
 
 /* The one all-reduce that completes a partial layout. */
-sw_step sw_step_all_reduce(const sw_cargo *cargo, const sw_layout *from);
+sw_reshard_step sw_reshard_step_all_reduce(const sw_tensor_spec *spec, const sw_layout *from);
 
 /* The step's traffic, summed over all devices, without padding. */
-double sw_step_bytes(const sw_step *step, const sw_cargo *cargo, const sw_layout *from);
+double sw_reshard_step_bytes(const sw_reshard_step *step, const sw_tensor_spec *spec,
+                             const sw_layout *from);
 
 #endif

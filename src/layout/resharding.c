@@ -1,4 +1,4 @@
-#include "layout/route.h"
+#include "layout/resharding.h"
 
 #include <assert.h>
 #include <math.h>
@@ -7,7 +7,7 @@
 #include "layout/exchange.h"
 #include "layout/shard.h"
 
-const char *const sw_step_names[SW_STEP_KIND_COUNT] = {
+const char *const sw_reshard_step_names[SW_RESHARD_STEP_KINDS] = {
     "slice",    "keep-once",           "all-gather",        "all-to-all",
     "permute",  "reduce-scatter",      "all-reduce",        "halo-exchange",
     "halo-sum", "all-to-all dispatch", "all-to-all combine"};
@@ -27,9 +27,9 @@ static void add_axes(sw_group *group, const sw_layout *layout)
         sw_group_add(group, cut->axis);
 }
 
-double sw_cargo_bytes(const sw_cargo *cargo, const sw_layout *layout)
+double sw_tensor_spec_bytes(const sw_tensor_spec *spec, const sw_layout *layout)
 {
-    return (double)sw_shard_elements(layout, cargo->shape) * cargo->element_bytes;
+    return (double)sw_shard_elements(layout, spec->shape) * spec->element_bytes;
 }
 
 /* Breaks the even or partial cut whose axis passes through `step` into two sub-axes. */
@@ -101,25 +101,25 @@ static void remove_cut(sw_layout *layout, int index)
             (size_t)(layout->count - index) * sizeof(sw_cut));
 }
 
-static void add_step(sw_route *route, sw_step_kind kind, const sw_group *group, const sw_layout *to,
-                     double seconds)
+static void add_step(sw_resharding *resharding, sw_reshard_step_kind kind, const sw_group *group,
+                     const sw_layout *to, double seconds)
 {
-    assert(route->count < SW_MAX_STEPS);
-    sw_step *step = &route->step[route->count++];
+    assert(resharding->count < SW_MAX_RESHARD_STEPS);
+    sw_reshard_step *step = &resharding->step[resharding->count++];
     step->kind = kind;
     step->group = *group;
     copy_layout(&step->to, to);
     step->seconds = seconds;
     step->sparsity = (sw_sparsity){0};
     sw_layout_tidy(&step->to);
-    route->seconds += seconds;
+    resharding->seconds += seconds;
 }
 
-static void add_local_step(sw_route *route, const sw_cargo *cargo, sw_step_kind kind,
-                           const sw_group *group, const sw_layout *to)
+static void add_local_step(sw_resharding *resharding, const sw_tensor_spec *spec,
+                           sw_reshard_step_kind kind, const sw_group *group, const sw_layout *to)
 {
-    add_step(route, kind, group, to,
-             sw_stream_seconds(cargo->network, 2 * sw_cargo_bytes(cargo, to)));
+    add_step(resharding, kind, group, to,
+             sw_stream_seconds(spec->network, 2 * sw_tensor_spec_bytes(spec, to)));
 }
 
 /* Splits any dimension along `axis`, provided that it divides. */
@@ -139,17 +139,17 @@ static bool split_anywhere(sw_layout *layout, const sw_shape *shape, sw_axis axi
 }
 
 /* With `spare` axes, replicas each take a part of the work, and gather the result at the end. */
-static void slice(sw_route *route, const sw_cargo *cargo, sw_layout *now, const sw_layout *goal,
-                  const sw_group *spare)
+static void slice(sw_resharding *resharding, const sw_tensor_spec *spec, sw_layout *now,
+                  const sw_layout *goal, const sw_group *spare)
 {
     int64_t before = now->count;
     SW_EACH_CUT (cut, goal)
         if (!cut->combiner)
             sw_layout_append(now, *cut);
     for (int i = 0; i < spare->count; i++)
-        split_anywhere(now, cargo->shape, spare->axis[i]);
+        split_anywhere(now, spec->shape, spare->axis[i]);
     if (now->count > before)
-        add_local_step(route, cargo, SW_SLICE, &no_axes, now);
+        add_local_step(resharding, spec, SW_SLICE, &no_axes, now);
 }
 
 /* Scatters a partial cut into the goal's cuts on its axis or, failing that, into any at all. */
@@ -170,30 +170,30 @@ static bool scatter(sw_layout *now, int index, const sw_shape *shape, const sw_l
     return true;
 }
 
-static void reduce(sw_route *route, const sw_cargo *cargo, sw_layout *now, const sw_layout *goal,
-                   bool eager)
+static void reduce(sw_resharding *resharding, const sw_tensor_spec *spec, sw_layout *now,
+                   const sw_layout *goal, bool eager)
 {
     sw_group scattered, reduced;
     scattered.count = reduced.count = 0;
-    double bytes = sw_cargo_bytes(cargo, now);
+    double bytes = sw_tensor_spec_bytes(spec, now);
     for (int i = 0; i < now->count; i++) {
         sw_cut cut = now->cut[i];
-        if (cut.combiner && !holds(goal, &cut) && scatter(now, i, cargo->shape, goal, eager)) {
+        if (cut.combiner && !holds(goal, &cut) && scatter(now, i, spec->shape, goal, eager)) {
             sw_group_add(&scattered, cut.axis);
             i = -1;
         }
     }
     if (scattered.count)
-        add_step(route, SW_REDUCE_SCATTER, &scattered, now,
-                 sw_ring_seconds(cargo->network, &scattered, bytes));
+        add_step(resharding, SW_REDUCE_SCATTER, &scattered, now,
+                 sw_ring_seconds(spec->network, &scattered, bytes));
     for (int i = (int)now->count - 1; i >= 0; i--)
         if (now->cut[i].combiner && !holds(goal, &now->cut[i])) {
             sw_group_add(&reduced, now->cut[i].axis);
             remove_cut(now, i);
         }
     if (reduced.count)
-        add_step(route, SW_ALL_REDUCE, &reduced, now,
-                 sw_all_reduce_seconds(cargo->network, &reduced, sw_cargo_bytes(cargo, now)));
+        add_step(resharding, SW_ALL_REDUCE, &reduced, now,
+                 sw_all_reduce_seconds(spec->network, &reduced, sw_tensor_spec_bytes(spec, now)));
 }
 
 /* Whether two sets of cuts make the same shards, and only hand them to other devices. */
@@ -252,7 +252,7 @@ static void find_spread(sw_group *spread, sw_layout *lost, const sw_layout *gain
 }
 
 /* One step to `goal`, which has the same partial cuts as `now`. */
-static void move(sw_route *route, const sw_cargo *cargo, const sw_layout *now,
+static void move(sw_resharding *resharding, const sw_tensor_spec *spec, const sw_layout *now,
                  const sw_layout *goal)
 {
     sw_layout lost, gained;
@@ -263,35 +263,35 @@ static void move(sw_route *route, const sw_cargo *cargo, const sw_layout *now,
     add_axes(&group, &lost);
     if (!lost.count) {
         if (gained.count)
-            add_local_step(route, cargo, SW_SLICE, &group, goal);
+            add_local_step(resharding, spec, SW_SLICE, &group, goal);
         return;
     }
-    double bytes = sw_cargo_bytes(cargo, goal), senders = sw_group_size(&group);
+    double bytes = sw_tensor_spec_bytes(spec, goal), senders = sw_group_size(&group);
     if (!gained.count) {
-        add_step(route, SW_ALL_GATHER, &group, goal,
-                 sw_ring_seconds(cargo->network, &group, bytes));
+        add_step(resharding, SW_ALL_GATHER, &group, goal,
+                 sw_ring_seconds(spec->network, &group, bytes));
         return;
     }
-    sw_step_kind kind = same_shards(&lost, &gained) ? SW_PERMUTE : SW_ALL_TO_ALL;
+    sw_reshard_step_kind kind = same_shards(&lost, &gained) ? SW_PERMUTE : SW_ALL_TO_ALL;
     find_spread(&spread, &lost, &gained);
-    double sources = sw_group_size(&spread), receivers = 1, held = sw_cargo_bytes(cargo, now);
+    double sources = sw_group_size(&spread), receivers = 1, held = sw_tensor_spec_bytes(spec, now);
     SW_EACH_CUT (cut, &gained)
         receivers *= cut->axis.size;
     if (receivers <= senders) /* an uneven source makes sending the longer job */
         bytes = SW_MAX(bytes, held);
     /* The lost axes reach all the data, but one member may have to serve all the others. */
     double piece = SW_MIN(bytes / sources, held);
-    double seconds = sw_fetch_seconds(cargo->network, &group, &group, piece * senders);
+    double seconds = sw_fetch_seconds(spec->network, &group, &group, piece * senders);
     if (sources < senders) { /* its replicas along the gained axes can share that work */
         sw_group wider = group;
         add_axes(&wider, &gained);
-        double balanced = sw_fetch_seconds(cargo->network, &wider, &spread, bytes);
+        double balanced = sw_fetch_seconds(spec->network, &wider, &spread, bytes);
         if (balanced < seconds) {
             seconds = balanced;
             group = wider;
         }
     }
-    add_step(route, kind, &group, goal, seconds);
+    add_step(resharding, kind, &group, goal, seconds);
 }
 
 static bool axis_leaves_node(sw_axis axis, const sw_network *network)
@@ -337,76 +337,77 @@ static bool settle_far_axes(sw_layout *stop, const sw_layout *now, const sw_layo
 }
 
 /* Replaces the steps from `start` on, if it is cheaper to go by way of `stop`. */
-static void try_detour(sw_route *route, int start, const sw_cargo *cargo, const sw_layout *now,
-                       const sw_layout *stop, const sw_layout *goal)
+static void try_detour(sw_resharding *resharding, int start, const sw_tensor_spec *spec,
+                       const sw_layout *now, const sw_layout *stop, const sw_layout *goal)
 {
-    sw_route detour;
+    sw_resharding detour;
     double direct = 0;
     detour.count = 0;
     detour.seconds = 0;
-    move(&detour, cargo, now, stop);
-    move(&detour, cargo, stop, goal);
-    for (int i = start; i < route->count; i++)
-        direct += route->step[i].seconds;
+    move(&detour, spec, now, stop);
+    move(&detour, spec, stop, goal);
+    for (int i = start; i < resharding->count; i++)
+        direct += resharding->step[i].seconds;
     if (detour.seconds >= direct * (1 - 1e-9))
         return;
-    route->count = start;
-    route->seconds = 0;
+    resharding->count = start;
+    resharding->seconds = 0;
     for (int i = 0; i < start; i++)
-        route->seconds += route->step[i].seconds;
-    for (const sw_step *step = detour.step; step < detour.step + detour.count; step++)
-        add_step(route, step->kind, &step->group, &step->to, step->seconds);
+        resharding->seconds += resharding->step[i].seconds;
+    for (const sw_reshard_step *step = detour.step; step < detour.step + detour.count; step++)
+        add_step(resharding, step->kind, &step->group, &step->to, step->seconds);
 }
 
 /* An exchange can send an element over a slow link once for each device that wants it. It may pay
  * to cross while the shard is small: to leave a gather for last, or to cross first. */
-static void move_cheapest(sw_route *route, const sw_cargo *cargo, const sw_layout *now,
-                          const sw_layout *goal)
+static void move_cheapest(sw_resharding *resharding, const sw_tensor_spec *spec,
+                          const sw_layout *now, const sw_layout *goal)
 {
-    int start = route->count;
-    move(route, cargo, now, goal);
-    if (route->count == start || route->step[start].kind < SW_ALL_TO_ALL)
+    int start = resharding->count;
+    move(resharding, spec, now, goal);
+    if (resharding->count == start || resharding->step[start].kind < SW_ALL_TO_ALL)
         return;
-    bool crosses = leaves_node(&route->step[start].group, cargo->network);
+    bool crosses = leaves_node(&resharding->step[start].group, spec->network);
     sw_layout stop;
     copy_layout(&stop, goal);
     SW_EACH_CUT (cut, now)
         sw_layout_append(&stop, *cut);
     if (stop.count > goal->count)
-        try_detour(route, start, cargo, now, &stop, goal);
-    if (crosses && settle_far_axes(&stop, now, goal, cargo->network))
-        try_detour(route, start, cargo, now, &stop, goal);
+        try_detour(resharding, start, spec, now, &stop, goal);
+    if (crosses && settle_far_axes(&stop, now, goal, spec->network))
+        try_detour(resharding, start, spec, now, &stop, goal);
 }
 
-static void build(sw_route *route, const sw_cargo *cargo, const sw_layout *from,
+static void build(sw_resharding *resharding, const sw_tensor_spec *spec, const sw_layout *from,
                   const sw_layout *to, const sw_group *spare, bool eager)
 {
     sw_layout now, settled;
     sw_group fresh;
     copy_layout(&now, from);
-    settled.count = fresh.count = route->count = 0;
-    route->seconds = 0;
-    slice(route, cargo, &now, to, spare);
+    settled.count = fresh.count = resharding->count = 0;
+    resharding->seconds = 0;
+    slice(resharding, spec, &now, to, spare);
     if (sw_layout_combiner(&now))
-        reduce(route, cargo, &now, to, eager);
+        reduce(resharding, spec, &now, to, eager);
     SW_EACH_CUT (cut, to) {
         if (cut->combiner && !holds(&now, cut))
             sw_group_add(&fresh, cut->axis);
         else
             settled.cut[settled.count++] = *cut;
     }
-    move_cheapest(route, cargo, &now, &settled);
+    move_cheapest(resharding, spec, &now, &settled);
     if (fresh.count)
-        add_local_step(route, cargo, SW_KEEP_ONCE, &fresh, to);
+        add_local_step(resharding, spec, SW_KEEP_ONCE, &fresh, to);
 }
 
-static void build_if_cheaper(sw_route *best, const sw_cargo *cargo, const sw_layout *from,
+static void build_if_cheaper(sw_resharding *best, const sw_tensor_spec *spec, const sw_layout *from,
                              const sw_layout *to, const sw_group *spare)
 {
-    sw_route other;
-    build(&other, cargo, from, to, spare, true);
+    sw_resharding other;
+    build(&other, spec, from, to, spare, true);
     if (other.seconds < best->seconds * (1 - 1e-9))
-        memcpy(best, &other, offsetof(sw_route, step) + (size_t)other.count * sizeof(sw_step));
+        memcpy(best, &other,
+               offsetof(sw_resharding, step) + (size_t)other.count * sizeof(sw_reshard_step));
 }
 
 /* Those of the axes, or their minor parts, that stay within a node. */
@@ -420,7 +421,7 @@ static sw_group within_node(const sw_group *group, const sw_network *network)
     return near;
 }
 
-static void find_plain(sw_route *out, const sw_cargo *cargo, const sw_layout *from,
+static void find_plain(sw_resharding *out, const sw_tensor_spec *spec, const sw_layout *from,
                        const sw_layout *to)
 {
     sw_layout start, goal;
@@ -428,14 +429,15 @@ static void find_plain(sw_route *out, const sw_cargo *cargo, const sw_layout *fr
     copy_layout(&start, from);
     copy_layout(&goal, to);
     align(&start, &goal);
-    build(out, cargo, &start, &goal, &no_axes, false);
-    for (const sw_step *step = out->step; step < out->step + out->count; step++) {
+    build(out, spec, &start, &goal, &no_axes, false);
+    for (const sw_reshard_step *step = out->step; step < out->step + out->count; step++) {
         all_reduces |= step->kind == SW_ALL_REDUCE;
         reduces |= step->kind >= SW_REDUCE_SCATTER;
-        crosses |= sw_step_communicates(step->kind) && leaves_node(&step->group, cargo->network);
+        crosses |=
+            sw_reshard_step_communicates(step->kind) && leaves_node(&step->group, spec->network);
     }
     if (all_reduces && out->count > 1)
-        build_if_cheaper(out, cargo, &start, &goal, &no_axes);
+        build_if_cheaper(out, spec, &start, &goal, &no_axes);
     if (!reduces && !crosses)
         return;
     sw_group used;
@@ -444,41 +446,43 @@ static void find_plain(sw_route *out, const sw_cargo *cargo, const sw_layout *fr
     SW_EACH_CUT (cut, to)
         if (!cut->combiner)
             sw_group_add(&used, cut->axis);
-    if (sw_group_size(&used) == sw_network_devices(cargo->network))
+    if (sw_group_size(&used) == sw_network_devices(spec->network))
         return;
-    sw_group spare = sw_group_complement(&used, sw_network_devices(cargo->network));
-    sw_group near = within_node(&spare, cargo->network);
+    sw_group spare = sw_group_complement(&used, sw_network_devices(spec->network));
+    sw_group near = within_node(&spare, spec->network);
     if (near.count)
-        build_if_cheaper(out, cargo, &start, &goal, &near);
+        build_if_cheaper(out, spec, &start, &goal, &near);
     if (reduces && sw_group_size(&spare) > sw_group_size(&near))
-        build_if_cheaper(out, cargo, &start, &goal, &spare);
+        build_if_cheaper(out, spec, &start, &goal, &spare);
 }
 
-void sw_route_find(sw_route *out, const sw_cargo *cargo, const sw_layout *from, const sw_layout *to)
+void sw_resharding_find(sw_resharding *out, const sw_tensor_spec *spec, const sw_layout *from,
+                        const sw_layout *to)
 {
     if (sw_layout_has_halo(from) || sw_layout_has_halo(to)) {
         const sw_layout start = sw_layout_without_halos(from), goal = sw_layout_without_halos(to);
-        find_plain(out, cargo, &start, &goal);
-        sw_route_add_halos(out, cargo, from, to);
+        find_plain(out, spec, &start, &goal);
+        sw_resharding_add_halos(out, spec, from, to);
     } else {
-        find_plain(out, cargo, from, to);
-        sw_route_thin_out(out, cargo, from);
+        find_plain(out, spec, from, to);
+        sw_resharding_thin_out(out, spec, from);
     }
 }
 
-void sw_route_across_reshape(sw_route *before, sw_route *after, const sw_cargo *cargo,
-                             const sw_layout *from, const sw_shape *to_shape, const sw_layout *to)
+void sw_resharding_across_reshape(sw_resharding *before, sw_resharding *after,
+                                  const sw_tensor_spec *spec, const sw_layout *from,
+                                  const sw_shape *to_shape, const sw_layout *to)
 {
-    sw_cargo reshaped = {cargo->network, to_shape, cargo->element_bytes};
+    sw_tensor_spec reshaped = {spec->network, to_shape, spec->element_bytes};
     for (int side = 0; side < 2; side++) {
         sw_layout old_view, new_view = *to;
-        sw_route first, second;
+        sw_resharding first, second;
         if (side == 0)
-            sw_layout_reshape(&new_view, from, cargo->shape, to_shape);
-        sw_layout_reshape(&old_view, &new_view, to_shape, cargo->shape);
-        sw_layout_reshape(&new_view, &old_view, cargo->shape, to_shape);
-        sw_route_find(&first, cargo, from, &old_view);
-        sw_route_find(&second, &reshaped, &new_view, to);
+            sw_layout_reshape(&new_view, from, spec->shape, to_shape);
+        sw_layout_reshape(&old_view, &new_view, to_shape, spec->shape);
+        sw_layout_reshape(&new_view, &old_view, spec->shape, to_shape);
+        sw_resharding_find(&first, spec, from, &old_view);
+        sw_resharding_find(&second, &reshaped, &new_view, to);
         if (side == 0 || first.seconds + second.seconds < before->seconds + after->seconds) {
             *before = first;
             *after = second;
@@ -486,28 +490,30 @@ void sw_route_across_reshape(sw_route *before, sw_route *after, const sw_cargo *
     }
 }
 
-sw_step sw_step_all_reduce(const sw_cargo *cargo, const sw_layout *from)
+sw_reshard_step sw_reshard_step_all_reduce(const sw_tensor_spec *spec, const sw_layout *from)
 {
-    sw_step step = {SW_ALL_REDUCE, sw_layout_partial_group(from), sw_layout_completed(from), 0};
-    step.seconds = sw_all_reduce_seconds(cargo->network, &step.group, sw_cargo_bytes(cargo, from));
+    sw_reshard_step step = {SW_ALL_REDUCE, sw_layout_partial_group(from), sw_layout_completed(from),
+                            0};
+    step.seconds =
+        sw_all_reduce_seconds(spec->network, &step.group, sw_tensor_spec_bytes(spec, from));
     return step;
 }
 
-sw_combiner sw_step_combiner(const sw_step *step, const sw_layout *from)
+sw_combiner sw_reshard_step_combiner(const sw_reshard_step *step, const sw_layout *from)
 {
     return step->kind == SW_HALO_SUM
                ? SW_SUM
-               : sw_layout_combiner(sw_step_reduces(step->kind) ? from : &step->to);
+               : sw_layout_combiner(sw_reshard_step_reduces(step->kind) ? from : &step->to);
 }
 
 /* The elements that all devices hold between them, counting every copy. */
-static double elements_held(const sw_cargo *cargo, const sw_layout *layout)
+static double elements_held(const sw_tensor_spec *spec, const sw_layout *layout)
 {
-    int copies = sw_network_devices(cargo->network);
+    int copies = sw_network_devices(spec->network);
     SW_EACH_CUT (cut, layout)
         if (!cut->combiner)
             copies /= cut->axis.size;
-    return (double)sw_shape_elements(cargo->shape) * copies;
+    return (double)sw_shape_elements(spec->shape) * copies;
 }
 
 static sw_layout without_shared_even_cuts(const sw_layout *own, const sw_layout *other)
@@ -520,7 +526,7 @@ static sw_layout without_shared_even_cuts(const sw_layout *own, const sw_layout 
 }
 
 /* Visits only the devices along the axes that differ; the other axes scale the count. */
-static double elements_in_place(const sw_cargo *cargo, sw_layout from, sw_layout to)
+static double elements_in_place(const sw_tensor_spec *spec, sw_layout from, sw_layout to)
 {
     align(&from, &to);
     sw_layout a = without_shared_even_cuts(&from, &to), b = without_shared_even_cuts(&to, &from);
@@ -530,27 +536,28 @@ static double elements_in_place(const sw_cargo *cargo, sw_layout from, sw_layout
     int visited = sw_group_size(&group);
     double sum = 0;
     for (int i = 0; i < visited; i++)
-        sum += (double)sw_shard_overlap(&a, &b, cargo->shape, sw_group_member(&group, 0, i));
-    return sum * (elements_held(cargo, &from) / elements_held(cargo, &a)) *
-           sw_network_devices(cargo->network) / visited;
+        sum += (double)sw_shard_overlap(&a, &b, spec->shape, sw_group_member(&group, 0, i));
+    return sum * (elements_held(spec, &from) / elements_held(spec, &a)) *
+           sw_network_devices(spec->network) / visited;
 }
 
-double sw_step_bytes(const sw_step *step, const sw_cargo *cargo, const sw_layout *from)
+double sw_reshard_step_bytes(const sw_reshard_step *step, const sw_tensor_spec *spec,
+                             const sw_layout *from)
 {
     int size = sw_group_size(&step->group);
     double elements = 0;
     const double share = step->sparsity.row ? step->sparsity.mean : 1;
     if (step->kind == SW_ALL_GATHER || step->kind == SW_DISPATCH)
-        elements = share * elements_held(cargo, &step->to) / size * (size - 1);
+        elements = share * elements_held(spec, &step->to) / size * (size - 1);
     else if (step->kind == SW_REDUCE_SCATTER || step->kind == SW_COMBINE)
-        elements = share * elements_held(cargo, from) / size * (size - 1);
+        elements = share * elements_held(spec, from) / size * (size - 1);
     else if (step->kind == SW_HALO_EXCHANGE)
-        elements = round(elements_held(cargo, from) * sw_halo_share(&step->to));
+        elements = round(elements_held(spec, from) * sw_halo_share(&step->to));
     else if (step->kind == SW_HALO_SUM)
-        elements = round(elements_held(cargo, &step->to) * sw_halo_share(from));
+        elements = round(elements_held(spec, &step->to) * sw_halo_share(from));
     else if (step->kind == SW_ALL_REDUCE)
-        elements = 2 * elements_held(cargo, from) / size * (size - 1);
-    else if (sw_step_communicates(step->kind) && sw_shape_elements(cargo->shape))
-        elements = elements_held(cargo, &step->to) - elements_in_place(cargo, *from, step->to);
-    return elements * cargo->element_bytes;
+        elements = 2 * elements_held(spec, from) / size * (size - 1);
+    else if (sw_reshard_step_communicates(step->kind) && sw_shape_elements(spec->shape))
+        elements = elements_held(spec, &step->to) - elements_in_place(spec, *from, step->to);
+    return elements * spec->element_bytes;
 }

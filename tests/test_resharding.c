@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "layout/notation.h"
-#include "layout/route.h"
+#include "layout/resharding.h"
 #include "layout/shard.h"
 #include "support/cases.h"
 #include "support/check.h"
@@ -16,7 +16,7 @@ typedef struct {
     int devices, elements;
     double truth[MOST_ELEMENTS];
     double held[MOST_DEVICES][MOST_ELEMENTS]; /* NAN where the device lacks the element */
-    int kinds_seen[SW_STEP_KIND_COUNT];
+    int kinds_seen[SW_RESHARD_STEP_KINDS];
 } machine;
 
 #define REQUIRE(m, condition)                                                                      \
@@ -114,8 +114,8 @@ static double fetched(const machine *m, const sw_group *group, int device, int e
     return value;
 }
 
-static double after_step(const machine *m, const sw_step *step, const sw_layout *from, int device,
-                         int element)
+static double after_step(const machine *m, const sw_reshard_step *step, const sw_layout *from,
+                         int device, int element)
 {
     double own = m->held[device][element];
     if (step->kind == SW_SLICE)
@@ -151,13 +151,14 @@ static int elements_of_groups(const machine *m, const sw_group *group)
     return count;
 }
 
-static void run_step(machine *m, const sw_step *step, const sw_cargo *cargo, const sw_layout *from)
+static void run_step(machine *m, const sw_reshard_step *step, const sw_tensor_spec *spec,
+                     const sw_layout *from)
 {
     double(*next)[MOST_ELEMENTS] = sw_alloc(m->arena, MOST_DEVICES, sizeof *next);
     int others = sw_group_size(&step->group) - 1, received = 0;
     int whole_before = elements_of_groups(m, &step->group);
     for (int device = 0; device < m->devices; device++) {
-        element_list own = shard_elements(m->arena, &step->to, cargo->shape, device);
+        element_list own = shard_elements(m->arena, &step->to, spec->shape, device);
         for (int e = 0; e < m->elements; e++)
             next[device][e] = NAN;
         for (const int *e = own.at; e < own.at + own.count; e++) {
@@ -167,12 +168,12 @@ static void run_step(machine *m, const sw_step *step, const sw_cargo *cargo, con
         REQUIRE(m, step->kind != SW_PERMUTE || one_member_holds(m, &step->group, device, own));
     }
     memcpy(m->held, next, sizeof m->held);
-    check_holds(m, &step->to, cargo->shape);
+    check_holds(m, &step->to, spec->shape);
     int sent = step->kind == SW_REDUCE_SCATTER ? others * whole_before
                : step->kind == SW_ALL_REDUCE   ? 2 * others * whole_before
                                                : received;
     REQUIRE(m, step->kind != SW_ALL_GATHER || sent == others * elements_of_groups(m, &step->group));
-    REQUIRE(m, fabs(sw_step_bytes(step, cargo, from) - sent * ELEMENT_BYTES) < 1e-6);
+    REQUIRE(m, fabs(sw_reshard_step_bytes(step, spec, from) - sent * ELEMENT_BYTES) < 1e-6);
     m->kinds_seen[step->kind]++;
 }
 
@@ -183,21 +184,22 @@ static int parts(const sw_layout *layout)
     return sw_group_size(&group);
 }
 
-static void run_route(machine *m, const sw_route *route, const sw_cargo *cargo,
+static void run_route(machine *m, const sw_resharding *resharding, const sw_tensor_spec *spec,
                       const sw_layout *from, const sw_layout *to)
 {
     const sw_layout *now = from;
     double seconds = 0;
-    REQUIRE(m, !route->count == sw_layout_equal(from, to));
-    for (const sw_step *step = route->step; step < route->step + route->count; step++) {
-        run_step(m, step, cargo, now);
+    REQUIRE(m, !resharding->count == sw_layout_equal(from, to));
+    for (const sw_reshard_step *step = resharding->step;
+         step < resharding->step + resharding->count; step++) {
+        run_step(m, step, spec, now);
         REQUIRE(m, parts(&step->to) >= SW_MIN(parts(from), parts(to)));
         REQUIRE(m, step->seconds > 0 && !sw_layout_equal(now, &step->to));
         seconds += step->seconds;
         now = &step->to;
     }
     REQUIRE(m, sw_layout_equal(now, to));
-    REQUIRE(m, fabs(seconds - route->seconds) <= 1e-12 * seconds);
+    REQUIRE(m, fabs(seconds - resharding->seconds) <= 1e-12 * seconds);
 }
 
 /* Slow enough that bytes matter for a tiny tensor, and sometimes with nodes that axes straddle. */
@@ -231,16 +233,16 @@ static void routes_deliver_every_element(void **state)
         sw_layout from = random_layout(&random, &shape, m->devices, pending).layout;
         sw_layout to = random_layout(&random, &shape, m->devices, wanted).layout;
         sw_network network = random_network(&random, m->devices);
-        sw_cargo cargo = {&network, &shape, ELEMENT_BYTES};
-        sw_route route;
+        sw_tensor_spec spec = {&network, &shape, ELEMENT_BYTES};
+        sw_resharding resharding;
         name_case(m, &shape, &from, &shape, &to);
-        sw_route_find(&route, &cargo, &from, &to);
+        sw_resharding_find(&resharding, &spec, &from, &to);
         load(m, &from, &shape);
-        run_route(m, &route, &cargo, &from, &to);
+        run_route(m, &resharding, &spec, &from, &to);
         if (sw_layout_combiner(&from)) {
-            sw_step step = sw_step_all_reduce(&cargo, &from);
+            sw_reshard_step step = sw_reshard_step_all_reduce(&spec, &from);
             load(m, &from, &shape);
-            run_step(m, &step, &cargo, &from);
+            run_step(m, &step, &spec, &from);
         }
         sw_arena_free(m->arena);
     }
@@ -262,14 +264,14 @@ static void routes_across_a_reshape_deliver_every_element(void **state)
             random_layout(&random, &shape, m->devices, (sw_combiner)(round % 2)).layout;
         sw_layout to = random_layout(&random, &to_shape, m->devices, SW_NO_COMBINER).layout, seen;
         sw_network network = random_network(&random, m->devices);
-        sw_cargo cargo = {&network, &shape, ELEMENT_BYTES};
-        sw_cargo reshaped = {&network, &to_shape, ELEMENT_BYTES};
-        sw_route before, after;
+        sw_tensor_spec spec = {&network, &shape, ELEMENT_BYTES};
+        sw_tensor_spec reshaped = {&network, &to_shape, ELEMENT_BYTES};
+        sw_resharding before, after;
         name_case(m, &shape, &from, &to_shape, &to);
-        sw_route_across_reshape(&before, &after, &cargo, &from, &to_shape, &to);
+        sw_resharding_across_reshape(&before, &after, &spec, &from, &to_shape, &to);
         const sw_layout *middle = before.count ? &before.step[before.count - 1].to : &from;
         load(m, &from, &shape);
-        run_route(m, &before, &cargo, &from, middle);
+        run_route(m, &before, &spec, &from, middle);
         REQUIRE(m, sw_layout_reshape(&seen, middle, &shape, &to_shape));
         check_holds(m, &seen, &to_shape);
         run_route(m, &after, &reshaped, &seen, &to);
@@ -288,14 +290,15 @@ static void an_empty_tensor_sends_nothing(void **state)
     for (int i = 0; i < SW_COUNT(cases); i++) {
         placement from = placement_from_text(*state, cases[i][0]);
         placement to = placement_from_text(*state, cases[i][1]);
-        sw_cargo cargo = {&network, &from.shape, ELEMENT_BYTES};
-        sw_route before, after;
-        sw_route_across_reshape(&before, &after, &cargo, &from.layout, &to.shape, &to.layout);
+        sw_tensor_spec spec = {&network, &from.shape, ELEMENT_BYTES};
+        sw_resharding before, after;
+        sw_resharding_across_reshape(&before, &after, &spec, &from.layout, &to.shape, &to.layout);
         assert_true(before.count + after.count > 0 && isfinite(before.seconds + after.seconds));
         if (!sw_shape_equal(&from.shape, &to.shape))
             continue;
-        sw_route_find(&before, &cargo, &from.layout, &to.layout);
-        assert_true(before.count > 0 && sw_step_bytes(&before.step[0], &cargo, &from.layout) == 0);
+        sw_resharding_find(&before, &spec, &from.layout, &to.layout);
+        assert_true(before.count > 0 &&
+                    sw_reshard_step_bytes(&before.step[0], &spec, &from.layout) == 0);
     }
 }
 
