@@ -32,9 +32,9 @@ static sw_status measure(sw_arena *arena, void *context, sw_error *err)
     sw_graph_compact(&graph);
     SW_TRY(sw_graph_prepare(&graph, &(sw_job){0}, err));
     const sw_layout whole = {0};
-    const sw_flow *flow = sw_flow_make(arena, &graph, NULL);
-    sw_sharding unsplit = {flow, .choice = SW_NEW(arena, sw_choice, flow->sites.count)};
-    for (int site = 0; site < flow->sites.count; site++)
+    const sw_strategy_graph *sgraph = sw_strategy_graph_make(arena, &graph, NULL);
+    sw_sharding unsplit = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count)};
+    for (int site = 0; site < sgraph->sites.count; site++)
         unsplit.choice[site].layout = &whole;
     const sw_network alone = {1, {{.devices = 1}}};
     sw_program program = sw_program_make(arena, &unsplit, &alone);

@@ -31,7 +31,7 @@ static sw_status plan(sw_arena *arena, const sw_graph *graph, sw_error *err)
     sw_sharding sharding;
     sw_oracle oracle;
     SW_TRY(sw_cluster_parse(&cluster, arena, "cpu:2", err));
-    sw_space space = sw_space_make(arena, sw_flow_make(arena, graph, NULL), NULL);
+    sw_space space = sw_space_make(arena, sw_strategy_graph_make(arena, graph, NULL), NULL);
     SW_TRY(sw_search_random(&sharding, arena, &(sw_request){&space, &cluster, .is_plain = true}, 0,
                             err));
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);

@@ -72,7 +72,7 @@ static double gathers_in_a_layer(const sw_program *program, sw_pass_kind pass)
     double bytes = 0;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
-        const char *module = program->sharding->flow->sites.at[at->site].node->module;
+        const char *module = program->sharding->sgraph->sites.at[at->site].node->module;
         if (at->pass == pass &&
             (!strcmp(module, "model.layers.16") || sw_starts_with(module, "model.layers.16.")))
             bytes += sw_instruction_bytes(program, at);

@@ -35,13 +35,13 @@ static sw_sharding split_over_space(const sw_graph *graph, const sw_cluster *clu
                                     const sw_axes *axes, sw_random *random)
 {
     const sw_space *space = request_for(graph, cluster).space;
-    const sw_flow *flow = space->flow;
-    sw_sharding sharding = {flow, .choice = SW_NEW(graph->arena, sw_choice, flow->sites.count)};
-    for (int site = 0; site < flow->sites.count; site++) {
-        const sw_rule *rule = &flow->sites.at[site].node->rule;
+    const sw_strategy_graph *sgraph = space->sgraph;
+    sw_sharding sharding = {sgraph, .choice = SW_NEW(graph->arena, sw_choice, sgraph->sites.count)};
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_rule *rule = &sgraph->sites.at[site].node->rule;
         sw_layout split = {0};
         sharding.choice[site] = sw_draw_choice(graph->arena, space, site, axes, random);
-        for (int f = 0; f < rule->count && flow->sites.at[site].is_operator; f++)
+        for (int f = 0; f < rule->count && sgraph->sites.at[site].is_operator; f++)
             if (rule->factor[f].slides)
                 assert_true(sw_layout_split(&split, f, (sw_digit){1, rule->factor[f].size},
                                             axes->axis[split.count]));

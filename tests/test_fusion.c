@@ -270,7 +270,7 @@ static void tables_that_expect_fusion_stay_near_the_fused_price(void **state)
     const sw_graph *graph =
         open_model(*state, "examples/gpt2-124m.onnx", &(sw_job){{dims, 2}, SW_BF16, true});
     sw_request request = request_for(graph, preset(*state, "h100:4"));
-    const sw_flow *plain = request.space->flow;
+    const sw_strategy_graph *plain = request.space->sgraph;
     sw_space space = sw_space_make(*state, sw_anticipate_fusion(*state, plain), NULL);
     sw_findings found;
     request.space = &space;
@@ -278,7 +278,7 @@ static void tables_that_expect_fusion_stay_near_the_fused_price(void **state)
     sw_program program = sw_program_make(*state, &found.sharding, &request.cluster->network);
     double seconds = sw_program_estimate(*state, &program, request.cluster).seconds;
     assert_close(sw_sharding_totals(request.cluster, &found.sharding).cost, seconds, 0.03);
-    found.sharding.flow = plain;
+    found.sharding.sgraph = plain;
     assert_true(sw_sharding_totals(request.cluster, &found.sharding).cost > 1.05 * seconds);
 }
 

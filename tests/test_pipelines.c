@@ -17,8 +17,8 @@ static const sw_graph *open_tiny(sw_arena *arena, const char *name, bool is_size
 static void check_ownership(const sw_program *program, sw_arena *arena)
 {
     const int stages = sw_pipeline_stages(&program->sharding->pipeline);
-    const sw_flow *flow = program->sharding->flow;
-    int *runs = SW_NEW(arena, int, flow->graph->nodes.count), sends = 0, receipts = 0;
+    const sw_strategy_graph *sgraph = program->sharding->sgraph;
+    int *runs = SW_NEW(arena, int, sgraph->graph->nodes.count), sends = 0, receipts = 0;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
         for (int i = at->opcode == SW_RECEIVE; i < at->use_count; i++) {
@@ -33,7 +33,8 @@ static void check_ownership(const sw_program *program, sw_arena *arena)
             runs[at->node->id]++;
     }
     assert_int_equal(sends, receipts);
-    for (const sw_site *site = flow->sites.at; site < flow->sites.at + flow->sites.count; site++)
+    for (const sw_site *site = sgraph->sites.at; site < sgraph->sites.at + sgraph->sites.count;
+         site++)
         assert_true(!site->is_operator || runs[site->node->id] == 1);
 }
 
@@ -58,7 +59,7 @@ static void verify_random_plan(tally *seen, const sw_graph *graph, const sw_orac
     assert_int_equal(verdict.outputs, graph->outputs.count);
     seen->staged += sharding.pipeline.stages > 1;
     seen->interleaved += sharding.pipeline.interleave > 1;
-    seen->looped += sharding.flow->graph->whole != NULL;
+    seen->looped += sharding.sgraph->graph->whole != NULL;
     for (const sw_instruction *at = program.code.at; at < program.code.at + program.code.count;
          at++)
         seen->recomputed +=
@@ -232,12 +233,12 @@ static double kept_on_first_stage(sw_arena *arena, sw_schedule_kind schedule, in
     CHECK_OK(sw_graph_microbatch(&micro, arena, finish_graph(b, x, &(sw_job){.train = true}),
                                  microbatches, &err));
     const sw_layout whole = {0};
-    const sw_flow *flow = sw_flow_make(arena, micro, NULL);
+    const sw_strategy_graph *sgraph = sw_strategy_graph_make(arena, micro, NULL);
     int starts[STAGES], products = 0;
-    sw_sharding sharding = {flow, .choice = SW_NEW(arena, sw_choice, flow->sites.count),
+    sw_sharding sharding = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count),
                             .pipeline = {STAGES, 1, schedule, starts + 1}};
-    for (int site = 0; site < flow->sites.count; site++) {
-        const sw_node *node = flow->sites.at[site].node;
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_node *node = sgraph->sites.at[site].node;
         sharding.choice[site] =
             (sw_choice){&whole, &whole, node->kind == SW_PARAMETER ? &whole : NULL};
         if (node->op && node->op->unit == SW_MATRIX_UNIT)

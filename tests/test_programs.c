@@ -136,8 +136,8 @@ static double seconds_of_sites(const sw_program *program, const sw_cluster *clus
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
         const sw_node *made = sw_use_value(program, at, at->use_count - 1)->node;
-        const sw_stop *stop = &program->sharding->flow->stop[made->id];
-        if (stop->split != SW_NONE || stop->place != SW_NONE)
+        const sw_node_info *info = &program->sharding->sgraph->info[made->id];
+        if (info->split != SW_NONE || info->place != SW_NONE)
             seconds += sw_instruction_seconds(program, at, cluster);
     }
     return seconds;

@@ -47,13 +47,13 @@ static sw_findings search(search_fn *method, const sw_request *request)
 {
     sw_error err;
     sw_findings found;
-    CHECK_OK(method(&found, request->space->flow->graph->arena, request, &err));
+    CHECK_OK(method(&found, request->space->sgraph->graph->arena, request, &err));
     return found;
 }
 
 static sw_estimate estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 {
-    sw_arena *arena = sharding->flow->graph->arena;
+    sw_arena *arena = sharding->sgraph->graph->arena;
     sw_program program = sw_program_make(arena, sharding, &cluster->network);
     return sw_program_estimate(arena, &program, cluster);
 }
@@ -73,17 +73,17 @@ static bool same_choice(const sw_choice *a, const sw_choice *b)
 static void check_sharding(const sw_sharding *sharding, const sw_request *request)
 {
     sw_error err;
-    const sw_graph *graph = sharding->flow->graph;
+    const sw_graph *graph = sharding->sgraph->graph;
     json_t *file = sw_json_own(graph->arena, json_object());
     sw_sharding read;
     sw_sharding_write(graph->arena, file, sharding);
     CHECK_OK(sw_sharding_read(&read, graph->arena, graph, file, &err));
     assert_int_equal(sw_mesh_devices(&read.mesh), sw_network_devices(&request->cluster->network));
-    for (int site = 0; site < sharding->flow->sites.count; site++) {
+    for (int site = 0; site < sharding->sgraph->sites.count; site++) {
         const sw_layout *pin = sw_space_pin(request->space, site);
         assert_true(!pin || same(pin, sharding->choice[site].layout));
         if (!same_choice(&read.choice[site], &sharding->choice[site]))
-            fail_msg("'%s' reads back differently", sharding->flow->sites.at[site].node->name);
+            fail_msg("'%s' reads back differently", sharding->sgraph->sites.at[site].node->name);
     }
 }
 
@@ -92,7 +92,7 @@ static void verify(search_fn *method, const sw_request *request, const sw_oracle
     sw_error err;
     sw_verdict verdict;
     sw_findings found = search(method, request);
-    sw_arena *scratch = sw_arena_child(found.sharding.flow->graph->arena);
+    sw_arena *scratch = sw_arena_child(found.sharding.sgraph->graph->arena);
     sw_program program = sw_program_make(scratch, &found.sharding, &request->cluster->network);
     check_sharding(&found.sharding, request);
     CHECK_OK(sw_program_verify(&verdict, scratch, &program, oracle, &err));
@@ -220,7 +220,7 @@ static void check_megatron(const sw_graph *graph, const char *cluster, const cha
     int all_reduces[SW_PASSES] = {0};
     for (const sw_instruction *at = program.code.at; at < program.code.at + program.code.count;
          at++) {
-        const sw_node *node = found.sharding.flow->sites.at[at->site].node;
+        const sw_node *node = found.sharding.sgraph->sites.at[at->site].node;
         if (!sw_is_collective(at) || node->kind == SW_PARAMETER ||
             at->step->group.axis[0].step > 1 ||
             sw_use_value(&program, at, 0)->node->kind == SW_PARAMETER)
@@ -304,14 +304,14 @@ static void check_order(sw_arena *arena, int m, const char *axis, sw_random *ran
         pins[id] = request.space->pins[old_id[id]];
         is_pinned[id] = pins[id] != NULL;
     }
-    sw_space space = sw_space_make(arena, sw_flow_make(arena, other, is_pinned), pins);
+    sw_space space = sw_space_make(arena, sw_strategy_graph_make(arena, other, is_pinned), pins);
     request.space = &space;
     sw_sharding got = search(sw_search_propagate, &request).sharding;
-    for (int i = 0; i < got.flow->sites.count; i++) {
-        const sw_site *site = &got.flow->sites.at[i];
-        const sw_stop *stop = &want.flow->stop[old_id[site->node->id]];
+    for (int i = 0; i < got.sgraph->sites.count; i++) {
+        const sw_site *site = &got.sgraph->sites.at[i];
+        const sw_node_info *info = &want.sgraph->info[old_id[site->node->id]];
         if (!same_choice(&got.choice[i],
-                         &want.choice[site->is_operator ? stop->split : stop->place]))
+                         &want.choice[site->is_operator ? info->split : info->place]))
             fail_msg("%s: '%s' differs", tiny[m].name,
                      graph->nodes.at[old_id[site->node->id]]->name);
     }

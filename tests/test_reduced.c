@@ -12,20 +12,20 @@ static int below(sw_random *random, int limit)
 }
 
 /* Only the sites' kinds and the links' ends matter here. */
-static const sw_flow *draw_flow(sw_arena *arena, sw_random *random)
+static const sw_strategy_graph *draw_flow(sw_arena *arena, sw_random *random)
 {
     sw_builder *b = start_graph(arena);
     sw_node *x = new_input(b, SHAPE(2, 2));
     const sw_node *kinds[] = {sw_build_matmul(b, x, x), SW_MAP(b, "neg", x)};
-    sw_flow *flow = SW_NEW(arena, sw_flow, 1);
+    sw_strategy_graph *sgraph = SW_NEW(arena, sw_strategy_graph, 1);
     int sites = 2 + below(random, MOST_SITES - 1);
     for (int i = 0; i < sites; i++)
-        SW_PUSH(arena, flow->sites, (sw_site){kinds[below(random, 2)], true});
+        SW_PUSH(arena, sgraph->sites, (sw_site){kinds[below(random, 2)], true});
     for (int links = below(random, 3 * sites); links; links--) {
         int from = below(random, sites), to = (from + 1 + below(random, sites - 1)) % sites;
-        SW_PUSH(arena, flow->links, (sw_link){x, from, to});
+        SW_PUSH(arena, sgraph->links, (sw_link){x, from, to});
     }
-    return flow;
+    return sgraph;
 }
 
 static const sw_totals *draw_table(sw_arena *arena, int entries, sw_random *random)
@@ -38,30 +38,32 @@ static const sw_totals *draw_table(sw_arena *arena, int entries, sw_random *rand
     return table;
 }
 
-static sw_round_tables draw_tables(sw_arena *arena, const sw_flow *flow, sw_random *random)
+static sw_round_tables draw_tables(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                   sw_random *random)
 {
-    double *estimate = SW_NEW(arena, double, flow->sites.count);
-    sw_round_tables tables = {SW_NEW(arena, int, flow->sites.count), estimate,
-                              SW_NEW(arena, const sw_totals *, flow->sites.count),
-                              SW_NEW(arena, const sw_totals *, flow->links.count)};
-    for (int i = 0; i < flow->sites.count; i++) {
+    double *estimate = SW_NEW(arena, double, sgraph->sites.count);
+    sw_round_tables tables = {SW_NEW(arena, int, sgraph->sites.count), estimate,
+                              SW_NEW(arena, const sw_totals *, sgraph->sites.count),
+                              SW_NEW(arena, const sw_totals *, sgraph->links.count)};
+    for (int i = 0; i < sgraph->sites.count; i++) {
         estimate[i] = below(random, 3);
         tables.options[i] = 1 + below(random, MOST_OPTIONS);
         tables.own[i] = draw_table(arena, tables.options[i], random);
     }
-    for (int i = 0; i < flow->links.count; i++)
-        tables.mismatch[i] = draw_table(
-            arena, tables.options[flow->links.at[i].from] * tables.options[flow->links.at[i].to],
-            random);
+    for (int i = 0; i < sgraph->links.count; i++)
+        tables.mismatch[i] = draw_table(arena,
+                                        tables.options[sgraph->links.at[i].from] *
+                                            tables.options[sgraph->links.at[i].to],
+                                        random);
     return tables;
 }
 
-static double brute_force(const sw_flow *flow, const sw_round_tables *tables, int *best)
+static double brute_force(const sw_strategy_graph *sgraph, const sw_round_tables *tables, int *best)
 {
-    int pick[MOST_SITES] = {0}, count = flow->sites.count;
+    int pick[MOST_SITES] = {0}, count = sgraph->sites.count;
     double least = INFINITY;
     for (int digit = 0; digit < count;) {
-        double total = sw_round_total(flow, tables, pick);
+        double total = sw_round_total(sgraph, tables, pick);
         for (int i = 0; i < count && total < least; i++)
             best[i] = pick[i];
         least = fmin(least, total);
@@ -76,15 +78,15 @@ static void picks_are_the_best_without_hubs_and_never_worse_than_the_present(voi
     sw_random random = {1};
     int with_hubs = 0;
     for (int i = 0; i < GRAPHS; i++) {
-        const sw_flow *flow = draw_flow(*state, &random);
-        sw_round_tables tables = draw_tables(*state, flow, &random);
-        sw_reduced reduced = sw_reduced_make(*state, flow);
+        const sw_strategy_graph *sgraph = draw_flow(*state, &random);
+        sw_round_tables tables = draw_tables(*state, sgraph, &random);
+        sw_reduced reduced = sw_reduced_make(*state, sgraph);
         int best[MOST_SITES];
-        double least = brute_force(flow, &tables, best);
+        double least = brute_force(sgraph, &tables, best);
         const int *pick = sw_reduced_pick(*state, &reduced, &tables, reduced.hubs ? best : NULL);
-        assert_close(sw_round_total(flow, &tables, pick), least, 0);
+        assert_close(sw_round_total(sgraph, &tables, pick), least, 0);
         for (int fold = 0; fold < reduced.followers; fold++)
-            assert_false(sw_site_is_main(&flow->sites.at[reduced.folds.at[fold].site]));
+            assert_false(sw_site_is_main(&sgraph->sites.at[reduced.folds.at[fold].site]));
         with_hubs += reduced.hubs > 0;
     }
     assert_in_range(with_hubs, GRAPHS / 20, GRAPHS / 2);
@@ -97,9 +99,10 @@ static void no_dependency_is_hidden_by_followers_or_views(void **state)
     x = sw_build_reshape(b, SW_MAP(b, "tanh", x), SHAPE(4, 2, 3));
     x = sw_build_reshape(b, sw_build_transpose(b, x, (int[]){1, 0, 2}), SHAPE(8, 3));
     x = sw_build_matmul(b, SW_MAP(b, "neg", x), new_weight(b, SHAPE(3, 5)));
-    const sw_flow *flow = sw_flow_make(*state, finish_graph(b, x, &(sw_job){0}), NULL);
-    sw_reduced reduced = sw_reduced_make(*state, flow);
-    assert_int_equal(flow->sites.count - reduced.followers, 2);
+    const sw_strategy_graph *sgraph =
+        sw_strategy_graph_make(*state, finish_graph(b, x, &(sw_job){0}), NULL);
+    sw_reduced reduced = sw_reduced_make(*state, sgraph);
+    assert_int_equal(sgraph->sites.count - reduced.followers, 2);
     const sw_fold *first = &reduced.folds.at[reduced.followers];
     assert_int_equal(first->edge_count, 1);
     assert_int_equal(sw_edge_other(&reduced.edges.at[first->edge[0]], first->site), first[1].site);

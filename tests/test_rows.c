@@ -38,11 +38,11 @@ static void verify(const sw_sharding *sharding, const sw_cluster *cluster, const
 {
     sw_error err;
     sw_verdict verdict;
-    sw_arena *arena = sw_arena_child(sharding->flow->graph->arena);
+    sw_arena *arena = sw_arena_child(sharding->sgraph->graph->arena);
     sw_program program = sw_program_make(arena, sharding, &cluster->network);
     if (sw_program_verify(&verdict, arena, &program, oracle, &err) != SW_OK)
         fail_msg("%s: %s", label, err.message);
-    assert_int_equal(verdict.outputs, sharding->flow->graph->outputs.count);
+    assert_int_equal(verdict.outputs, sharding->sgraph->graph->outputs.count);
     sw_arena_free(arena);
 }
 
@@ -54,14 +54,14 @@ static int try_splits(coverage seen, const row_case *c, const sw_oracle *oracle,
     int devices = axes->axis[0].size * axes->axis[0].step, tried = 0;
     const sw_cluster *cluster = preset(arena, sw_format(arena, "cpu:%d", devices));
     const sw_space *space = request_for(c->builder->graph, cluster).space;
-    const sw_flow *flow = space->flow;
-    sw_sharding sharding = {flow, .choice = SW_NEW(arena, sw_choice, flow->sites.count)};
-    for (int site = 0; site <= flow->stop[c->result->id].split; site++) {
-        const sw_node *node = flow->sites.at[site].node;
+    const sw_strategy_graph *sgraph = space->sgraph;
+    sw_sharding sharding = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count)};
+    for (int site = 0; site <= sgraph->info[c->result->id].split; site++) {
+        const sw_node *node = sgraph->sites.at[site].node;
         sw_option_list options = sw_list_choices(arena, space, site, axes, true);
-        for (int i = 0; i < options.count && flow->sites.at[site].is_operator; i++, tried++) {
+        for (int i = 0; i < options.count && sgraph->sites.at[site].is_operator; i++, tried++) {
             const sw_layout *split = options.at[i].choice.layout;
-            for (int other = 0; other < flow->sites.count; other++)
+            for (int other = 0; other < sgraph->sites.count; other++)
                 sharding.choice[other] = sw_draw_choice(arena, space, other, axes, random);
             sharding.choice[site] = options.at[i].choice;
             verify(&sharding, cluster, oracle,

@@ -53,7 +53,7 @@ typedef SW_VEC(outcome) outcomes;
 
 static outcome estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 {
-    sw_arena *arena = sw_arena_child(sharding->flow->graph->arena);
+    sw_arena *arena = sw_arena_child(sharding->sgraph->graph->arena);
     sw_program program = sw_program_make(arena, sharding, &cluster->network);
     sw_estimate priced = sw_program_estimate(arena, &program, cluster);
     outcome result = {0, priced.peak.bytes, priced.seconds};
@@ -66,17 +66,18 @@ static outcome estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 /* False if there are too many. */
 static bool price_all(outcomes *out, const sw_request *request, const sw_axes *axes)
 {
-    const sw_flow *flow = request->space->flow;
-    sw_arena *arena = flow->graph->arena;
-    sw_option_list *options = SW_NEW(arena, sw_option_list, flow->sites.count);
-    sw_sharding sharding = {flow, .choice = SW_NEW(arena, sw_choice, flow->sites.count)};
+    const sw_strategy_graph *sgraph = request->space->sgraph;
+    sw_arena *arena = sgraph->graph->arena;
+    sw_option_list *options = SW_NEW(arena, sw_option_list, sgraph->sites.count);
+    sw_sharding sharding = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count)};
     int64_t plans = 1;
-    for (int site = 0; site < flow->sites.count; site++) {
+    for (int site = 0; site < sgraph->sites.count; site++) {
         options[site] = sw_list_choices(arena, request->space, site, axes, false);
         plans *= options[site].count;
     }
     for (int64_t plan = 0; plan < plans && plans <= MOST_PLANS; plan++) {
-        for (int64_t site = 0, rest = plan; site < flow->sites.count; rest /= options[site++].count)
+        for (int64_t site = 0, rest = plan; site < sgraph->sites.count;
+             rest /= options[site++].count)
             sharding.choice[site] = options[site].at[rest % options[site].count].choice;
         SW_PUSH(arena, *out, estimate(&sharding, request->cluster));
     }
@@ -103,7 +104,7 @@ static void compare(tally *seen, sw_request request, const outcomes *all, double
     sw_cluster cluster = *request.cluster;
     cluster.memory_limit = limit;
     request.cluster = &cluster;
-    CHECK_OK(sw_search_best(&found, request.space->flow->graph->arena, &request, &err));
+    CHECK_OK(sw_search_best(&found, request.space->sgraph->graph->arena, &request, &err));
     outcome want = fastest_within(all, limit), got = estimate(&found.sharding, &cluster);
     assert_int_equal(found.fits, want.seconds < INFINITY);
     assert_int_equal(found.fits, got.peak <= limit);

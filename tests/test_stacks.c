@@ -89,9 +89,9 @@ static double waiting_seconds(sw_arena *arena, int64_t rows, double overlap, dou
     sw_sharding sharding = sw_sharding_whole(arena, finish_graph(b, x, &(sw_job){.train = true}));
     sw_layout by_rows = {0};
     sw_layout_split(&by_rows, 0, (sw_digit){rows / DEVICES, DEVICES}, (sw_axis){1, DEVICES});
-    for (int site = 0; site < sharding.flow->sites.count; site++) {
-        const sw_node *node = sharding.flow->sites.at[site].node;
-        if (sharding.flow->sites.at[site].is_operator) {
+    for (int site = 0; site < sharding.sgraph->sites.count; site++) {
+        const sw_node *node = sharding.sgraph->sites.at[site].node;
+        if (sharding.sgraph->sites.at[site].is_operator) {
             sw_layout split = sw_rule_lift(&node->rule, 0, &x->shape, &by_rows);
             sharding.choice[site].layout = sw_layout_keep(arena, &split);
         }
@@ -124,7 +124,7 @@ static sw_estimate price_gathered_rows(sw_arena *arena, double bandwidth, double
     sw_layout by_rows = {0};
     sw_layout_split(&by_rows, 0, (sw_digit){1, 512}, (sw_axis){1, DEVICES});
     const sw_layout split = sw_rule_lift(&x->rule, SW_OUTPUT, &x->shape, &by_rows);
-    sharding.choice[sharding.flow->stop[x->id].split].layout = &split;
+    sharding.choice[sharding.sgraph->info[x->id].split].layout = &split;
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
     return sw_program_estimate(arena, &program, &cluster);
 }

@@ -8,10 +8,10 @@
 #define GRAIN 32
 
 /* SW_NONE for a member that makes a value on demand, or for a second time. */
-static int charged_node(const sw_flow *flow, const sw_member *member)
+static int charged_node(const sw_strategy_graph *sgraph, const sw_member *member)
 {
     const sw_instruction *instruction = member->primitive->frame->instruction;
-    const sw_site *site = &flow->sites.at[instruction->site];
+    const sw_site *site = &sgraph->sites.at[instruction->site];
     if (instruction->opcode == SW_COMPUTE && instruction->phase <= SW_FORWARD &&
         instruction->pass != SW_FORWARD_PASS)
         return SW_NONE;
@@ -21,17 +21,17 @@ static int charged_node(const sw_flow *flow, const sw_member *member)
                : SW_NONE;
 }
 
-static void charge(sw_flow *flow, const sw_task *task)
+static void charge(sw_strategy_graph *sgraph, const sw_task *task)
 {
     const sw_area *area = task->kernel;
     bool is_launched = area->class == SW_CLASS_CONTRACT;
     double paid = 0; /* a product is priced as if it wrote its own result */
     for (const sw_member *m = area->member; m < area->member + area->member_count; m++) {
-        int id = charged_node(flow, m);
+        int id = charged_node(sgraph, m);
         paid += sw_member_unwritten_bytes(area, m);
         if (id == SW_NONE || m->primitive->statement->form == SW_CONTRACTION)
             continue;
-        sw_fusion *own = &flow->stop[id].fused[task->pass];
+        sw_fusion *own = &sgraph->info[id].fused[task->pass];
         double bytes = sw_member_bytes(area, m), covered = fmin(bytes, paid);
         paid -= covered;
         own->traffic += bytes - covered;
@@ -40,18 +40,18 @@ static void charge(sw_flow *flow, const sw_task *task)
     }
 }
 
-const sw_flow *sw_anticipate_fusion(sw_arena *arena, const sw_flow *flow)
+const sw_strategy_graph *sw_anticipate_fusion(sw_arena *arena, const sw_strategy_graph *sgraph)
 {
-    const sw_graph *graph = flow->graph;
+    const sw_graph *graph = sgraph->graph;
     const sw_layout whole = {0};
     sw_arena *scratch = sw_arena_child(arena);
-    sw_flow *copy = sw_copy(arena, flow, 1, sizeof *flow);
-    sw_sharding unsplit = {flow, .choice = SW_NEW(scratch, sw_choice, flow->sites.count)};
-    copy->stop = sw_copy(arena, flow->stop, (size_t)graph->nodes.count, sizeof *flow->stop);
+    sw_strategy_graph *copy = sw_copy(arena, sgraph, 1, sizeof *sgraph);
+    sw_sharding unsplit = {sgraph, .choice = SW_NEW(scratch, sw_choice, sgraph->sites.count)};
+    copy->info = sw_copy(arena, sgraph->info, (size_t)graph->nodes.count, sizeof *sgraph->info);
     copy->expects_fusion = true;
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         unsplit.choice[site] = (sw_choice){
-            &whole, &whole, sw_node_is_trained(graph, flow->sites.at[site].node) ? &whole : NULL};
+            &whole, &whole, sw_node_is_trained(graph, sgraph->sites.at[site].node) ? &whole : NULL};
     const sw_network alone = {1, {{.devices = 1}}};
     sw_program program = sw_program_make(scratch, &unsplit, &alone);
     sw_fused fused = sw_fuse(scratch, &program, SW_ALL_PATTERNS);
@@ -60,7 +60,7 @@ const sw_flow *sw_anticipate_fusion(sw_arena *arena, const sw_flow *flow)
             charge(copy, task);
     SW_EACH_NODE (node, graph->nodes)
         for (int pass = 0; pass < 2 && node->op; pass++) {
-            double *traffic = &copy->stop[node->id].fused[pass].traffic;
+            double *traffic = &copy->info[node->id].fused[pass].traffic;
             *traffic = round(*traffic / sw_forward_bytes(node, &whole) * GRAIN) / GRAIN;
         }
     sw_arena_free(scratch);

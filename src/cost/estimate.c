@@ -15,8 +15,8 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
     case SW_COMPUTE:
         return sw_phase_seconds(cluster, instruction->node, instruction->phase, instruction->split);
     case SW_MOVE:
-        return sw_exposed_seconds(cluster, program->network, program->sharding->flow, result->node,
-                                  &sw_use_value(program, instruction, 0)->layout,
+        return sw_exposed_seconds(cluster, program->network, program->sharding->sgraph,
+                                  result->node, &sw_use_value(program, instruction, 0)->layout,
                                   instruction->step);
     case SW_ADD:
         return sw_add_seconds(cluster, result->node, &result->layout);
@@ -78,7 +78,7 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_turn_cost *turns, co
         return;
     }
     const double in_all =
-        seconds * (per_microbatch ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
+        seconds * (per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1);
     (is_receipt || (at && sw_is_collective(at)) ? stage->communicating
                                                 : stage->computing)[task->pass] += in_all;
     stage->total += in_all;
@@ -89,7 +89,7 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
                                 const sw_cluster *cluster)
 {
     const sw_pipeline *pipeline = &program->sharding->pipeline;
-    const sw_graph *graph = program->sharding->flow->graph;
+    const sw_graph *graph = program->sharding->sgraph->graph;
     const int count = sw_pipeline_stages(pipeline);
     sw_estimate estimate = {.fused = sw_fuse(arena, program, SW_ALL_PATTERNS)};
     stage_time *stages = SW_NEW(arena, stage_time, count), *busiest = stages;
@@ -151,7 +151,7 @@ double sw_program_bytes(const sw_program *program)
     for (int i = 0; i < program->code.count; i++)
         bytes += sw_instruction_bytes(program, &program->code.at[i]) *
                  (sw_pass_is_per_microbatch(program->code.at[i].pass)
-                      ? sw_graph_microbatches(program->sharding->flow->graph)
+                      ? sw_graph_microbatches(program->sharding->sgraph->graph)
                       : 1);
     return bytes;
 }

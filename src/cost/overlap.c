@@ -6,9 +6,9 @@
 #define BUCKET_ELEMENTS 2e8
 
 static double forward_seconds(const sw_cluster *cluster, const sw_network *stage,
-                              const sw_flow *flow, sw_unit unit, sw_dtype dtype)
+                              const sw_strategy_graph *sgraph, sw_unit unit, sw_dtype dtype)
 {
-    return flow->flops[unit] / sw_cluster_flops(cluster, unit, dtype) / sw_network_devices(stage);
+    return sgraph->flops[unit] / sw_cluster_flops(cluster, unit, dtype) / sw_network_devices(stage);
 }
 
 /* A product can start on the rows that have come, but not on some of the columns. */
@@ -19,28 +19,29 @@ static bool cuts_columns(const sw_node *tensor, const sw_layout *from, const sw_
            sw_shard_shape(&step->to, &tensor->shape, 0).dim[last];
 }
 
-double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage, const sw_flow *flow,
-                          const sw_node *tensor, const sw_layout *from, const sw_reshard_step *step)
+double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
+                          const sw_strategy_graph *sgraph, const sw_node *tensor,
+                          const sw_layout *from, const sw_reshard_step *step)
 {
     const bool gathers = step->kind == SW_ALL_GATHER, all_reduces = step->kind == SW_ALL_REDUCE;
-    if (!sw_may_overlap(cluster, flow, tensor) ||
+    if (!sw_may_overlap(cluster, sgraph, tensor) ||
         !(gathers || all_reduces || step->kind == SW_REDUCE_SCATTER))
         return step->seconds;
-    const double products = forward_seconds(cluster, stage, flow, SW_MATRIX_UNIT, tensor->dtype);
+    const double products = forward_seconds(cluster, stage, sgraph, SW_MATRIX_UNIT, tensor->dtype);
     if (tensor->kind != SW_PARAMETER)
         return step->seconds -
                (all_reduces || cuts_columns(tensor, from, step)
                     ? 0
-                    : cluster->tensor_overlap * SW_MIN(step->seconds, products / flow->products));
+                    : cluster->tensor_overlap * SW_MIN(step->seconds, products / sgraph->products));
     const double elements = (double)sw_shape_elements(&tensor->shape);
-    const double share = SW_MIN(1, elements / SW_MIN(flow->parameters, BUCKET_ELEMENTS));
+    const double share = SW_MIN(1, elements / SW_MIN(sgraph->parameters, BUCKET_ELEMENTS));
     const double bytes = (double)sw_shard_elements(gathers ? &step->to : from, &tensor->shape) *
                          sw_dtype_bytes(tensor->dtype);
     const double seconds = share * (all_reduces ? sw_all_reduce_seconds : sw_ring_seconds)(
                                        stage, &step->group, bytes / share);
     const double cover =
-        (products + forward_seconds(cluster, stage, flow, SW_ATTENTION_UNIT, tensor->dtype)) *
-        elements / flow->parameters;
+        (products + forward_seconds(cluster, stage, sgraph, SW_ATTENTION_UNIT, tensor->dtype)) *
+        elements / sgraph->parameters;
     return seconds - cluster->overlap * SW_MIN(seconds, (1 + all_reduces) * cover);
 }
 
@@ -52,9 +53,9 @@ static double second_bucket(double elements)
                : 0;
 }
 
-double sw_overlap_share(const sw_cluster *cluster, const sw_flow *flow)
+double sw_overlap_share(const sw_cluster *cluster, const sw_strategy_graph *sgraph)
 {
-    return cluster->overlap > 0 ? second_bucket(flow->parameters) : 0;
+    return cluster->overlap > 0 ? second_bucket(sgraph->parameters) : 0;
 }
 
 /* Of the parameters that such a step moves for each micro-batch, the second bucket. */

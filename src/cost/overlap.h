@@ -16,23 +16,23 @@
 #include "layout/resharding.h"
 #include "spmd/program.h"
 
-static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_flow *flow,
+static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                                   const sw_node *tensor)
 {
     return tensor->kind == SW_PARAMETER
                ? cluster->overlap > 0
-               : cluster->tensor_overlap > 0 && flow->graph->loss && flow->products;
+               : cluster->tensor_overlap > 0 && sgraph->graph->loss && sgraph->products;
 }
 
 /* The step takes the tensor on from the layout `from`, over the links of one stage. */
-double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage, const sw_flow *flow,
-                          const sw_node *tensor, const sw_layout *from,
-                          const sw_reshard_step *step);
+double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
+                          const sw_strategy_graph *sgraph, const sw_node *tensor,
+                          const sw_layout *from, const sw_reshard_step *step);
 
 /* What a device holds to overlap them: a bucket gathered ahead, and one not yet reduced. */
 double sw_overlap_bytes(const sw_cluster *cluster, const sw_program *program);
 
 /* The share of each parameter that is in one of those buckets, if all of them travel. */
-double sw_overlap_share(const sw_cluster *cluster, const sw_flow *flow);
+double sw_overlap_share(const sw_cluster *cluster, const sw_strategy_graph *sgraph);
 
 #endif

@@ -5,7 +5,7 @@
 #include "layout/shard.h"
 #include "spmd/program.h"
 
-double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow,
+double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                                     const sw_node *tensor, const sw_layout *from,
                                     const sw_layout *to, sw_sparsity given, sw_sparsity wanted)
 {
@@ -16,19 +16,19 @@ double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_flow *fl
                        &(sw_tensor_spec){&cluster->network, &tensor->shape,
                                          sw_dtype_bytes(tensor->dtype), given, wanted},
                        from, to);
-    if (!sw_may_overlap(cluster, flow, tensor))
+    if (!sw_may_overlap(cluster, sgraph, tensor))
         return resharding.seconds;
     double seconds = 0;
     for (const sw_reshard_step *step = resharding.step; step < resharding.step + resharding.count;
          from = &step++->to)
-        seconds += sw_exposed_seconds(cluster, &cluster->network, flow, tensor, from, step);
+        seconds += sw_exposed_seconds(cluster, &cluster->network, sgraph, tensor, from, step);
     return seconds;
 }
 
-double sw_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *tensor,
-                             const sw_layout *from, const sw_layout *to)
+double sw_resharding_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                             const sw_node *tensor, const sw_layout *from, const sw_layout *to)
 {
-    return sw_sparse_resharding_seconds(cluster, flow, tensor, from, to, (sw_sparsity){0},
+    return sw_sparse_resharding_seconds(cluster, sgraph, tensor, from, to, (sw_sparsity){0},
                                         (sw_sparsity){0});
 }
 
@@ -65,92 +65,97 @@ static sw_totals summary_totals(const sw_cluster *cluster, const sw_node *node, 
         (double)sw_shard_elements(&layout, &shape) * spec.element_bytes};
 }
 
-static double pass_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *node,
-                           bool is_backward, const sw_layout *split)
+static double pass_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                           const sw_node *node, bool is_backward, const sw_layout *split)
 {
-    if (flow->expects_fusion && node->op->unit == SW_VECTOR_UNIT)
-        return sw_fused_seconds(cluster, node, &flow->stop[node->id].fused[is_backward],
+    if (sgraph->expects_fusion && node->op->unit == SW_VECTOR_UNIT)
+        return sw_fused_seconds(cluster, node, &sgraph->info[node->id].fused[is_backward],
                                 is_backward, split);
     return sw_phase_seconds(cluster, node, is_backward ? SW_BACKWARD : SW_FORWARD, split);
 }
 
-static sw_totals operator_totals(const sw_cluster *cluster, const sw_flow *flow,
+static sw_totals operator_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                                  const sw_node *node, const sw_choice *choice)
 {
-    const sw_stop *stop = &flow->stop[node->id];
+    const sw_node_info *info = &sgraph->info[node->id];
     const sw_layout *split = choice->layout;
     sw_totals totals = {0};
     if (node->op->statistics)
         totals = summary_totals(cluster, node, SW_SUMMARISE, split);
     if (!(sw_node_gradient_reads(node) & SW_OPERAND(SW_STATISTICS)))
         totals.memory = 0;
-    totals.cost += pass_seconds(cluster, flow, node, false, split);
-    if (stop->is_completed) {
+    totals.cost += pass_seconds(cluster, sgraph, node, false, split);
+    if (info->is_completed) {
         sw_layout made = sw_split_value(node, SW_OUTPUT, split), whole = sw_layout_completed(&made);
-        totals.cost += sw_resharding_seconds(cluster, flow, node, &made, &whole);
+        totals.cost += sw_resharding_seconds(cluster, sgraph, node, &made, &whole);
         totals.memory += sw_shard_bytes(node, &whole);
     }
-    if (stop->remade_in >> choice->recompute & 1)
+    if (info->remade_in >> choice->recompute & 1)
         totals = (sw_totals){2 * totals.cost, 0};
     if (sw_node_summarises_gradient(node))
         totals.cost += summary_totals(cluster, node, SW_SUMMARISE_GRADIENT, split).cost;
-    totals.cost += pass_seconds(cluster, flow, node, true, split);
-    return (sw_totals){totals.cost * flow->multipliers.per_microbatch,
-                       totals.memory * flow->multipliers.saved};
+    totals.cost += pass_seconds(cluster, sgraph, node, true, split);
+    return (sw_totals){totals.cost * sgraph->multipliers.per_microbatch,
+                       totals.memory * sgraph->multipliers.saved};
 }
 
-static sw_totals leaf_totals(const sw_cluster *cluster, const sw_flow *flow, const sw_node *node,
-                             const sw_choice *choice)
+static sw_totals leaf_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                             const sw_node *node, const sw_choice *choice)
 {
     sw_totals totals = {0, sw_shard_bytes(node, choice->layout)};
     if (!choice->optimizer)
         return totals;
-    totals.cost = sw_resharding_seconds(cluster, flow, node, choice->gradient, choice->optimizer) +
-                  sw_update_seconds(cluster, node, choice->optimizer) +
-                  sw_resharding_seconds(cluster, flow, node, choice->optimizer, choice->layout);
+    totals.cost =
+        sw_resharding_seconds(cluster, sgraph, node, choice->gradient, choice->optimizer) +
+        sw_update_seconds(cluster, node, choice->optimizer) +
+        sw_resharding_seconds(cluster, sgraph, node, choice->optimizer, choice->layout);
     totals.memory += sw_shard_bytes(node, choice->gradient) +
                      (double)sw_shard_elements(choice->optimizer, &node->shape) *
                          sw_part_bytes(node, SW_OPTIMIZER_STATE);
     return totals;
 }
 
-sw_totals sw_site_totals(const sw_cluster *cluster, const sw_flow *flow, int site,
+sw_totals sw_site_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph, int site,
                          const sw_choice *choice)
 {
-    const sw_node *node = flow->sites.at[site].node;
-    if (flow->sites.at[site].is_operator)
-        return operator_totals(cluster, flow, node, choice);
+    const sw_node *node = sgraph->sites.at[site].node;
+    if (sgraph->sites.at[site].is_operator)
+        return operator_totals(cluster, sgraph, node, choice);
     sw_totals own =
-        node->kind == SW_OPERATOR ? (sw_totals){0} : leaf_totals(cluster, flow, node, choice);
-    return (sw_totals){own.cost * flow->multipliers.per_step, own.memory * flow->multipliers.state};
+        node->kind == SW_OPERATOR ? (sw_totals){0} : leaf_totals(cluster, sgraph, node, choice);
+    return (sw_totals){own.cost * sgraph->multipliers.per_step,
+                       own.memory * sgraph->multipliers.state};
 }
 
-sw_totals sw_link_totals(const sw_cluster *cluster, const sw_flow *flow, const sw_link *link,
-                         const sw_choice *from, const sw_choice *to)
+sw_totals sw_link_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                         const sw_link *link, const sw_choice *from, const sw_choice *to)
 {
     const sw_node *tensor = link->tensor;
-    sw_port source = sw_link_source(flow, link, from), target = sw_link_target(flow, link, to);
+    sw_port source = sw_link_source(sgraph, link, from), target = sw_link_target(sgraph, link, to);
     return sw_edge_totals(
-        flow, link, from->recompute, to->recompute,
+        sgraph, link, from->recompute, to->recompute,
         &(sw_edge_cost){
-            sw_sparse_resharding_seconds(cluster, flow, tensor, &source.value, &target.value,
+            sw_sparse_resharding_seconds(cluster, sgraph, tensor, &source.value, &target.value,
                                          source.sparsity, target.sparsity),
-            sw_sparse_resharding_seconds(cluster, flow, tensor, &target.gradient, &source.gradient,
-                                         target.sparsity, source.sparsity),
+            sw_sparse_resharding_seconds(cluster, sgraph, tensor, &target.gradient,
+                                         &source.gradient, target.sparsity, source.sparsity),
             sw_shard_bytes(tensor, &source.value), sw_shard_bytes(tensor, &target.value),
             sw_add_seconds(cluster, tensor, &source.gradient)});
 }
 
 sw_totals sw_sharding_totals(const sw_cluster *whole, const sw_sharding *sharding)
 {
-    const sw_flow weighed = sw_flow_weighed(sharding->flow, &sharding->pipeline), *flow = &weighed;
+    const sw_strategy_graph staged = sw_strategy_graph_in_pipeline(sharding->sgraph,
+                                                                   &sharding->pipeline),
+                            *sgraph = &staged;
     const sw_cluster stage = sw_stage_cluster(whole, &sharding->pipeline), *cluster = &stage;
     sw_totals sum = {0};
-    for (int i = 0; i < flow->sites.count + flow->links.count; i++) {
-        const sw_link *link = i < flow->sites.count ? NULL : &flow->links.at[i - flow->sites.count];
-        sw_totals term = link ? sw_link_totals(cluster, flow, link, &sharding->choice[link->from],
+    for (int i = 0; i < sgraph->sites.count + sgraph->links.count; i++) {
+        const sw_link *link =
+            i < sgraph->sites.count ? NULL : &sgraph->links.at[i - sgraph->sites.count];
+        sw_totals term = link ? sw_link_totals(cluster, sgraph, link, &sharding->choice[link->from],
                                                &sharding->choice[link->to])
-                              : sw_site_totals(cluster, flow, i, &sharding->choice[i]);
+                              : sw_site_totals(cluster, sgraph, i, &sharding->choice[i]);
         sum.cost += term.cost;
         sum.memory += term.memory;
     }

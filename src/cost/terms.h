@@ -23,9 +23,9 @@ static inline sw_cluster sw_stage_cluster(const sw_cluster *whole, const sw_pipe
 }
 
 /* Less what is hidden behind computation. */
-double sw_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow, const sw_node *tensor,
-                             const sw_layout *from, const sw_layout *to);
-double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_flow *flow,
+double sw_resharding_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                             const sw_node *tensor, const sw_layout *from, const sw_layout *to);
+double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                                     const sw_node *tensor, const sw_layout *from,
                                     const sw_layout *to, sw_sparsity given, sw_sparsity wanted);
 double sw_shard_bytes(const sw_node *tensor, const sw_layout *layout);
@@ -33,7 +33,7 @@ double sw_shard_bytes(const sw_node *tensor, const sw_layout *layout);
 /* The bytes that a site holds while it works, which the terms leave out. */
 double sw_working_set(const sw_site *site, const sw_choice *choice);
 
-sw_totals sw_site_totals(const sw_cluster *cluster, const sw_flow *flow, int site,
+sw_totals sw_site_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph, int site,
                          const sw_choice *choice);
 
 /* What a link's totals depend on, given the choices at its ends. */
@@ -44,28 +44,28 @@ typedef struct {
 } sw_edge_cost;
 
 /* Infinite if its ends are in one layer and recompute it differently. */
-static inline sw_totals sw_edge_totals(const sw_flow *flow, const sw_link *link, sw_recompute from,
-                                       sw_recompute to, const sw_edge_cost *c)
+static inline sw_totals sw_edge_totals(const sw_strategy_graph *sgraph, const sw_link *link,
+                                       sw_recompute from, sw_recompute to, const sw_edge_cost *c)
 {
-    const int layer = flow->sites.at[link->from].layer;
-    if (from != to && layer == flow->sites.at[link->to].layer)
+    const int layer = sgraph->sites.at[link->from].layer;
+    if (from != to && layer == sgraph->sites.at[link->to].layer)
         return (sw_totals){INFINITY, 0};
-    sw_keeping keeping = sw_link_keeping(flow, link, from, to);
+    sw_keeping keeping = sw_link_keeping(sgraph, link, from, to);
     bool repeats = sw_keeping_repeats(keeping, c->from_bytes, c->to_bytes);
-    bool adds =
-        link->accumulates && (c->backward > 0 || (link->adds_separately && !flow->expects_fusion));
+    bool adds = link->accumulates &&
+                (c->backward > 0 || (link->adds_separately && !sgraph->expects_fusion));
     double seconds = c->forward * (1 + repeats) + c->backward + (adds ? c->add : 0), bytes = 0;
     if (keeping.is_kept || keeping.is_output)
         bytes = c->forward > 0 && !repeats ? c->to_bytes
                 : keeping.source_is_kept   ? 0
                                            : c->from_bytes;
-    return (sw_totals){seconds * (link->operand == SW_TO_TIE ? flow->multipliers.per_step
-                                                             : flow->multipliers.per_microbatch),
-                       bytes * flow->multipliers.saved};
+    return (sw_totals){seconds * (link->operand == SW_TO_TIE ? sgraph->multipliers.per_step
+                                                             : sgraph->multipliers.per_microbatch),
+                       bytes * sgraph->multipliers.saved};
 }
 
-sw_totals sw_link_totals(const sw_cluster *cluster, const sw_flow *flow, const sw_link *link,
-                         const sw_choice *from, const sw_choice *to);
+sw_totals sw_link_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                         const sw_link *link, const sw_choice *from, const sw_choice *to);
 
 /* This takes the whole cluster. */
 sw_totals sw_sharding_totals(const sw_cluster *whole, const sw_sharding *sharding);

@@ -34,15 +34,15 @@ sw_status sw_export_onnx(sw_text *out, const sw_exported *plan, sw_error *err)
 {
     sw_arena *arena = out->arena;
     const sw_sharding *sharding = plan->sharding;
-    const sw_flow *flow = sharding->flow;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
     const int stages = sw_pipeline_stages(&sharding->pipeline),
-              *chunks = sw_site_chunks(arena, flow, &sharding->pipeline);
+              *chunks = sw_site_chunks(arena, sgraph, &sharding->pipeline);
     sw_annotator *annotator;
-    SW_TRY(sw_annotator_start(&annotator, arena, plan->model, flow->graph, stages,
+    SW_TRY(sw_annotator_start(&annotator, arena, plan->model, sgraph->graph, stages,
                               sw_mesh_devices(&sharding->mesh), plan->path, err));
-    for (int i = flow->sites.count - 1; i >= 0; i--) {
-        const sw_node *node = flow->sites.at[i].node;
-        if (flow->sites.at[i].is_operator)
+    for (int i = sgraph->sites.count - 1; i >= 0; i--) {
+        const sw_node *node = sgraph->sites.at[i].node;
+        if (sgraph->sites.at[i].is_operator)
             SW_TRY_AT(
                 annotate(annotator, node, sharding->choice[i].layout, chunks[i] % stages, err), err,
                 "ONNX cannot express %s", sw_node_words(arena, node));

@@ -12,11 +12,11 @@ static sw_dtype main_dtype(const sw_graph *graph)
 
 static const int *ways_by_layer(sw_arena *arena, const sw_sharding *sharding)
 {
-    const sw_flow *flow = sharding->flow;
-    int *ways = SW_NEW(arena, int, flow->layers.count);
-    for (int site = 0; site < flow->sites.count; site++)
-        if (flow->sites.at[site].layer != SW_NONE)
-            ways[flow->sites.at[site].layer] = (int)sharding->choice[site].recompute;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
+    int *ways = SW_NEW(arena, int, sgraph->layers.count);
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].layer != SW_NONE)
+            ways[sgraph->sites.at[site].layer] = (int)sharding->choice[site].recompute;
     return ways;
 }
 
@@ -24,7 +24,7 @@ static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_diale
                            void (*write)(sw_text *, const sw_handover *), sw_error *err)
 {
     const sw_sharding *sharding = plan->sharding;
-    const sw_graph *graph = sharding->flow->graph;
+    const sw_graph *graph = sharding->sgraph->graph;
     const sw_space space = sw_space_of_sharding(out->arena, sharding, dialect);
     sw_habits habits;
     SW_TRY(sw_check_model(dialect, space.limits->outline, graph, err));

@@ -186,14 +186,15 @@ sw_status sw_export_iopddl(sw_text *out, const sw_exported *plan, sw_error *err)
 {
     const sw_sharding *sharding = plan->sharding;
     const sw_cluster stage = sw_stage_cluster(plan->cluster, &sharding->pipeline);
-    const sw_flow flow = sw_flow_weighed(sharding->flow, &sharding->pipeline);
+    const sw_strategy_graph sgraph =
+        sw_strategy_graph_in_pipeline(sharding->sgraph, &sharding->pipeline);
     sw_axes_list meshes = sw_list_meshes(out->arena, &stage.network, &sharding->mesh);
     if (!meshes.count)
         return sw_fail(err, SW_EINPUT,
                        "tables are made for at most %d axes of more than one device",
                        SW_SEARCHED_AXES);
-    sw_space space = sw_space_make(out->arena, &flow, NULL);
-    for (int site = 0; site < flow.sites.count; site++)
+    sw_space space = sw_space_make(out->arena, &sgraph, NULL);
+    for (int site = 0; site < sgraph.sites.count; site++)
         space.recomputes = space.recomputes || sharding->choice[site].recompute;
     sw_tables tables = sw_tables_make(out->arena, &space, &stage, meshes.at);
     return sw_iopddl_write(out, &tables.problem, stage.memory_limit, err);

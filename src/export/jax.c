@@ -38,9 +38,9 @@ static void write_spec(sw_text *out, const sw_handover *plan, const char *name, 
 
 static void write_parameters(sw_text *out, const sw_handover *plan, bool of_optimizer)
 {
-    const sw_flow *flow = plan->sharding->flow;
-    for (int site = 0; site < flow->sites.count; site++) {
-        const sw_node *node = flow->sites.at[site].node;
+    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_node *node = sgraph->sites.at[site].node;
         const sw_choice *choice = &plan->sharding->choice[site];
         const sw_layout *layout = of_optimizer ? choice->optimizer : choice->layout;
         if (node->kind == SW_PARAMETER && layout)
@@ -51,7 +51,7 @@ static void write_parameters(sw_text *out, const sw_handover *plan, bool of_opti
 
 static void write_inputs(sw_text *out, const sw_handover *plan)
 {
-    const sw_graph *graph = plan->sharding->flow->graph;
+    const sw_graph *graph = plan->sharding->sgraph->graph;
     sw_text_add(out, "INPUTS = {\n");
     SW_EACH_NODE (node, graph->nodes) {
         sw_layout layout = {0};
@@ -67,7 +67,7 @@ static void write_inputs(sw_text *out, const sw_handover *plan)
 
 static void write_policies(sw_text *out, const sw_handover *plan)
 {
-    const sw_strings *layers = &plan->sharding->flow->layers;
+    const sw_strings *layers = &plan->sharding->sgraph->layers;
     sw_text_add(out,
                 "\n# Layers to wrap in jax.checkpoint, each with its policy.\nCHECKPOINTS = {\n");
     for (int i = 0; i < layers->count; i++)

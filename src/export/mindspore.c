@@ -149,7 +149,7 @@ static sw_status check_unnamed(const writer *w, const sw_node *node, const sw_la
 
 static sw_status add_strategy(const writer *w, int site, const sw_node *parameter)
 {
-    const sw_node *node = w->sharding->flow->sites.at[site].node;
+    const sw_node *node = w->sharding->sgraph->sites.at[site].node;
     const sw_layout *split = w->sharding->choice[site].layout;
     if (!primitive_of(node))
         return check_unnamed(w, node, split);
@@ -244,7 +244,7 @@ static sw_status add_device_matrix(const writer *w, json_t *item, const tensor *
 static sw_status describe_parameter(const writer *w, json_t *item, const sw_node *parameter,
                                     tensor slice)
 {
-    const sw_choice *choice = &w->sharding->choice[w->sharding->flow->stop[parameter->id].place];
+    const sw_choice *choice = &w->sharding->choice[w->sharding->sgraph->info[parameter->id].place];
     const tensor kept =
         as_stored(parameter, choice->optimizer ? choice->optimizer : choice->layout);
     sw_axis shard;
@@ -262,7 +262,8 @@ static sw_status describe_parameter(const writer *w, json_t *item, const sw_node
 /* With several stages, keys are those of MindSpore's merged files. */
 static sw_status add_layout(const writer *w, int site, int operand)
 {
-    const sw_node *node = w->sharding->flow->sites.at[site].node, *parameter = node->input[operand];
+    const sw_node *node = w->sharding->sgraph->sites.at[site].node,
+                  *parameter = node->input[operand];
     const char *key = sw_pipeline_stages(&w->sharding->pipeline) > 1
                           ? sw_format(w->arena, "%d-%s", stage_of(w, site), parameter->name)
                           : parameter->name;
@@ -276,7 +277,7 @@ static sw_status add_layout(const writer *w, int site, int operand)
 
 static sw_status add_operator(const writer *w, int site)
 {
-    const sw_node *node = w->sharding->flow->sites.at[site].node;
+    const sw_node *node = w->sharding->sgraph->sites.at[site].node;
     for (int i = 0, seen = 0; i < node->input_count; i++) {
         if (node->input[i]->kind != SW_PARAMETER)
             continue;
@@ -290,18 +291,18 @@ static sw_status add_operator(const writer *w, int site)
 sw_status sw_export_mindspore(sw_text *out, const sw_exported *plan, sw_error *err)
 {
     sw_arena *arena = out->arena;
-    const sw_flow *flow = plan->sharding->flow;
+    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     json_t *root = sw_json_own(arena, json_object());
-    writer w = {arena, plan->sharding, sw_site_chunks(arena, flow, &plan->sharding->pipeline),
+    writer w = {arena, plan->sharding, sw_site_chunks(arena, sgraph, &plan->sharding->pipeline),
                 .err = err};
     sw_json_set(arena, root, "current_stage", json_integer(1));
     w.strategies = sw_json_set(arena, root, "parallel_strategy_item", json_object());
     w.layouts = sw_json_set(arena, root, "parallel_layout_item", json_object());
-    for (int site = 0; site < flow->sites.count; site++)
-        if (flow->sites.at[site].is_operator)
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].is_operator)
             SW_TRY_AT(add_operator(&w, site), err,
                       "MindSpore cannot express %s (try a plan made with --recipe)",
-                      sw_node_words(arena, flow->sites.at[site].node));
+                      sw_node_words(arena, sgraph->sites.at[site].node));
     sw_text_add(out, "%s", sw_json_text(arena, root, 2));
     return SW_OK;
 }

@@ -54,7 +54,7 @@ static void write_dictionary(sw_text *out, const char *title, const entries *all
 /* An exporter may have folded any other parameter into a new shape, or merged it with an equal. */
 static void write_weights(sw_text *out, const sw_handover *plan)
 {
-    const sw_graph *graph = plan->sharding->flow->graph;
+    const sw_graph *graph = plan->sharding->sgraph->graph;
     bool *is_weight = SW_NEW(out->arena, bool, graph->nodes.count);
     entries all = {0};
     for (int i = 0; i < plan->units.count; i++)
@@ -99,14 +99,14 @@ static const char *style_text(sw_arena *arena, const sw_style *style)
 
 static void write_styles(sw_text *out, const sw_handover *plan)
 {
-    const sw_flow *flow = plan->sharding->flow;
+    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     sw_map seen = {.arena = out->arena};
     entries all = {0};
     for (const sw_styled_unit *at = plan->units.at; at < plan->units.at + plan->units.count; at++) {
         sw_map_add(&seen, at->node->module, strlen(at->node->module), NULL);
         SW_PUSH(out->arena, all, (entry){at->node->module, style_text(out->arena, &at->style)});
     }
-    SW_EACH_NODE (node, flow->graph->nodes) { /* a * must not take in any other module */
+    SW_EACH_NODE (node, sgraph->graph->nodes) { /* a * must not take in any other module */
         bool is_new;
         sw_map_add(&seen, node->module, strlen(node->module), &is_new);
         if (is_new)
@@ -129,15 +129,15 @@ static const char *path_for_reader(sw_arena *arena, const sw_node *parameter, co
 
 static const char *parameters_beside_layers(sw_arena *arena, const sw_handover *plan, bool after)
 {
-    const sw_flow *flow = plan->sharding->flow;
+    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     const int last = plan->outline->starts[plan->outline->layer_count - 1];
     sw_strings names = {0};
-    for (int i = flow->links.count - 1; i >= 0; i--) {
-        const sw_link *link = &flow->links.at[i];
-        const sw_site *reader = &flow->sites.at[link->to];
-        const bool is_beside = after
-                                   ? link->to > last && reader->layer != flow->sites.at[last].layer
-                                   : link->to < plan->outline->starts[0];
+    for (int i = sgraph->links.count - 1; i >= 0; i--) {
+        const sw_link *link = &sgraph->links.at[i];
+        const sw_site *reader = &sgraph->sites.at[link->to];
+        const bool is_beside =
+            after ? link->to > last && reader->layer != sgraph->sites.at[last].layer
+                  : link->to < plan->outline->starts[0];
         if (link->tensor->kind == SW_PARAMETER && link->operand >= 0 && is_beside)
             SW_PUSH(arena, names, path_for_reader(arena, link->tensor, reader->node));
     }
@@ -159,7 +159,7 @@ static void write_stages(sw_text *out, const sw_handover *plan)
                 "        before_layers=%s,\n"
                 "        after_layers=%s,\n"
                 "    )\n",
-                count < plan->sharding->flow->layers.count
+                count < plan->sharding->sgraph->layers.count
                     ? sw_format(out->arena, "[%d:%d]", first, first + count)
                     : "",
                 sw_join(out->arena, &starts, ", "), sw_torch_schedule_name(pipeline),
@@ -169,7 +169,7 @@ static void write_stages(sw_text *out, const sw_handover *plan)
 
 static void write_recomputation(sw_text *out, const sw_handover *plan)
 {
-    const int layers = plan->sharding->flow->layers.count;
+    const int layers = plan->sharding->sgraph->layers.count;
     int *numbers = SW_NEW(out->arena, int, layers);
     for (int way = SW_RECOMPUTE_SELECTIVE; way < SW_RECOMPUTES; way++) {
         int count = 0;
@@ -194,8 +194,8 @@ static const char *narrow_dtype(const sw_handover *plan)
 
 static bool uses_fsdp(const sw_handover *plan)
 {
-    return plan->sharding->flow->graph->loss ? plan->roles.data > 1 || narrow_dtype(plan)
-                                             : plan->habits.zero > 0;
+    return plan->sharding->sgraph->graph->loss ? plan->roles.data > 1 || narrow_dtype(plan)
+                                               : plan->habits.zero > 0;
 }
 
 static void write_fsdp(sw_text *out, const sw_handover *plan)
@@ -215,7 +215,7 @@ static void write_fsdp(sw_text *out, const sw_handover *plan)
 
 static void write_function(sw_text *out, const sw_handover *plan)
 {
-    const bool trains = plan->sharding->flow->graph->loss != NULL;
+    const bool trains = plan->sharding->sgraph->graph->loss != NULL;
     const int shards = plan->habits.zero ? plan->roles.shards : 1;
     sw_text_add(out,
                 "\n\ndef parallelize(model):\n"
@@ -309,7 +309,7 @@ static void write_import(sw_text *out, const char *body, const char *module, con
 
 void sw_write_torch(sw_text *out, const sw_handover *plan)
 {
-    const sw_strings *layers = &plan->sharding->flow->layers;
+    const sw_strings *layers = &plan->sharding->sgraph->layers;
     sw_text body = {.arena = out->arena};
     write_weights(&body, plan);
     sw_text_add(&body, "\nLAYERS = %s\n",
@@ -324,7 +324,7 @@ void sw_write_torch(sw_text *out, const sw_handover *plan)
         "\"\"\"A Shardwright plan for PyTorch, on %d devices. In each process of torchrun:\n\n"
         "    model = parallelize(model)  # before making the optimizer\n    %s\n\"\"\"\n\n%s",
         sw_sharding_devices(plan->sharding),
-        plan->sharding->flow->graph->loss
+        plan->sharding->sgraph->graph->loss
             ? "loss = shardwright.torch.train_step(model, loss_fn, inputs, target)"
             : "outputs = shardwright.torch.infer(model, inputs)",
         narrow_dtype(plan) ? "import torch\n" : "");

@@ -16,12 +16,12 @@ static const char *style_name(const sw_style *style)
 /* The model's own plan holds for any module that is left out, so whole ones are named too. */
 static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_handover *plan)
 {
-    const sw_flow *flow = plan->sharding->flow;
+    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     for (const sw_styled_unit *at = plan->units.at; at < plan->units.at + plan->units.count; at++)
         sw_json_set(arena, styles, sw_name_family(arena, at->node->module),
                     json_string(style_name(&at->style)));
-    for (int i = flow->links.count - 1; i >= 0; i--) {
-        const sw_link *link = &flow->links.at[i];
+    for (int i = sgraph->links.count - 1; i >= 0; i--) {
+        const sw_link *link = &sgraph->links.at[i];
         if (link->tensor->kind != SW_PARAMETER || link->operand < 0 || !*link->tensor->module ||
             plan->outline->duty[link->to].kind != SW_FOLLOWER)
             continue;
@@ -38,7 +38,7 @@ static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_handover *plan
 void sw_write_transformers(sw_text *out, const sw_handover *plan)
 {
     sw_arena *arena = out->arena;
-    const sw_strings *layers = &plan->sharding->flow->layers;
+    const sw_strings *layers = &plan->sharding->sgraph->layers;
     const int shards = plan->habits.zero ? plan->roles.shards : 1;
     json_t *root = sw_json_own(arena, json_object());
     sw_json_set(arena, root, "tp_size", json_integer(plan->roles.tensor));

@@ -50,14 +50,14 @@ static const char *text_of(const checker *c, const sw_node *node, const sw_layou
 
 static sw_status check_sites(const checker *c)
 {
-    const sw_flow *flow = c->space->flow;
-    for (int site = 0; site < flow->sites.count; site++) {
+    const sw_strategy_graph *sgraph = c->space->sgraph;
+    for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_choice *choice = &c->sharding->choice[site];
-        const sw_node *node = flow->sites.at[site].node;
+        const sw_node *node = sgraph->sites.at[site].node;
         const char *reason = sw_refuse_choice(c->space, site, choice);
         if (!reason)
             continue;
-        const sw_layout layout = flow->sites.at[site].is_operator
+        const sw_layout layout = sgraph->sites.at[site].is_operator
                                      ? sw_split_value(node, SW_OUTPUT, choice->layout)
                                      : *choice->layout;
         return sw_fail(c->err, SW_EUNMET, "%s, laid out as %s: %s", name_of(c, node),
@@ -68,22 +68,22 @@ static sw_status check_sites(const checker *c)
 
 static sw_status check_links(const checker *c)
 {
-    const sw_flow *flow = c->space->flow;
-    for (int i = flow->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
-        const sw_link *link = &flow->links.at[i];
+    const sw_strategy_graph *sgraph = c->space->sgraph;
+    for (int i = sgraph->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
+        const sw_link *link = &sgraph->links.at[i];
         const sw_choice *from = &c->sharding->choice[link->from],
                         *to = &c->sharding->choice[link->to];
         sw_converter mover;
         const char *reason = sw_refuse_link(&mover, c->space, link, from, to);
         if (!reason)
             continue;
-        const sw_port made = sw_link_source(flow, link, from),
-                      read = sw_link_target(flow, link, to);
+        const sw_port made = sw_link_source(sgraph, link, from),
+                      read = sw_link_target(sgraph, link, to);
         return sw_fail(c->err, SW_EUNMET, "%s goes from %s to %s for %s: %s",
                        name_of(c, link->tensor), text_of(c, link->tensor, &made.value),
                        text_of(c, link->tensor, &read.value),
-                       link->operand == SW_TO_JUNCTION ? "its readers"
-                                                       : name_of(c, flow->sites.at[link->to].node),
+                       link->operand == SW_TO_FANOUT ? "its readers"
+                                                     : name_of(c, sgraph->sites.at[link->to].node),
                        reason);
     }
     return SW_OK;
@@ -97,17 +97,17 @@ static sw_status check_cuts(const checker *c)
             return sw_fail(c->err, SW_EUNMET,
                            "a stage begins at %s: stages can meet only between layers that hand on "
                            "one tensor",
-                           name_of(c, c->space->flow->sites.at[pipeline->starts[i]].node));
+                           name_of(c, c->space->sgraph->sites.at[pipeline->starts[i]].node));
     return SW_OK;
 }
 
 static sw_status find_zero(int *out, const checker *c)
 {
-    const sw_flow *flow = c->space->flow;
+    const sw_strategy_graph *sgraph = c->space->sgraph;
     const sw_node *first = NULL;
     *out = 0;
-    for (int site = 0; site < flow->sites.count; site++) {
-        const sw_node *node = flow->sites.at[site].node;
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_node *node = sgraph->sites.at[site].node;
         const int stage = node->kind == SW_PARAMETER
                               ? sw_zero_stage(c->space->limits, node, &c->sharding->choice[site])
                               : SW_NONE;
@@ -125,17 +125,17 @@ static sw_status find_zero(int *out, const checker *c)
 
 static sw_status find_recompute(int *out, const checker *c)
 {
-    const sw_flow *flow = c->space->flow;
+    const sw_strategy_graph *sgraph = c->space->sgraph;
     *out = SW_NONE;
-    for (int site = 0; site < flow->sites.count; site++) {
-        const int layer = flow->sites.at[site].layer,
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const int layer = sgraph->sites.at[site].layer,
                   way = (int)c->sharding->choice[site].recompute;
         if (layer == SW_NONE)
             continue;
         if (*out != SW_NONE && way != *out)
             return sw_fail(c->err, SW_EUNMET,
                            "the recomputation of %s is %s, and of %s %s: all layers must have one",
-                           flow->layers.at[layer], sw_recompute_names[way], flow->layers.at[0],
+                           sgraph->layers.at[layer], sw_recompute_names[way], sgraph->layers.at[0],
                            sw_recompute_names[*out]);
         *out = way;
     }
@@ -172,7 +172,7 @@ sw_status sw_check_sharding(sw_habits *out, sw_arena *scratch, const sw_space *s
 {
     const checker c = {scratch, space, sharding, err};
     const sw_limits *limits = space->limits;
-    const sw_graph *graph = space->flow->graph;
+    const sw_graph *graph = space->sgraph->graph;
     const int microbatches = sw_graph_microbatches(graph);
     const char *reason = sw_refuse_step(limits->dialect, &limits->roles, &sharding->pipeline,
                                         microbatches, sw_graph_batch(graph) * microbatches);
@@ -197,12 +197,12 @@ static int find_data_degree(const sw_space *space, const sw_sharding *sharding)
 {
     const int devices = sw_mesh_devices(&sharding->mesh);
     int operators = 0;
-    for (int site = 0; site < space->flow->sites.count; site++)
-        operators += space->flow->sites.at[site].is_operator;
+    for (int site = 0; site < space->sgraph->sites.count; site++)
+        operators += space->sgraph->sites.at[site].is_operator;
     for (int data = devices; data > 1; data--) {
         int agreeing = 0;
-        for (int site = 0; site < space->flow->sites.count && devices % data == 0; site++)
-            agreeing += space->flow->sites.at[site].is_operator &&
+        for (int site = 0; site < space->sgraph->sites.count && devices % data == 0; site++)
+            agreeing += space->sgraph->sites.at[site].is_operator &&
                         sw_splits_batch(space, site, sharding->choice[site].layout,
                                         (sw_axis){devices / data, data});
         if (2 * agreeing > operators)
@@ -216,8 +216,8 @@ static int find_shards(const sw_sharding *sharding, const sw_roles *roles)
 {
     int64_t largest = 0;
     int shards = roles->data;
-    for (int site = 0; site < sharding->flow->sites.count; site++) {
-        const sw_node *node = sharding->flow->sites.at[site].node;
+    for (int site = 0; site < sharding->sgraph->sites.count; site++) {
+        const sw_node *node = sharding->sgraph->sites.at[site].node;
         const sw_choice *choice = &sharding->choice[site];
         const sw_layout along = sw_layout_along(
             choice->optimizer ? choice->optimizer : choice->layout, sw_data_axis(roles));
@@ -234,14 +234,16 @@ static int find_shards(const sw_sharding *sharding, const sw_roles *roles)
 sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
                               const sw_dialect *dialect)
 {
-    const sw_flow *flow = sharding->flow;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
     sw_limits *limits = SW_NEW(arena, sw_limits, 1);
-    const sw_space space = {flow, .segments = sw_find_segments(arena, flow), .limits = limits};
+    const sw_space space = {sgraph, .candidates = sw_find_split_candidates(arena, sgraph),
+                            .limits = limits};
     const int data = find_data_degree(&space, sharding);
-    *limits = (sw_limits){dialect,
-                          sw_outline_make(arena, flow, dialect),
-                          {data, data, sw_mesh_devices(&sharding->mesh) / data},
-                          sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(flow->graph))};
+    *limits =
+        (sw_limits){dialect,
+                    sw_outline_make(arena, sgraph, dialect),
+                    {data, data, sw_mesh_devices(&sharding->mesh) / data},
+                    sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
     limits->roles.shards = find_shards(sharding, &limits->roles);
     return space;
 }

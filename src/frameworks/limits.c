@@ -41,9 +41,10 @@ static bool is_partial_along(const sw_layout *layout, sw_axis axis)
     return fills(&along, axis) && sw_layout_completed(&along).count == 0;
 }
 
-static bool is_in_batch(const sw_segments *segments, const sw_cut *cut)
+static bool is_in_batch(const sw_split_candidates *candidates, const sw_cut *cut)
 {
-    for (const sw_segment *at = segments->at; at < segments->at + segments->count; at++)
+    for (const sw_split_candidate *at = candidates->at; at < candidates->at + candidates->count;
+         at++)
         if (at->use == SW_SPLIT_BATCH &&
             (!cut || (at->dim == cut->dim && sw_digit_within(cut->digit, at->digit))))
             return true;
@@ -52,14 +53,14 @@ static bool is_in_batch(const sw_segments *segments, const sw_cut *cut)
 
 static bool has_batch(const sw_space *space, int site)
 {
-    return is_in_batch(&space->segments[site], NULL);
+    return is_in_batch(&space->candidates[site], NULL);
 }
 
 bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis)
 {
     const sw_layout along = sw_layout_along(split, axis);
     SW_EACH_CUT (cut, &along)
-        if (!sw_cut_is_even(cut) || !is_in_batch(&space->segments[site], cut))
+        if (!sw_cut_is_even(cut) || !is_in_batch(&space->candidates[site], cut))
             return false;
     return fills(&along, axis);
 }
@@ -68,7 +69,7 @@ static const char *refuse_data_split(const sw_space *space, int site, const sw_l
 {
     const sw_axis axis = sw_data_axis(&space->limits->roles);
     const sw_layout along = sw_layout_along(split, axis);
-    const sw_rule *rule = &space->flow->sites.at[site].node->rule;
+    const sw_rule *rule = &space->sgraph->sites.at[site].node->rule;
     const bool is_loss = space->limits->outline->duty[site].kind == SW_LOSS;
     if (has_batch(space, site) ? !sw_splits_batch(space, site, split, axis)
                                : along.count && !is_loss)
@@ -111,7 +112,8 @@ static const char *refuse_unit(const sw_limits *limits, const sw_node *node, con
     return sw_limits_have(limits, SW_HAS_PARTS) ? NULL : "it cannot split a fused weight by part";
 }
 
-static const char *refuse_follower(const sw_flow *flow, const sw_node *node, const sw_cut *cut)
+static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_node *node,
+                                   const sw_cut *cut)
 {
     const unsigned users = sw_rule_users(&node->rule, cut->dim);
     bool follows = false;
@@ -121,7 +123,7 @@ static const char *refuse_follower(const sw_flow *flow, const sw_node *node, con
     for (int i = 0; i < node->input_count; i++) {
         if (users & SW_OPERAND(i) && node->input[i]->kind == SW_PARAMETER)
             return "only the weights of linear layers and embeddings can be split";
-        follows |= users & SW_OPERAND(i) && flow->stop[node->id].input[i] != SW_NONE;
+        follows |= users & SW_OPERAND(i) && sgraph->info[node->id].input[i] != SW_NONE;
     }
     if (node->rule.factor[cut->dim].role != SW_KEPT)
         return "it would have to communicate in the middle of a module";
@@ -136,7 +138,7 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
 {
     const sw_limits *limits = space->limits;
     const sw_duty *duty = &limits->outline->duty[site];
-    const sw_node *node = space->flow->sites.at[site].node;
+    const sw_node *node = space->sgraph->sites.at[site].node;
     const sw_axis axis = sw_tensor_axis(&limits->roles);
     const sw_layout along = sw_layout_along(split, axis);
     const char *reason = refuse_data_split(space, site, split);
@@ -151,8 +153,9 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
         return "it leaves an output split";
     if (duty->kind == SW_LINEAR || duty->kind == SW_LOOKUP)
         return refuse_unit(limits, node, duty, &along);
-    return along.count && duty->kind == SW_FOLLOWER ? refuse_follower(space->flow, node, along.cut)
-                                                    : NULL;
+    return along.count && duty->kind == SW_FOLLOWER
+               ? refuse_follower(space->sgraph, node, along.cut)
+               : NULL;
 }
 
 int sw_zero_stage(const sw_limits *limits, const sw_node *node, const sw_choice *choice)
@@ -238,8 +241,8 @@ static const char *refuse_parameter(const sw_limits *limits, const sw_node *node
     return duty->is_lone_copy && own.count ? "one copy of a tied weight is split on its own" : NULL;
 }
 
-static const char *refuse_junction(const sw_limits *limits, const sw_duty *duty,
-                                   const sw_choice *choice)
+static const char *refuse_fanout(const sw_limits *limits, const sw_duty *duty,
+                                 const sw_choice *choice)
 {
     const sw_axis axis = sw_tensor_axis(&limits->roles);
     const sw_layout value = sw_layout_along(choice->layout, axis),
@@ -274,20 +277,20 @@ const char *sw_refuse_degrees(const sw_limits *limits, int tensor, const sw_pipe
 
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice)
 {
-    const sw_site *at = &space->flow->sites.at[site];
+    const sw_site *at = &space->sgraph->sites.at[site];
     const sw_duty *duty = &space->limits->outline->duty[site];
     if (!(sw_limits_recomputes(space->limits) >> choice->recompute & 1))
         return "it has no such way of recomputing this layer";
     if (at->is_operator)
         return refuse_operator(space, site, choice->layout);
     return at->node->kind == SW_PARAMETER ? refuse_parameter(space->limits, at->node, duty, choice)
-                                          : refuse_junction(space->limits, duty, choice);
+                                          : refuse_fanout(space->limits, duty, choice);
 }
 
 /* Whether an operand's layout splits the dimension between the batch and the features. */
 static bool splits_sequence(const sw_space *space, int site, int operand, const sw_layout *along)
 {
-    const sw_node *node = space->flow->sites.at[site].node,
+    const sw_node *node = space->sgraph->sites.at[site].node,
                   *tensor = sw_operand_node(node, operand);
     const sw_duty *duty = &space->limits->outline->duty[site];
     const sw_layout split = sw_rule_lift(&node->rule, operand, &tensor->shape, along);
@@ -299,7 +302,7 @@ static bool splits_sequence(const sw_space *space, int site, int operand, const 
     int64_t above = node->rule.factor[split.cut->dim].size / sw_digit_top(split.cut->digit);
     for (int f = 0; f < split.cut->dim; f++)
         above *= sw_access_has(weight, f) ? 1 : node->rule.factor[f].size;
-    return above == (has_batch(space, site) ? sw_graph_batch(space->flow->graph) : 1);
+    return above == (has_batch(space, site) ? sw_graph_batch(space->sgraph->graph) : 1);
 }
 
 /* A link under two choices, along the tensor axis. */
@@ -310,10 +313,10 @@ typedef struct {
     sw_layout made, read;
 } passage;
 
-static bool sums_gradients(const passage *p, const sw_choice *junction)
+static bool sums_gradients(const passage *p, const sw_choice *fanout)
 {
-    return junction->gradient &&
-           is_partial_along(junction->gradient, sw_tensor_axis(&p->space->limits->roles));
+    return fanout->gradient &&
+           is_partial_along(fanout->gradient, sw_tensor_axis(&p->space->limits->roles));
 }
 
 /* A gathered input is kept as its shard, and gathered again for the backward pass. */
@@ -321,7 +324,7 @@ static bool readers_can_move(const passage *p)
 {
     const sw_limits *limits = p->space->limits;
     const sw_duty *target = &limits->outline->duty[p->link->to];
-    const bool is_shared = p->link->operand == SW_TO_JUNCTION && target->feeds_linears &&
+    const bool is_shared = p->link->operand == SW_TO_FANOUT && target->feeds_linears &&
                            (!p->link->has_gradient || sums_gradients(p, p->to));
     if (!p->made.count)
         return target->kind == SW_LINEAR && !sw_limits_have(limits, SW_NEEDS_MEGATRON);
@@ -371,8 +374,8 @@ const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_
     const sw_roles *roles = &space->limits->roles;
     const sw_duty *duties = space->limits->outline->duty;
     const sw_axis tensor = sw_tensor_axis(roles), data = sw_data_axis(roles);
-    const sw_port source = sw_link_source(space->flow, link, from),
-                  target = sw_link_target(space->flow, link, to);
+    const sw_port source = sw_link_source(space->sgraph, link, from),
+                  target = sw_link_target(space->sgraph, link, to);
     const passage p = {space,
                        link,
                        from,

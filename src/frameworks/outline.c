@@ -10,7 +10,7 @@ typedef SW_VEC(const sw_node *) node_list;
 
 typedef struct {
     sw_arena *scratch;
-    const sw_flow *flow;
+    const sw_strategy_graph *sgraph;
     const sw_dialect *dialect;
     sw_outline *outline;
     node_list *readers; /* by node id */
@@ -29,7 +29,7 @@ const char *sw_name_family(sw_arena *arena, const char *name)
 
 static sw_duty *duty_of(const surveyor *s, const sw_node *node)
 {
-    return &s->outline->duty[s->flow->stop[node->id].split];
+    return &s->outline->duty[s->sgraph->info[node->id].split];
 }
 
 static void count_operator(surveyor *s, const sw_node *node)
@@ -99,7 +99,7 @@ static int find_weight(const sw_node *node)
 static const sw_node *find_bias(const surveyor *s, const sw_node *product, int weight)
 {
     const node_list *readers = &s->readers[product->id];
-    if (readers->count != 1 || s->flow->stop[product->id].place != SW_NONE)
+    if (readers->count != 1 || s->sgraph->info[product->id].place != SW_NONE)
         return NULL;
     const sw_node *sum = readers->at[0];
     if (sum->input_count != 2 || sum->op->transparent != (SW_OPERAND(0) | SW_OPERAND(1)))
@@ -147,16 +147,16 @@ static void find_unit(const surveyor *s, const sw_node *node)
         duty->ways = 1 << SW_UNSPLIT;
     if (sum) {
         *duty_of(s, sum) = (sw_duty){SW_BIAS, .ends_unit = true};
-        s->outline->bias[s->flow->stop[node->id].split] = s->flow->stop[sum->id].split;
+        s->outline->bias[s->sgraph->info[node->id].split] = s->sgraph->info[sum->id].split;
     }
 }
 
 /* Its readers' duties must be known. */
 static void describe_readers(const surveyor *s, int number)
 {
-    const sw_site *site = &s->flow->sites.at[number];
+    const sw_site *site = &s->sgraph->sites.at[number];
     const int bias = s->outline->bias[number];
-    const sw_node *node = bias == SW_NONE ? site->node : s->flow->sites.at[bias].node;
+    const sw_node *node = bias == SW_NONE ? site->node : s->sgraph->sites.at[bias].node;
     const node_list *readers = &s->readers[node->id];
     sw_duty *duty = &s->outline->duty[number];
     bool is_of_loss = site->is_operator && sw_shape_elements(&node->shape) == 1;
@@ -172,23 +172,23 @@ static void describe_readers(const surveyor *s, int number)
     if (is_of_loss && duty->kind == SW_FOLLOWER)
         duty->kind = SW_LOSS;
     duty->is_output = site->node->is_output &&
-                      (!site->is_operator || s->flow->stop[site->node->id].place == SW_NONE);
-    duty->is_lone_copy = node->tie && s->flow->stop[node->id].tie == SW_NONE;
+                      (!site->is_operator || s->sgraph->info[site->node->id].place == SW_NONE);
+    duty->is_lone_copy = node->tie && s->sgraph->info[node->id].tie == SW_NONE;
 }
 
 /* Megatron splits every product in a layer, and outside of them just the vocabulary. */
 static void fix_ways(const surveyor *s)
 {
-    const sw_flow *flow = s->flow;
+    const sw_strategy_graph *sgraph = s->sgraph;
     int64_t table = 0;
     for (int pass = 0; pass < 2; pass++)
-        for (int site = 0; site < flow->sites.count; site++) {
+        for (int site = 0; site < sgraph->sites.count; site++) {
             sw_duty *duty = &s->outline->duty[site];
             if (duty->kind != SW_LINEAR && duty->kind != SW_LOOKUP)
                 continue;
             const int64_t size =
-                sw_shape_elements(&flow->sites.at[site].node->input[duty->weight]->shape);
-            if (duty->kind == SW_LINEAR && flow->sites.at[site].layer != SW_NONE)
+                sw_shape_elements(&sgraph->sites.at[site].node->input[duty->weight]->shape);
+            if (duty->kind == SW_LINEAR && sgraph->sites.at[site].layer != SW_NONE)
                 duty->ways = 1 << SW_BY_COLUMN | 1 << SW_BY_ROW;
             else
                 duty->ways = 1 << (size != table             ? SW_UNSPLIT
@@ -220,11 +220,11 @@ static void find_longest_run(sw_outline *outline, const sw_strings *layers)
 static int *find_places(const surveyor *s)
 {
     const sw_outline *outline = s->outline;
-    int *place = SW_NEW(s->scratch, int, s->flow->sites.count), at = -1;
-    for (int site = 0; site < s->flow->sites.count; site++) {
-        const int own = s->flow->sites.at[site].layer - outline->first_layer;
+    int *place = SW_NEW(s->scratch, int, s->sgraph->sites.count), at = -1;
+    for (int site = 0; site < s->sgraph->sites.count; site++) {
+        const int own = s->sgraph->sites.at[site].layer - outline->first_layer;
         const bool is_within = own >= 0 && own < outline->layer_count;
-        if (!s->flow->sites.at[site].is_operator)
+        if (!s->sgraph->sites.at[site].is_operator)
             continue;
         if (is_within && own == at + 1)
             outline->starts[++at] = site;
@@ -241,16 +241,16 @@ static bool is_a_chain(const surveyor *s, const int *place)
 {
     const int count = s->outline->layer_count;
     const sw_node **handed = SW_NEW(s->scratch, const sw_node *, count + 1);
-    SW_EACH_NODE (node, s->flow->graph->nodes) {
+    SW_EACH_NODE (node, s->sgraph->graph->nodes) {
         const node_list *readers = &s->readers[node->id];
-        const int made = s->flow->stop[node->id].split;
+        const int made = s->sgraph->info[node->id].split;
         if (made != SW_NONE && node->is_output && place[made] < count - 1)
             return false;
         for (int i = 0; i < readers->count && (made != SW_NONE || node->kind == SW_PARAMETER);
              i++) {
-            const int to = place[s->flow->stop[readers->at[i]->id].split],
+            const int to = place[s->sgraph->info[readers->at[i]->id].split],
                       from =
-                          place[made != SW_NONE ? made : s->flow->stop[readers->at[0]->id].split];
+                          place[made != SW_NONE ? made : s->sgraph->info[readers->at[0]->id].split];
             if (from == to || (made == SW_NONE && from == -1 && to == count))
                 continue;
             if (made == SW_NONE || to != from + 1 || (handed[to] && handed[to] != node))
@@ -274,11 +274,11 @@ static int64_t count_heads(const sw_node *attention, int64_t batch)
 
 static bool ties_ends(const surveyor *s, const int *place)
 {
-    SW_EACH_NODE (node, s->flow->graph->nodes) {
+    SW_EACH_NODE (node, s->sgraph->graph->nodes) {
         const node_list *readers = &s->readers[node->id];
         if (node->kind == SW_PARAMETER && readers->count &&
-            (node->tie || place[s->flow->stop[readers->at[0]->id].split] !=
-                              place[s->flow->stop[readers->at[readers->count - 1]->id].split]))
+            (node->tie || place[s->sgraph->info[readers->at[0]->id].split] !=
+                              place[s->sgraph->info[readers->at[readers->count - 1]->id].split]))
             return true;
     }
     return false;
@@ -286,13 +286,13 @@ static bool ties_ends(const surveyor *s, const int *place)
 
 static void find_stack(const surveyor *s, sw_arena *arena)
 {
-    const sw_flow *flow = s->flow;
+    const sw_strategy_graph *sgraph = s->sgraph;
     sw_outline *outline = s->outline;
-    const char *first = flow->layers.count ? flow->layers.at[0] : "";
+    const char *first = sgraph->layers.count ? sgraph->layers.at[0] : "";
     outline->has_named_layers = sw_map_find(&s->modules, first, strlen(first)) >= 0;
     if (!outline->has_named_layers)
         return;
-    find_longest_run(outline, &flow->layers);
+    find_longest_run(outline, &sgraph->layers);
     outline->starts = SW_NEW(arena, int, outline->layer_count);
     const int *place = find_places(s);
     if (!place || !is_a_chain(s, place)) {
@@ -301,15 +301,15 @@ static void find_stack(const surveyor *s, sw_arena *arena)
     }
     outline->has_tied_ends = ties_ends(s, place);
     int attending = 0;
-    for (int site = 0; site < flow->sites.count; site++) {
-        const sw_node *node = flow->sites.at[site].node;
-        if (!flow->sites.at[site].is_operator || place[site] != attending ||
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_node *node = sgraph->sites.at[site].node;
+        if (!sgraph->sites.at[site].is_operator || place[site] != attending ||
             node->op->unit != SW_ATTENTION_UNIT)
             continue;
-        const int64_t heads = count_heads(node, sw_graph_batch(flow->graph));
+        const int64_t heads = count_heads(node, sw_graph_batch(sgraph->graph));
         outline->heads = attending++ ? SW_MIN(outline->heads, heads) : heads;
     }
-    outline->is_transformer = attending == flow->layers.count;
+    outline->is_transformer = attending == sgraph->layers.count;
 }
 
 static const sw_node *find_tokens(const sw_graph *graph)
@@ -328,33 +328,34 @@ int sw_outline_position(const sw_outline *outline, int site)
     return SW_NONE;
 }
 
-const sw_outline *sw_outline_make(sw_arena *arena, const sw_flow *flow, const sw_dialect *dialect)
+const sw_outline *sw_outline_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                  const sw_dialect *dialect)
 {
-    const sw_site *sites = flow->sites.at;
+    const sw_site *sites = sgraph->sites.at;
     sw_arena *scratch = sw_arena_child(arena);
     sw_outline *outline = SW_NEW(arena, sw_outline, 1);
     surveyor s = {scratch,
-                  flow,
+                  sgraph,
                   dialect,
                   outline,
-                  SW_NEW(scratch, node_list, flow->graph->nodes.count),
+                  SW_NEW(scratch, node_list, sgraph->graph->nodes.count),
                   {.arena = scratch}};
-    outline->duty = SW_NEW(arena, sw_duty, flow->sites.count);
-    outline->bias = SW_NEW(arena, int, flow->sites.count);
-    for (int site = 0; site < flow->sites.count; site++) {
+    outline->duty = SW_NEW(arena, sw_duty, sgraph->sites.count);
+    outline->bias = SW_NEW(arena, int, sgraph->sites.count);
+    for (int site = 0; site < sgraph->sites.count; site++) {
         outline->bias[site] = SW_NONE;
         if (sites[site].is_operator)
             count_operator(&s, sites[site].node);
     }
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         if (sites[site].is_operator)
             find_unit(&s, sites[site].node);
-    for (int site = flow->sites.count - 1; site >= 0; site--)
+    for (int site = sgraph->sites.count - 1; site >= 0; site--)
         describe_readers(&s, site);
     if (dialect->features & SW_NEEDS_MEGATRON)
         fix_ways(&s);
     find_stack(&s, arena);
-    outline->tokens = find_tokens(flow->graph);
+    outline->tokens = find_tokens(sgraph->graph);
     sw_arena_free(scratch);
     return outline;
 }

@@ -38,7 +38,8 @@ typedef struct {
     const sw_node *tokens; /* the first input, if it is a batch of sequences of integers */
 } sw_outline;
 
-const sw_outline *sw_outline_make(sw_arena *arena, const sw_flow *flow, const sw_dialect *dialect);
+const sw_outline *sw_outline_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                  const sw_dialect *dialect);
 
 /* The place in the stack of the layer that begins at this site; or SW_NONE. */
 int sw_outline_position(const sw_outline *outline, int site);

@@ -27,23 +27,23 @@ static sw_placement find_output(const stylist *s, int site, sw_way way)
     const sw_link *link = s->leaving[bias != SW_NONE && way != SW_BY_ROW ? bias : site];
     if (mover_of(s, link) != SW_ITS_MAKER)
         return way == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE;
-    const sw_port read = sw_link_target(s->space->flow, link, &s->sharding->choice[link->to]);
+    const sw_port read = sw_link_target(s->space->sgraph, link, &s->sharding->choice[link->to]);
     return along_tensor_axis(s, &read.value).count ? SW_IN_SEQUENCE : SW_NOWHERE;
 }
 
 static void describe_input(sw_style *style, const stylist *s, int number)
 {
-    const sw_flow *flow = s->space->flow;
+    const sw_strategy_graph *sgraph = s->space->sgraph;
     if (number == SW_NONE) {
         style->moves_input = style->way == SW_BY_ROW && !style->is_lookup;
         return;
     }
-    const sw_link *link = &flow->links.at[number];
-    const int junction = flow->stop[link->tensor->id].junction;
+    const sw_link *link = &sgraph->links.at[number];
+    const int fanout = sgraph->info[link->tensor->id].fanout;
     const sw_layout *gradient = link->from_placed ? s->sharding->choice[link->from].gradient : NULL;
     const sw_layout summed = gradient ? along_tensor_axis(s, gradient) : (sw_layout){0};
     const bool is_gathered_once =
-        junction != SW_NONE && mover_of(s, &flow->links.at[junction]) == SW_ITS_READERS;
+        fanout != SW_NONE && mover_of(s, &sgraph->links.at[fanout]) == SW_ITS_READERS;
     style->moves_input = is_gathered_once || mover_of(s, link) == SW_ITS_READERS;
     if (is_gathered_once || (style->way == SW_BY_COLUMN && sw_layout_combiner(&summed)))
         style->sharers = is_gathered_once ? s->readers[link->from] : s->column_readers[link->from];
@@ -51,25 +51,26 @@ static void describe_input(sw_style *style, const stylist *s, int number)
 
 static bool stores_bias_whole(const stylist *s, const sw_node *product, int site)
 {
-    const sw_flow *flow = s->space->flow;
+    const sw_strategy_graph *sgraph = s->space->sgraph;
     if (site == SW_NONE)
         return false;
-    const sw_node *sum = flow->sites.at[site].node, *bias = sum->input[sum->input[0] == product];
-    return !along_tensor_axis(s, s->sharding->choice[flow->stop[bias->id].place].layout).count;
+    const sw_node *sum = sgraph->sites.at[site].node, *bias = sum->input[sum->input[0] == product];
+    return !along_tensor_axis(s, s->sharding->choice[sgraph->info[bias->id].place].layout).count;
 }
 
 static sw_styled_unit describe(const stylist *s, int site)
 {
     const sw_limits *limits = s->space->limits;
     const sw_duty *duty = &limits->outline->duty[site];
-    const sw_node *node = s->space->flow->sites.at[site].node, *weight = node->input[duty->weight];
+    const sw_node *node = s->space->sgraph->sites.at[site].node,
+                  *weight = node->input[duty->weight];
     const sw_layout split = along_tensor_axis(s, s->sharding->choice[site].layout),
                     read = sw_split_value(node, duty->weight, &split);
     const sw_way way = sw_unit_way(limits, node, &split);
     sw_style style = {duty->kind == SW_LOOKUP, (int32_t)way, sw_unit_column_dim(node, duty),
                       read.count ? (int32_t)sw_cut_parts(read.cut, &weight->shape) : 1,
                       (int32_t)find_output(s, site, way)};
-    describe_input(&style, s, s->space->flow->stop[node->id].input[1 - duty->weight]);
+    describe_input(&style, s, s->space->sgraph->info[node->id].input[1 - duty->weight]);
     style.slices_bias =
         way == SW_BY_COLUMN && stores_bias_whole(s, node, limits->outline->bias[site]);
     return (sw_styled_unit){node, weight, style};
@@ -77,20 +78,21 @@ static sw_styled_unit describe(const stylist *s, int site)
 
 sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_sharding *sharding)
 {
-    const sw_flow *flow = space->flow;
-    const stylist s = {space, sharding, SW_NEW(arena, const sw_link *, flow->sites.count),
-                       SW_NEW(arena, int, flow->sites.count),
-                       SW_NEW(arena, int, flow->sites.count)};
+    const sw_strategy_graph *sgraph = space->sgraph;
+    const stylist s = {space, sharding, SW_NEW(arena, const sw_link *, sgraph->sites.count),
+                       SW_NEW(arena, int, sgraph->sites.count),
+                       SW_NEW(arena, int, sgraph->sites.count)};
     sw_styled_units units = {0};
-    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++) {
+    for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
+         link++) {
         s.leaving[link->from] = link;
         s.readers[link->from]++;
         s.column_readers[link->from] +=
             space->limits->outline->duty[link->to].kind == SW_LINEAR &&
-            sw_unit_way(space->limits, flow->sites.at[link->to].node,
+            sw_unit_way(space->limits, sgraph->sites.at[link->to].node,
                         sharding->choice[link->to].layout) == SW_BY_COLUMN;
     }
-    for (int site = 0; site < flow->sites.count; site++) {
+    for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_duty_kind kind = space->limits->outline->duty[site].kind;
         if (kind == SW_LINEAR || kind == SW_LOOKUP)
             SW_PUSH(arena, units, describe(&s, site));

@@ -6,18 +6,19 @@
 #include "base/map.h"
 #include "layout/shard.h"
 
-static const sw_flow *with_outputs_placed(sw_arena *arena, const sw_flow *old)
+static const sw_strategy_graph *with_outputs_placed(sw_arena *arena, const sw_strategy_graph *old)
 {
     bool *is_placed = SW_NEW(arena, bool, old->graph->nodes.count);
     SW_EACH_NODE (node, old->graph->nodes)
         is_placed[node->id] =
-            old->stop[node->id].place != SW_NONE ||
+            old->info[node->id].place != SW_NONE ||
             (node->is_output && node->kind == SW_OPERATOR && sw_shape_elements(&node->shape) > 1);
-    sw_flow *flow = sw_copy(arena, sw_flow_make(arena, old->graph, is_placed), 1, sizeof *flow);
-    flow->expects_fusion = old->expects_fusion;
+    sw_strategy_graph *sgraph =
+        sw_copy(arena, sw_strategy_graph_make(arena, old->graph, is_placed), 1, sizeof *sgraph);
+    sgraph->expects_fusion = old->expects_fusion;
     SW_EACH_NODE (node, old->graph->nodes)
-        memcpy(flow->stop[node->id].fused, old->stop[node->id].fused, sizeof flow->stop->fused);
-    return flow;
+        memcpy(sgraph->info[node->id].fused, old->info[node->id].fused, sizeof sgraph->info->fused);
+    return sgraph;
 }
 
 static void add_to_class(sw_arena *arena, sw_classes *classes, int item, sw_key *key, sw_map *seen)
@@ -30,24 +31,25 @@ static void add_to_class(sw_arena *arena, sw_classes *classes, int item, sw_key 
 
 static void refine_classes(sw_arena *arena, sw_space *space)
 {
-    const sw_flow *flow = space->flow;
+    const sw_strategy_graph *sgraph = space->sgraph;
     sw_arena *scratch = sw_arena_child(arena);
-    sw_classes sites = {SW_NEW(arena, int, flow->sites.count)},
-               links = {SW_NEW(arena, int, flow->links.count)};
+    sw_classes sites = {SW_NEW(arena, int, sgraph->sites.count)},
+               links = {SW_NEW(arena, int, sgraph->links.count)};
     sw_key key = {.arena = scratch};
     sw_map seen_sites = {.arena = scratch}, seen_links = {.arena = scratch};
-    for (int i = 0; i < flow->sites.count; i++) {
-        const sw_node *node = flow->sites.at[i].node;
+    for (int i = 0; i < sgraph->sites.count; i++) {
+        const sw_node *node = sgraph->sites.at[i].node;
         sw_key_add(&key, space->sites.of[i]);
         sw_key_add_bytes(&key, &space->limits->outline->duty[i], sizeof(sw_duty));
         for (int k = 0; k < node->input_count; k++)
-            sw_key_add(&key, 2 * node->input[k]->kind + (flow->stop[node->id].input[k] != SW_NONE));
+            sw_key_add(&key,
+                       2 * node->input[k]->kind + (sgraph->info[node->id].input[k] != SW_NONE));
         add_to_class(arena, &sites, i, &key, &seen_sites);
     }
-    for (int i = 0; i < flow->links.count; i++) {
+    for (int i = 0; i < sgraph->links.count; i++) {
         sw_key_add(&key, space->links.of[i]);
-        sw_key_add(&key, sites.of[flow->links.at[i].from]);
-        sw_key_add(&key, sites.of[flow->links.at[i].to]);
+        sw_key_add(&key, sites.of[sgraph->links.at[i].from]);
+        sw_key_add(&key, sites.of[sgraph->links.at[i].to]);
         add_to_class(arena, &links, i, &key, &seen_links);
     }
     space->sites = sites;
@@ -59,9 +61,9 @@ const sw_space *sw_space_within(sw_arena *arena, const sw_space *space, const sw
 {
     sw_space within =
         dialect->features & SW_RETURNS_OUTPUTS
-            ? sw_space_make(arena, with_outputs_placed(arena, space->flow), space->pins)
+            ? sw_space_make(arena, with_outputs_placed(arena, space->sgraph), space->pins)
             : *space;
-    const sw_limits limits = {dialect, sw_outline_make(arena, within.flow, dialect)};
+    const sw_limits limits = {dialect, sw_outline_make(arena, within.sgraph, dialect)};
     within.limits = sw_copy(arena, &limits, 1, sizeof limits);
     refine_classes(arena, &within);
     return sw_copy(arena, &within, 1, sizeof within);
@@ -83,9 +85,9 @@ static bool same_layout(const sw_layout *a, const sw_layout *b)
 static void offer(lister *l, sw_choice choice, int stage, int use)
 {
     static const int by_stage[] = {SW_REPLICATE, SW_ZERO_1, SW_ZERO_2, SW_SPLIT_OTHER};
-    const sw_node *node = l->space->flow->sites.at[l->site].node;
+    const sw_node *node = l->space->sgraph->sites.at[l->site].node;
     choice.gradient = node->needs_gradient ? choice.gradient : NULL;
-    choice.optimizer = sw_node_is_trained(l->space->flow->graph, node) ? choice.optimizer : NULL;
+    choice.optimizer = sw_node_is_trained(l->space->sgraph->graph, node) ? choice.optimizer : NULL;
     for (const sw_option *old = l->options.at; old < l->options.at + l->options.count; old++)
         if (same_layout(old->choice.layout, choice.layout) &&
             same_layout(old->choice.gradient, choice.gradient) &&
@@ -123,7 +125,7 @@ static void offer_stages(lister *l, const sw_layout *own, int use)
 {
     const sw_limits *limits = l->space->limits;
     const sw_layout *pin = sw_space_pin(l->space, l->site);
-    const sw_layout sharded = with_shards(limits, l->space->flow->sites.at[l->site].node, own);
+    const sw_layout sharded = with_shards(limits, l->space->sgraph->sites.at[l->site].node, own);
     const bool has_loop = limits->form != SW_ONE_PASS;
     for (int stage = 0; stage <= 3; stage++) {
         const sw_layout *stored = stage < 3 ? own
@@ -149,8 +151,8 @@ static void list_for_parameter(lister *l)
 {
     const sw_axis axis = sw_tensor_axis(&l->space->limits->roles);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
-    const sw_segments uses = sw_list_uses(l->arena, l->space, l->site);
-    for (const sw_segment *use = uses.at; use < uses.at + uses.count; use++) {
+    const sw_split_candidates uses = sw_list_uses(l->arena, l->space, l->site);
+    for (const sw_split_candidate *use = uses.at; use < uses.at + uses.count; use++) {
         sw_layout own = pin ? sw_layout_along(pin, axis) : (sw_layout){0};
         if (use->use < SW_ZERO_1 &&
             (use->use >= SW_REPLICATE || sw_layout_split(&own, use->dim, use->digit, axis)))
@@ -161,7 +163,7 @@ static void list_for_parameter(lister *l)
 sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
                                const sw_axes *axes)
 {
-    const sw_site *at = &space->flow->sites.at[site];
+    const sw_site *at = &space->sgraph->sites.at[site];
     const int ways = space->recomputes && at->layer != SW_NONE ? SW_RECOMPUTES : 1;
     lister l = {arena, space, site, axes};
     if (at->node->kind == SW_PARAMETER)
@@ -189,7 +191,7 @@ void sw_forbid_refused(sw_tables *tables)
                                  &tables->options[i].at[row].choice))
                 table->cost[row] = INFINITY;
     for (int i = 0; i < space->links.sample.count; i++, table++) {
-        const sw_link *link = &space->flow->links.at[space->links.sample.at[i]];
+        const sw_link *link = &space->sgraph->links.at[space->links.sample.at[i]];
         const sw_option *from = tables->options[space->sites.of[link->from]].at,
                         *to = tables->options[space->sites.of[link->to]].at;
         sw_converter unused;
@@ -203,7 +205,7 @@ void sw_forbid_refused(sw_tables *tables)
 bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
 {
     const sw_limits *limits = space->limits;
-    const unsigned trained = space->flow->graph->loss ? ~0U : 1 | 1U << 3,
+    const unsigned trained = space->sgraph->graph->loss ? ~0U : 1 | 1U << 3,
                    zeros = limits->roles.shards > 1 ? limits->dialect->zeros[limits->form] : 1,
                    recomputes = space->recomputes ? sw_limits_recomputes(limits) : 1;
     return (variant->zero == SW_NONE || (zeros & trained) >> variant->zero & 1) &&
@@ -238,7 +240,7 @@ static double departures(const void *context, const sw_tables *tables, int numbe
 {
     const sw_variant *variant = context;
     const sw_limits *limits = tables->space->limits;
-    const sw_site *site = &tables->space->flow->sites.at[number];
+    const sw_site *site = &tables->space->sgraph->sites.at[number];
     const sw_node *node = site->node;
     const unsigned uses = limits->roles.tensor > 1 ? option->uses[tables->axes.count - 1] : 0;
     const bool is_whole = uses >> SW_REPLICATE & 1, is_in_layer = site->layer != SW_NONE;

@@ -89,8 +89,8 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
     const sw_sharding *sharding = fused->program->sharding;
     const sw_pipeline *pipeline = &sharding->pipeline;
     const int stages = sw_pipeline_stages(pipeline),
-              microbatches = sw_graph_microbatches(sharding->flow->graph);
-    const bool trains = sharding->flow->graph->loss != NULL;
+              microbatches = sw_graph_microbatches(sharding->sgraph->graph);
+    const bool trains = sharding->sgraph->graph->loss != NULL;
     load *waiting = SW_NEW(scratch, load, stages);
     const lane *lanes = trace_lanes(scratch, fused, waiting);
     sw_peak peak = {0};

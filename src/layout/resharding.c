@@ -315,16 +315,16 @@ static int count_parts(const sw_layout *layout)
 
 /* Puts the axes that leave a node as the goal has them, and keeps the rest. False if that is no
  * stop on the way, or has a larger shard than both ends. */
-static bool settle_far_axes(sw_layout *stop, const sw_layout *now, const sw_layout *goal,
+static bool settle_far_axes(sw_layout *info, const sw_layout *now, const sw_layout *goal,
                             const sw_network *network)
 {
     int dropped = 0, near = 0;
-    stop->count = 0;
+    info->count = 0;
     SW_EACH_CUT (cut, now) {
         if (sw_cut_is_even(cut) && axis_leaves_node(cut->axis, network) && !holds(goal, cut)) {
             dropped++;
         } else {
-            stop->cut[stop->count++] = *cut;
+            info->cut[info->count++] = *cut;
             near += !holds(goal, cut);
         }
     }
@@ -332,20 +332,20 @@ static bool settle_far_axes(sw_layout *stop, const sw_layout *now, const sw_layo
         return false;
     SW_EACH_CUT (cut, goal)
         if (sw_cut_is_even(cut) && axis_leaves_node(cut->axis, network))
-            sw_layout_append(stop, *cut);
-    return count_parts(stop) >= SW_MIN(count_parts(now), count_parts(goal));
+            sw_layout_append(info, *cut);
+    return count_parts(info) >= SW_MIN(count_parts(now), count_parts(goal));
 }
 
-/* Replaces the steps from `start` on, if it is cheaper to go by way of `stop`. */
+/* Replaces the steps from `start` on, if it is cheaper to go by way of `info`. */
 static void try_detour(sw_resharding *resharding, int start, const sw_tensor_spec *spec,
-                       const sw_layout *now, const sw_layout *stop, const sw_layout *goal)
+                       const sw_layout *now, const sw_layout *info, const sw_layout *goal)
 {
     sw_resharding detour;
     double direct = 0;
     detour.count = 0;
     detour.seconds = 0;
-    move(&detour, spec, now, stop);
-    move(&detour, spec, stop, goal);
+    move(&detour, spec, now, info);
+    move(&detour, spec, info, goal);
     for (int i = start; i < resharding->count; i++)
         direct += resharding->step[i].seconds;
     if (detour.seconds >= direct * (1 - 1e-9))
@@ -368,14 +368,14 @@ static void move_cheapest(sw_resharding *resharding, const sw_tensor_spec *spec,
     if (resharding->count == start || resharding->step[start].kind < SW_ALL_TO_ALL)
         return;
     bool crosses = leaves_node(&resharding->step[start].group, spec->network);
-    sw_layout stop;
-    copy_layout(&stop, goal);
+    sw_layout info;
+    copy_layout(&info, goal);
     SW_EACH_CUT (cut, now)
-        sw_layout_append(&stop, *cut);
-    if (stop.count > goal->count)
-        try_detour(resharding, start, spec, now, &stop, goal);
-    if (crosses && settle_far_axes(&stop, now, goal, spec->network))
-        try_detour(resharding, start, spec, now, &stop, goal);
+        sw_layout_append(&info, *cut);
+    if (info.count > goal->count)
+        try_detour(resharding, start, spec, now, &info, goal);
+    if (crosses && settle_far_axes(&info, now, goal, spec->network))
+        try_detour(resharding, start, spec, now, &info, goal);
 }
 
 static void build(sw_resharding *resharding, const sw_tensor_spec *spec, const sw_layout *from,

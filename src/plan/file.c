@@ -42,8 +42,8 @@ void sw_sharding_write(sw_arena *arena, json_t *root, const sw_sharding *shardin
     sw_schedule_write(arena, root, sharding);
     json_t *tensors = sw_json_set(arena, root, "tensors", json_object());
     json_t *operators = sw_json_set(arena, root, "operators", json_object());
-    for (int i = 0; i < sharding->flow->sites.count; i++) {
-        const sw_site *site = &sharding->flow->sites.at[i];
+    for (int i = 0; i < sharding->sgraph->sites.count; i++) {
+        const sw_site *site = &sharding->sgraph->sites.at[i];
         json_t *entry = sw_json_set(arena, site->is_operator ? operators : tensors,
                                     site->node->name, json_object());
         if (site->is_operator)
@@ -216,10 +216,10 @@ sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *gr
     SW_TRY(sw_json_get(&operators, root, "operators", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY(mark_named(placed, &r, tensors, "tensor"));
     SW_TRY(mark_named(split, &r, operators, "operator"));
-    out->flow = sw_flow_make(arena, graph, placed);
-    out->choice = SW_NEW(arena, sw_choice, out->flow->sites.count);
-    for (int i = 0; i < out->flow->sites.count; i++) {
-        const sw_site *site = &out->flow->sites.at[i];
+    out->sgraph = sw_strategy_graph_make(arena, graph, placed);
+    out->choice = SW_NEW(arena, sw_choice, out->sgraph->sites.count);
+    for (int i = 0; i < out->sgraph->sites.count; i++) {
+        const sw_site *site = &out->sgraph->sites.at[i];
         const char *kind = site->is_operator ? "operator" : "tensor";
         json_t *entry = json_object_get(site->is_operator ? operators : tensors, site->node->name);
         if (!entry)
@@ -231,7 +231,7 @@ sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *gr
                   err, "%s '%s'", kind, site->node->name);
     }
     SW_EACH_NODE (node, graph->nodes)
-        if (split[node->id] && out->flow->stop[node->id].split == SW_NONE)
+        if (split[node->id] && out->sgraph->info[node->id].split == SW_NONE)
             return sw_fail(err, SW_EINPUT,
                            "'%s' takes the layout that each reader wants; to fix one, list it "
                            "under \"tensors\" too",

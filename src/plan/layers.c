@@ -22,29 +22,29 @@ static size_t numbered_prefix(const char *module)
     return 0;
 }
 
-static void name_layers(sw_arena *arena, sw_flow *flow)
+static void name_layers(sw_arena *arena, sw_strategy_graph *sgraph)
 {
     sw_map numbers = {.arena = arena};
     int operators = 0;
     const char *module = ""; /* an operator that names none goes with the one before */
-    for (sw_site *site = flow->sites.at; site < flow->sites.at + flow->sites.count; site++) {
+    for (sw_site *site = sgraph->sites.at; site < sgraph->sites.at + sgraph->sites.count; site++) {
         module = site->is_operator && *site->node->module ? site->node->module : module;
         size_t length = site->is_operator ? numbered_prefix(module) : 0;
         bool is_new = false;
         site->layer = length ? sw_map_add(&numbers, module, length, &is_new) : SW_NONE;
         operators += site->is_operator;
         if (is_new)
-            SW_PUSH(arena, flow->layers, sw_format(arena, "%.*s", (int)length, module));
+            SW_PUSH(arena, sgraph->layers, sw_format(arena, "%.*s", (int)length, module));
     }
-    if (flow->layers.count)
+    if (sgraph->layers.count)
         return;
     /* With no numbered modules, blocks of the square root keep the least. */
     const int length = (int)ceil(sqrt(operators));
     operators = 0;
-    for (sw_site *site = flow->sites.at; site < flow->sites.at + flow->sites.count; site++) {
+    for (sw_site *site = sgraph->sites.at; site < sgraph->sites.at + sgraph->sites.count; site++) {
         if (site->is_operator && operators++ % length == 0)
-            SW_PUSH(arena, flow->layers, sw_format(arena, "block.%d", flow->layers.count));
-        site->layer = site->is_operator ? flow->layers.count - 1 : SW_NONE;
+            SW_PUSH(arena, sgraph->layers, sw_format(arena, "block.%d", sgraph->layers.count));
+        site->layer = site->is_operator ? sgraph->layers.count - 1 : SW_NONE;
     }
 }
 
@@ -66,45 +66,45 @@ typedef struct {
     int layer;
 } demand;
 
-static void settle_operator(sw_flow *flow, const sw_node *node, demand *demands)
+static void settle_operator(sw_strategy_graph *sgraph, const sw_node *node, demand *demands)
 {
-    sw_stop *stop = &flow->stop[node->id];
+    sw_node_info *info = &sgraph->info[node->id];
     const demand own = demands[node->id];
-    const int layer = flow->sites.at[stop->split].layer;
+    const int layer = sgraph->sites.at[info->split].layer;
     const unsigned reads = sw_node_gradient_reads(node),
                    needed = own.kept_in | (reads & SW_OPERAND(SW_OUTPUT) ? EVERY_WAY : 0);
-    stop->remade_in = own.layer == layer ? needed & ways_to_drop(node) : 0;
-    if (stop->junction != SW_NONE) {
-        flow->sites.at[stop->place].layer = SW_MAX(own.layer, SW_NONE);
-        flow->links.at[stop->junction].kept_in = own.kept_in;
+    info->remade_in = own.layer == layer ? needed & ways_to_drop(node) : 0;
+    if (info->fanout != SW_NONE) {
+        sgraph->sites.at[info->place].layer = SW_MAX(own.layer, SW_NONE);
+        sgraph->links.at[info->fanout].kept_in = own.kept_in;
     }
     for (int i = 0; i < node->input_count; i++) {
         demand *input = &demands[node->input[i]->id];
-        if (stop->input[i] == SW_NONE)
+        if (info->input[i] == SW_NONE)
             continue;
-        sw_link *link = &flow->links.at[stop->input[i]];
-        link->kept_in = reads & SW_OPERAND(i) ? EVERY_WAY : stop->remade_in;
+        sw_link *link = &sgraph->links.at[info->input[i]];
+        link->kept_in = reads & SW_OPERAND(i) ? EVERY_WAY : info->remade_in;
         input->kept_in |= link->kept_in;
         input->layer = input->layer == UNREAD || input->layer == layer ? layer : SEVERAL;
     }
 }
 
-void sw_find_layers(sw_arena *arena, sw_flow *flow)
+void sw_find_layers(sw_arena *arena, sw_strategy_graph *sgraph)
 {
-    const sw_nodes *nodes = &flow->graph->nodes;
+    const sw_nodes *nodes = &sgraph->graph->nodes;
     demand *demands = SW_NEW(arena, demand, nodes->count);
-    name_layers(arena, flow);
+    name_layers(arena, sgraph);
     for (int id = 0; id < nodes->count; id++)
         demands[id].layer = UNREAD;
     for (int id = nodes->count - 1; id >= 0; id--)
-        if (flow->stop[id].split != SW_NONE)
-            settle_operator(flow, nodes->at[id], demands);
+        if (sgraph->info[id].split != SW_NONE)
+            settle_operator(sgraph, nodes->at[id], demands);
 }
 
-sw_keeping sw_link_keeping(const sw_flow *flow, const sw_link *link, sw_recompute from,
+sw_keeping sw_link_keeping(const sw_strategy_graph *sgraph, const sw_link *link, sw_recompute from,
                            sw_recompute to)
 {
-    const sw_stop *source = &flow->stop[link->tensor->id];
+    const sw_node_info *source = &sgraph->info[link->tensor->id];
     const bool is_at_hand = link->from_placed || source->remade_in >> from & 1;
     return (sw_keeping){link->kept_in >> to & 1, link->is_output, is_at_hand,
                         is_at_hand || source->is_completed};

@@ -6,7 +6,7 @@
 #ifndef SW_PLAN_LAYERS_H
 #define SW_PLAN_LAYERS_H
 
-#include "plan/flow.h"
+#include "plan/strategy_graph.h"
 
 typedef enum {
     SW_RECOMPUTE_NONE,
@@ -18,7 +18,7 @@ typedef enum {
 extern const char *const sw_recompute_names[];
 
 /* Fills in the flow's layers, its sites' `layer`, and the sets `kept_in` and `remade_in`. */
-void sw_find_layers(sw_arena *arena, sw_flow *flow);
+void sw_find_layers(sw_arena *arena, sw_strategy_graph *sgraph);
 
 /* What happens to a link's tensor after the forward pass. */
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
     bool source_is_kept;    /* so keeping it for this link costs nothing */
 } sw_keeping;
 
-sw_keeping sw_link_keeping(const sw_flow *flow, const sw_link *link, sw_recompute from,
+sw_keeping sw_link_keeping(const sw_strategy_graph *sgraph, const sw_link *link, sw_recompute from,
                            sw_recompute to);
 
 /* Whether the source is sent again, instead of keeping what arrived: a value gathered for its

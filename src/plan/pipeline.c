@@ -16,19 +16,20 @@ sw_status sw_pipeline_check(const sw_pipeline *pipeline, int microbatches, sw_er
     return SW_OK;
 }
 
-int *sw_site_chunks(sw_arena *arena, const sw_flow *flow, const sw_pipeline *pipeline)
+int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_pipeline *pipeline)
 {
-    int *chunk_of = SW_NEW(arena, int, flow->sites.count),
-        *first_reader = SW_NEW(arena, int, flow->sites.count);
-    for (int site = 0, chunk = 0; site < flow->sites.count; site++) {
+    int *chunk_of = SW_NEW(arena, int, sgraph->sites.count),
+        *first_reader = SW_NEW(arena, int, sgraph->sites.count);
+    for (int site = 0, chunk = 0; site < sgraph->sites.count; site++) {
         chunk += chunk + 1 < sw_pipeline_chunks(pipeline) && pipeline->starts[chunk] == site;
         chunk_of[site] = chunk;
         first_reader[site] = INT_MAX;
     }
-    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++)
+    for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
+         link++)
         if (link->from_placed)
             first_reader[link->from] = SW_MIN(first_reader[link->from], link->to);
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         if (first_reader[site] != INT_MAX)
             chunk_of[site] = chunk_of[first_reader[site]];
     return chunk_of;
@@ -78,12 +79,13 @@ sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int mic
                                  1 / stages, trains ? (double)in_flight / chunks : 1};
 }
 
-sw_flow sw_flow_weighed(const sw_flow *flow, const sw_pipeline *pipeline)
+sw_strategy_graph sw_strategy_graph_in_pipeline(const sw_strategy_graph *sgraph,
+                                                const sw_pipeline *pipeline)
 {
-    sw_flow weighed = *flow;
-    weighed.multipliers = sw_pipeline_multipliers(pipeline, sw_graph_microbatches(flow->graph),
-                                                  flow->graph->loss != NULL);
-    return weighed;
+    sw_strategy_graph staged = *sgraph;
+    staged.multipliers = sw_pipeline_multipliers(pipeline, sw_graph_microbatches(sgraph->graph),
+                                                 sgraph->graph->loss != NULL);
+    return staged;
 }
 
 sw_network sw_stage_network(const sw_network *network, int stages)

@@ -8,7 +8,7 @@
 #define SW_PLAN_PIPELINE_H
 
 #include "layout/network.h"
-#include "plan/flow.h"
+#include "plan/strategy_graph.h"
 
 /* With several chunks to a stage, 1F1B is the interleaved schedule. */
 typedef enum { SW_1F1B, SW_GPIPE } sw_schedule_kind;
@@ -36,7 +36,7 @@ static inline int sw_pipeline_chunks(const sw_pipeline *pipeline)
 sw_status sw_pipeline_check(const sw_pipeline *pipeline, int microbatches, sw_error *err);
 
 /* By site. A placed tensor goes with its first reader. */
-int *sw_site_chunks(sw_arena *arena, const sw_flow *flow, const sw_pipeline *pipeline);
+int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_pipeline *pipeline);
 
 /* One pass of one chunk, for one micro-batch. */
 typedef struct {
@@ -52,7 +52,8 @@ sw_turn sw_turn_at(const sw_pipeline *pipeline, int microbatches, bool trains, i
 /* What the terms of one micro-batch count for in a step, if the stages are even. */
 sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,
                                             bool trains);
-sw_flow sw_flow_weighed(const sw_flow *flow, const sw_pipeline *pipeline);
+sw_strategy_graph sw_strategy_graph_in_pipeline(const sw_strategy_graph *sgraph,
+                                                const sw_pipeline *pipeline);
 
 /* The links within one stage; and the time for each device to send `bytes` to its twin in another.
  */

@@ -75,22 +75,22 @@ static const sw_node **match_nodes(sw_arena *arena, const sw_graph *old, const s
 sw_status sw_sharding_resize(sw_sharding *out, sw_arena *arena, const sw_sharding *old,
                              const sw_graph *graph, const sw_resizing *resizing, sw_error *err)
 {
-    const sw_node **match = match_nodes(arena, old->flow->graph, graph);
+    const sw_node **match = match_nodes(arena, old->sgraph->graph, graph);
     bool *is_placed = SW_NEW(arena, bool, graph->nodes.count);
     for (int id = 0; id < graph->nodes.count; id++)
-        is_placed[id] = match[id] && old->flow->stop[match[id]->id].place != SW_NONE;
-    const sw_flow *flow = sw_flow_make(arena, graph, is_placed);
+        is_placed[id] = match[id] && old->sgraph->info[match[id]->id].place != SW_NONE;
+    const sw_strategy_graph *sgraph = sw_strategy_graph_make(arena, graph, is_placed);
     const int cuts = sw_pipeline_chunks(&old->pipeline) - 1;
     int *starts = SW_NEW(arena, int, cuts), found = 0;
-    *out =
-        (sw_sharding){flow, old->mesh, SW_NEW(arena, sw_choice, flow->sites.count), old->pipeline};
+    *out = (sw_sharding){sgraph, old->mesh, SW_NEW(arena, sw_choice, sgraph->sites.count),
+                         old->pipeline};
     out->mesh.size[0] = resizing->first_axis;
     out->pipeline.starts = starts;
-    for (int i = 0; i < flow->sites.count; i++) {
-        const sw_site *site = &flow->sites.at[i];
+    for (int i = 0; i < sgraph->sites.count; i++) {
+        const sw_site *site = &sgraph->sites.at[i];
         const carrier c = {arena, resizing, match[site->node->id], site->node};
-        const sw_stop *stop = c.old ? &old->flow->stop[c.old->id] : NULL;
-        int before = !stop ? SW_NONE : site->is_operator ? stop->split : stop->place;
+        const sw_node_info *info = c.old ? &old->sgraph->info[c.old->id] : NULL;
+        int before = !info ? SW_NONE : site->is_operator ? info->split : info->place;
         if (before == SW_NONE)
             return sw_fail(err, SW_EINPUT,
                            "at these sizes the model has a '%s' that the plan lacks; plan again",

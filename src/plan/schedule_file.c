@@ -5,11 +5,11 @@
 
 void sw_schedule_write(sw_arena *arena, json_t *root, const sw_sharding *sharding)
 {
-    const sw_flow *flow = sharding->flow;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
     const sw_pipeline *pipeline = &sharding->pipeline;
     json_t *layers = sw_json_own(arena, json_object());
-    if (flow->graph->whole)
-        sw_json_set(arena, root, "microbatches", json_integer(flow->graph->microbatches));
+    if (sgraph->graph->whole)
+        sw_json_set(arena, root, "microbatches", json_integer(sgraph->graph->microbatches));
     if (pipeline->stages > 1 || pipeline->schedule != SW_1F1B) {
         json_t *entry = sw_json_set(arena, root, "pipeline", json_object());
         sw_json_set(arena, entry, "stages", json_integer(pipeline->stages));
@@ -17,11 +17,11 @@ void sw_schedule_write(sw_arena *arena, json_t *root, const sw_sharding *shardin
         json_t *cuts = sw_json_set(arena, entry, "cuts", json_array());
         for (int i = 0; i < sw_pipeline_chunks(pipeline) - 1; i++)
             sw_json_append(arena, cuts,
-                           sw_json_string(arena, flow->sites.at[pipeline->starts[i]].node->name));
+                           sw_json_string(arena, sgraph->sites.at[pipeline->starts[i]].node->name));
     }
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         if (sharding->choice[site].recompute)
-            sw_json_set(arena, layers, flow->layers.at[flow->sites.at[site].layer],
+            sw_json_set(arena, layers, sgraph->layers.at[sgraph->sites.at[site].layer],
                         json_string(sw_recompute_names[sharding->choice[site].recompute]));
     if (json_object_size(layers))
         sw_json_set(arena, root, "recompute", json_incref(layers));
@@ -36,7 +36,7 @@ static sw_status read_word(int *out, const json_t *object, const char *key, cons
     return *out < 0 ? sw_fail_unknown(err, kind, word, words) : SW_OK;
 }
 
-static sw_status read_pipeline(sw_pipeline *out, sw_arena *arena, const sw_flow *flow,
+static sw_status read_pipeline(sw_pipeline *out, sw_arena *arena, const sw_strategy_graph *sgraph,
                                json_t *entry, sw_error *err)
 {
     sw_strings cuts = {0};
@@ -51,25 +51,25 @@ static sw_status read_pipeline(sw_pipeline *out, sw_arena *arena, const sw_flow 
                        "%d cuts make %d chunks, which %d stages cannot share equally", cuts.count,
                        cuts.count + 1, (int)stages);
     int *starts = SW_NEW(arena, int, cuts.count), found = 0, operators = 0;
-    for (int site = 0; site < flow->sites.count && found < cuts.count; site++)
-        if (flow->sites.at[site].is_operator && operators++ &&
-            !strcmp(flow->sites.at[site].node->name, cuts.at[found]))
+    for (int site = 0; site < sgraph->sites.count && found < cuts.count; site++)
+        if (sgraph->sites.at[site].is_operator && operators++ &&
+            !strcmp(sgraph->sites.at[site].node->name, cuts.at[found]))
             starts[found++] = site;
     if (found < cuts.count)
         return sw_fail(err, SW_EINPUT, "the cut '%s' is not one of \"operators\" after %s",
                        cuts.at[found], found ? "the cut before it" : "the first");
     *out = (sw_pipeline){(int)stages, (cuts.count + 1) / (int)stages, (sw_schedule_kind)schedule,
                          starts};
-    return sw_pipeline_check(out, sw_graph_microbatches(flow->graph), err);
+    return sw_pipeline_check(out, sw_graph_microbatches(sgraph->graph), err);
 }
 
 static sw_status read_layers(sw_sharding *out, sw_arena *arena, json_t *entries, sw_error *err)
 {
-    const sw_flow *flow = out->flow;
-    const char **names = SW_NEW(arena, const char *, flow->layers.count + 1);
-    int *ways = SW_NEW(arena, int, flow->layers.count);
-    for (int layer = 0; layer < flow->layers.count; layer++) {
-        names[layer] = flow->layers.at[layer];
+    const sw_strategy_graph *sgraph = out->sgraph;
+    const char **names = SW_NEW(arena, const char *, sgraph->layers.count + 1);
+    int *ways = SW_NEW(arena, int, sgraph->layers.count);
+    for (int layer = 0; layer < sgraph->layers.count; layer++) {
+        names[layer] = sgraph->layers.at[layer];
         SW_TRY_AT(read_word(&ways[layer], entries, names[layer], "recomputation",
                             sw_recompute_names, err),
                   err, "'%s'", names[layer]);
@@ -86,7 +86,7 @@ sw_status sw_schedule_read(sw_sharding *out, sw_arena *arena, const json_t *root
     SW_TRY(sw_json_get(&pipeline, root, "pipeline", JSON_OBJECT, SW_OPTIONAL, err));
     SW_TRY(sw_json_get(&layers, root, "recompute", JSON_OBJECT, SW_OPTIONAL, err));
     if (pipeline)
-        SW_TRY_AT(read_pipeline(&out->pipeline, arena, out->flow, pipeline, err), err,
+        SW_TRY_AT(read_pipeline(&out->pipeline, arena, out->sgraph, pipeline, err), err,
                   "\"pipeline\"");
     if (layers)
         SW_TRY_AT(read_layers(out, arena, layers, err), err, "\"recompute\"");

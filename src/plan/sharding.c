@@ -9,12 +9,13 @@ const sw_layout *sw_layout_keep(sw_arena *arena, const sw_layout *layout)
 
 sw_sharding sw_sharding_copy(sw_arena *arena, const sw_sharding *sharding)
 {
-    sw_sharding copy = {sharding->flow, sharding->mesh,
-                        SW_NEW(arena, sw_choice, sharding->flow->sites.count), sharding->pipeline};
+    sw_sharding copy = {sharding->sgraph, sharding->mesh,
+                        SW_NEW(arena, sw_choice, sharding->sgraph->sites.count),
+                        sharding->pipeline};
     copy.pipeline.starts =
         sw_copy(arena, sharding->pipeline.starts,
                 (size_t)sw_pipeline_chunks(&sharding->pipeline) - 1, sizeof(int));
-    for (int i = 0; i < sharding->flow->sites.count; i++) {
+    for (int i = 0; i < sharding->sgraph->sites.count; i++) {
         const sw_choice *choice = &sharding->choice[i];
         copy.choice[i] = (sw_choice){sw_layout_keep(arena, choice->layout),
                                      sw_layout_keep(arena, choice->gradient),
@@ -26,10 +27,10 @@ sw_sharding sw_sharding_copy(sw_arena *arena, const sw_sharding *sharding)
 sw_sharding sw_sharding_whole(sw_arena *arena, const sw_graph *graph)
 {
     static const sw_layout whole = {0};
-    const sw_flow *flow = sw_flow_make(arena, graph, NULL);
-    sw_sharding sharding = {flow, {1, {"x"}, {1}}, SW_NEW(arena, sw_choice, flow->sites.count)};
-    for (int i = 0; i < flow->sites.count; i++) {
-        const sw_site *site = &flow->sites.at[i];
+    const sw_strategy_graph *sgraph = sw_strategy_graph_make(arena, graph, NULL);
+    sw_sharding sharding = {sgraph, {1, {"x"}, {1}}, SW_NEW(arena, sw_choice, sgraph->sites.count)};
+    for (int i = 0; i < sgraph->sites.count; i++) {
+        const sw_site *site = &sgraph->sites.at[i];
         sharding.choice[i] =
             (sw_choice){&whole, !site->is_operator && site->node->needs_gradient ? &whole : NULL,
                         sw_node_is_trained(graph, site->node) ? &whole : NULL};
@@ -39,8 +40,8 @@ sw_sharding sw_sharding_whole(sw_arena *arena, const sw_graph *graph)
 
 void sw_set_recomputation(sw_sharding *sharding, const int *ways)
 {
-    for (int site = 0; site < sharding->flow->sites.count; site++) {
-        const int layer = sharding->flow->sites.at[site].layer;
+    for (int site = 0; site < sharding->sgraph->sites.count; site++) {
+        const int layer = sharding->sgraph->sites.at[site].layer;
         sharding->choice[site].recompute =
             layer == SW_NONE ? SW_RECOMPUTE_NONE : (sw_recompute)ways[layer];
     }
@@ -120,21 +121,23 @@ static sw_port port_of(const sw_site *site, const sw_link *link, int operand,
                      sw_operand_sparsity(site->node, operand, &split)};
 }
 
-sw_port sw_link_source(const sw_flow *flow, const sw_link *link, const sw_choice *choice)
+sw_port sw_link_source(const sw_strategy_graph *sgraph, const sw_link *link,
+                       const sw_choice *choice)
 {
     if (link->operand == SW_TO_TIE)
         return (sw_port){*choice->optimizer};
-    sw_port port = port_of(&flow->sites.at[link->from], link, SW_OUTPUT, choice);
-    if (flow->stop[link->tensor->id].is_completed)
+    sw_port port = port_of(&sgraph->sites.at[link->from], link, SW_OUTPUT, choice);
+    if (sgraph->info[link->tensor->id].is_completed)
         port.value = sw_layout_completed(&port.value);
     return port;
 }
 
-sw_port sw_link_target(const sw_flow *flow, const sw_link *link, const sw_choice *choice)
+sw_port sw_link_target(const sw_strategy_graph *sgraph, const sw_link *link,
+                       const sw_choice *choice)
 {
     if (link->operand == SW_TO_TIE)
         return (sw_port){transposed(choice->optimizer)};
-    return port_of(&flow->sites.at[link->to], link, link->operand, choice);
+    return port_of(&sgraph->sites.at[link->to], link, link->operand, choice);
 }
 
 sw_shape sw_stored_shape(const sw_node *node)

@@ -21,7 +21,7 @@ typedef struct {
 } sw_choice;
 
 typedef struct {
-    const sw_flow *flow;
+    const sw_strategy_graph *sgraph;
     sw_mesh mesh;      /* of one stage */
     sw_choice *choice; /* by site */
     sw_pipeline pipeline;
@@ -57,8 +57,10 @@ typedef struct {
     sw_sparsity sparsity;
 } sw_port;
 
-sw_port sw_link_source(const sw_flow *flow, const sw_link *link, const sw_choice *choice);
-sw_port sw_link_target(const sw_flow *flow, const sw_link *link, const sw_choice *choice);
+sw_port sw_link_source(const sw_strategy_graph *sgraph, const sw_link *link,
+                       const sw_choice *choice);
+sw_port sw_link_target(const sw_strategy_graph *sgraph, const sw_link *link,
+                       const sw_choice *choice);
 
 /* A tensor's shape and layouts as text, the way round that the framework stores it. */
 sw_shape sw_stored_shape(const sw_node *node);

@@ -66,7 +66,7 @@ static void try_baselines(sw_searcher *s, bool is_coarsest)
 {
     const sw_schemes schemes =
         sw_list_schemes(s->arena, &s->tables.axes, &s->request->cluster->network,
-                        s->tables.space->flow->graph->loss != NULL, is_coarsest);
+                        s->tables.space->sgraph->graph->loss != NULL, is_coarsest);
     for (const sw_scheme *scheme = schemes.at; scheme < schemes.at + schemes.count; scheme++) {
         sw_problem problem;
         const int *choice = sw_searcher_follow(&problem, s, scheme)
@@ -96,11 +96,11 @@ static sw_solution solve(sw_searcher *s, const sw_problem *problem, bool quick)
 static double largest_working_set(sw_searcher *s)
 {
     const int *fastest = sw_searcher_solve(s, &s->tables.problem, INFINITY, 0).choice;
-    const sw_flow *flow = s->tables.space->flow;
+    const sw_strategy_graph *sgraph = s->tables.space->sgraph;
     double largest = 0;
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         largest =
-            fmax(largest, sw_working_set(&flow->sites.at[site],
+            fmax(largest, sw_working_set(&sgraph->sites.at[site],
                                          &sw_tables_option(&s->tables, site, fastest)->choice));
     return largest;
 }

@@ -114,7 +114,7 @@ sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *grap
     SW_TRY(sw_space_with_pins(space, arena, graph, &options->pins, out->mesh, err));
     return options->dialect
                ? sw_check_model(options->dialect,
-                                sw_outline_make(arena, space->flow, options->dialect), graph, err)
+                                sw_outline_make(arena, space->sgraph, options->dialect), graph, err)
                : SW_OK;
 }
 

@@ -104,7 +104,8 @@ bool sw_try_usual_recipes(sw_searcher *s, const sw_setting *setting)
     const sw_axes *axes = &setting->axes;
     const int others = axes->count - axes->data_axes,
               replicas = axes->data_axes ? axes->axis[0].size : 1;
-    const int64_t samples = sw_graph_batch(s->request->space->flow->graph) / setting->microbatches;
+    const int64_t samples =
+        sw_graph_batch(s->request->space->sgraph->graph) / setting->microbatches;
     const sw_degrees degrees = {
         {replicas, others ? axes->axis[axes->count - 1].size : 1, setting->pipeline.stages,
          others > 1 ? axes->axis[axes->count - 2].size : 1, 1, SW_NONE, SW_NONE,
@@ -145,10 +146,10 @@ static sw_status check_experts(const sw_graph *graph, const int *value, sw_error
 
 static sw_status check_degrees(const sw_request *request, const int *value, sw_error *err)
 {
-    const sw_flow *flow = request->space->flow;
+    const sw_strategy_graph *sgraph = request->space->sgraph;
     const int devices = sw_network_devices(&request->cluster->network),
               interleave = SW_MAX(value[SW_KEY_INTERLEAVE], 1);
-    const int64_t batch = sw_graph_batch(flow->graph),
+    const int64_t batch = sw_graph_batch(sgraph->graph),
                   samples = (int64_t)value[SW_KEY_DP] * value[SW_KEY_MICROBATCH];
     const double product =
         (double)value[SW_KEY_DP] * value[SW_KEY_TP] * value[SW_KEY_PP] * value[SW_KEY_CP];
@@ -160,11 +161,11 @@ static sw_status check_degrees(const sw_request *request, const int *value, sw_e
         return sw_fail(err, SW_EUNMET, "no plan with ep or cp can be exported to %s",
                        request->dialect->name);
     if (value[SW_KEY_EP] > 1)
-        SW_TRY(check_experts(flow->graph, value, err));
-    if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > flow->layers.count)
+        SW_TRY(check_experts(sgraph->graph, value, err));
+    if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
         return sw_fail(err, SW_EINPUT, "%d stages%s are more than the model's %d layers",
                        value[SW_KEY_PP], interleave > 1 ? ", times the interleave," : "",
-                       flow->layers.count);
+                       sgraph->layers.count);
     if (samples > 0 && batch % samples)
         return sw_fail(err, SW_EINPUT,
                        "dp times microbatch is %" PRId64
@@ -173,7 +174,7 @@ static sw_status check_degrees(const sw_request *request, const int *value, sw_e
     if (batch < value[SW_KEY_DP])
         return sw_fail(err, SW_EINPUT, "dp is %d, but the batch is only %" PRId64, value[SW_KEY_DP],
                        batch);
-    if (!flow->graph->loss &&
+    if (!sgraph->graph->loss &&
         (value[SW_KEY_RECOMPUTE] > 0 || value[SW_KEY_ZERO] == 1 || value[SW_KEY_ZERO] == 2))
         return sw_fail(err, SW_EINPUT, "%s needs --train",
                        value[SW_KEY_RECOMPUTE] > 0 ? "recompute" : "ZeRO stage 1 or 2");
@@ -198,7 +199,7 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_degrees degre
             axes,
             {value[SW_KEY_DP], value[SW_KEY_DP], value[SW_KEY_TP]}};
         if (given == SW_NONE && interleave > 1 &&
-            !sw_divides_layers(s->request->space->flow->layers.count,
+            !sw_divides_layers(s->request->space->sgraph->layers.count,
                                value[SW_KEY_PP] * interleave))
             continue;
         degrees.value[SW_KEY_INTERLEAVE] = interleave;
@@ -216,7 +217,7 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
                            const sw_degrees *degrees, sw_error *err)
 {
     const int *value = degrees->value;
-    const int64_t batch = sw_graph_batch(request->space->flow->graph),
+    const int64_t batch = sw_graph_batch(request->space->sgraph->graph),
                   each = batch / value[SW_KEY_DP];
     sw_searcher s = sw_searcher_start(out, arena, request);
     variants all = {0};

@@ -48,7 +48,7 @@ static sw_status grow_first_axis(sw_resizing *resizing, const sw_plan *saved, co
 static int count_microbatches(const sw_plan *saved, const sw_plan *plan,
                               const sw_resizing *resizing)
 {
-    const int count = sw_graph_microbatches(saved->sharding.flow->graph);
+    const int count = sw_graph_microbatches(saved->sharding.sgraph->graph);
     const int64_t before = sw_graph_batch(&saved->graph), now = sw_graph_batch(&plan->graph);
     const int64_t size = before / count / resizing->mesh->size[0] * resizing->first_axis;
     bool keeps_share = count > 1 && before / count % resizing->mesh->size[0] == 0 &&
@@ -61,7 +61,7 @@ static void list_sizes(sw_resizing *resizing, const sw_plan *saved, const sw_pla
                        int microbatches)
 {
     const char *batch = sw_onnx_size_name(plan->model, 0);
-    const int before = sw_graph_microbatches(saved->sharding.flow->graph);
+    const int before = sw_graph_microbatches(saved->sharding.sgraph->graph);
     for (int is_batch = 1; is_batch >= 0; is_batch--)
         for (int i = 0; i < plan->job.dims.count && resizing->count < SW_MAX_RESIZED; i++)
             if ((batch && !strcmp(plan->job.dims.at[i].name, batch)) == is_batch) {
@@ -95,7 +95,7 @@ static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
     for (int i = 0; i < plan->sharding.mesh.count; i++)
         plan->sharding.mesh.name[i] = sw_format(arena, "%s", plan->sharding.mesh.name[i]);
     plan->method = "file";
-    plan->sharding.flow = sw_anticipate_fusion(arena, plan->sharding.flow);
+    plan->sharding.sgraph = sw_anticipate_fusion(arena, plan->sharding.sgraph);
     sw_plan_evaluate(plan);
     return SW_OK;
 }

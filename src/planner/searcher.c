@@ -34,7 +34,7 @@ static sw_status find_space(const sw_space **out, sw_searcher *s, int microbatch
     if (*out && s->request->dialect)
         *out = sw_space_within(s->arena, *out, s->request->dialect);
     SW_PUSH(s->arena, s->spaces, (sw_known_space){microbatches, *out});
-    s->work += microbatches > 1 ? 2.0 * WORK_TO_SOLVE * s->request->space->flow->sites.count : 0;
+    s->work += microbatches > 1 ? 2.0 * WORK_TO_SOLVE * s->request->space->sgraph->sites.count : 0;
     return status;
 }
 
@@ -43,7 +43,7 @@ static sw_status check_step(sw_searcher *s, const sw_setting *setting, const sw_
 {
     const char *reason =
         sw_refuse_step(limits->dialect, &setting->roles, &setting->pipeline, setting->microbatches,
-                       sw_graph_batch(s->request->space->flow->graph));
+                       sw_graph_batch(s->request->space->sgraph->graph));
     reason = reason ? reason : sw_refuse_degrees(limits, setting->roles.tensor, &setting->pipeline);
     s->step_refusal = s->step_refusal ? s->step_refusal : reason;
     return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s",
@@ -61,11 +61,12 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recom
     s->scratch = sw_arena_child(s->arena);
     s->setting = *setting;
     s->holds_best = false;
-    const sw_flow weighed = sw_flow_weighed(plain->flow, &setting->pipeline);
+    const sw_strategy_graph staged =
+        sw_strategy_graph_in_pipeline(plain->sgraph, &setting->pipeline);
     const sw_cluster stage = sw_stage_cluster(s->request->cluster, &setting->pipeline);
     sw_space *space = sw_copy(s->scratch, plain, 1, sizeof *plain);
-    space->flow = sw_copy(s->scratch, &weighed, 1, sizeof weighed);
-    space->recomputes = recomputes && weighed.graph->loss;
+    space->sgraph = sw_copy(s->scratch, &staged, 1, sizeof staged);
+    space->recomputes = recomputes && staged.graph->loss;
     if (plain->limits)
         space->limits =
             sw_copy(s->scratch,
@@ -116,21 +117,21 @@ sw_solution sw_searcher_solve(sw_searcher *s, const sw_problem *problem, double 
  * ways that were chosen are dealt out evenly along the layers. */
 static void settle_recomputation(sw_arena *arena, sw_sharding *sharding)
 {
-    const sw_flow *flow = sharding->flow;
-    int *ways = SW_NEW(arena, int, flow->layers.count), count[SW_RECOMPUTES] = {0},
+    const sw_strategy_graph *sgraph = sharding->sgraph;
+    int *ways = SW_NEW(arena, int, sgraph->layers.count), count[SW_RECOMPUTES] = {0},
         owed[SW_RECOMPUTES] = {0};
-    for (int site = 0; site < flow->sites.count; site++)
-        if (flow->sites.at[site].layer != SW_NONE)
-            ways[flow->sites.at[site].layer] =
-                SW_MAX(ways[flow->sites.at[site].layer], (int)sharding->choice[site].recompute);
-    for (int layer = 0; layer < flow->layers.count; layer++)
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].layer != SW_NONE)
+            ways[sgraph->sites.at[site].layer] =
+                SW_MAX(ways[sgraph->sites.at[site].layer], (int)sharding->choice[site].recompute);
+    for (int layer = 0; layer < sgraph->layers.count; layer++)
         count[ways[layer]]++;
-    for (int layer = 0; layer < flow->layers.count && sharding->pipeline.stages > 1; layer++) {
+    for (int layer = 0; layer < sgraph->layers.count && sharding->pipeline.stages > 1; layer++) {
         for (int way = ways[layer] = 0; way < SW_RECOMPUTES; way++) {
             owed[way] += count[way];
             ways[layer] = owed[way] >= owed[ways[layer]] ? way : ways[layer];
         }
-        owed[ways[layer]] -= flow->layers.count;
+        owed[ways[layer]] -= sgraph->layers.count;
     }
     sw_set_recomputation(sharding, ways);
 }
@@ -169,20 +170,20 @@ static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, 
     sw_error unused;
     (void)find_space(&plain, s, s->setting.microbatches, &unused);
     *out = sw_tables_sharding(arena, &s->tables, *choice);
-    out->flow = plain->flow;
+    out->sgraph = plain->sgraph;
     out->pipeline = s->setting.pipeline;
     settle_recomputation(arena, out);
     *choice = with_recomputation(arena, &s->tables, *choice, out);
-    s->work += (double)WORK_TO_PRICE * out->flow->sites.count;
+    s->work += (double)WORK_TO_PRICE * out->sgraph->sites.count;
     if (chunks == 1)
         return true;
     double *seconds = site_seconds(arena, &s->tables.problem, *choice);
     const sw_outline *outline = plain->limits ? plain->limits->outline : NULL;
-    for (int site = 0; site < out->flow->sites.count; site++) /* a refused choice is cut too */
+    for (int site = 0; site < out->sgraph->sites.count; site++) /* a refused choice is cut too */
         seconds[site] = seconds[site] < INFINITY ? seconds[site] : 0;
-    out->pipeline.starts = outline ? sw_balance_layers(arena, out->flow, seconds, chunks,
+    out->pipeline.starts = outline ? sw_balance_layers(arena, out->sgraph, seconds, chunks,
                                                        outline->starts, outline->layer_count)
-                                   : sw_balance_chunks(arena, out->flow, seconds, chunks);
+                                   : sw_balance_chunks(arena, out->sgraph, seconds, chunks);
     return out->pipeline.starts != NULL;
 }
 
@@ -222,7 +223,7 @@ static sw_mesh name_axes(const sw_searcher *s, const int *choice)
         for (int site = 0; site < tables->problem.choices.count; site++) {
             int use = __builtin_ctz(sw_tables_option(tables, site, choice)->uses[axis] |
                                     1U << SW_REPLICATE);
-            if (tables->space->flow->sites.at[site].is_operator)
+            if (tables->space->sgraph->sites.at[site].is_operator)
                 seconds[use] +=
                     tables->problem.tables.at[tables->space->sites.of[site]].cost[choice[site]];
         }
@@ -269,7 +270,7 @@ static double bytes_over_cap(const void *cap, const sw_tables *tables, int site,
                              const sw_option *option)
 {
     return fmax(*(const double *)cap,
-                sw_working_set(&tables->space->flow->sites.at[site], &option->choice));
+                sw_working_set(&tables->space->sgraph->sites.at[site], &option->choice));
 }
 
 sw_problem sw_capped_problem(sw_searcher *s, double cap)
@@ -305,19 +306,19 @@ void sw_record_baseline(sw_searcher *s, sw_baseline baseline)
 
 sw_ideal sw_find_ideal(const sw_request *request)
 {
-    const sw_flow *flow = request->space->flow;
+    const sw_strategy_graph *sgraph = request->space->sgraph;
     const sw_layout whole = {0};
     const double devices = sw_network_devices(&request->cluster->network);
     sw_cluster cluster = *request->cluster;
     sw_ideal sum = {0};
     cluster.network.launch_latency = 0;
-    for (int site = 0; site < flow->sites.count; site++) {
-        bool is_trained = sw_node_is_trained(flow->graph, flow->sites.at[site].node);
-        sw_totals own = sw_site_totals(&cluster, flow, site,
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        bool is_trained = sw_node_is_trained(sgraph->graph, sgraph->sites.at[site].node);
+        sw_totals own = sw_site_totals(&cluster, sgraph, site,
                                        &(sw_choice){&whole, &whole, is_trained ? &whole : NULL});
-        *(flow->sites.at[site].is_operator ? &sum.per_microbatch : &sum.per_step) +=
+        *(sgraph->sites.at[site].is_operator ? &sum.per_microbatch : &sum.per_step) +=
             own.cost / devices;
-        sum.memory += flow->sites.at[site].node->kind == SW_PARAMETER ? own.memory / devices : 0;
+        sum.memory += sgraph->sites.at[site].node->kind == SW_PARAMETER ? own.memory / devices : 0;
     }
     return sum;
 }

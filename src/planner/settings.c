@@ -102,7 +102,7 @@ static void add_dialect_meshes(lister *l, int stages)
 
 sw_settings sw_list_plain_settings(sw_arena *arena, const sw_request *request)
 {
-    lister l = {arena, request, sw_graph_batch(request->space->flow->graph)};
+    lister l = {arena, request, sw_graph_batch(request->space->sgraph->graph)};
     const sw_roles_list roles = list_roles(&l, 1);
     for (const sw_roles *at = roles.at; at < roles.at + roles.count; at++)
         SW_PUSH(arena, l.list, (sw_setting){{0}, 1, sw_roles_axes(at), *at});
@@ -126,9 +126,9 @@ static void add_stages(lister *l, int stages, int devices)
 sw_settings sw_list_settings(sw_arena *arena, const sw_request *request)
 {
     const sw_network *network = &request->cluster->network;
-    const sw_flow *flow = request->space->flow;
+    const sw_strategy_graph *sgraph = request->space->sgraph;
     const int devices = sw_network_devices(network);
-    lister l = {arena, request, sw_graph_batch(flow->graph), flow->layers.count,
+    lister l = {arena, request, sw_graph_batch(sgraph->graph), sgraph->layers.count,
                 SW_MIN(network->level[0].devices, SMALL_CLUSTER)};
     if (request->mesh && request->dialect) {
         add_dialect_meshes(&l, sw_request_stages(request));

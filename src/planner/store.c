@@ -158,7 +158,7 @@ static sw_status load(sw_plan *plan, const void *context, sw_error *err)
     SW_TRY_AT(read_plan(plan, l, root, err), err, "%s", l->path);
     plan->method = "file";
     plan->recorded = json_object_get(root, "figures");
-    plan->sharding.flow = sw_anticipate_fusion(plan->arena, plan->sharding.flow);
+    plan->sharding.sgraph = sw_anticipate_fusion(plan->arena, plan->sharding.sgraph);
     sw_plan_evaluate(plan);
     return SW_OK;
 }

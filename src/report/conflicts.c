@@ -21,7 +21,7 @@ static sw_conflicts conflicts_of(sw_arena *arena, const sw_plan *plan)
 
 static const sw_node *reader_of(const sw_plan *plan, const sw_link *link)
 {
-    return plan->sharding.flow->sites.at[link->to].node;
+    return plan->sharding.sgraph->sites.at[link->to].node;
 }
 
 void sw_add_conflicts(sw_arena *arena, json_t *search, const sw_plan *plan)
@@ -54,8 +54,8 @@ static int by_falling_time(const void *left, const void *right)
 
 static const char *layouts_words(sw_arena *arena, const sw_sharding *sharding, const sw_link *link)
 {
-    sw_port given = sw_link_source(sharding->flow, link, &sharding->choice[link->from]),
-            taken = sw_link_target(sharding->flow, link, &sharding->choice[link->to]);
+    sw_port given = sw_link_source(sharding->sgraph, link, &sharding->choice[link->from]),
+            taken = sw_link_target(sharding->sgraph, link, &sharding->choice[link->to]);
     sw_shape shape = sw_stored_shape(link->tensor);
     return sw_format(arena, "%s\t%s\t%s", sw_shape_text(arena, &shape),
                      sw_layout_words(arena, link->tensor, &given.value, &sharding->mesh),
@@ -79,7 +79,7 @@ void sw_write_conflicts(sw_text *out, const sw_plan *plan)
             kinds[number] = (kind){link, layouts};
         kinds[number].count++;
         kinds[number].seconds +=
-            sw_link_totals(&plan->cluster, sharding->flow, link, &sharding->choice[link->from],
+            sw_link_totals(&plan->cluster, sharding->sgraph, link, &sharding->choice[link->from],
                            &sharding->choice[link->to])
                 .cost;
     }

@@ -46,7 +46,7 @@ static void write_rival(sw_text *out, const sw_plan *plan, const sw_space *space
     if (rival.choice.layout)
         sw_text_add(
             out, "  next best: %s  (%c%s, %c%s)\n",
-            sw_choice_words(scratch, &space->flow->sites.at[site], &rival.choice,
+            sw_choice_words(scratch, &space->sgraph->sites.at[site], &rival.choice,
                             &plan->sharding.mesh),
             rival.change.cost < 0 ? '-' : '+', sw_show_seconds(scratch, fabs(rival.change.cost)),
             rival.change.memory < 0 ? '-' : '+', sw_show_bytes(scratch, fabs(rival.change.memory)));
@@ -56,7 +56,7 @@ static void write_rival(sw_text *out, const sw_plan *plan, const sw_space *space
 static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space, int number,
                        const instructions *own)
 {
-    const sw_site *site = &space->flow->sites.at[number];
+    const sw_site *site = &space->sgraph->sites.at[number];
     const sw_node *node = site->node;
     sw_shape shape = sw_stored_shape(node);
     double computing = 0;
@@ -86,15 +86,16 @@ static sw_status write_explanation(sw_text *out, const void *context, sw_error *
 {
     const question *q = context;
     const sw_program *program = &q->plan->program;
-    const sw_flow weighed = sw_flow_weighed(q->plan->sharding.flow, &q->plan->sharding.pipeline),
-                  *flow = &weighed;
-    sw_space space = sw_space_make(out->arena, flow, NULL);
-    instructions *by_site = SW_NEW(out->arena, instructions, flow->sites.count);
+    const sw_strategy_graph staged = sw_strategy_graph_in_pipeline(q->plan->sharding.sgraph,
+                                                                   &q->plan->sharding.pipeline),
+                            *sgraph = &staged;
+    sw_space space = sw_space_make(out->arena, sgraph, NULL);
+    instructions *by_site = SW_NEW(out->arena, instructions, sgraph->sites.count);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         SW_PUSH(out->arena, by_site[at->site], at);
-    for (int site = 0; site < flow->sites.count; site++)
-        if (!q->glob || sw_node_matches(flow->sites.at[site].node, q->glob, out->arena))
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (!q->glob || sw_node_matches(sgraph->sites.at[site].node, q->glob, out->arena))
             write_site(out, q->plan, &space, site, &by_site[site]);
     if (!out->length)
         return sw_fail(err, SW_EINPUT,

@@ -21,7 +21,7 @@ static vertex *list_vertices(sw_arena *arena, const sw_reduced *reduced)
         const int *site = reduced->edges.at[i].site;
         vertex *first = &all[site[0]], *second = &all[site[1]];
         sw_strings *names = first->is_hub || second->is_hub ? &second->auxiliary : &second->earlier;
-        const sw_site *named = &reduced->flow->sites.at[site[0]];
+        const sw_site *named = &reduced->sgraph->sites.at[site[0]];
         if (first->remains && second->remains)
             SW_PUSH(arena, *names,
                     sw_format(arena, "%s%s", named->node->name,
@@ -58,7 +58,7 @@ static void write_vertex(sw_text *out, const sw_sharding *sharding, const sw_pri
                          int number, const vertex *v)
 {
     sw_arena *arena = out->arena;
-    const sw_site *site = &sharding->flow->sites.at[number];
+    const sw_site *site = &sharding->sgraph->sites.at[number];
     sw_text_add(out, "\n%s: %s, %s\n", sw_node_words(arena, site->node),
                 site->is_operator ? site->node->op->name
                 : site->node->op  ? "shared result"
@@ -82,18 +82,19 @@ static void write_vertex(sw_text *out, const sw_sharding *sharding, const sw_pri
 sw_status sw_write_rounds(sw_text *out, const sw_plan *plan, const char *glob, sw_error *err)
 {
     const sw_sharding *sharding = &plan->sharding;
-    const sw_flow *flow = sharding->flow;
-    sw_reduced reduced = sw_reduced_make(out->arena, flow);
+    const sw_strategy_graph *sgraph = sharding->sgraph;
+    sw_reduced reduced = sw_reduced_make(out->arena, sgraph);
     sw_primes primes = sw_list_primes(plan->program.network, &sharding->mesh);
     const vertex *vertices = list_vertices(out->arena, &reduced);
     int main_count = 0, shown = 0;
-    for (int site = 0; site < flow->sites.count; site++)
-        main_count += sw_site_is_main(&flow->sites.at[site]);
+    for (int site = 0; site < sgraph->sites.count; site++)
+        main_count += sw_site_is_main(&sgraph->sites.at[site]);
     sw_text_add(out, "Reduced graph: %d main operators and %d forks; %d followers eliminated.\n",
-                main_count, flow->sites.count - reduced.followers - main_count, reduced.followers);
-    for (int site = 0; site < flow->sites.count; site++)
+                main_count, sgraph->sites.count - reduced.followers - main_count,
+                reduced.followers);
+    for (int site = 0; site < sgraph->sites.count; site++)
         if (vertices[site].remains &&
-            (!glob || sw_node_matches(flow->sites.at[site].node, glob, out->arena))) {
+            (!glob || sw_node_matches(sgraph->sites.at[site].node, glob, out->arena))) {
             write_vertex(out, sharding, &primes, site, &vertices[site]);
             shown++;
         }

@@ -38,7 +38,7 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
                 sw_json_string(arena, sw_sharding_mesh_text(arena, &plan->sharding)));
     sw_json_set(arena, root, "stages", json_integer(sw_pipeline_stages(&plan->sharding.pipeline)));
     sw_json_set(arena, root, "microbatches",
-                json_integer(sw_graph_microbatches(plan->sharding.flow->graph)));
+                json_integer(sw_graph_microbatches(plan->sharding.sgraph->graph)));
     sw_json_set(arena, root, "parameters", json_integer(sw_graph_parameters(&plan->graph)));
     sw_json_set(arena, root, "step_time_s", sw_json_number(plan->estimate.seconds));
     sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->estimate.peak.bytes));

@@ -78,7 +78,7 @@ typedef struct {
 
 static site_time *time_sites(const reporter *r)
 {
-    site_time *times = SW_NEW(r->arena, site_time, r->plan->sharding->flow->sites.count);
+    site_time *times = SW_NEW(r->arena, site_time, r->plan->sharding->sgraph->sites.count);
     for (const sw_stretch *stretch = r->step.stretches;
          stretch < r->step.stretches + r->step.stretch_count; stretch++)
         for (int i = 0; i < stretch->tasks.count; i++) {
@@ -92,15 +92,15 @@ static site_time *time_sites(const reporter *r)
 static void add_sites(const reporter *r, json_t *list)
 {
     const sw_sharding *sharding = r->plan->sharding;
-    const sw_flow *flow = sharding->flow;
-    const int *chunks = sw_site_chunks(r->arena, flow, &sharding->pipeline);
+    const sw_strategy_graph *sgraph = sharding->sgraph;
+    const int *chunks = sw_site_chunks(r->arena, sgraph, &sharding->pipeline);
     const site_time *times = time_sites(r);
-    for (int i = 0; i < flow->sites.count; i++) {
-        const sw_site *site = &flow->sites.at[i];
+    for (int i = 0; i < sgraph->sites.count; i++) {
+        const sw_site *site = &sgraph->sites.at[i];
         const sw_node *node = site->node;
         const sw_choice *choice = &sharding->choice[i];
         const sw_shape shape = sw_stored_shape(node);
-        const bool is_counted = node->kind == SW_PARAMETER && flow->stop[node->id].place == i &&
+        const bool is_counted = node->kind == SW_PARAMETER && sgraph->info[node->id].place == i &&
                                 !(node->tie && node->tie->id < node->id);
         json_t *row = new_row(r, list);
         put_text(r, row, node->name);

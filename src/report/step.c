@@ -4,7 +4,7 @@
 
 static bool trains(const sw_timed_step *step)
 {
-    return step->sharding->flow->graph->loss != NULL;
+    return step->sharding->sgraph->graph->loss != NULL;
 }
 
 /* The passes of the loop have a stretch for each chunk, and the others one for each stage. */
@@ -68,7 +68,7 @@ sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
     const sw_fused *fused = &estimate->fused;
     const sw_sharding *sharding = fused->program->sharding;
     sw_timed_step step = {estimate, sharding, sw_pipeline_stages(&sharding->pipeline),
-                          sw_graph_microbatches(sharding->flow->graph)};
+                          sw_graph_microbatches(sharding->sgraph->graph)};
     step.spans = sw_turn_count(&sharding->pipeline, step.microbatches, trains(&step)) + 2;
     step.stretch_count = sw_pipeline_chunks(&sharding->pipeline) * SW_PASSES;
     step.stretches = SW_NEW(arena, sw_stretch, step.stretch_count);

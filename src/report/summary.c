@@ -49,26 +49,26 @@ static const char *describe_use(sw_arena *arena, const sw_sharding *sharding, co
 {
     const sw_choice *stored = &sharding->choice[link->from];
     const sw_layout *split = sharding->choice[link->to].layout;
-    const sw_node *weight = link->tensor, *reader = sharding->flow->sites.at[link->to].node;
+    const sw_node *weight = link->tensor, *reader = sharding->sgraph->sites.at[link->to].node;
     const sw_mesh *mesh = &sharding->mesh;
     sw_layout read = sw_split_value(reader, link->operand, split),
               result = sw_split_value(reader, SW_OUTPUT, split);
     return sw_format(arena, "%s\t%s\t%s%s%s", sw_layout_words(arena, weight, stored->layout, mesh),
                      sw_layout_words(arena, weight, &read, mesh),
                      stored->optimizer ? sw_layout_words(arena, weight, stored->optimizer, mesh)
-                     : sharding->flow->graph->loss ? "frozen"
-                                                   : "",
-                     sharding->flow->graph->loss ? "\t" : "",
+                     : sharding->sgraph->graph->loss ? "frozen"
+                                                     : "",
+                     sharding->sgraph->graph->loss ? "\t" : "",
                      sw_layout_words(arena, reader, &result, mesh));
 }
 
 static families find_families(sw_arena *arena, const sw_sharding *sharding)
 {
-    const sw_flow *flow = sharding->flow;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
     sw_map seen = {.arena = arena};
     families all = {0};
-    for (int i = flow->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
-        const sw_link *link = &flow->links.at[i];
+    for (int i = sgraph->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
+        const sw_link *link = &sgraph->links.at[i];
         if (link->tensor->kind != SW_PARAMETER || link->operand < 0 ||
             sw_ends_with(link->tensor->name, "bias"))
             continue;
@@ -202,7 +202,7 @@ static void write_unruled(sw_text *out, const sw_plan *plan)
                     sw_format(out->arena, "%s (%s)", node->name, node->unknown_type));
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
-        const sw_site *site = &plan->sharding.flow->sites.at[at->site];
+        const sw_site *site = &plan->sharding.sgraph->sites.at[at->site];
         if (site->is_operator && site->node->unknown_type)
             seconds += sw_instruction_seconds(program, at, &plan->cluster);
     }

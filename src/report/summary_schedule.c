@@ -6,7 +6,7 @@
 static void write_stages(sw_text *out, const sw_plan *plan)
 {
     const sw_pipeline *pipeline = &plan->sharding.pipeline;
-    const int microbatches = sw_graph_microbatches(plan->sharding.flow->graph);
+    const int microbatches = sw_graph_microbatches(plan->sharding.sgraph->graph);
     if (pipeline->stages > 1)
         sw_text_add(out, "%d stages%s under %s, ", pipeline->stages,
                     pipeline->interleave > 1
@@ -20,14 +20,14 @@ static void write_stages(sw_text *out, const sw_plan *plan)
 
 void sw_write_schedule(sw_text *out, const sw_plan *plan)
 {
-    const sw_flow *flow = plan->sharding.flow;
-    int *ways = SW_NEW(out->arena, int, flow->layers.count), count[SW_RECOMPUTES] = {0};
+    const sw_strategy_graph *sgraph = plan->sharding.sgraph;
+    int *ways = SW_NEW(out->arena, int, sgraph->layers.count), count[SW_RECOMPUTES] = {0};
     sw_strings parts = {0};
     write_stages(out, plan);
-    for (int site = 0; site < flow->sites.count; site++)
-        if (flow->sites.at[site].layer != SW_NONE)
-            ways[flow->sites.at[site].layer] = (int)plan->sharding.choice[site].recompute;
-    for (int layer = 0; layer < flow->layers.count; layer++)
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].layer != SW_NONE)
+            ways[sgraph->sites.at[site].layer] = (int)plan->sharding.choice[site].recompute;
+    for (int layer = 0; layer < sgraph->layers.count; layer++)
         count[ways[layer]]++;
     for (int way = SW_RECOMPUTES - 1; way > SW_RECOMPUTE_NONE; way--)
         if (count[way])
@@ -35,7 +35,7 @@ void sw_write_schedule(sw_text *out, const sw_plan *plan)
                     sw_format(out->arena, "%s in %d", sw_recompute_names[way], count[way]));
     if (parts.count)
         sw_text_add(out, "Recomputation is %s of %d layers\n", sw_join(out->arena, &parts, " and "),
-                    flow->layers.count);
+                    sgraph->layers.count);
 }
 
 static void write_gain(sw_text *out, const char *what, double own, double searched)

@@ -63,7 +63,7 @@ static void add_task(const tracer *t, const sw_timed_task *timed, int64_t from, 
     sw_arena *scratch = sw_arena_child(t->out->arena);
     const sw_program *program = t->step->estimate->fused.program;
     const sw_instruction *at = timed->task->instruction;
-    const sw_site *site = &t->step->sharding->flow->sites.at[timed->site];
+    const sw_site *site = &t->step->sharding->sgraph->sites.at[timed->site];
     if (at && sw_is_collective(at)) {
         const char *axes = sw_group_text(scratch, &at->step->group, &t->step->sharding->mesh);
         open_slice(t, quoted(scratch, sw_format(scratch, "%s over %s", timed->kind, axes)),

@@ -10,7 +10,7 @@ const char *const sw_pass_words[SW_PASSES] = {"forward", "backward", "update", "
 
 const char *const sw_cause_words[SW_CAUSES] = {
     [SW_FOR_READER] = "the operator reads it in another layout",
-    [SW_FOR_JUNCTION] = "its readers share it in this layout",
+    [SW_FOR_FANOUT] = "its readers share it in this layout",
     [SW_FOR_COMPLETION] = "the result is partial, and is an output or is kept for the gradient",
     [SW_FOR_STATISTICS] = "the axis that they are taken over is split",
     [SW_FOR_SECOND_READ] = "only its shard was kept, and a gradient reads it again",

@@ -59,25 +59,25 @@ typedef struct {
 
 static void count_work(tally *t, const sw_primes *primes, const sw_site_move *picks, double seconds)
 {
-    const sw_segment whole = {.use = SW_REPLICATE}, *before = &whole;
+    const sw_split_candidate whole = {.use = SW_REPLICATE}, *before = &whole;
     t->all += seconds;
     for (int i = 0, next = 0; i < primes->count; i++) {
         bool has_pick = next < picks->count && picks->at[next].axis.step == primes->axis[i].step;
-        const sw_segment *own = has_pick ? &picks->at[next++].segment : &whole;
+        const sw_split_candidate *own = has_pick ? &picks->at[next++].candidate : &whole;
         t->by_use[i][own->use] += seconds;
         t->apart[i] += memcmp(own, before, sizeof *own) != 0 ? seconds : 0;
         before = own;
     }
 }
 
-sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_flow *flow,
+sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_strategy_graph *sgraph,
                        const sw_sketch *draft, const sw_cutter *cutter)
 {
     int taken[SW_AXIS_USES] = {0};
     sw_mesh mesh = {!primes->count, {"dp"}, {1}};
     tally t = {0};
-    for (int site = 0; site < flow->sites.count; site++)
-        if (flow->sites.at[site].is_operator)
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].is_operator)
             count_work(&t, primes, sw_sketch_picks(draft, cutter, site),
                        sw_sketch_seconds(draft, cutter, site));
     for (int i = 0; i < primes->count; i++) {

@@ -18,7 +18,7 @@ sw_primes sw_list_primes(const sw_network *network, const sw_mesh *mesh);
 void sw_primes_join(sw_primes *primes, sw_axis axis);
 
 /* Neighbours that nearly all of the work treats alike make one axis, named for its main use. */
-sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_flow *flow,
+sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_strategy_graph *sgraph,
                        const sw_sketch *draft, const sw_cutter *cutter);
 
 #endif

@@ -39,11 +39,12 @@ static sw_layout cuts_along(const sw_layout *layout, sw_axis axis)
 }
 
 /* What the cuts of `site`, at one end of the link, are at the other end. */
-static sw_layout carry(const sw_flow *flow, const sw_link *link, int site, const sw_layout *cuts)
+static sw_layout carry(const sw_strategy_graph *sgraph, const sw_link *link, int site,
+                       const sw_layout *cuts)
 {
     bool is_forward = site == link->from;
-    const sw_site *near = &flow->sites.at[site],
-                  *far = &flow->sites.at[is_forward ? link->to : link->from];
+    const sw_site *near = &sgraph->sites.at[site],
+                  *far = &sgraph->sites.at[is_forward ? link->to : link->from];
     if (link->operand == SW_TO_TIE)
         return sw_layout_renumber(cuts, (const int[]){1, 0});
     sw_layout held = near->is_operator
@@ -65,9 +66,9 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     const sw_space *space;
-    link_list *links;  /* by site */
-    reach *reach;      /* by site, along the axis in hand */
-    sw_segments *uses; /* by class of site */
+    link_list *links;          /* by site */
+    reach *reach;              /* by site, along the axis in hand */
+    sw_split_candidates *uses; /* by class of site */
 } spreader;
 
 typedef struct {
@@ -98,10 +99,10 @@ static int far_end(const sw_link *link, int site)
 /* Returns the pinned sites, with their cuts. */
 static arrivals spread(spreader *s, sw_axis axis)
 {
-    const sw_flow *flow = s->space->flow;
+    const sw_strategy_graph *sgraph = s->space->sgraph;
     arrivals pending = {0};
-    s->reach = SW_NEW(s->arena, reach, flow->sites.count);
-    for (int site = 0; site < flow->sites.count; site++)
+    s->reach = SW_NEW(s->arena, reach, sgraph->sites.count);
+    for (int site = 0; site < sgraph->sites.count; site++)
         if (sw_space_pin(s->space, site)) {
             sw_layout cuts = cuts_along(sw_space_pin(s->space, site), axis);
             arrive(s, &pending, site, &cuts);
@@ -111,7 +112,7 @@ static arrivals spread(spreader *s, sw_axis axis)
         arrival at = pending.at[next];
         for (int i = 0; i < s->links[at.site].count; i++) {
             const sw_link *link = s->links[at.site].at[i];
-            sw_layout cuts = carry(flow, link, at.site, at.cuts);
+            sw_layout cuts = carry(sgraph, link, at.site, at.cuts);
             if (!sw_space_pin(s->space, far_end(link, at.site)))
                 arrive(s, &pending, far_end(link, at.site), &cuts);
         }
@@ -129,7 +130,7 @@ static void settle(spreader *s, arrivals pending)
             int site = far_end(link, at.site);
             reach *r = &s->reach[site];
             if (r->is_settled || r->arrivals.count != 1 ||
-                !carry(s->space->flow, link, at.site, at.cuts).count)
+                !carry(s->space->sgraph, link, at.site, at.cuts).count)
                 continue;
             r->is_settled = true;
             SW_PUSH(s->arena, pending, (arrival){site, r->arrivals.at[0]});
@@ -140,7 +141,7 @@ static void settle(spreader *s, arrivals pending)
 static const sw_menu *make_menu(const spreader *s, int site, sw_axis axis)
 {
     const reach *r = &s->reach[site];
-    const sw_segments *uses = &s->uses[s->space->sites.of[site]];
+    const sw_split_candidates *uses = &s->uses[s->space->sites.of[site]];
     bool is_pinned = sw_space_pin(s->space, site);
     sw_menu *menu = SW_NEW(s->arena, sw_menu, 1);
     for (int i = 0; i < r->arrivals.count && !is_pinned; i++) {
@@ -162,7 +163,7 @@ static const sw_menu *make_menu(const spreader *s, int site, sw_axis axis)
 /* Sites that are alike, and are reached alike, share a menu. */
 static sw_round make_round(const spreader *s, sw_axis axis)
 {
-    int sites = s->space->flow->sites.count;
+    int sites = s->space->sgraph->sites.count;
     sw_round round = {axis, SW_NEW(s->arena, const sw_menu *, sites)};
     const sw_menu **menus = SW_NEW(s->arena, const sw_menu *, sites);
     sw_key key = {.arena = s->arena};
@@ -184,11 +185,12 @@ typedef SW_VEC(sw_round) round_list;
 /* One for each axis that a pin uses. */
 static round_list list_rounds(sw_arena *arena, const sw_space *space, const sw_mesh *mesh)
 {
-    const sw_flow *flow = space->flow;
-    spreader s = {arena, space, SW_NEW(arena, link_list, flow->sites.count),
-                  .uses = SW_NEW(arena, sw_segments, space->sites.sample.count)};
+    const sw_strategy_graph *sgraph = space->sgraph;
+    spreader s = {arena, space, SW_NEW(arena, link_list, sgraph->sites.count),
+                  .uses = SW_NEW(arena, sw_split_candidates, space->sites.sample.count)};
     round_list rounds = {0};
-    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++) {
+    for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
+         link++) {
         SW_PUSH(arena, s.links[link->from], link);
         SW_PUSH(arena, s.links[link->to], link);
     }
@@ -210,7 +212,7 @@ static sw_sharding follow_pins(sw_arena *arena, const sw_space *space, const sw_
     round_list rounds = list_rounds(arena, space, mesh);
     sw_cutter *cutter = sw_cutter_make(arena, space, cluster);
     sw_sketch draft = sw_sketch_start(cutter);
-    const double *no_multiplier = SW_NEW(arena, double, space->flow->sites.count);
+    const double *no_multiplier = SW_NEW(arena, double, space->sgraph->sites.count);
     for (int i = 0; i < rounds.count * (rounds.count > 1 ? 2 : 1); i++)
         sw_sketch_cut(&draft, cutter, &rounds.at[i % rounds.count], no_multiplier,
                       i >= rounds.count);
@@ -221,10 +223,10 @@ static sw_sharding follow_pins(sw_arena *arena, const sw_space *space, const sw_
 static sw_sharding follow_in_canonical_order(sw_arena *arena, const sw_request *request,
                                              const sw_mesh *mesh)
 {
-    const sw_flow *flow = request->space->flow;
-    int count = flow->graph->nodes.count;
+    const sw_strategy_graph *sgraph = request->space->sgraph;
+    int count = sgraph->graph->nodes.count;
     sw_graph graph;
-    sw_node **copies = sw_graph_canonical(&graph, arena, flow->graph);
+    sw_node **copies = sw_graph_canonical(&graph, arena, sgraph->graph);
     const sw_layout **pins = SW_NEW(arena, const sw_layout *, count);
     bool *is_pinned = SW_NEW(arena, bool, count);
     for (int id = 0; id < count; id++) {
@@ -232,12 +234,12 @@ static sw_sharding follow_in_canonical_order(sw_arena *arena, const sw_request *
         is_pinned[copies[id]->id] = request->space->pins[id] != NULL;
     }
     sw_space space = sw_space_make(
-        arena, sw_anticipate_fusion(arena, sw_flow_make(arena, &graph, is_pinned)), pins);
+        arena, sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, &graph, is_pinned)), pins);
     const sw_choice *found = follow_pins(arena, &space, request->cluster, mesh).choice;
-    sw_sharding sharding = {flow, *mesh, SW_NEW(arena, sw_choice, flow->sites.count)};
-    for (int i = 0; i < flow->sites.count; i++) {
-        const sw_stop *stop = &space.flow->stop[copies[flow->sites.at[i].node->id]->id];
-        sharding.choice[i] = found[flow->sites.at[i].is_operator ? stop->split : stop->place];
+    sw_sharding sharding = {sgraph, *mesh, SW_NEW(arena, sw_choice, sgraph->sites.count)};
+    for (int i = 0; i < sgraph->sites.count; i++) {
+        const sw_node_info *info = &space.sgraph->info[copies[sgraph->sites.at[i].node->id]->id];
+        sharding.choice[i] = found[sgraph->sites.at[i].is_operator ? info->split : info->place];
     }
     return sharding;
 }
@@ -246,7 +248,7 @@ sw_status sw_search_propagate(sw_findings *out, sw_arena *arena, const sw_reques
                               sw_error *err)
 {
     bool has_pin = false;
-    for (int site = 0; site < request->space->flow->sites.count; site++)
+    for (int site = 0; site < request->space->sgraph->sites.count; site++)
         has_pin |= sw_space_pin(request->space, site) != NULL;
     if (!has_pin || !request->mesh)
         return sw_fail(err, SW_EINPUT,
@@ -267,20 +269,21 @@ sw_status sw_search_propagate(sw_findings *out, sw_arena *arena, const sw_reques
 
 static bool is_conflict(const sw_sharding *sharding, const sw_link *link, sw_axis axis)
 {
-    const sw_flow *flow = sharding->flow;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
     const sw_choice *from = &sharding->choice[link->from], *to = &sharding->choice[link->to];
-    sw_port source = sw_link_source(flow, link, from), target = sw_link_target(flow, link, to);
+    sw_port source = sw_link_source(sgraph, link, from), target = sw_link_target(sgraph, link, to);
     sw_layout given = cuts_along(&source.value, axis), taken = cuts_along(&target.value, axis),
               near = cuts_along(from->layout, axis), far = cuts_along(to->layout, axis);
     return link->operand != SW_TO_TIE && !sw_layout_equal(&given, &taken) &&
-           (carry(flow, link, link->from, &near).count || carry(flow, link, link->to, &far).count);
+           (carry(sgraph, link, link->from, &near).count ||
+            carry(sgraph, link, link->to, &far).count);
 }
 
 sw_conflicts sw_find_conflicts(sw_arena *arena, const sw_sharding *sharding)
 {
     sw_conflicts conflicts = {0};
-    for (int i = sharding->flow->links.count - 1; i >= 0; i--) {
-        const sw_link *link = &sharding->flow->links.at[i];
+    for (int i = sharding->sgraph->links.count - 1; i >= 0; i--) {
+        const sw_link *link = &sharding->sgraph->links.at[i];
         for (int axis = 0; axis < sharding->mesh.count; axis++)
             if (is_conflict(sharding, link, sw_mesh_axis(&sharding->mesh, axis)))
                 SW_PUSH(arena, conflicts, (sw_conflict){link, axis});

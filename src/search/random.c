@@ -17,32 +17,32 @@ static int draw_below(dealer *d, int limit)
     return (int)sw_random_below(&d->random, limit);
 }
 
-static int count_operators(const sw_flow *flow)
+static int count_operators(const sw_strategy_graph *sgraph)
 {
     int operators = 0;
-    for (int site = 0; site < flow->sites.count; site++)
-        operators += flow->sites.at[site].is_operator;
+    for (int site = 0; site < sgraph->sites.count; site++)
+        operators += sgraph->sites.at[site].is_operator;
     return operators;
 }
 
 /* A stage keeps at least two devices, so that there is still something to split. */
-static sw_pipeline draw_pipeline(dealer *d, sw_arena *arena, const sw_flow *flow)
+static sw_pipeline draw_pipeline(dealer *d, sw_arena *arena, const sw_strategy_graph *sgraph)
 {
     const int devices = sw_network_devices(&d->request->cluster->network),
-              given = sw_request_stages(d->request), operators = count_operators(flow);
+              given = sw_request_stages(d->request), operators = count_operators(sgraph);
     sw_pipeline pipeline = {given ? given : 1 + draw_below(d, MOST_STAGES), 1,
                             draw_below(d, 3) ? SW_1F1B : SW_GPIPE};
     if (!given &&
         (devices % pipeline.stages || devices == pipeline.stages || operators < pipeline.stages))
         pipeline.stages = 1;
-    if (pipeline.stages > 1 && sw_graph_microbatches(flow->graph) % pipeline.stages == 0 &&
+    if (pipeline.stages > 1 && sw_graph_microbatches(sgraph->graph) % pipeline.stages == 0 &&
         operators >= 2 * pipeline.stages)
         pipeline.interleave += draw_below(d, 2);
     int *starts = SW_NEW(arena, int, sw_pipeline_chunks(&pipeline)),
         wanted = sw_pipeline_chunks(&pipeline) - 1;
     pipeline.starts = starts;
-    for (int site = 0, left = operators; site < flow->sites.count; site++)
-        if (flow->sites.at[site].is_operator && left-- < operators &&
+    for (int site = 0, left = operators; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].is_operator && left-- < operators &&
             draw_below(d, left + 1) < wanted) {
             *starts++ = site;
             wanted--;
@@ -57,11 +57,11 @@ static sw_sharding draw(dealer *d, sw_arena *arena)
         request->is_plain || (sw_request_stages(request) < 2 && !draw_below(d, 4));
     const sw_space *space = is_plain ? NULL : d->spaces[1 + draw_below(d, MOST_MICROBATCHES)];
     space = space ? space : request->space;
-    const sw_flow *flow = space->flow;
-    sw_sharding sharding = {flow,
+    const sw_strategy_graph *sgraph = space->sgraph;
+    sw_sharding sharding = {sgraph,
                             {1, {"x", "y", "z"}, {1}},
-                            SW_NEW(arena, sw_choice, flow->sites.count),
-                            is_plain ? (sw_pipeline){0} : draw_pipeline(d, arena, flow)};
+                            SW_NEW(arena, sw_choice, sgraph->sites.count),
+                            is_plain ? (sw_pipeline){0} : draw_pipeline(d, arena, sgraph)};
     const sw_network stage =
         sw_stage_network(&request->cluster->network, sw_pipeline_stages(&sharding.pipeline));
     const sw_axes_list meshes = sw_list_meshes(arena, &stage, request->mesh);
@@ -71,10 +71,10 @@ static sw_sharding draw(dealer *d, sw_arena *arena)
     sharding.mesh.count = SW_MAX(axes->count, 1);
     if (request->mesh)
         sharding.mesh = *request->mesh;
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         sharding.choice[site] = sw_draw_choice(arena, space, site, axes, &d->random);
-    int *ways = SW_NEW(arena, int, flow->layers.count);
-    for (int layer = 0; layer < flow->layers.count && !is_plain && flow->graph->loss; layer++)
+    int *ways = SW_NEW(arena, int, sgraph->layers.count);
+    for (int layer = 0; layer < sgraph->layers.count && !is_plain && sgraph->graph->loss; layer++)
         ways[layer] = draw_below(d, SW_RECOMPUTES);
     sw_set_recomputation(&sharding, ways);
     return sharding;
@@ -98,7 +98,7 @@ sw_status sw_search_random(sw_sharding *out, sw_arena *arena, const sw_request *
     dealer d = {arena, request, {seed}};
     sw_axes_list meshes;
     SW_TRY(sw_request_meshes(&meshes, arena, request, err));
-    if (request->stages > SW_MAX(count_operators(request->space->flow), 1))
+    if (request->stages > SW_MAX(count_operators(request->space->sgraph), 1))
         return sw_fail_to_stage(request, err);
     for (int count = 2; count <= MOST_MICROBATCHES && !request->is_plain; count++)
         (void)sw_space_microbatch(&d.spaces[count], arena, request->space, count, err);

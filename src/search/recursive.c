@@ -25,8 +25,8 @@ typedef struct {
     const sw_request *request;
     sw_cutter *cutter;
     sw_primes primes;
-    sw_segments *uses;       /* by class of site */
-    SW_VEC(sw_round) rounds; /* the primes, and then runs of them */
+    sw_split_candidates *uses; /* by class of site */
+    SW_VEC(sw_round) rounds;   /* the primes, and then runs of them */
     attempt attempts[MAX_INDEX + 1];
     double working_sets; /* how many of the largest the last peak held, beyond the terms' memory */
 } searcher;
@@ -35,7 +35,7 @@ typedef struct {
 static sw_round make_round(const searcher *s, const sw_axis *axis, int count)
 {
     const sw_classes *classes = &s->request->space->sites;
-    int sites = s->request->space->flow->sites.count, step = axis[count - 1].step;
+    int sites = s->request->space->sgraph->sites.count, step = axis[count - 1].step;
     sw_menu *menus = SW_NEW(s->arena, sw_menu, classes->sample.count);
     sw_round round = {{step, axis->step * axis->size / step},
                       SW_NEW(s->arena, const sw_menu *, sites)};
@@ -55,7 +55,7 @@ static void list_rounds(searcher *s)
 {
     const sw_space *space = s->request->space;
     const sw_network *network = &s->request->cluster->network;
-    s->uses = SW_NEW(s->arena, sw_segments, space->sites.sample.count);
+    s->uses = SW_NEW(s->arena, sw_split_candidates, space->sites.sample.count);
     s->primes = sw_list_primes(network, s->request->mesh);
     for (int kind = 0; kind < space->sites.sample.count; kind++) {
         const sw_layout *pin = sw_space_pin(space, space->sites.sample.at[kind]);
@@ -108,7 +108,7 @@ static attempt *attempt_at(searcher *s, int index)
     attempt *a = &s->attempts[index];
     if (a->draft.state)
         return a;
-    int sites = s->request->space->flow->sites.count;
+    int sites = s->request->space->sgraph->sites.count;
     double *multiplier = SW_NEW(s->arena, double, sites), low = multiplier_at(s, index / MIXES),
            high = multiplier_at(s, (index + MIXES - 1) / MIXES);
     for (int site = 0; site < sites; site++)
@@ -199,7 +199,7 @@ static bool is_ragged_in_part(const sw_layout *layout, sw_axis axis)
  * axis of the mesh instead of prime by prime. */
 static sw_sketch cut_whole_axes(searcher *s, const attempt *found, const sw_mesh *mesh)
 {
-    int sites = s->request->space->flow->sites.count;
+    int sites = s->request->space->sgraph->sites.count;
     const sw_choice *choice = sw_sketch_sharding(s->arena, &found->draft, s->cutter).choice;
     attempt whole = {found->draft};
     bool is_recut = false;
@@ -232,7 +232,7 @@ sw_status sw_search_recursive(sw_findings *out, sw_arena *arena, const sw_reques
     const attempt *found = find_plan(&s);
     bool fits = seems_to_fit(&s, found);
     sw_mesh mesh = request->mesh ? *request->mesh
-                                 : sw_primes_mesh(arena, &s.primes, request->space->flow,
+                                 : sw_primes_mesh(arena, &s.primes, request->space->sgraph,
                                                   &found->draft, s.cutter);
     sw_sketch draft = fits && !request->any_fit ? cut_whole_axes(&s, found, &mesh) : found->draft;
     sw_sharding sharding = sw_sketch_sharding(scratch, &draft, s.cutter);

@@ -68,7 +68,7 @@ static void fold_pending(reducer *r, bool spares_main)
     for (int i = 0; i < r->pending.count; i++) {
         int site = r->pending.at[i];
         if (!r->vertex[site].is_gone && r->vertex[site].degree <= 2 &&
-            !(spares_main && sw_site_is_main(&r->reduced->flow->sites.at[site])))
+            !(spares_main && sw_site_is_main(&r->reduced->sgraph->sites.at[site])))
             eliminate(r, site);
     }
     r->pending.count = 0;
@@ -76,7 +76,7 @@ static void fold_pending(reducer *r, bool spares_main)
 
 static void fold_all(reducer *r, bool spares_main)
 {
-    for (int site = 0; site < r->reduced->flow->sites.count; site++)
+    for (int site = 0; site < r->reduced->sgraph->sites.count; site++)
         SW_PUSH(r->scratch, r->pending, site);
     fold_pending(r, spares_main);
 }
@@ -93,7 +93,7 @@ static int by_falling_degree(const void *left, const void *right)
 
 static void set_hubs_aside(reducer *r)
 {
-    int sites = r->reduced->flow->sites.count, count = 0;
+    int sites = r->reduced->sgraph->sites.count, count = 0;
     candidate *left = SW_NEW(r->scratch, candidate, sites - r->reduced->folds.count);
     for (int site = 0; site < sites; site++)
         if (!r->vertex[site].is_gone)
@@ -106,14 +106,14 @@ static void set_hubs_aside(reducer *r)
         }
 }
 
-sw_reduced sw_reduced_make(sw_arena *arena, const sw_flow *flow)
+sw_reduced sw_reduced_make(sw_arena *arena, const sw_strategy_graph *sgraph)
 {
     sw_arena *scratch = sw_arena_child(arena);
-    sw_reduced reduced = {flow, .edge_of = SW_NEW(arena, int, flow->links.count)};
+    sw_reduced reduced = {sgraph, .edge_of = SW_NEW(arena, int, sgraph->links.count)};
     reducer r = {
-        arena, scratch, &reduced, SW_NEW(scratch, vertex, flow->sites.count), {.arena = scratch}};
-    for (int i = 0; i < flow->links.count; i++)
-        reduced.edge_of[i] = join(&r, flow->links.at[i].from, flow->links.at[i].to);
+        arena, scratch, &reduced, SW_NEW(scratch, vertex, sgraph->sites.count), {.arena = scratch}};
+    for (int i = 0; i < sgraph->links.count; i++)
+        reduced.edge_of[i] = join(&r, sgraph->links.at[i].from, sgraph->links.at[i].to);
     fold_all(&r, true);
     reduced.followers = reduced.folds.count;
     reduced.reduced_edges = reduced.edges.count;

@@ -15,7 +15,7 @@
 #ifndef SW_SEARCH_REDUCED_H
 #define SW_SEARCH_REDUCED_H
 
-#include "plan/flow.h"
+#include "plan/strategy_graph.h"
 #include "solver/problem/problem.h"
 
 /* Its table has a row for each option of the lower-numbered site, which is first. */
@@ -30,7 +30,7 @@ typedef struct {
 } sw_fold;
 
 typedef struct {
-    const sw_flow *flow;
+    const sw_strategy_graph *sgraph;
     SW_VEC(sw_edge) edges;
     int *edge_of;          /* by link */
     SW_VEC(sw_fold) folds; /* one per site, in order of elimination */
@@ -40,7 +40,7 @@ typedef struct {
 } sw_reduced;
 
 bool sw_site_is_main(const sw_site *site);
-sw_reduced sw_reduced_make(sw_arena *arena, const sw_flow *flow);
+sw_reduced sw_reduced_make(sw_arena *arena, const sw_strategy_graph *sgraph);
 
 static inline bool sw_fold_is_hub(const sw_fold *fold)
 {
@@ -61,7 +61,8 @@ typedef struct {
 } sw_round_tables;
 
 /* The total of the picks, with memory at its price. */
-double sw_round_total(const sw_flow *flow, const sw_round_tables *tables, const int *pick);
+double sw_round_total(const sw_strategy_graph *sgraph, const sw_round_tables *tables,
+                      const int *pick);
 
 /* An option for each site. `present` may be NULL; the result is no worse than it. */
 int *sw_reduced_pick(sw_arena *arena, const sw_reduced *reduced, const sw_round_tables *tables,

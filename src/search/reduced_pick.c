@@ -49,7 +49,7 @@ static size_t edge_size(const picker *p, int edge)
 
 static picker start(sw_arena *arena, const sw_reduced *reduced, const sw_round_tables *tables)
 {
-    int sites = reduced->flow->sites.count, edges = reduced->edges.count;
+    int sites = reduced->sgraph->sites.count, edges = reduced->edges.count;
     picker p = {reduced, tables, SW_NEW(arena, double *, sites), SW_NEW(arena, double *, edges)};
     for (int site = 0; site < sites; site++)
         p.size += (size_t)tables->options[site];
@@ -65,14 +65,14 @@ static picker start(sw_arena *arena, const sw_reduced *reduced, const sw_round_t
 
 static void fill(const picker *p)
 {
-    const sw_flow *flow = p->reduced->flow;
+    const sw_strategy_graph *sgraph = p->reduced->sgraph;
     const sw_round_tables *tables = p->tables;
     memset(p->store, 0, p->size * sizeof *p->store);
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         for (int i = 0; i < tables->options[site]; i++)
             p->own[site][i] = weigh(tables->own[site][i], tables->multiplier[site]);
-    for (int number = 0; number < flow->links.count; number++) {
-        const sw_link *link = &flow->links.at[number];
+    for (int number = 0; number < sgraph->links.count; number++) {
+        const sw_link *link = &sgraph->links.at[number];
         const sw_totals *entry = tables->mismatch[number];
         view v = view_from(p, p->reduced->edge_of[number], link->from);
         double multiplier = tables->multiplier[link->to];
@@ -149,13 +149,14 @@ static int *pick_all(sw_arena *arena, const picker *p, const int *hubs_held)
     return pick;
 }
 
-double sw_round_total(const sw_flow *flow, const sw_round_tables *tables, const int *pick)
+double sw_round_total(const sw_strategy_graph *sgraph, const sw_round_tables *tables,
+                      const int *pick)
 {
     double total = 0;
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         total += weigh(tables->own[site][pick[site]], tables->multiplier[site]);
-    for (int i = 0; i < flow->links.count; i++) {
-        int from = flow->links.at[i].from, to = flow->links.at[i].to;
+    for (int i = 0; i < sgraph->links.count; i++) {
+        int from = sgraph->links.at[i].from, to = sgraph->links.at[i].to;
         total += weigh(tables->mismatch[i][pick[from] * tables->options[to] + pick[to]],
                        tables->multiplier[to]);
     }
@@ -170,8 +171,8 @@ int *sw_reduced_pick(sw_arena *arena, const sw_reduced *reduced, const sw_round_
     if (!reduced->hubs)
         return pick;
     pick = pick_all(arena, &p, pick);
-    if (present && sw_round_total(reduced->flow, tables, present) <
-                       sw_round_total(reduced->flow, tables, pick))
+    if (present && sw_round_total(reduced->sgraph, tables, present) <
+                       sw_round_total(reduced->sgraph, tables, pick))
         return pick_all(arena, &p, present);
     return pick;
 }

@@ -43,12 +43,12 @@ sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_clust
     *c = (sw_cutter){arena,
                      space,
                      cluster,
-                     sw_reduced_make(arena, space->flow),
+                     sw_reduced_make(arena, space->sgraph),
                      SW_NEW(arena, int, space->sites.sample.count),
                      {.arena = arena}};
     c->state_keys = c->slate_keys = c->offer_keys = c->table_keys = c->layout_keys = c->route_keys =
         (sw_map){.arena = arena};
-    for (int site = 0; site < space->flow->sites.count; site++)
+    for (int site = 0; site < space->sgraph->sites.count; site++)
         c->population[space->sites.of[site]]++;
     return c;
 }
@@ -62,15 +62,15 @@ static int find_state(sw_cutter *c, int site, const sw_pick *picks, int count)
     int number = sw_key_finish(&c->key, &c->state_keys, &is_new);
     if (is_new) {
         state made = {{sw_copy(c->arena, picks, (size_t)count, sizeof *picks), count, count}};
-        const sw_segment *use[SW_MAX_AXES];
+        const sw_split_candidate *use[SW_MAX_AXES];
         sw_axis axis[SW_MAX_AXES];
         for (int i = 0; i < count; i++) {
-            use[i] = &picks[i].segment;
+            use[i] = &picks[i].candidate;
             axis[i] = picks[i].axis;
         }
         if (sw_make_choice(&made.choice, c->arena, c->space, site, use, axis, count)) {
-            made.totals = sw_site_totals(c->cluster, c->space->flow, site, &made.choice);
-            made.working_set = sw_working_set(&c->space->flow->sites.at[site], &made.choice);
+            made.totals = sw_site_totals(c->cluster, c->space->sgraph, site, &made.choice);
+            made.working_set = sw_working_set(&c->space->sgraph->sites.at[site], &made.choice);
         }
         SW_PUSH(c->arena, c->states, made);
     }
@@ -80,10 +80,11 @@ static int find_state(sw_cutter *c, int site, const sw_pick *picks, int count)
 /* Two picks cannot both deal out the whole of one digit. */
 static bool is_displaced(const sw_pick *old, const sw_site_move *move)
 {
-    sw_cut held = {old->axis, .dim = (int16_t)old->segment.dim, .digit = old->segment.digit};
+    sw_cut held = {old->axis, .dim = (int16_t)old->candidate.dim, .digit = old->candidate.digit};
     for (int i = 0; i < move->count && sw_cut_is_even(&held); i++) {
         const sw_pick *pick = &move->at[i];
-        sw_cut cut = {pick->axis, .dim = (int16_t)pick->segment.dim, .digit = pick->segment.digit};
+        sw_cut cut = {pick->axis, .dim = (int16_t)pick->candidate.dim,
+                      .digit = pick->candidate.digit};
         if (sw_cut_is_even(&cut) && !sw_cuts_independent(&held, &cut))
             return true;
     }
@@ -177,7 +178,7 @@ static end *list_ends(sw_arena *scratch, sw_cutter *c, const sw_link *link, cons
     end *ends = SW_NEW(scratch, end, options->count);
     for (int i = 0; i < options->count; i++) {
         sw_port port = (is_source ? sw_link_source : sw_link_target)(
-            c->space->flow, link, &c->states.at[options->state[i]].choice);
+            c->space->sgraph, link, &c->states.at[options->state[i]].choice);
         ends[i] = (end){port, number_layout(c, link->tensor, &port.value, &port.sparsity),
                         number_layout(c, link->tensor, &port.gradient, &port.sparsity),
                         sw_shard_bytes(link->tensor, &port.value),
@@ -197,7 +198,7 @@ static double resharding_seconds(sw_cutter *c, const sw_node *tensor, const end 
     int number = sw_map_add(&c->route_keys, key, sizeof key, &is_new);
     if (is_new)
         SW_PUSH(c->arena, c->reshardings,
-                sw_sparse_resharding_seconds(c->cluster, c->space->flow, tensor,
+                sw_sparse_resharding_seconds(c->cluster, c->space->sgraph, tensor,
                                              of_gradient ? &from->port.gradient : &from->port.value,
                                              of_gradient ? &to->port.gradient : &to->port.value,
                                              from->port.sparsity, to->port.sparsity));
@@ -212,14 +213,15 @@ static double bucketed_bytes(const sw_cutter *c, const sw_node *tensor, const en
         return 0;
     const bool is_gathered = from->bytes < to->bytes,
                is_scattered =
-                   c->space->flow->graph->loss && sw_shard_bytes(tensor, &from->port.gradient) <
-                                                      sw_shard_bytes(tensor, &to->port.gradient);
-    return (is_gathered + is_scattered) * to->bytes * sw_overlap_share(c->cluster, c->space->flow);
+                   c->space->sgraph->graph->loss && sw_shard_bytes(tensor, &from->port.gradient) <
+                                                        sw_shard_bytes(tensor, &to->port.gradient);
+    return (is_gathered + is_scattered) * to->bytes *
+           sw_overlap_share(c->cluster, c->space->sgraph);
 }
 
 static const sw_totals *find_table(sw_arena *scratch, sw_cutter *c, int number, const int *slate_of)
 {
-    const sw_link *link = &c->space->flow->links.at[number];
+    const sw_link *link = &c->space->sgraph->links.at[number];
     const int key[] = {c->space->links.of[number], slate_of[link->from], slate_of[link->to]};
     bool is_new;
     int found = sw_map_add(&c->table_keys, key, sizeof key, &is_new);
@@ -232,7 +234,7 @@ static const sw_totals *find_table(sw_arena *scratch, sw_cutter *c, int number, 
     for (const end *from = sources; from < sources + rows->count; from++)
         for (const end *to = targets; to < targets + columns->count; to++) {
             *entry =
-                sw_edge_totals(c->space->flow, link, SW_RECOMPUTE_NONE, SW_RECOMPUTE_NONE,
+                sw_edge_totals(c->space->sgraph, link, SW_RECOMPUTE_NONE, SW_RECOMPUTE_NONE,
                                &(sw_edge_cost){resharding_seconds(c, link->tensor, from, to, false),
                                                resharding_seconds(c, link->tensor, to, from, true),
                                                from->bytes, to->bytes, from->add});
@@ -246,8 +248,8 @@ sw_sketch sw_sketch_start(sw_cutter *cutter)
 {
     const sw_classes *classes = &cutter->space->sites;
     const sw_pick none[1] = {0};
-    sw_sketch draft = {SW_NEW(cutter->arena, int, cutter->space->flow->sites.count)};
-    for (int site = 0; site < cutter->space->flow->sites.count; site++) {
+    sw_sketch draft = {SW_NEW(cutter->arena, int, cutter->space->sgraph->sites.count)};
+    for (int site = 0; site < cutter->space->sgraph->sites.count; site++) {
         int sample = classes->sample.at[classes->of[site]];
         draft.state[site] = sample < site ? draft.state[sample] : find_state(cutter, site, none, 0);
     }
@@ -257,17 +259,17 @@ sw_sketch sw_sketch_start(sw_cutter *cutter)
 static void take_picks(sw_sketch *draft, const sw_cutter *c, const sw_round_tables *tables,
                        const int *slate_of, const int *pick)
 {
-    const sw_flow *flow = c->space->flow;
-    *draft = (sw_sketch){draft->state, .objective = sw_round_total(flow, tables, pick)};
-    for (int site = 0; site < flow->sites.count; site++) {
+    const sw_strategy_graph *sgraph = c->space->sgraph;
+    *draft = (sw_sketch){draft->state, .objective = sw_round_total(sgraph, tables, pick)};
+    for (int site = 0; site < sgraph->sites.count; site++) {
         draft->state[site] = c->slates.at[slate_of[site]].state[pick[site]];
         const state *s = &c->states.at[draft->state[site]];
         draft->totals.cost += s->totals.cost;
         draft->totals.memory += s->totals.memory;
         draft->working_set = SW_MAX(draft->working_set, s->working_set);
     }
-    for (int i = 0; i < flow->links.count; i++) {
-        int from = flow->links.at[i].from, to = flow->links.at[i].to;
+    for (int i = 0; i < sgraph->links.count; i++) {
+        int from = sgraph->links.at[i].from, to = sgraph->links.at[i].to;
         sw_totals term = tables->mismatch[i][pick[from] * tables->options[to] + pick[to]];
         draft->totals.cost += term.cost;
         draft->totals.memory += term.memory;
@@ -278,7 +280,7 @@ void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round,
                    const double *multiplier, bool may_stay)
 {
     sw_arena *scratch = sw_arena_child(cutter->arena);
-    int sites = cutter->space->flow->sites.count, links = cutter->space->flow->links.count;
+    int sites = cutter->space->sgraph->sites.count, links = cutter->space->sgraph->links.count;
     int *slate_of = SW_NEW(scratch, int, sites), *present = SW_NEW(scratch, int, sites);
     sw_round_tables tables = {SW_NEW(scratch, int, sites), multiplier,
                               SW_NEW(scratch, const sw_totals *, sites),
@@ -309,9 +311,9 @@ double sw_sketch_seconds(const sw_sketch *draft, const sw_cutter *cutter, int si
 
 sw_sharding sw_sketch_sharding(sw_arena *arena, const sw_sketch *draft, const sw_cutter *cutter)
 {
-    const sw_flow *flow = cutter->space->flow;
-    sw_sharding sharding = {flow, .choice = SW_NEW(arena, sw_choice, flow->sites.count)};
-    for (int site = 0; site < flow->sites.count; site++)
+    const sw_strategy_graph *sgraph = cutter->space->sgraph;
+    sw_sharding sharding = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count)};
+    for (int site = 0; site < sgraph->sites.count; site++)
         sharding.choice[site] = cutter->states.at[draft->state[site]].choice;
     return sharding;
 }

@@ -11,7 +11,7 @@
 #include "space/space.h"
 
 typedef struct {
-    sw_segment segment;
+    sw_split_candidate candidate;
     sw_axis axis;
 } sw_pick;
 

@@ -58,7 +58,7 @@ static const sw_space *make_space(const step *s, const sw_layout *const *pins)
     SW_EACH_NODE (cache, s->caches)
         is_placed[cache->id] = true;
     *space = sw_space_make(
-        arena, sw_anticipate_fusion(arena, sw_flow_make(arena, graph, is_placed)), pins);
+        arena, sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, is_placed)), pins);
     return space;
 }
 

@@ -90,10 +90,10 @@ static bool sums_over_normed(const sw_node *node, const sw_layout *split)
 
 /* The operator of experts that a site is, or holds the weights of; or NULL. A parameter's site
  * comes just before its first reader's. */
-static const sw_node *experts_at(const sw_flow *flow, int number)
+static const sw_node *experts_at(const sw_strategy_graph *sgraph, int number)
 {
-    const sw_site *site = &flow->sites.at[number], *user = site;
-    while (user->node->kind == SW_PARAMETER && user + 1 < flow->sites.at + flow->sites.count)
+    const sw_site *site = &sgraph->sites.at[number], *user = site;
+    while (user->node->kind == SW_PARAMETER && user + 1 < sgraph->sites.at + sgraph->sites.count)
         user++;
     return user->is_operator && sw_node_experts(user->node) != SW_NO_FACTOR ? user->node : NULL;
 }
@@ -116,7 +116,7 @@ static double departures(const void *context, const sw_tables *tables, int numbe
                          const sw_option *option)
 {
     const sw_scheme *scheme = context;
-    const sw_site *site = &tables->space->flow->sites.at[number];
+    const sw_site *site = &tables->space->sgraph->sites.at[number];
     const sw_layout *layout = option->choice.layout;
     double score = site->is_operator && (splits_statistics(site->node, layout) ||
                                          sums_over_normed(site->node, layout))
@@ -124,7 +124,7 @@ static double departures(const void *context, const sw_tables *tables, int numbe
                        : 0;
     score += option->choice.recompute != scheme->recompute;
     const sw_node *experts =
-        scheme->splits_experts ? experts_at(tables->space->flow, number) : NULL;
+        scheme->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;
     for (int axis = 0; axis < tables->axes.count; axis++)
         if (experts && axis == scheme->data_axes - 1)
             score += 2 * !splits_by_expert(experts, site, option->choice.layout,

@@ -13,24 +13,24 @@ typedef struct {
     const sw_site *site;
     bool is_trained;
     sw_layout start;
-    sw_segments segments;
-    sw_segments picks; /* the segments, and the other uses */
+    sw_split_candidates candidates;
+    sw_split_candidates picks; /* the segments, and the other uses */
 } chooser;
 
 static chooser start(sw_arena *arena, const sw_space *space, int site, bool every)
 {
-    const sw_site *at = &space->flow->sites.at[site];
+    const sw_site *at = &space->sgraph->sites.at[site];
     const sw_layout *pin = sw_space_pin(space, site);
-    chooser c = {arena, at, !at->is_operator && sw_node_is_trained(space->flow->graph, at->node),
-                 pin ? *pin : (sw_layout){0}, space->segments[site]};
-    SW_PUSH(arena, c.picks, (sw_segment){.use = SW_REPLICATE});
-    for (int i = 0; i < c.segments.count && !pin; i++)
-        SW_PUSH(arena, c.picks, c.segments.at[i]);
+    chooser c = {arena, at, !at->is_operator && sw_node_is_trained(space->sgraph->graph, at->node),
+                 pin ? *pin : (sw_layout){0}, space->candidates[site]};
+    SW_PUSH(arena, c.picks, (sw_split_candidate){.use = SW_REPLICATE});
+    for (int i = 0; i < c.candidates.count && !pin; i++)
+        SW_PUSH(arena, c.picks, c.candidates.at[i]);
     if (space->defers[site] ||
         (every && (at->is_operator ? sw_node_passes_sums(at->node) : at->node->needs_gradient)))
-        SW_PUSH(arena, c.picks, (sw_segment){.use = SW_DEFER_SUM});
+        SW_PUSH(arena, c.picks, (sw_split_candidate){.use = SW_DEFER_SUM});
     for (int use = SW_ZERO_2; use >= SW_ZERO_1 && c.is_trained; use--)
-        SW_PUSH(arena, c.picks, (sw_segment){.use = use});
+        SW_PUSH(arena, c.picks, (sw_split_candidate){.use = use});
     return c;
 }
 
@@ -39,7 +39,8 @@ static bool split_state(const chooser *c, sw_layout *state, sw_axis axis)
 {
     const sw_shape *shape = &c->site->node->shape;
     sw_layout best = *state;
-    for (const sw_segment *at = c->segments.at; at < c->segments.at + c->segments.count; at++) {
+    for (const sw_split_candidate *at = c->candidates.at;
+         at < c->candidates.at + c->candidates.count; at++) {
         sw_layout next = *state;
         if (sw_layout_split(&next, at->dim, at->digit, axis) &&
             sw_shard_elements(&next, shape) < sw_shard_elements(&best, shape))
@@ -54,7 +55,7 @@ typedef struct {
     sw_layout layout, gradient, optimizer;
 } layouts;
 
-static bool realise(layouts *out, const chooser *c, const sw_segment *const *pick,
+static bool realise(layouts *out, const chooser *c, const sw_split_candidate *const *pick,
                     const sw_axis *axis, int count)
 {
     unsigned uses = 0;
@@ -86,7 +87,7 @@ static sw_choice keep(const chooser *c, const layouts *made)
 }
 
 /* A site with very many segments does without its smallest on a mesh of many axes. */
-static void thin_out(sw_segments *picks, int axes)
+static void thin_out(sw_split_candidates *picks, int axes)
 {
     while (pow(picks->count, axes) > MOST_CHOICES) {
         int smallest = -1;
@@ -101,7 +102,8 @@ static void thin_out(sw_segments *picks, int axes)
     }
 }
 
-static bool leaves_batch_whole(const chooser *c, const sw_segment *const *pick, const sw_axes *axes)
+static bool leaves_batch_whole(const chooser *c, const sw_split_candidate *const *pick,
+                               const sw_axes *axes)
 {
     bool has_batch = false, splits_it = true;
     for (int i = 0; i < c->picks.count; i++)
@@ -133,7 +135,7 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
     thin_out(&c.picks, axes->count);
     assert(c.picks.count > 0); /* replicating is never thinned out */
     for (int n = 0, count = (int)pow(c.picks.count, axes->count); n < count; n++) {
-        const sw_segment *pick[SW_SEARCHED_AXES];
+        const sw_split_candidate *pick[SW_SEARCHED_AXES];
         layouts made;
         bool is_new;
         for (int i = 0, rest = n; i < axes->count; i++, rest /= c.picks.count)
@@ -160,7 +162,7 @@ sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const
                          sw_random *random)
 {
     chooser c = start(arena, space, site, true);
-    const sw_segment *pick[SW_SEARCHED_AXES];
+    const sw_split_candidate *pick[SW_SEARCHED_AXES];
     layouts made;
     do {
         for (int i = 0; i < axes->count; i++) {
@@ -172,13 +174,13 @@ sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const
     return keep(&c, &made);
 }
 
-sw_segments sw_list_uses(sw_arena *arena, const sw_space *space, int site)
+sw_split_candidates sw_list_uses(sw_arena *arena, const sw_space *space, int site)
 {
     return start(arena, space, site, false).picks;
 }
 
 bool sw_make_choice(sw_choice *out, sw_arena *arena, const sw_space *space, int site,
-                    const sw_segment *const *use, const sw_axis *axis, int count)
+                    const sw_split_candidate *const *use, const sw_axis *axis, int count)
 {
     chooser c = start(arena, space, site, false);
     layouts made;

@@ -24,12 +24,12 @@ sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const
                          sw_random *random);
 
 /* What the site may do with any one axis; the first is to replicate. */
-sw_segments sw_list_uses(sw_arena *arena, const sw_space *space, int site);
+sw_split_candidates sw_list_uses(sw_arena *arena, const sw_space *space, int site);
 
 /* The choice with one use for each of any number of axes, from major to minor; false if they do
  * not go together. */
 bool sw_make_choice(sw_choice *out, sw_arena *arena, const sw_space *space, int site,
-                    const sw_segment *const *use, const sw_axis *axis, int count);
+                    const sw_split_candidate *const *use, const sw_axis *axis, int count);
 
 /* For the split that has the most seconds: "dp", "tp" or "sp", and then "dp2" and so on. `taken`
  * counts the names given so far. Both arrays are by use. */

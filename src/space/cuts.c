@@ -49,31 +49,32 @@ int *sw_partition(sw_arena *arena, const double *loads, int count, int parts)
 }
 
 /* By site: the bytes of results made before it and read from there on. */
-static double *crossing_bytes(sw_arena *arena, const sw_flow *flow)
+static double *crossing_bytes(sw_arena *arena, const sw_strategy_graph *sgraph)
 {
-    double *bytes = SW_NEW(arena, double, flow->sites.count + 1);
-    int *last_reader = SW_NEW(arena, int, flow->graph->nodes.count);
-    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++)
+    double *bytes = SW_NEW(arena, double, sgraph->sites.count + 1);
+    int *last_reader = SW_NEW(arena, int, sgraph->graph->nodes.count);
+    for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
+         link++)
         if (link->operand >= 0)
             last_reader[link->tensor->id] = SW_MAX(last_reader[link->tensor->id], link->to);
-    SW_EACH_NODE (node, flow->graph->nodes)
-        if (flow->stop[node->id].split != SW_NONE && last_reader[node->id]) {
+    SW_EACH_NODE (node, sgraph->graph->nodes)
+        if (sgraph->info[node->id].split != SW_NONE && last_reader[node->id]) {
             double size = (double)sw_shape_elements(&node->shape) * sw_dtype_bytes(node->dtype);
-            bytes[flow->stop[node->id].split + 1] += size;
+            bytes[sgraph->info[node->id].split + 1] += size;
             bytes[last_reader[node->id] + 1] -= size;
         }
-    for (int site = 0; site < flow->sites.count; site++)
+    for (int site = 0; site < sgraph->sites.count; site++)
         bytes[site + 1] += bytes[site];
     return bytes;
 }
 
-const int *sw_balance_chunks(sw_arena *arena, const sw_flow *flow, const double *seconds,
-                             int chunks)
+const int *sw_balance_chunks(sw_arena *arena, const sw_strategy_graph *sgraph,
+                             const double *seconds, int chunks)
 {
-    const double *bytes = crossing_bytes(arena, flow);
-    int *operators = SW_NEW(arena, int, flow->sites.count), count = 0;
-    for (int site = 0; site < flow->sites.count; site++)
-        if (flow->sites.at[site].is_operator)
+    const double *bytes = crossing_bytes(arena, sgraph);
+    int *operators = SW_NEW(arena, int, sgraph->sites.count), count = 0;
+    for (int site = 0; site < sgraph->sites.count; site++)
+        if (sgraph->sites.at[site].is_operator)
             operators[count++] = site;
     for (int reach = SW_MIN(count / chunks / 2, FARTHEST_RIVAL); reach >= 0;
          reach = reach ? 0 : -1) {
@@ -98,13 +99,13 @@ const int *sw_balance_chunks(sw_arena *arena, const sw_flow *flow, const double 
     return NULL;
 }
 
-const int *sw_balance_layers(sw_arena *arena, const sw_flow *flow, const double *seconds,
-                             int chunks, const int *starts, int count)
+const int *sw_balance_layers(sw_arena *arena, const sw_strategy_graph *sgraph,
+                             const double *seconds, int chunks, const int *starts, int count)
 {
     if (count < chunks)
         return NULL;
     double *loads = SW_NEW(arena, double, count);
-    for (int site = 0, layer = 0; site < flow->sites.count; site++) {
+    for (int site = 0, layer = 0; site < sgraph->sites.count; site++) {
         layer += layer + 1 < count && site == starts[layer + 1];
         loads[layer] += seconds[site];
     }

@@ -2,7 +2,7 @@
 #ifndef SW_SPACE_CUTS_H
 #define SW_SPACE_CUTS_H
 
-#include "plan/flow.h"
+#include "plan/strategy_graph.h"
 
 /* Cuts `count` loads into runs, none empty, so that the largest sum is least; and of those ways,
  * the most even. Returns where each run ends. */
@@ -10,11 +10,11 @@ int *sw_partition(sw_arena *arena, const double *loads, int count, int parts);
 
 /* The first operator of each chunk after the first, given each site's time. Cuts fall where less
  * crosses than at any place nearby. NULL if there are too few operators. */
-const int *sw_balance_chunks(sw_arena *arena, const sw_flow *flow, const double *seconds,
-                             int chunks);
+const int *sw_balance_chunks(sw_arena *arena, const sw_strategy_graph *sgraph,
+                             const double *seconds, int chunks);
 
 /* The same, where chunks may begin only at the `count` sites of `starts`, bar the first of them. */
-const int *sw_balance_layers(sw_arena *arena, const sw_flow *flow, const double *seconds,
-                             int chunks, const int *starts, int count);
+const int *sw_balance_layers(sw_arena *arena, const sw_strategy_graph *sgraph,
+                             const double *seconds, int chunks, const int *starts, int count);
 
 #endif

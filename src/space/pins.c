@@ -69,6 +69,7 @@ sw_status sw_space_with_pins(sw_space *out, sw_arena *arena, const sw_graph *gra
     for (int i = 0; i < pins->count; i++)
         SW_TRY_AT(apply(&p, graph, pins->at[i]), err, "--pin '%s'", pins->at[i]);
     *out = sw_space_make(
-        arena, sw_anticipate_fusion(arena, sw_flow_make(arena, graph, p.is_pinned)), p.layout);
+        arena, sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, p.is_pinned)),
+        p.layout);
     return SW_OK;
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 
 typedef struct {
-    const sw_flow *flow;
+    const sw_strategy_graph *sgraph;
     const sw_cluster *cluster;
     const sw_sharding *sharding;
     int site;
@@ -12,12 +12,12 @@ typedef struct {
 
 static sw_totals totals_with(const neighbourhood *n, const sw_choice *choice)
 {
-    const sw_flow *flow = n->flow;
-    sw_totals sum = sw_site_totals(n->cluster, flow, n->site, choice);
+    const sw_strategy_graph *sgraph = n->sgraph;
+    sw_totals sum = sw_site_totals(n->cluster, sgraph, n->site, choice);
     for (int i = 0; i < n->links.count; i++) {
         const sw_link *link = n->links.at[i];
         sw_totals term =
-            sw_link_totals(n->cluster, flow, link,
+            sw_link_totals(n->cluster, sgraph, link,
                            link->from == n->site ? choice : &n->sharding->choice[link->from],
                            link->to == n->site ? choice : &n->sharding->choice[link->to]);
         sum.cost += term.cost;
@@ -34,15 +34,16 @@ static bool same(const sw_layout *a, const sw_layout *b)
 sw_rival sw_find_rival(sw_arena *arena, const sw_space *space, const sw_cluster *whole,
                        const sw_sharding *sharding, int site)
 {
-    const sw_flow *flow = space->flow;
+    const sw_strategy_graph *sgraph = space->sgraph;
     const sw_cluster stage = sw_stage_cluster(whole, &sharding->pipeline), *cluster = &stage;
     const sw_choice *own = &sharding->choice[site];
-    neighbourhood n = {flow, cluster, sharding, site};
+    neighbourhood n = {sgraph, cluster, sharding, site};
     sw_axes_list meshes = sw_list_meshes(arena, &cluster->network, &sharding->mesh);
     sw_rival rival = {.change.cost = INFINITY};
     if (!meshes.count)
         return rival;
-    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++)
+    for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
+         link++)
         if (link->from == site || link->to == site)
             SW_PUSH(arena, n.links, link);
     sw_totals now = totals_with(&n, own);

@@ -3,7 +3,7 @@
 #ifndef SW_SPACE_SPACE_H
 #define SW_SPACE_SPACE_H
 
-#include "space/segments.h"
+#include "space/split_candidates.h"
 
 typedef struct {
     int *of;            /* by site or link */
@@ -13,17 +13,18 @@ typedef struct {
 typedef struct sw_limits sw_limits;
 
 typedef struct {
-    const sw_flow *flow;
-    const sw_layout *const *pins; /* by node id; NULL where there is none */
-    sw_segments *segments;        /* by site */
-    bool *defers;                 /* by site: whether SW_DEFER_SUM can pay */
+    const sw_strategy_graph *sgraph;
+    const sw_layout *const *pins;    /* by node id; NULL where there is none */
+    sw_split_candidates *candidates; /* by site */
+    bool *defers;                    /* by site: whether SW_DEFER_SUM can pay */
     sw_classes sites, links;
     bool recomputes;         /* whether sites in a layer choose that too */
     const sw_limits *limits; /* of the framework that has to run the plan; or NULL */
 } sw_space;
 
 /* `pins` may be NULL. */
-sw_space sw_space_make(sw_arena *arena, const sw_flow *flow, const sw_layout *const *pins);
+sw_space sw_space_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                       const sw_layout *const *pins);
 
 /* The same for one of `count` micro-batches. On failure *out is NULL. */
 sw_status sw_space_microbatch(const sw_space **out, sw_arena *arena, const sw_space *space,

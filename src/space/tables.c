@@ -9,13 +9,13 @@
 typedef struct {
     sw_sparsity sparsity;
     sw_layout layout;
-} stop;
+} info;
 
 /* The layouts that tensors of one shape and type take, and the routes between them. */
 typedef struct {
     const sw_node *tensor;
     sw_map numbers;
-    SW_VEC(const stop *) layouts;
+    SW_VEC(const info *) layouts;
     double **seconds; /* by source and then target; NaN until priced */
 } atlas;
 
@@ -61,10 +61,10 @@ static atlas *atlas_of(builder *b, const sw_node *tensor)
 
 static int number_layout(builder *b, atlas *a, const sw_layout *layout, sw_sparsity sparsity)
 {
-    const stop own = {sparsity, *layout};
+    const info own = {sparsity, *layout};
     bool is_new;
     int number =
-        sw_map_add(&a->numbers, &own, offsetof(stop, layout) + sw_layout_key_size(layout), &is_new);
+        sw_map_add(&a->numbers, &own, offsetof(info, layout) + sw_layout_key_size(layout), &is_new);
     if (is_new)
         SW_PUSH(b->scratch, a->layouts, sw_copy(b->scratch, &own, 1, sizeof own));
     return number;
@@ -75,7 +75,7 @@ static end *list_ends(builder *b, atlas *a, const sw_link *link, bool is_source)
     const sw_option_list *options = options_of(b->tables, is_source ? link->from : link->to);
     end *ends = SW_NEW(b->scratch, end, options->count);
     for (int i = 0; i < options->count; i++) {
-        sw_port port = (is_source ? sw_link_source : sw_link_target)(b->tables->space->flow, link,
+        sw_port port = (is_source ? sw_link_source : sw_link_target)(b->tables->space->sgraph, link,
                                                                      &options->at[i].choice);
         ends[i] = (end){number_layout(b, a, &port.value, port.sparsity),
                         number_layout(b, a, &port.gradient, port.sparsity),
@@ -96,9 +96,9 @@ static double resharding_seconds(builder *b, atlas *a, int from, int to)
             a->seconds[from][i] = NAN;
     }
     if (isnan(a->seconds[from][to])) {
-        const stop *start = a->layouts.at[from], *goal = a->layouts.at[to];
+        const info *start = a->layouts.at[from], *goal = a->layouts.at[to];
         a->seconds[from][to] = sw_sparse_resharding_seconds(
-            b->cluster, b->tables->space->flow, a->tensor, &start->layout, &goal->layout,
+            b->cluster, b->tables->space->sgraph, a->tensor, &start->layout, &goal->layout,
             start->sparsity, goal->sparsity);
         b->tables->reshardings++;
     }
@@ -115,7 +115,7 @@ static void add_link_table(builder *b, const sw_link *link, const crossing *c)
     for (const end *from = c->from; from < c->from + table->rows; from++)
         for (const end *to = c->to; to < c->to + table->columns; to++, entry++) {
             sw_totals totals = sw_edge_totals(
-                b->tables->space->flow, link, from->recompute, to->recompute,
+                b->tables->space->sgraph, link, from->recompute, to->recompute,
                 &(sw_edge_cost){resharding_seconds(b, c->atlas, from->value, to->value),
                                 resharding_seconds(b, c->atlas, to->gradient, from->gradient),
                                 from->bytes, to->bytes, from->add});
@@ -127,7 +127,7 @@ static void add_link_table(builder *b, const sw_link *link, const crossing *c)
 static void add_links(builder *b)
 {
     const sw_space *space = b->tables->space;
-    const sw_link *links = space->flow->links.at;
+    const sw_link *links = space->sgraph->links.at;
     int first = b->tables->problem.tables.count, classes = space->links.sample.count;
     crossing *crossings = SW_NEW(b->scratch, crossing, classes);
     for (int i = 0; i < classes; i++) { /* atlases are complete before any route is priced */
@@ -138,7 +138,7 @@ static void add_links(builder *b)
     }
     for (int i = 0; i < classes; i++)
         add_link_table(b, &links[space->links.sample.at[i]], &crossings[i]);
-    for (int i = 0; i < space->flow->links.count; i++)
+    for (int i = 0; i < space->sgraph->links.count; i++)
         sw_problem_add_term(&b->tables->problem, first + space->links.of[i], links[i].from,
                             links[i].to);
 }
@@ -154,12 +154,13 @@ static void add_sites(sw_arena *arena, sw_tables *tables, const sw_cluster *clus
                           : sw_list_choices(arena, space, site, &tables->axes, false);
         sw_problem_add_table(problem, options.count, 1);
         for (int row = 0; row < options.count; row++) {
-            sw_totals totals = sw_site_totals(cluster, space->flow, site, &options.at[row].choice);
+            sw_totals totals =
+                sw_site_totals(cluster, space->sgraph, site, &options.at[row].choice);
             problem->tables.at[i].cost[row] = totals.cost;
             problem->tables.at[i].memory[row] = totals.memory;
         }
     }
-    for (int site = 0; site < space->flow->sites.count; site++) {
+    for (int site = 0; site < space->sgraph->sites.count; site++) {
         sw_problem_add_variable(problem, options_of(tables, site)->count);
         sw_problem_add_term(problem, space->sites.of[site], site, SW_NO_VARIABLE);
     }
@@ -186,9 +187,9 @@ const sw_option *sw_tables_option(const sw_tables *tables, int site, const int *
 
 sw_sharding sw_tables_sharding(sw_arena *arena, const sw_tables *tables, const int *choice)
 {
-    const sw_flow *flow = tables->space->flow;
-    sw_sharding sharding = {flow, .choice = SW_NEW(arena, sw_choice, flow->sites.count)};
-    for (int site = 0; site < flow->sites.count; site++)
+    const sw_strategy_graph *sgraph = tables->space->sgraph;
+    sw_sharding sharding = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count)};
+    for (int site = 0; site < sgraph->sites.count; site++)
         sharding.choice[site] = sw_tables_option(tables, site, choice)->choice;
     return sharding;
 }

@@ -11,12 +11,12 @@ static double shard_elements(const sw_emitter *e, int value)
 /* Makes the node's result again if it was dropped. */
 static int recall_result(sw_emitter *e, const sw_node *node)
 {
-    const sw_stop *stop = &e->flow->stop[node->id];
+    const sw_node_info *info = &e->sgraph->info[node->id];
     sw_node_values_made *made = &e->node[node->id];
-    if (stop->remade_in >> e->choice[stop->split].recompute & 1 && !made->is_remade) {
+    if (info->remade_in >> e->choice[info->split].recompute & 1 && !made->is_remade) {
         const int reader = e->site;
         made->is_remade = true;
-        e->site = stop->split;
+        e->site = info->split;
         made->result = sw_emit_split_operator(e, node, sw_emit_recall);
         e->site = reader;
     }
@@ -25,13 +25,13 @@ static int recall_result(sw_emitter *e, const sw_node *node)
 
 int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
 {
-    const sw_link *link = &e->flow->links.at[number];
-    const sw_stop *stop = &e->flow->stop[link->tensor->id];
+    const sw_link *link = &e->sgraph->links.at[number];
+    const sw_node_info *info = &e->sgraph->info[link->tensor->id];
     const bool is_near = e->chunk_of[link->from] == e->chunk_of[link->to];
     sw_link_values *values = &e->link[number];
     if (values->recalled != SW_NONE)
         return values->recalled;
-    sw_keeping keeping = sw_link_keeping(e->flow, link, e->choice[link->from].recompute,
+    sw_keeping keeping = sw_link_keeping(e->sgraph, link, e->choice[link->from].recompute,
                                          e->choice[link->to].recompute);
     keeping.is_kept = true;
     if (!sw_keeping_repeats(keeping, shard_elements(e, values->sent),
@@ -39,8 +39,8 @@ int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
         return values->arrived;
     const int reader = e->site;
     int source = values->sent;
-    if (is_near && stop->split != SW_NONE)
-        source = link->from_placed ? sw_emit_recall(e, stop->junction, e->choice[link->from].layout)
+    if (is_near && info->split != SW_NONE)
+        source = link->from_placed ? sw_emit_recall(e, info->fanout, e->choice[link->from].layout)
                                    : recall_result(e, link->tensor);
     e->site = link->to;
     values->recalled =
@@ -82,7 +82,7 @@ static int *sum_of(sw_emitter *e, const sw_link *link)
 static void send_back(sw_emitter *e, const sw_link *link, int term, bool is_added)
 {
     int *sum = sum_of(e, link);
-    sw_layout goal = sw_link_source(e->flow, link, &e->choice[link->from]).gradient;
+    sw_layout goal = sw_link_source(e->sgraph, link, &e->choice[link->from]).gradient;
     term = sw_emit_link_resharding(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_recall);
     if (!sum) {
         SW_PUSH(e->arena, e->node[link->tensor->id].far_terms, term);
@@ -98,7 +98,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
 {
     unsigned wanted = sw_node_gradient_inputs(node), writes = sw_node_gradient_writes(node),
              added = 0;
-    const int *links = e->flow->stop[node->id].input;
+    const int *links = e->sgraph->info[node->id].input;
     int term[SW_MAX_INPUTS] = {0};
     sw_uses uses = read_kept(e, node, split);
     if (sw_node_summarises_gradient(node))
@@ -106,7 +106,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
     for (int i = 0; i < node->input_count; i++) {
         if (!(wanted & SW_OPERAND(i)))
             continue;
-        const sw_link *link = &e->flow->links.at[links[i]];
+        const sw_link *link = &e->sgraph->links.at[links[i]];
         const int *sum = sum_of(e, link);
         sw_layout layout = sw_split_gradient(node, i, split);
         term[i] = sw_emit_value(e, link->tensor, link->from_placed ? SW_GRADIENT_TERM : SW_GRADIENT,
@@ -125,28 +125,27 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
         sw_emit_phase(e, node, SW_BACKWARD, split, &uses);
     for (int i = 0; i < node->input_count; i++)
         if (wanted & SW_OPERAND(i))
-            send_back(e, &e->flow->links.at[links[i]], term[i], added & SW_OPERAND(i));
+            send_back(e, &e->sgraph->links.at[links[i]], term[i], added & SW_OPERAND(i));
 }
 
 /* All of a placed tensor's readers have had their turn. */
 static void finish_gradient(sw_emitter *e, const sw_node *node)
 {
-    int *sum = &e->node[node->id].gradient, junction = e->flow->stop[node->id].junction,
-        total = *sum;
-    if (total == SW_NONE || (junction == SW_NONE && e->has_loop))
+    int *sum = &e->node[node->id].gradient, fanout = e->sgraph->info[node->id].fanout, total = *sum;
+    if (total == SW_NONE || (fanout == SW_NONE && e->has_loop))
         return;
     sw_emitted(e, total)->part = SW_GRADIENT;
-    sw_emitted(e, total)->is_resident = junction == SW_NONE;
-    if (junction == SW_NONE)
+    sw_emitted(e, total)->is_resident = fanout == SW_NONE;
+    if (fanout == SW_NONE)
         return;
     *sum = SW_NONE;
-    send_back(e, &e->flow->links.at[junction], total, false);
+    send_back(e, &e->sgraph->links.at[fanout], total, false);
 }
 
 void sw_emit_backward(sw_emitter *e)
 {
     e->pass = SW_BACKWARD_PASS;
-    for (int turn = e->flow->sites.count - 1; turn >= 0; turn--) {
+    for (int turn = e->sgraph->sites.count - 1; turn >= 0; turn--) {
         const sw_site *site = sw_enter_site(e, e->order[turn]);
         sw_node_values_made *made = &e->node[site->node->id];
         if (!site->node->needs_gradient)
@@ -155,7 +154,7 @@ void sw_emit_backward(sw_emitter *e)
             made->gradient =
                 sw_emit_sum(e, made->gradient, sw_emit_fetch(e, made->far_terms.at[i]));
         made->far_terms.count = 0;
-        if (site->is_operator && site->node == e->flow->graph->loss)
+        if (site->is_operator && site->node == e->sgraph->graph->loss)
             made->gradient = sw_emit_fill(e, site->node, SW_GRADIENT, &(sw_layout){0}, 1);
         if (site->is_operator)
             differentiate(e, site->node, sw_emit_split(e, site->node, e->choice[e->site].layout));

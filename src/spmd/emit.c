@@ -4,7 +4,7 @@ const sw_site *sw_enter_site(sw_emitter *e, int site)
 {
     e->site = site;
     e->chunk = e->chunk_of[site];
-    return &e->flow->sites.at[site];
+    return &e->sgraph->sites.at[site];
 }
 
 int sw_emit_value(sw_emitter *e, const sw_node *node, sw_value_part part, const sw_layout *layout)
@@ -120,7 +120,7 @@ static int emit_routed_step(sw_emitter *e, int value, const sw_reshard_step *ste
                             int site, sw_link_reader *read)
 {
     const sw_value *from = sw_emitted(e, value);
-    const sw_node *node = e->flow->sites.at[site].node;
+    const sw_node *node = e->sgraph->sites.at[site].node;
     const sw_instruction move = {SW_MOVE, .node = node, .split = e->choice[site].layout,
                                  .step = sw_copy(e->arena, step, 1, sizeof *step), .cause = cause};
     const int router = sw_emit_input(e, node, node->op->router, move.split, read),
@@ -132,7 +132,7 @@ static int emit_routed_step(sw_emitter *e, int value, const sw_reshard_step *ste
 /* The router of a site in another chunk is not at hand. */
 static sw_sparsity sparsity_at(const sw_emitter *e, int site, int operand)
 {
-    const sw_site *at = &e->flow->sites.at[site];
+    const sw_site *at = &e->sgraph->sites.at[site];
     return at->is_operator && e->chunk_of[site] == e->chunk
                ? sw_operand_sparsity(at->node, operand, e->choice[site].layout)
                : (sw_sparsity){0};

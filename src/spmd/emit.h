@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     sw_program program;
-    const sw_flow *flow;
+    const sw_strategy_graph *sgraph;
     const sw_choice *choice;
     sw_pass_kind pass;
     int site, chunk;

@@ -7,7 +7,7 @@ static int emit_load(sw_emitter *e, const sw_node *node, sw_value_part part,
     const sw_pass_kind pass = e->pass;
     const bool is_resident =
         !node->batch.axis.size && (node->kind != SW_CONSTANT || !node->data.uniform ||
-                                   e->flow->stop[node->id].place != SW_NONE);
+                                   e->sgraph->info[node->id].place != SW_NONE);
     e->pass = is_resident ? SW_START_PASS : pass;
     int value =
         sw_emit(e, (sw_instruction){SW_LOAD}, NULL, 0, sw_emit_value(e, node, part, layout));
@@ -18,7 +18,7 @@ static int emit_load(sw_emitter *e, const sw_node *node, sw_value_part part,
 
 static int emit_link(sw_emitter *e, int number, const sw_layout *to)
 {
-    const sw_link *link = &e->flow->links.at[number];
+    const sw_link *link = &e->sgraph->links.at[number];
     const sw_node_values_made *made = &e->node[link->tensor->id];
     if (e->link[number].arrived != SW_NONE) /* a router is read ahead of its turn */
         return e->link[number].arrived;
@@ -27,7 +27,7 @@ static int emit_link(sw_emitter *e, int number, const sw_layout *to)
                    : sw_emit_fetch(e, link->from_placed ? made->placed : made->result);
     e->link[number].sent = sent;
     return e->link[number].arrived = sw_emit_link_resharding(
-               e, link, sent, to, link->operand == SW_TO_JUNCTION ? SW_FOR_JUNCTION : SW_FOR_READER,
+               e, link, sent, to, link->operand == SW_TO_FANOUT ? SW_FOR_FANOUT : SW_FOR_READER,
                emit_link);
 }
 
@@ -35,7 +35,7 @@ int sw_emit_input(sw_emitter *e, const sw_node *node, int input, const sw_layout
                   sw_link_reader *read)
 {
     sw_layout layout = sw_split_value(node, input, split);
-    int link = e->flow->stop[node->id].input[input];
+    int link = e->sgraph->info[node->id].input[input];
     return link == SW_NONE ? sw_emit_on_demand(e, node->input[input], &layout)
                            : read(e, link, &layout);
 }
@@ -58,10 +58,10 @@ static int emit_operator(sw_emitter *e, const sw_node *node, const sw_layout *sp
 
 int sw_emit_split_operator(sw_emitter *e, const sw_node *node, sw_link_reader *read)
 {
-    const sw_stop *stop = &e->flow->stop[node->id];
-    int result = emit_operator(e, node, e->choice[stop->split].layout, read);
+    const sw_node_info *info = &e->sgraph->info[node->id];
+    int result = emit_operator(e, node, e->choice[info->split].layout, read);
     sw_layout whole = sw_layout_completed(&sw_emitted(e, result)->layout);
-    return stop->is_completed ? sw_emit_resharding(e, result, &whole, SW_FOR_COMPLETION) : result;
+    return info->is_completed ? sw_emit_resharding(e, result, &whole, SW_FOR_COMPLETION) : result;
 }
 
 /* As much of the layout as the operator can give without communicating. */
@@ -103,13 +103,13 @@ int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layou
 static void emit_site(sw_emitter *e, const sw_site *site, const sw_choice *choice)
 {
     const sw_node *node = site->node;
-    const sw_stop *stop = &e->flow->stop[node->id];
+    const sw_node_info *info = &e->sgraph->info[node->id];
     sw_node_values_made *made = &e->node[node->id];
     if (site->is_operator) {
         made->result = sw_emit_split_operator(e, node, emit_link);
-        sw_emitted(e, made->result)->is_output = node->is_output && stop->place == SW_NONE;
-    } else if (stop->junction != SW_NONE) {
-        made->placed = emit_link(e, stop->junction, choice->layout);
+        sw_emitted(e, made->result)->is_output = node->is_output && info->place == SW_NONE;
+    } else if (info->fanout != SW_NONE) {
+        made->placed = emit_link(e, info->fanout, choice->layout);
         sw_emitted(e, made->placed)->is_output = node->is_output;
     } else {
         made->placed = emit_load(e, node, SW_VALUE, choice->layout);
@@ -121,6 +121,6 @@ static void emit_site(sw_emitter *e, const sw_site *site, const sw_choice *choic
 void sw_emit_forward(sw_emitter *e)
 {
     e->pass = SW_FORWARD_PASS;
-    for (int turn = 0; turn < e->flow->sites.count; turn++)
+    for (int turn = 0; turn < e->sgraph->sites.count; turn++)
         emit_site(e, sw_enter_site(e, e->order[turn]), &e->choice[e->order[turn]]);
 }

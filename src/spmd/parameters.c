@@ -38,7 +38,7 @@ int *sw_emit_accumulator(sw_emitter *e, const sw_node *node)
     if (copy->gradient == SW_NONE) {
         e->pass = SW_START_PASS;
         copy->gradient = sw_emit_fill(e, node, SW_GRADIENT_TERM,
-                                      e->choice[e->flow->stop[node->id].place].gradient, 0);
+                                      e->choice[e->sgraph->info[node->id].place].gradient, 0);
         sw_emitted(e, copy->gradient)->is_resident = true;
         e->pass = pass;
     }
@@ -64,7 +64,7 @@ static int total_gradient(sw_emitter *e, const sw_node *node)
 static int reduce_gradient(sw_emitter *e, const sw_node *node)
 {
     int *gradient = &e->node[node->id].gradient;
-    sw_enter_site(e, e->flow->stop[node->id].place);
+    sw_enter_site(e, e->sgraph->info[node->id].place);
     *gradient = *gradient == SW_NONE ? total_gradient(e, node) : *gradient;
     return *gradient =
                sw_emit_resharding(e, *gradient, e->choice[e->site].optimizer, SW_FOR_OPTIMIZER);
@@ -72,13 +72,13 @@ static int reduce_gradient(sw_emitter *e, const sw_node *node)
 
 static void update(sw_emitter *e, const sw_node *node)
 {
-    const sw_stop *stop = &e->flow->stop[node->id];
-    const sw_choice *choice = &e->choice[stop->place];
+    const sw_node_info *info = &e->sgraph->info[node->id];
+    const sw_choice *choice = &e->choice[info->place];
     const sw_node_values_made *made = &e->node[node->id];
-    int tied = stop->tie == SW_NONE ? SW_NONE : reduce_gradient(e, node->tie);
+    int tied = info->tie == SW_NONE ? SW_NONE : reduce_gradient(e, node->tie);
     int reads[3] = {made->state, reduce_gradient(e, node)}, count = 2;
     if (tied != SW_NONE) {
-        sw_port own = sw_link_target(e->flow, &e->flow->links.at[stop->tie], choice);
+        sw_port own = sw_link_target(e->sgraph, &e->sgraph->links.at[info->tie], choice);
         bool is_near = sw_stage_of(e, sw_emitted(e, tied)->chunk) == sw_stage_of(e, e->chunk);
         reads[count++] =
             sw_emit_resharding(e, is_near ? tied : sw_emit_fetch(e, tied), &own.value, SW_FOR_TIE);
@@ -92,7 +92,7 @@ static void update(sw_emitter *e, const sw_node *node)
 void sw_emit_update(sw_emitter *e)
 {
     e->pass = SW_UPDATE_PASS;
-    SW_EACH_NODE (node, e->flow->graph->nodes)
-        if (sw_node_is_trained(e->flow->graph, node))
+    SW_EACH_NODE (node, e->sgraph->graph->nodes)
+        if (sw_node_is_trained(e->sgraph->graph, node))
             update(e, node);
 }

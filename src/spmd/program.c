@@ -72,23 +72,23 @@ static void arrange(sw_arena *arena, sw_program *program)
 
 sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const sw_network *network)
 {
-    const sw_flow *flow = sharding->flow;
+    const sw_strategy_graph *sgraph = sharding->sgraph;
     const sw_network stage = sw_stage_network(network, sw_pipeline_stages(&sharding->pipeline));
     sw_emitter e = {arena,
                     {sharding, sw_copy(arena, &stage, 1, sizeof stage)},
-                    flow,
+                    sgraph,
                     sharding->choice,
                     .key.arena = arena,
                     .demanded.arena = arena};
-    e.has_loop = e.program.has_loop = flow->graph->whole || sharding->pipeline.stages > 1;
-    e.chunk_of = sw_site_chunks(arena, flow, &sharding->pipeline);
-    e.order = order_by_chunk(arena, e.chunk_of, flow->sites.count,
+    e.has_loop = e.program.has_loop = sgraph->graph->whole || sharding->pipeline.stages > 1;
+    e.chunk_of = sw_site_chunks(arena, sgraph, &sharding->pipeline);
+    e.order = order_by_chunk(arena, e.chunk_of, sgraph->sites.count,
                              sw_pipeline_chunks(&sharding->pipeline));
-    e.node = SW_NEW(arena, sw_node_values_made, flow->graph->nodes.count);
-    e.link = SW_NEW(arena, sw_link_values, flow->links.count);
-    for (int i = 0; i < flow->graph->nodes.count; i++)
+    e.node = SW_NEW(arena, sw_node_values_made, sgraph->graph->nodes.count);
+    e.link = SW_NEW(arena, sw_link_values, sgraph->links.count);
+    for (int i = 0; i < sgraph->graph->nodes.count; i++)
         e.node[i] = (sw_node_values_made){SW_NONE, SW_NONE, SW_NONE, SW_NONE, SW_NONE};
-    for (int i = 0; i < flow->links.count; i++)
+    for (int i = 0; i < sgraph->links.count; i++)
         e.link[i] = (sw_link_values){SW_NONE, SW_NONE, SW_NONE};
     sw_emit_forward(&e);
     sw_emit_backward(&e);
@@ -99,7 +99,7 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
 
 double sw_program_split_share(const sw_program *program, sw_arena *scratch)
 {
-    const sw_graph *graph = program->sharding->flow->graph;
+    const sw_graph *graph = program->sharding->sgraph->graph;
     bool *is_split = SW_NEW(scratch, bool, graph->nodes.count);
     double split = 0, operators = 0;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;

@@ -66,7 +66,7 @@ static inline bool sw_pass_is_per_microbatch(sw_pass_kind pass)
 /* Why a value moves. */
 typedef enum {
     SW_FOR_READER,
-    SW_FOR_JUNCTION,
+    SW_FOR_FANOUT,
     SW_FOR_COMPLETION,
     SW_FOR_STATISTICS,
     SW_FOR_SECOND_READ,

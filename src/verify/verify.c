@@ -106,7 +106,7 @@ typedef struct {
 static bool is_comparable(const checker *c, const sw_instruction *instruction,
                           const sw_value *value)
 {
-    const sw_graph *graph = c->simulation.program->sharding->flow->graph;
+    const sw_graph *graph = c->simulation.program->sharding->sgraph->graph;
     bool is_term =
         !value->node->batch.axis.size && (value->part == SW_GRADIENT || value->node == graph->loss);
     return !(graph->whole && is_term && sw_pass_is_per_microbatch(instruction->pass));
@@ -115,7 +115,7 @@ static bool is_comparable(const checker *c, const sw_instruction *instruction,
 /* The last micro-batch's term of the loss becomes the total. */
 static bool completes_loss(checker *c, int number)
 {
-    const sw_graph *graph = c->simulation.program->sharding->flow->graph;
+    const sw_graph *graph = c->simulation.program->sharding->sgraph->graph;
     const sw_value *value = c->simulation.program->values.at[number];
     bool is_last = c->simulation.microbatch == graph->microbatches - 1;
     if (value->node != graph->loss || !value->is_output)
@@ -168,7 +168,7 @@ static sw_status run(sw_verdict *out, sw_arena *arena, const sw_program *program
                sw_pass_is_per_microbatch(program->code.at[end].pass) == per_microbatch)
             end++;
         for (int turn = 0;
-             turn < (per_microbatch ? sw_graph_microbatches(program->sharding->flow->graph) : 1);
+             turn < (per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1);
              turn++) {
             c.simulation.microbatch = turn;
             for (int at = first; at < end; at++)

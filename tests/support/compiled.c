@@ -100,7 +100,7 @@ static int run_device(bench *b, sw_arena *arena)
 int check_compiled(const sw_sharding *sharding, const sw_cluster *cluster, unsigned patterns,
                    const char *label)
 {
-    const sw_graph *graph = sharding->flow->graph;
+    const sw_graph *graph = sharding->sgraph->graph;
     sw_error err;
     sw_oracle oracle = oracle_for(graph);
     sw_arena *arena = sw_arena_child(graph->arena);

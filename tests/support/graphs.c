@@ -65,7 +65,7 @@ const sw_cluster *preset(sw_arena *arena, const char *spec)
 sw_request request_for(const sw_graph *graph, const sw_cluster *cluster)
 {
     sw_space *space = SW_NEW(graph->arena, sw_space, 1);
-    *space = sw_space_make(graph->arena, sw_flow_make(graph->arena, graph, NULL), NULL);
+    *space = sw_space_make(graph->arena, sw_strategy_graph_make(graph->arena, graph, NULL), NULL);
     return (sw_request){space, cluster, .is_plain = true};
 }
 

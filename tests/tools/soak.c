@@ -391,7 +391,7 @@ static sw_status try_seed(tally *t, sw_arena *arena, sw_error *err)
     t->collectives += verdict.collectives;
     t->gradients += verdict.gradients;
     t->staged += sharding.pipeline.stages > 1;
-    t->looped += sharding.flow->graph->whole != NULL;
+    t->looped += sharding.sgraph->graph->whole != NULL;
     return SW_OK;
 }
 

@@ -131,7 +131,7 @@ static bool never_changes(const sw_fused *fused, const sw_buffer *buffer)
     const sw_node *node = buffer->value->node;
     return buffer->is_resident && buffer->value->part == SW_VALUE && !node->is_output &&
            (node->kind == SW_CONSTANT || node->kind == SW_PARAMETER) &&
-           !sw_node_is_trained(fused->program->sharding->flow->graph, node);
+           !sw_node_is_trained(fused->program->sharding->sgraph->graph, node);
 }
 
 static void pack_right(sw_nest *nest, sw_pack_fn *pack, sw_arena *arena)

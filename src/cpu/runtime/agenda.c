@@ -22,7 +22,7 @@ static void unroll(sw_agenda *agenda, sw_arena *arena, sw_arena *scratch)
 {
     const sw_fused *fused = agenda->fused;
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
-    const bool trains = fused->program->sharding->flow->graph->loss != NULL;
+    const bool trains = fused->program->sharding->sgraph->graph->loss != NULL;
     task_list start = {0}, update = {0},
               *turns = SW_NEW(scratch, task_list, 2 * sw_pipeline_chunks(pipeline));
     for (int task = 0; task < fused->tasks.count; task++) {
@@ -111,7 +111,7 @@ sw_status sw_agenda_make(sw_agenda *out, sw_arena *arena, const sw_fused *fused,
     const int devices = sw_network_devices(fused->program->network);
     sw_arena *scratch = sw_arena_child(arena);
     *out = (sw_agenda){fused, sw_pipeline_stages(&sharding->pipeline), rank / devices,
-                       rank % devices, sw_graph_microbatches(sharding->flow->graph)};
+                       rank % devices, sw_graph_microbatches(sharding->sgraph->graph)};
     unroll(out, arena, scratch);
     sw_status status = allocate(out, arena, scratch, err);
     sw_arena_free(scratch);

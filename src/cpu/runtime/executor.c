@@ -143,7 +143,7 @@ static sw_status prepare_action(sw_action *action, sw_executor *x,
 
 static sw_status prepare_actions(sw_executor *x, sw_error *err)
 {
-    int *weights = SW_NEW(x->arena, int, x->fused->program->sharding->flow->graph->nodes.count);
+    int *weights = SW_NEW(x->arena, int, x->fused->program->sharding->sgraph->graph->nodes.count);
     for (int task = 0; task < x->fused->tasks.count; task++) {
         const sw_task *at = &x->fused->tasks.at[task];
         if (!sw_agenda_has(&x->agenda, at->chunk))

@@ -28,7 +28,7 @@ typedef struct {
 static writer make_writer(const sw_executor *executor, const sw_onnx_model *model, sw_error *err)
 {
     const sw_program *program = executor->fused->program;
-    const sw_graph *graph = program->sharding->flow->graph;
+    const sw_graph *graph = program->sharding->sgraph->graph;
     sw_arena *arena = sw_arena_child(executor->arena);
     lasting *of = SW_NEW(arena, lasting, graph->nodes.count);
     for (int id = 0; id < graph->nodes.count; id++)

@@ -1,4 +1,4 @@
-#include "space/segments.h"
+#include "space/split_candidates.h"
 
 #include "plan/sharding.h"
 
@@ -12,7 +12,7 @@ enum { STRIPE = SW_AXIS_USES };
  * walk them, and back. A tensor's are digits of its flat index. */
 typedef struct {
     sw_arena *arena;
-    sw_segments *on_tensor, *on_factors; /* by node id */
+    sw_split_candidates *on_tensor, *on_factors; /* by node id */
     bool changed;
 } marks;
 
@@ -21,9 +21,9 @@ static bool same_digit(sw_digit a, sw_digit b)
     return a.stride == b.stride && a.extent == b.extent;
 }
 
-static void mark(marks *m, sw_segments *list, sw_segment new_mark)
+static void mark(marks *m, sw_split_candidates *list, sw_split_candidate new_mark)
 {
-    for (const sw_segment *old = list->at; old < list->at + list->count; old++)
+    for (const sw_split_candidate *old = list->at; old < list->at + list->count; old++)
         if (old->dim == new_mark.dim && old->use == new_mark.use &&
             (old->use == SW_SPLIT_OTHER ? same_digit(new_mark.digit, old->digit)
                                         : sw_digit_within(new_mark.digit, old->digit)))
@@ -46,19 +46,20 @@ static sw_digit outside(sw_digit part, sw_digit whole)
 
 static void exchange(marks *m, const sw_node *node, int operand, int factor)
 {
-    sw_segments *tensor = &m->on_tensor[sw_operand_node(node, operand)->id],
-                *own = &m->on_factors[node->id];
+    sw_split_candidates *tensor = &m->on_tensor[sw_operand_node(node, operand)->id],
+                        *own = &m->on_factors[node->id];
     sw_digit place = sw_access_digit(&node->rule, operand, factor);
     for (int i = 0; i < tensor->count; i++) {
-        sw_segment seen = tensor->at[i];
+        sw_split_candidate seen = tensor->at[i];
         if (sw_digit_within(seen.digit, place))
-            mark(m, own, (sw_segment){inside(seen.digit, place), factor, seen.use});
+            mark(m, own, (sw_split_candidate){inside(seen.digit, place), factor, seen.use});
         else if (seen.use != SW_SPLIT_OTHER && sw_digit_within(place, seen.digit))
-            mark(m, own, (sw_segment){{1, place.extent}, factor, seen.use});
+            mark(m, own, (sw_split_candidate){{1, place.extent}, factor, seen.use});
     }
     for (int i = 0; i < own->count; i++)
         if (own->at[i].dim == factor)
-            mark(m, tensor, (sw_segment){outside(own->at[i].digit, place), 0, own->at[i].use});
+            mark(m, tensor,
+                 (sw_split_candidate){outside(own->at[i].digit, place), 0, own->at[i].use});
 }
 
 static void spread(marks *m, const sw_node *node)
@@ -71,7 +72,7 @@ static void spread(marks *m, const sw_node *node)
 
 /* Where consecutive pieces of a factor would have unequal work, one of several stripes: each is
  * dealt out to all devices. Otherwise the extent is 0. */
-static sw_segment find_stripe(const sw_node *node, int factor)
+static sw_split_candidate find_stripe(const sw_node *node, int factor)
 {
     const int64_t size = node->rule.factor[factor].size;
     const sw_layout halves = {
@@ -79,14 +80,14 @@ static sw_segment find_stripe(const sw_node *node, int factor)
     int64_t stripes = node->op->skew && node->op->skew(node, &halves) > 1 ? MOST_STRIPES : 1;
     while (stripes > 1 && (size % stripes || stripes * stripes > size))
         stripes--;
-    return (sw_segment){{1, stripes > 1 ? size / stripes : 0}, factor, STRIPE};
+    return (sw_split_candidate){{1, stripes > 1 ? size / stripes : 0}, factor, STRIPE};
 }
 
 /* Offering stripes everywhere slows the search, so unless attention is much of the work, a plan
  * that wants them trades its layout there and back. */
-static bool spreads_stripes(const sw_flow *flow)
+static bool spreads_stripes(const sw_strategy_graph *sgraph)
 {
-    return 4 * flow->flops[SW_ATTENTION_UNIT] > flow->flops[SW_MATRIX_UNIT];
+    return 4 * sgraph->flops[SW_ATTENTION_UNIT] > sgraph->flops[SW_MATRIX_UNIT];
 }
 
 static void seed_stripes(marks *m, const sw_nodes *nodes)
@@ -101,11 +102,11 @@ static void seed(marks *m, const sw_node *node)
 {
     if (node->kind == SW_INPUT && node->shape.rank && node->shape.dim[0] > 1) {
         sw_digit batch = {sw_shape_span(&node->shape, 1, node->shape.rank), node->shape.dim[0]};
-        mark(m, &m->on_tensor[node->id], (sw_segment){batch, 0, SW_SPLIT_BATCH});
-        mark(m, &m->on_tensor[node->id], (sw_segment){batch, 0, SW_SPLIT_OTHER});
+        mark(m, &m->on_tensor[node->id], (sw_split_candidate){batch, 0, SW_SPLIT_BATCH});
+        mark(m, &m->on_tensor[node->id], (sw_split_candidate){batch, 0, SW_SPLIT_OTHER});
     }
     for (int f = 0; f < node->rule.count; f++) {
-        sw_segment whole = {{1, node->rule.factor[f].size}, f, SW_SPLIT_OTHER};
+        sw_split_candidate whole = {{1, node->rule.factor[f].size}, f, SW_SPLIT_OTHER};
         bool is_heavy = node->op->unit != SW_VECTOR_UNIT;
         if (is_heavy && sw_rule_can_split(&node->rule, f))
             mark(m, &m->on_factors[node->id], whole);
@@ -117,18 +118,18 @@ static void seed(marks *m, const sw_node *node)
     }
 }
 
-static sw_axis_use use_of(const sw_segments *known, int factor, sw_digit digit)
+static sw_axis_use use_of(const sw_split_candidates *known, int factor, sw_digit digit)
 {
     sw_axis_use use = SW_SPLIT_OTHER;
-    for (const sw_segment *at = known->at; at < known->at + known->count; at++)
+    for (const sw_split_candidate *at = known->at; at < known->at + known->count; at++)
         if (at->dim == factor && sw_digit_within(digit, at->digit))
             use = SW_MIN(use, (sw_axis_use)at->use);
     return use;
 }
 
-static bool is_smallest_part(const sw_segments *known, const sw_segment *part)
+static bool is_smallest_part(const sw_split_candidates *known, const sw_split_candidate *part)
 {
-    for (const sw_segment *at = known->at; at < known->at + known->count; at++)
+    for (const sw_split_candidate *at = known->at; at < known->at + known->count; at++)
         if (at != part && at->dim == part->dim && at->use == SW_SPLIT_OTHER &&
             sw_digit_within(at->digit, part->digit))
             return false;
@@ -136,79 +137,82 @@ static bool is_smallest_part(const sw_segments *known, const sw_segment *part)
 }
 
 /* In one order whatever the order of finding, so that equal layers have equal lists. */
-static void offer(sw_arena *arena, sw_segments *list, sw_segment segment)
+static void offer(sw_arena *arena, sw_split_candidates *list, sw_split_candidate candidate)
 {
     int at = 0;
     for (; at < list->count; at++) {
-        sw_segment *old = &list->at[at];
-        if (old->dim == segment.dim && same_digit(old->digit, segment.digit)) {
-            old->use = SW_MIN(old->use, segment.use);
+        sw_split_candidate *old = &list->at[at];
+        if (old->dim == candidate.dim && same_digit(old->digit, candidate.digit)) {
+            old->use = SW_MIN(old->use, candidate.use);
             return;
         }
-        if (old->dim != segment.dim                     ? old->dim > segment.dim
-            : old->digit.extent != segment.digit.extent ? old->digit.extent < segment.digit.extent
-                                                        : old->digit.stride < segment.digit.stride)
+        if (old->dim != candidate.dim ? old->dim > candidate.dim
+            : old->digit.extent != candidate.digit.extent
+                ? old->digit.extent < candidate.digit.extent
+                : old->digit.stride < candidate.digit.stride)
             break;
     }
-    SW_PUSH(arena, *list, segment);
+    SW_PUSH(arena, *list, candidate);
     for (int i = list->count - 1; i > at; i--)
         list->at[i] = list->at[i - 1];
-    list->at[at] = segment;
+    list->at[at] = candidate;
 }
 
-static sw_segments operator_segments(sw_arena *arena, const sw_node *node, const sw_segments *known)
+static sw_split_candidates operator_candidates(sw_arena *arena, const sw_node *node,
+                                               const sw_split_candidates *known)
 {
-    sw_segments list = {0};
+    sw_split_candidates list = {0};
     for (int f = 0; f < node->rule.count; f++) {
         sw_digit whole = {1, node->rule.factor[f].size};
         int most = list.count + 1 + MOST_PARTS;
         if (!sw_rule_can_split(&node->rule, f))
             continue;
-        offer(arena, &list, (sw_segment){whole, f, (int32_t)use_of(known, f, whole)});
-        for (const sw_segment *at = known->at; at < known->at + known->count && list.count < most;
-             at++)
+        offer(arena, &list, (sw_split_candidate){whole, f, (int32_t)use_of(known, f, whole)});
+        for (const sw_split_candidate *at = known->at;
+             at < known->at + known->count && list.count < most; at++)
             if (at->dim == f &&
                 (at->use == STRIPE || (at->use == SW_SPLIT_OTHER && is_smallest_part(known, at))))
                 offer(arena, &list,
-                      (sw_segment){at->digit, f, (int32_t)use_of(known, f, at->digit)});
+                      (sw_split_candidate){at->digit, f, (int32_t)use_of(known, f, at->digit)});
     }
     return list;
 }
 
-static void offer_to_tensor(sw_arena *arena, sw_segments *list, const sw_node *user, int operand,
-                            const sw_segments *offered)
+static void offer_to_tensor(sw_arena *arena, sw_split_candidates *list, const sw_node *user,
+                            int operand, const sw_split_candidates *offered)
 {
     const sw_shape *shape = &sw_operand_node(user, operand)->shape;
-    for (const sw_segment *at = offered->at; at < offered->at + offered->count; at++) {
+    for (const sw_split_candidate *at = offered->at; at < offered->at + offered->count; at++) {
         if (!sw_access_has(&user->rule.operand[operand], at->dim))
             continue;
         sw_digit flat = outside(at->digit, sw_access_digit(&user->rule, operand, at->dim));
         for (int d = 0; d < shape->rank; d++) {
             sw_digit dimension = {sw_shape_span(shape, d + 1, shape->rank), shape->dim[d]};
             if (sw_digit_within(flat, dimension))
-                offer(arena, list, (sw_segment){inside(flat, dimension), d, at->use});
+                offer(arena, list, (sw_split_candidate){inside(flat, dimension), d, at->use});
         }
     }
 }
 
 /* A parameter can be stored in pieces that no reader wants. */
-static void offer_largest_dimension(sw_arena *arena, sw_segments *list, const sw_shape *shape)
+static void offer_largest_dimension(sw_arena *arena, sw_split_candidates *list,
+                                    const sw_shape *shape)
 {
     int largest = 0;
     for (int d = 0; d < shape->rank; d++)
         largest = shape->dim[d] > shape->dim[largest] ? d : largest;
     if (sw_shape_elements(shape) > 1)
-        offer(arena, list, (sw_segment){{1, shape->dim[largest]}, largest, SW_SPLIT_OTHER});
+        offer(arena, list, (sw_split_candidate){{1, shape->dim[largest]}, largest, SW_SPLIT_OTHER});
 }
 
-static marks find_marks(sw_arena *arena, const sw_flow *flow)
+static marks find_marks(sw_arena *arena, const sw_strategy_graph *sgraph)
 {
-    const sw_nodes *nodes = &flow->graph->nodes;
-    marks m = {arena, SW_NEW(arena, sw_segments, nodes->count),
-               SW_NEW(arena, sw_segments, nodes->count)};
+    const sw_nodes *nodes = &sgraph->graph->nodes;
+    marks m = {arena, SW_NEW(arena, sw_split_candidates, nodes->count),
+               SW_NEW(arena, sw_split_candidates, nodes->count)};
     SW_EACH_NODE (node, *nodes)
         seed(&m, node);
-    if (spreads_stripes(flow))
+    if (spreads_stripes(sgraph))
         seed_stripes(&m, nodes);
     for (int sweep = 0; sweep < MOST_SWEEPS && m.changed; sweep++) {
         m.changed = false;
@@ -220,23 +224,24 @@ static marks find_marks(sw_arena *arena, const sw_flow *flow)
     return m;
 }
 
-sw_segments *sw_find_segments(sw_arena *arena, const sw_flow *flow)
+sw_split_candidates *sw_find_split_candidates(sw_arena *arena, const sw_strategy_graph *sgraph)
 {
     sw_arena *scratch = sw_arena_child(arena);
-    marks m = find_marks(scratch, flow);
-    sw_segments *lists = SW_NEW(arena, sw_segments, flow->sites.count);
-    for (int i = 0; i < flow->sites.count; i++) {
-        const sw_node *node = flow->sites.at[i].node;
-        if (flow->sites.at[i].is_operator)
-            lists[i] = operator_segments(arena, node, &m.on_factors[node->id]);
+    marks m = find_marks(scratch, sgraph);
+    sw_split_candidates *lists = SW_NEW(arena, sw_split_candidates, sgraph->sites.count);
+    for (int i = 0; i < sgraph->sites.count; i++) {
+        const sw_node *node = sgraph->sites.at[i].node;
+        if (sgraph->sites.at[i].is_operator)
+            lists[i] = operator_candidates(arena, node, &m.on_factors[node->id]);
         else if (node->kind == SW_PARAMETER)
             offer_largest_dimension(arena, &lists[i], &node->shape);
     }
-    for (const sw_link *link = flow->links.at; link < flow->links.at + flow->links.count; link++)
+    for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
+         link++)
         if (link->from_placed)
-            offer_to_tensor(arena, &lists[link->from], flow->sites.at[link->to].node, link->operand,
-                            &lists[link->to]);
-        else if (link->operand == SW_TO_JUNCTION)
+            offer_to_tensor(arena, &lists[link->from], sgraph->sites.at[link->to].node,
+                            link->operand, &lists[link->to]);
+        else if (link->operand == SW_TO_FANOUT)
             offer_to_tensor(arena, &lists[link->to], link->tensor, SW_OUTPUT, &lists[link->from]);
     sw_arena_free(scratch);
     return lists;

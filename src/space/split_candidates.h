@@ -1,14 +1,14 @@
-/* segments.h - the parts of a site that are worth dealing out along an axis.
+/* split_candidates.h - the parts of a site that are worth dealing out along an axis.
  *
  * An operator offers each factor that it can split, and the parts of those that a matrix product or
  * an attention elsewhere has as a factor: the heads within a projection's columns, or the sequence
  * within a merged batch. Causal attention also offers stripes of its rows, which even out
  * its work. A placed tensor offers what its users do.
  */
-#ifndef SW_SPACE_SEGMENTS_H
-#define SW_SPACE_SEGMENTS_H
+#ifndef SW_SPACE_SPLIT_CANDIDATES_H
+#define SW_SPACE_SPLIT_CANDIDATES_H
 
-#include "plan/flow.h"
+#include "plan/strategy_graph.h"
 
 /* What a site does with one axis. */
 typedef enum {
@@ -26,11 +26,11 @@ typedef enum {
 typedef struct {
     sw_digit digit;
     int32_t dim, use;
-} sw_segment;
+} sw_split_candidate;
 
-typedef SW_VEC(sw_segment) sw_segments;
+typedef SW_VEC(sw_split_candidate) sw_split_candidates;
 
 /* By site. */
-sw_segments *sw_find_segments(sw_arena *arena, const sw_flow *flow);
+sw_split_candidates *sw_find_split_candidates(sw_arena *arena, const sw_strategy_graph *sgraph);
 
 #endif

@@ -1,4 +1,4 @@
-#include "plan/flow.h"
+#include "plan/strategy_graph.h"
 
 #include <string.h>
 
@@ -33,105 +33,108 @@ static int *measure_chains(sw_arena *arena, const sw_graph *graph, const bool *p
     return chain;
 }
 
-static int add_site(sw_arena *arena, sw_flow *flow, const sw_node *node, bool is_operator)
+static int add_site(sw_arena *arena, sw_strategy_graph *sgraph, const sw_node *node,
+                    bool is_operator)
 {
-    SW_PUSH(arena, flow->sites, (sw_site){node, is_operator});
-    return flow->sites.count - 1;
+    SW_PUSH(arena, sgraph->sites, (sw_site){node, is_operator});
+    return sgraph->sites.count - 1;
 }
 
-static void add_sites(sw_arena *arena, sw_flow *flow, const bool *pinned)
+static void add_sites(sw_arena *arena, sw_strategy_graph *sgraph, const bool *pinned)
 {
-    const sw_graph *graph = flow->graph;
+    const sw_graph *graph = sgraph->graph;
     const int *chain = measure_chains(arena, graph, pinned);
     int *readers = SW_NEW(arena, int, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes)
         for (int i = 0; i < node->input_count; i++)
             readers[node->input[i]->id]++;
     SW_EACH_NODE (node, graph->nodes) {
-        sw_stop *stop = &flow->stop[node->id];
+        sw_node_info *info = &sgraph->info[node->id];
         bool is_split = node->kind == SW_OPERATOR && chain[node->id] > LONGEST_CHAIN;
         bool is_pinned = pinned && pinned[node->id];
         bool is_placed =
             node->kind == SW_PARAMETER || is_pinned || (is_split && readers[node->id] > 1);
-        stop->split = is_split ? add_site(arena, flow, node, true) : SW_NONE;
-        stop->place = is_placed ? add_site(arena, flow, node, false) : SW_NONE;
-        stop->junction = stop->tie = SW_NONE;
+        info->split = is_split ? add_site(arena, sgraph, node, true) : SW_NONE;
+        info->place = is_placed ? add_site(arena, sgraph, node, false) : SW_NONE;
+        info->fanout = info->tie = SW_NONE;
         for (int i = 0; i < SW_MAX_INPUTS; i++)
-            stop->input[i] = SW_NONE;
-        stop->is_completed = is_split && ((node->is_output && !is_placed) ||
+            info->input[i] = SW_NONE;
+        info->is_completed = is_split && ((node->is_output && !is_placed) ||
                                           sw_node_gradient_reads(node) & SW_OPERAND(SW_OUTPUT));
     }
 }
 
-static int add_link(sw_arena *arena, sw_flow *flow, sw_link link)
+static int add_link(sw_arena *arena, sw_strategy_graph *sgraph, sw_link link)
 {
-    SW_PUSH(arena, flow->links, link);
-    return flow->links.count - 1;
+    SW_PUSH(arena, sgraph->links, link);
+    return sgraph->links.count - 1;
 }
 
 /* `is_reached` says which tensors have a gradient from the readers seen so far. */
-static void link_inputs(sw_arena *arena, sw_flow *flow, const sw_node *node, bool *is_reached)
+static void link_inputs(sw_arena *arena, sw_strategy_graph *sgraph, const sw_node *node,
+                        bool *is_reached)
 {
     unsigned gradients = sw_node_gradient_inputs(node);
     for (int i = 0; i < node->input_count; i++) {
         const sw_node *input = node->input[i];
-        const sw_stop *source = &flow->stop[input->id];
+        const sw_node_info *source = &sgraph->info[input->id];
         sw_link link = {input, source->place != SW_NONE ? source->place : source->split,
-                        flow->stop[node->id].split, i};
+                        sgraph->info[node->id].split, i};
         if (link.from == SW_NONE)
             continue;
         link.from_placed = source->place != SW_NONE;
         link.has_gradient = gradients & SW_OPERAND(i);
         link.accumulates =
             link.has_gradient &&
-            (is_reached[input->id] || (flow->graph->whole && input->kind == SW_PARAMETER));
+            (is_reached[input->id] || (sgraph->graph->whole && input->kind == SW_PARAMETER));
         link.adds_separately = !(sw_node_gradient_writes(node) & SW_OPERAND(i));
         for (int earlier = 0; earlier < i; earlier++)
             link.adds_separately |= node->input[earlier] == input;
         is_reached[input->id] |= link.has_gradient;
-        flow->stop[node->id].input[i] = add_link(arena, flow, link);
+        sgraph->info[node->id].input[i] = add_link(arena, sgraph, link);
     }
 }
 
-static void measure_work(sw_flow *flow)
+static void measure_work(sw_strategy_graph *sgraph)
 {
-    SW_EACH_NODE (node, flow->graph->nodes) {
+    SW_EACH_NODE (node, sgraph->graph->nodes) {
         if (node->kind == SW_PARAMETER)
-            flow->parameters += (double)sw_shape_elements(&node->shape);
+            sgraph->parameters += (double)sw_shape_elements(&node->shape);
         else if (node->kind == SW_OPERATOR)
-            flow->flops[node->op->unit] += sw_node_flops(node);
-        flow->products += node->op && node->op->unit == SW_MATRIX_UNIT;
+            sgraph->flops[node->op->unit] += sw_node_flops(node);
+        sgraph->products += node->op && node->op->unit == SW_MATRIX_UNIT;
     }
 }
 
-const sw_flow *sw_flow_make(sw_arena *arena, const sw_graph *graph, const bool *pinned)
+const sw_strategy_graph *sw_strategy_graph_make(sw_arena *arena, const sw_graph *graph,
+                                                const bool *pinned)
 {
-    sw_flow *flow = SW_NEW(arena, sw_flow, 1);
+    sw_strategy_graph *sgraph = SW_NEW(arena, sw_strategy_graph, 1);
     bool *is_reached = SW_NEW(arena, bool, graph->nodes.count);
-    flow->graph = graph;
-    flow->stop = SW_NEW(arena, sw_stop, graph->nodes.count);
-    measure_work(flow);
-    add_sites(arena, flow, pinned);
+    sgraph->graph = graph;
+    sgraph->info = SW_NEW(arena, sw_node_info, graph->nodes.count);
+    measure_work(sgraph);
+    add_sites(arena, sgraph, pinned);
     /* In the order of the backward pass, which decides whose gradient comes first. */
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         const sw_node *node = graph->nodes.at[id];
-        sw_stop *stop = &flow->stop[id];
+        sw_node_info *info = &sgraph->info[id];
         if (node->tie && sw_node_is_trained(graph, node) && sw_node_is_trained(graph, node->tie))
-            stop->tie =
-                add_link(arena, flow,
-                         (sw_link){node, stop->place, flow->stop[node->tie->id].place, SW_TO_TIE});
-        if (stop->split == SW_NONE)
+            info->tie = add_link(
+                arena, sgraph,
+                (sw_link){node, info->place, sgraph->info[node->tie->id].place, SW_TO_TIE});
+        if (info->split == SW_NONE)
             continue;
-        if (stop->place != SW_NONE)
-            stop->junction = add_link(arena, flow,
-                                      (sw_link){node, stop->split, stop->place, SW_TO_JUNCTION,
-                                                .is_output = node->is_output,
+        if (info->place != SW_NONE)
+            info->fanout = add_link(arena, sgraph,
+                                    (sw_link){node, info->split, info->place, SW_TO_FANOUT,
+                                              .is_output = node->is_output,
 
-                                                .has_gradient = is_reached[id]});
-        link_inputs(arena, flow, node, is_reached);
+                                              .has_gradient = is_reached[id]});
+        link_inputs(arena, sgraph, node, is_reached);
     }
-    sw_find_layers(arena, flow);
-    flow->multipliers = sw_pipeline_multipliers(&(sw_pipeline){0}, sw_graph_microbatches(graph),
-                                                graph->loss != NULL);
-    return flow;
+    sw_find_layers(arena, sgraph);
+    sgraph->multipliers = sw_pipeline_multipliers(&(sw_pipeline){0}, sw_graph_microbatches(graph),
+                                                  graph->loss != NULL);
+    return sgraph;
 }

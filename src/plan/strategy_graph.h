@@ -1,4 +1,5 @@
-/* flow.h - where a plan has choices to make, and the tensors that pass between those places.
+/* strategy_graph.h - where a plan has choices to make, and the tensors that pass between those
+ * places.
  *
  * A site is an operator, which is split, or a tensor that is placed in a layout of its own: a
  * parameter, a pinned tensor, or a junction. A junction is a result with several readers; it is
@@ -8,8 +9,8 @@
  * values that depend on no parameter and no float input, such as masks and rotary tables, which
  * are computed on demand in that layout.
  */
-#ifndef SW_PLAN_FLOW_H
-#define SW_PLAN_FLOW_H
+#ifndef SW_PLAN_STRATEGY_GRAPH_H
+#define SW_PLAN_STRATEGY_GRAPH_H
 
 #include "passes/microbatch.h"
 
@@ -22,7 +23,7 @@ typedef struct {
 } sw_site;
 
 /* In place of an operand: the link ends at the tensor's junction, or carries a tied gradient. */
-enum { SW_TO_JUNCTION = -1, SW_TO_TIE = -2 };
+enum { SW_TO_FANOUT = -1, SW_TO_TIE = -2 };
 
 typedef struct {
     const sw_node *tensor;
@@ -43,11 +44,11 @@ typedef struct {
 /* Sites and links by number, or SW_NONE. */
 typedef struct {
     int split, place;
-    int input[SW_MAX_INPUTS], junction, tie;
+    int input[SW_MAX_INPUTS], fanout, tie;
     bool is_completed;  /* the operator combines a partial result at once, and keeps it */
     sw_fusion fused[2]; /* forward and backward, if the flow expects fusion */
     unsigned remade_in; /* the ways of recomputing under which its result is made again */
-} sw_stop;
+} sw_node_info;
 
 /* What a term's time or memory counts for in a step, on the busiest stage. */
 typedef struct {
@@ -59,16 +60,17 @@ typedef struct {
     const sw_graph *graph;
     SW_VEC(sw_site) sites;
     SW_VEC(sw_link) links;
-    sw_stop *stop; /* by node id */
+    sw_node_info *info; /* by node id */
     sw_strings layers;
     sw_step_multipliers multipliers;
     double parameters,
         flops[SW_ATTENTION_UNIT + 1]; /* elements; and of the forward pass, by unit */
     int products;                     /* operators on the matrix unit */
     bool expects_fusion;
-} sw_flow;
+} sw_strategy_graph;
 
 /* `pinned`, by node id, may be NULL. */
-const sw_flow *sw_flow_make(sw_arena *arena, const sw_graph *graph, const bool *pinned);
+const sw_strategy_graph *sw_strategy_graph_make(sw_arena *arena, const sw_graph *graph,
+                                                const bool *pinned);
 
 #endif
