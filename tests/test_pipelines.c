@@ -112,7 +112,7 @@ static void samples_that_meet_cannot_be_micro_batched(void **state)
 
 /* Ticks a clock. A stage that is free starts its next turn once that turn's input has arrived. */
 static int tick_through(sw_arena *arena, const sw_pipeline *pipeline, int microbatches,
-                        const sw_turn_cost *costs)
+                        const sw_action_cost *costs)
 {
     const int chunks = sw_pipeline_chunks(pipeline);
     int *ended = SW_NEW(arena, int, 2 * chunks * microbatches), next[8] = {0}, free_at[8] = {0},
@@ -120,12 +120,15 @@ static int tick_through(sw_arena *arena, const sw_pipeline *pipeline, int microb
     for (int now = 0, left = 2 * chunks * microbatches; left; now++) {
         assert_true(now < 100000);
         for (int stage = 0; stage < pipeline->stages; stage++) {
-            if (free_at[stage] > now || next[stage] == sw_turn_count(pipeline, microbatches, true))
+            if (free_at[stage] > now ||
+                next[stage] == sw_action_count(pipeline, microbatches, true))
                 continue;
-            sw_turn turn = sw_turn_at(pipeline, microbatches, true, stage, next[stage]);
-            int own = 2 * turn.chunk + turn.is_backward,
-                *row = &ended[(ptrdiff_t)2 * chunks * turn.microbatch];
-            int before = !turn.is_backward ? own - 2 : turn.chunk + 1 < chunks ? own + 2 : own - 1;
+            sw_action action = sw_action_at(pipeline, microbatches, true, stage, next[stage]);
+            int own = 2 * action.chunk + action.is_backward,
+                *row = &ended[(ptrdiff_t)2 * chunks * action.microbatch];
+            int before = !action.is_backward         ? own - 2
+                         : action.chunk + 1 < chunks ? own + 2
+                                                     : own - 1;
             if (before >= 0 &&
                 (!row[before] ||
                  row[before] + (costs[own].waits.count ? costs[own].waits.at->delay : 0) > now))
@@ -141,7 +144,7 @@ static int tick_through(sw_arena *arena, const sw_pipeline *pipeline, int microb
 }
 
 static double schedule_seconds(sw_arena *arena, const sw_pipeline *pipeline, int microbatches,
-                               const sw_turn_cost *costs)
+                               const sw_action_cost *costs)
 {
     double clock[8] = {0}, last = 0;
     sw_run_timeline(clock, arena, pipeline, microbatches, true, costs);
@@ -150,9 +153,9 @@ static double schedule_seconds(sw_arena *arena, const sw_pipeline *pipeline, int
     return last;
 }
 
-static sw_turn_cost *draw_costs(sw_arena *arena, int chunks, sw_random *random, bool is_even)
+static sw_action_cost *draw_costs(sw_arena *arena, int chunks, sw_random *random, bool is_even)
 {
-    sw_turn_cost *costs = SW_NEW(arena, sw_turn_cost, 2 * chunks);
+    sw_action_cost *costs = SW_NEW(arena, sw_action_cost, 2 * chunks);
     for (int own = 0; own < 2 * chunks; own++) {
         int source = own / 2 + (own % 2 ? 1 : -1);
         costs[own].seconds = is_even ? 1 + own % 2 : 1 + (double)sw_random_below(random, 9);
@@ -173,8 +176,8 @@ static void a_schedule_takes_as_long_as_a_ticking_clock_says(void **state)
         const int microbatches = (1 + (int)sw_random_below(&random, 4)) *
                                  (pipeline.interleave > 1 ? pipeline.stages : 1 + i % 2);
         const int chunks = sw_pipeline_chunks(&pipeline);
-        const sw_turn_cost *costs = draw_costs(*state, chunks, &random, false),
-                           *even = draw_costs(*state, chunks, &random, true);
+        const sw_action_cost *costs = draw_costs(*state, chunks, &random, false),
+                             *even = draw_costs(*state, chunks, &random, true);
         assert_close(schedule_seconds(*state, &pipeline, microbatches, costs),
                      tick_through(*state, &pipeline, microbatches, costs), 0);
         assert_close(schedule_seconds(*state, &pipeline, microbatches, even),

@@ -34,7 +34,7 @@ static sw_status take_steps(figures *f, sw_run_job *job, sw_executor *executor, 
     f->losses = job->plan->job.train ? SW_NEW(executor->arena, double, f->steps) : NULL;
     for (int64_t step = 0; step < f->steps; step++) {
         if (step && job->batches.count > 1) {
-            SW_TRY(sw_world_agree(executor->world, sw_run_job_turn(job, step, err), 0, err));
+            SW_TRY(sw_world_agree(executor->world, sw_run_job_feed(job, step, err), 0, err));
             SW_TRY(sw_executor_feed(executor, err));
         }
         executor->world->bytes_sent = 0;

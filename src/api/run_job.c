@@ -94,7 +94,7 @@ sw_status sw_run_job_make(sw_run_job *out, sw_arena *arena, const char *model_pa
     return SW_OK;
 }
 
-sw_status sw_run_job_turn(sw_run_job *job, int64_t step, sw_error *err)
+sw_status sw_run_job_feed(sw_run_job *job, int64_t step, sw_error *err)
 {
     sw_graph *graph = &job->plan->graph;
     const sw_feed *feed;

@@ -16,6 +16,6 @@ sw_status sw_run_job_make(sw_run_job *out, sw_arena *arena, const char *model_pa
                           const char *plan_path, const sw_options *options, sw_error *err);
 
 /* Points the graph's inputs at the batch of this step. Steps count from 0. */
-sw_status sw_run_job_turn(sw_run_job *job, int64_t step, sw_error *err);
+sw_status sw_run_job_feed(sw_run_job *job, int64_t step, sw_error *err);
 
 #endif

@@ -50,7 +50,7 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
 }
 
 /* What one chunk sends to another goes over the same link, one value after another. */
-static void add_wait(sw_arena *arena, sw_turn_cost *cost, sw_wait wait)
+static void add_wait(sw_arena *arena, sw_action_cost *cost, sw_wait wait)
 {
     for (sw_wait *old = cost->waits.at; old < cost->waits.at + cost->waits.count; old++)
         if (old->chunk == wait.chunk) {
@@ -61,8 +61,8 @@ static void add_wait(sw_arena *arena, sw_turn_cost *cost, sw_wait wait)
 }
 
 /* A send within the loop holds up only the turn that waits for it. */
-static void add_task(sw_arena *arena, stage_time *stage, sw_turn_cost *turns, const sw_fused *fused,
-                     const sw_task *task, const sw_cluster *cluster)
+static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions,
+                     const sw_fused *fused, const sw_task *task, const sw_cluster *cluster)
 {
     const sw_program *program = fused->program;
     const sw_instruction *at = task->instruction;
@@ -70,9 +70,9 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_turn_cost *turns, co
                per_microbatch = sw_pass_is_per_microbatch(task->pass);
     const double seconds = is_receipt ? sw_delivery_seconds(program, at, cluster)
                                       : sw_task_seconds(fused, task, cluster);
-    sw_turn_cost *turn = &turns[2 * task->chunk + (task->pass == SW_BACKWARD_PASS)];
+    sw_action_cost *action = &actions[2 * task->chunk + (task->pass == SW_BACKWARD_PASS)];
     if (is_receipt && per_microbatch) {
-        add_wait(arena, turn,
+        add_wait(arena, action,
                  (sw_wait){sw_use_value(program, at, 0)->chunk, task->pass == SW_BACKWARD_PASS,
                            seconds});
         return;
@@ -82,7 +82,7 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_turn_cost *turns, co
     (is_receipt || (at && sw_is_collective(at)) ? stage->communicating
                                                 : stage->computing)[task->pass] += in_all;
     stage->total += in_all;
-    turn->seconds += per_microbatch ? seconds : 0;
+    action->seconds += per_microbatch ? seconds : 0;
 }
 
 sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
@@ -93,15 +93,15 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
     const int count = sw_pipeline_stages(pipeline);
     sw_estimate estimate = {.fused = sw_fuse(arena, program, SW_ALL_PATTERNS)};
     stage_time *stages = SW_NEW(arena, stage_time, count), *busiest = stages;
-    sw_turn_cost *turns = SW_NEW(arena, sw_turn_cost, 2 * sw_pipeline_chunks(pipeline));
+    sw_action_cost *actions = SW_NEW(arena, sw_action_cost, 2 * sw_pipeline_chunks(pipeline));
     double *clock = SW_NEW(arena, double, count);
     for (const sw_task *task = estimate.fused.tasks.at;
          task < estimate.fused.tasks.at + estimate.fused.tasks.count; task++)
-        add_task(arena, &stages[task->chunk % count], turns, &estimate.fused, task, cluster);
+        add_task(arena, &stages[task->chunk % count], actions, &estimate.fused, task, cluster);
     for (int i = 0; i < count; i++)
         clock[i] = stages[i].computing[SW_START_PASS] + stages[i].communicating[SW_START_PASS];
-    estimate.turn_ends = sw_run_timeline(clock, arena, pipeline, sw_graph_microbatches(graph),
-                                         graph->loss != NULL, turns);
+    estimate.action_ends = sw_run_timeline(clock, arena, pipeline, sw_graph_microbatches(graph),
+                                           graph->loss != NULL, actions);
     for (int i = 0; i < count; i++) {
         estimate.seconds = fmax(estimate.seconds, clock[i] + stages[i].computing[SW_UPDATE_PASS] +
                                                       stages[i].communicating[SW_UPDATE_PASS]);

@@ -10,7 +10,7 @@ typedef struct {
     double seconds;
     double computing[SW_PASSES], communicating[SW_PASSES]; /* on the busiest stage */
     double idle;                                           /* while that waits for the others */
-    const double *turn_ends;                               /* as sw_run_timeline returns them */
+    const double *action_ends;                             /* as sw_run_timeline returns them */
     sw_peak peak;
     sw_fused fused;
 } sw_estimate;

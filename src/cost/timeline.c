@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* Infinite if something that the turn waits for has not run yet. */
-static double earliest_start(const sw_turn_cost *cost, const double *ended, double clock)
+static double earliest_start(const sw_action_cost *cost, const double *ended, double clock)
 {
     for (const sw_wait *wait = cost->waits.at; wait < cost->waits.at + cost->waits.count; wait++)
         clock = fmax(clock, ended[2 * wait->chunk + wait->is_backward] + wait->delay);
@@ -12,11 +12,11 @@ static double earliest_start(const sw_turn_cost *cost, const double *ended, doub
 }
 
 const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline *pipeline,
-                              int microbatches, bool trains, const sw_turn_cost *costs)
+                              int microbatches, bool trains, const sw_action_cost *costs)
 {
     const int stages = sw_pipeline_stages(pipeline);
     const size_t row = 2 * (size_t)sw_pipeline_chunks(pipeline);
-    const int64_t turns = sw_turn_count(pipeline, microbatches, trains);
+    const int64_t actions = sw_action_count(pipeline, microbatches, trains);
     double *ended = SW_NEW(arena, double, row *(size_t)microbatches);
     int64_t *next = SW_NEW(arena, int64_t, stages);
     for (size_t i = 0; i < row * (size_t)microbatches; i++)
@@ -24,10 +24,10 @@ const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline 
     for (bool has_moved = true; has_moved;) {
         has_moved = false;
         for (int stage = 0; stage < stages; stage++)
-            for (; next[stage] < turns; next[stage]++) {
-                sw_turn turn = sw_turn_at(pipeline, microbatches, trains, stage, next[stage]);
-                const int own = 2 * turn.chunk + turn.is_backward;
-                double *of_microbatch = ended + row * (size_t)turn.microbatch,
+            for (; next[stage] < actions; next[stage]++) {
+                sw_action action = sw_action_at(pipeline, microbatches, trains, stage, next[stage]);
+                const int own = 2 * action.chunk + action.is_backward;
+                double *of_microbatch = ended + row * (size_t)action.microbatch,
                        start = earliest_start(&costs[own], of_microbatch, clock[stage]);
                 if (start == INFINITY)
                     break;
@@ -36,6 +36,6 @@ const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline 
             }
     }
     for (int stage = 0; stage < stages; stage++)
-        assert(next[stage] == turns); /* or the schedule deadlocks */
+        assert(next[stage] == actions); /* or the schedule deadlocks */
     return ended;
 }

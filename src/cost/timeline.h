@@ -15,12 +15,12 @@ typedef struct {
 typedef struct {
     double seconds;
     SW_VEC(sw_wait) waits;
-} sw_turn_cost;
+} sw_action_cost;
 
 /* `costs` is by 2 * chunk + is_backward. Each stage starts at its entry of `clock`, which is moved
  * on to the time at which it takes no more turns. Returns when each turn ends: for each
  * micro-batch, a row like `costs`. */
 const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline *pipeline,
-                              int microbatches, bool trains, const sw_turn_cost *costs);
+                              int microbatches, bool trains, const sw_action_cost *costs);
 
 #endif

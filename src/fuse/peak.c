@@ -96,11 +96,11 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
     sw_peak peak = {0};
     for (int stage = 0; stage < stages; stage++) {
         offer(&peak, stage, &waiting[stage], &lanes[sw_pipeline_chunks(pipeline) + stage], 0);
-        for (int64_t i = 0; i < sw_turn_count(pipeline, microbatches, trains); i++) {
-            sw_turn turn = sw_turn_at(pipeline, microbatches, trains, stage, i);
-            add_load(&waiting[stage], &lanes[turn.chunk].kept, -turn.is_backward);
-            offer(&peak, stage, &waiting[stage], &lanes[turn.chunk], turn.is_backward);
-            add_load(&waiting[stage], &lanes[turn.chunk].kept, !turn.is_backward);
+        for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, trains); i++) {
+            sw_action action = sw_action_at(pipeline, microbatches, trains, stage, i);
+            add_load(&waiting[stage], &lanes[action.chunk].kept, -action.is_backward);
+            offer(&peak, stage, &waiting[stage], &lanes[action.chunk], action.is_backward);
+            add_load(&waiting[stage], &lanes[action.chunk].kept, !action.is_backward);
         }
     }
     return peak;

@@ -35,7 +35,7 @@ int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_p
     return chunk_of;
 }
 
-int64_t sw_turn_count(const sw_pipeline *pipeline, int microbatches, bool trains)
+int64_t sw_action_count(const sw_pipeline *pipeline, int microbatches, bool trains)
 {
     return (int64_t)microbatches * SW_MAX(pipeline->interleave, 1) * (1 + trains);
 }
@@ -44,18 +44,18 @@ int64_t sw_turn_count(const sw_pipeline *pipeline, int microbatches, bool trains
 static int64_t warm_up(const sw_pipeline *pipeline, int microbatches, bool trains, int stage)
 {
     const int stages = sw_pipeline_stages(pipeline), later = stages - 1 - stage;
-    const int64_t all = sw_turn_count(pipeline, microbatches, false);
+    const int64_t all = sw_action_count(pipeline, microbatches, false);
     if (!trains || pipeline->schedule == SW_GPIPE)
         return all;
     return SW_MIN(all, pipeline->interleave > 1 ? 2 * later + (pipeline->interleave - 1) * stages
                                                 : later);
 }
 
-sw_turn sw_turn_at(const sw_pipeline *pipeline, int microbatches, bool trains, int stage,
-                   int64_t index)
+sw_action sw_action_at(const sw_pipeline *pipeline, int microbatches, bool trains, int stage,
+                       int64_t index)
 {
     const int stages = sw_pipeline_stages(pipeline), interleave = SW_MAX(pipeline->interleave, 1);
-    const int64_t all = sw_turn_count(pipeline, microbatches, false),
+    const int64_t all = sw_action_count(pipeline, microbatches, false),
                   early = warm_up(pipeline, microbatches, trains, stage);
     bool is_draining = index >= 2 * all - early,
          is_backward = is_draining || (index >= early && (index - early) % 2);
@@ -65,8 +65,8 @@ sw_turn sw_turn_at(const sw_pipeline *pipeline, int microbatches, bool trains, i
     /* Micro-batches go in groups of one for each stage, and a group goes through each chunk in
      * turn. */
     int round = (int)(nth / stages % interleave);
-    return (sw_turn){(is_backward ? interleave - 1 - round : round) * stages + stage,
-                     (int)(nth / stages / interleave * stages + nth % stages), is_backward};
+    return (sw_action){(is_backward ? interleave - 1 - round : round) * stages + stage,
+                       (int)(nth / stages / interleave * stages + nth % stages), is_backward};
 }
 
 sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,
@@ -74,7 +74,7 @@ sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int mic
 {
     const double stages = sw_pipeline_stages(pipeline), chunks = sw_pipeline_chunks(pipeline);
     const int64_t in_flight = SW_MIN(warm_up(pipeline, microbatches, trains, 0) + 1,
-                                     sw_turn_count(pipeline, microbatches, false));
+                                     sw_action_count(pipeline, microbatches, false));
     return (sw_step_multipliers){microbatches / stages + (stages - 1) / chunks, 1 / stages,
                                  1 / stages, trains ? (double)in_flight / chunks : 1};
 }

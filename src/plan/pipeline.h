@@ -42,12 +42,12 @@ int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_p
 typedef struct {
     int chunk, microbatch;
     bool is_backward;
-} sw_turn;
+} sw_action;
 
 /* A stage takes its turns in order, from 0 up to their count. */
-int64_t sw_turn_count(const sw_pipeline *pipeline, int microbatches, bool trains);
-sw_turn sw_turn_at(const sw_pipeline *pipeline, int microbatches, bool trains, int stage,
-                   int64_t index);
+int64_t sw_action_count(const sw_pipeline *pipeline, int microbatches, bool trains);
+sw_action sw_action_at(const sw_pipeline *pipeline, int microbatches, bool trains, int stage,
+                       int64_t index);
 
 /* What the terms of one micro-batch count for in a step, if the stages are even. */
 sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,

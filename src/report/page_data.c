@@ -4,7 +4,7 @@
 
 #include "layout/notation.h"
 #include "report/page.h"
-#include "report/step.h"
+#include "report/timeline.h"
 #include "report/words.h"
 
 /* These keep the page small whatever the stages and micro-batches. */
@@ -47,11 +47,11 @@ static void add_words(const reporter *r, json_t *list, const char *const *words,
 /* Each stage's time in a step, by pass and kind of task. */
 static void add_times(const reporter *r, json_t *list)
 {
-    for (int i = 0; i < r->step.stretch_count; i++) {
-        const sw_stretch *stretch = &r->step.stretches[i];
+    for (int i = 0; i < r->step.phase_count; i++) {
+        const sw_timed_phase *phase = &r->step.phases[i];
         SW_VEC(sw_timed_task) kinds = {0};
-        for (const sw_timed_task *at = stretch->tasks.at;
-             at < stretch->tasks.at + stretch->tasks.count; at++) {
+        for (const sw_timed_task *at = phase->tasks.at; at < phase->tasks.at + phase->tasks.count;
+             at++) {
             int kind = 0;
             while (kind < kinds.count && strcmp(kinds.at[kind].kind, at->kind) != 0)
                 kind++;
@@ -67,7 +67,7 @@ static void add_times(const reporter *r, json_t *list)
             put_number(r, row, sum->task->pass);
             put_text(r, row, sum->kind);
             put_number(r, row, sum->communicates);
-            put_number(r, row, sum->seconds * stretch->runs);
+            put_number(r, row, sum->seconds * phase->runs);
         }
     }
 }
@@ -79,12 +79,12 @@ typedef struct {
 static site_time *time_sites(const reporter *r)
 {
     site_time *times = SW_NEW(r->arena, site_time, r->plan->sharding->sgraph->sites.count);
-    for (const sw_stretch *stretch = r->step.stretches;
-         stretch < r->step.stretches + r->step.stretch_count; stretch++)
-        for (int i = 0; i < stretch->tasks.count; i++) {
-            const sw_timed_task *at = &stretch->tasks.at[i];
+    for (const sw_timed_phase *phase = r->step.phases; phase < r->step.phases + r->step.phase_count;
+         phase++)
+        for (int i = 0; i < phase->tasks.count; i++) {
+            const sw_timed_task *at = &phase->tasks.at[i];
             *(at->communicates ? &times[at->site].communicating : &times[at->site].computing) +=
-                at->seconds * stretch->runs;
+                at->seconds * phase->runs;
         }
     return times;
 }
@@ -138,12 +138,12 @@ static void add_collective(const reporter *r, json_t *row, const sw_timed_task *
 
 static void add_collectives(const reporter *r, json_t *list)
 {
-    for (const sw_stretch *stretch = r->step.stretches;
-         stretch < r->step.stretches + r->step.stretch_count; stretch++)
-        for (int i = 0; i < stretch->tasks.count; i++) {
-            const sw_timed_task *at = &stretch->tasks.at[i];
+    for (const sw_timed_phase *phase = r->step.phases; phase < r->step.phases + r->step.phase_count;
+         phase++)
+        for (int i = 0; i < phase->tasks.count; i++) {
+            const sw_timed_task *at = &phase->tasks.at[i];
             if (at->task->instruction && sw_is_collective(at->task->instruction))
-                add_collective(r, new_row(r, list), at, stretch->runs);
+                add_collective(r, new_row(r, list), at, phase->runs);
         }
 }
 
@@ -157,15 +157,15 @@ static void add_spans(const reporter *r, json_t *list, int stage)
             i = r->step.spans - at_each_end;
         }
         const sw_timed_span span = sw_timed_span_at(&r->step, stage, i);
-        if (span.stretch->seconds == 0)
+        if (span.phase->seconds == 0)
             continue;
         json_t *row = new_row(r, list);
         put_number(r, row, span.pass);
         put_number(r, row, span.chunk);
         put_number(r, row, span.microbatch);
         put_number(r, row, span.start);
-        put_number(r, row, span.stretch->seconds);
-        put_number(r, row, span.stretch->communicating);
+        put_number(r, row, span.phase->seconds);
+        put_number(r, row, span.phase->communicating);
     }
 }
 
@@ -195,8 +195,8 @@ static void add_curve(const reporter *r, json_t *list, int stage)
         const sw_timed_span span = sw_timed_span_at(&r->step, stage, i);
         hold(&c, &held, clock, span.start);
         clock = span.start;
-        for (int t = 0; t < span.stretch->tasks.count; t++) {
-            const sw_timed_task *task = &span.stretch->tasks.at[t];
+        for (int t = 0; t < span.phase->tasks.count; t++) {
+            const sw_timed_task *task = &span.phase->tasks.at[t];
             const sw_held during = sw_held_pass(&held, task);
             hold(&c, &during, clock, clock + task->seconds);
             clock += task->seconds;

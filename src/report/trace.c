@@ -5,7 +5,7 @@
 
 #include "layout/notation.h"
 #include "report/page.h"
-#include "report/step.h"
+#include "report/timeline.h"
 #include "report/words.h"
 
 /* Past this many, later micro-batches are shown without their tasks. */
@@ -97,7 +97,7 @@ static int64_t add_span(const tracer *t, const sw_timed_span *span, sw_held *hel
                         bool has_tasks)
 {
     const int64_t start = SW_MAX(nanoseconds(span->start), after),
-                  end = SW_MAX(nanoseconds(span->start + span->stretch->seconds), start);
+                  end = SW_MAX(nanoseconds(span->start + span->phase->seconds), start);
     int64_t from = start;
     double clock = span->start;
     sw_held most = *held; /* since the last sample */
@@ -105,8 +105,8 @@ static int64_t add_span(const tracer *t, const sw_timed_span *span, sw_held *hel
         open_slice(t, span_name(t, span), "pass", start, end);
         sw_text_add(t->out, "}");
     }
-    for (int i = 0; i < span->stretch->tasks.count; i++) {
-        const sw_timed_task *task = &span->stretch->tasks.at[i];
+    for (int i = 0; i < span->phase->tasks.count; i++) {
+        const sw_timed_task *task = &span->phase->tasks.at[i];
         const sw_held during = sw_held_pass(held, task);
         clock += task->seconds;
         const int64_t to = SW_MIN(nanoseconds(clock), end);

@@ -24,20 +24,21 @@ static void unroll(sw_agenda *agenda, sw_arena *arena, sw_arena *scratch)
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
     const bool trains = fused->program->sharding->sgraph->graph->loss != NULL;
     task_list start = {0}, update = {0},
-              *turns = SW_NEW(scratch, task_list, 2 * sw_pipeline_chunks(pipeline));
+              *actions = SW_NEW(scratch, task_list, 2 * sw_pipeline_chunks(pipeline));
     for (int task = 0; task < fused->tasks.count; task++) {
         const sw_task *at = &fused->tasks.at[task];
         task_list *list = at->pass == SW_START_PASS ? &start
                           : at->pass == SW_UPDATE_PASS
                               ? &update
-                              : &turns[2 * at->chunk + (at->pass == SW_BACKWARD_PASS)];
+                              : &actions[2 * at->chunk + (at->pass == SW_BACKWARD_PASS)];
         if (sw_agenda_has(agenda, at->chunk))
             SW_PUSH(scratch, *list, task);
     }
     add_items(agenda, arena, &start, 0);
-    for (int64_t i = 0; i < sw_turn_count(pipeline, agenda->microbatches, trains); i++) {
-        sw_turn turn = sw_turn_at(pipeline, agenda->microbatches, trains, agenda->stage, i);
-        add_items(agenda, arena, &turns[2 * turn.chunk + turn.is_backward], turn.microbatch);
+    for (int64_t i = 0; i < sw_action_count(pipeline, agenda->microbatches, trains); i++) {
+        sw_action action = sw_action_at(pipeline, agenda->microbatches, trains, agenda->stage, i);
+        add_items(agenda, arena, &actions[2 * action.chunk + action.is_backward],
+                  action.microbatch);
     }
     add_items(agenda, arena, &update, agenda->microbatches - 1);
 }

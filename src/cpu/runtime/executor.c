@@ -9,7 +9,7 @@
 #include "cpu/runtime/machine.h"
 #include "layout/shard.h"
 
-struct sw_action {
+struct sw_prepared_task {
     sw_move *move; /* an update's fetches the weights that it starts from */
     sw_update *update;
     SW_VEC(int) handed_over; /* outputs whose buffers end with the task */
@@ -85,7 +85,7 @@ static sw_move *make_move(sw_executor *x, const sw_instruction *move, int from, 
 }
 
 /* `weights` is the value that holds the parameter between steps. */
-static sw_status prepare_update(sw_action *action, sw_executor *x,
+static sw_status prepare_update(sw_prepared_task *prepared, sw_executor *x,
                                 const sw_instruction *instruction, int weights, sw_error *err)
 {
     enum { STATE, GRADIENT, TIED };
@@ -95,23 +95,23 @@ static sw_status prepare_update(sw_action *action, sw_executor *x,
     const sw_value *updated = sw_use_value(program, instruction, result);
     const sw_node *node = updated->node;
     sw_shape own = sw_shard_shape(&updated->layout, &node->shape, device);
-    action->update = SW_NEW(x->arena, sw_update, 1);
-    *action->update = (sw_update){node->dtype,
-                                  sw_shape_elements(&own),
-                                  own.dim[1],
-                                  address_of(x, use[STATE].value),
-                                  address_of(x, use[result].value),
-                                  address_of(x, use[GRADIENT].value),
-                                  result > TIED ? address_of(x, use[TIED].value) : NULL};
+    prepared->update = SW_NEW(x->arena, sw_update, 1);
+    *prepared->update = (sw_update){node->dtype,
+                                    sw_shape_elements(&own),
+                                    own.dim[1],
+                                    address_of(x, use[STATE].value),
+                                    address_of(x, use[result].value),
+                                    address_of(x, use[GRADIENT].value),
+                                    result > TIED ? address_of(x, use[TIED].value) : NULL};
     if (sw_has_master_copy(node->dtype))
         return SW_OK;
     if (sw_shard_overlap(&updated->layout, &program->values.at[weights]->layout, &node->shape,
-                         device) < action->update->count)
+                         device) < prepared->update->count)
         return sw_fail(err, SW_EINPUT,
                        "the plan has a device update a part of '%s' that it does not hold; its "
                        "\"optimizer\" layout must only split its \"layout\" further",
                        node->name);
-    action->move =
+    prepared->move =
         make_move(x, &(sw_instruction){.step = &(sw_reshard_step){SW_SLICE, .to = updated->layout}},
                   weights, use[result].value);
     return SW_OK;
@@ -123,15 +123,15 @@ static bool is_filled(const sw_node *leaf)
 }
 
 /* A parameter's load comes before its update, and notes it in `weights`, by node id. */
-static sw_status prepare_action(sw_action *action, sw_executor *x,
-                                const sw_instruction *instruction, int *weights, sw_error *err)
+static sw_status prepare_task(sw_prepared_task *prepared, sw_executor *x,
+                              const sw_instruction *instruction, int *weights, sw_error *err)
 {
     int first = instruction->use[0].value;
     const sw_value *value = x->fused->program->values.at[first];
     if (instruction->opcode == SW_UPDATE)
-        return prepare_update(action, x, instruction, weights[value->node->id], err);
+        return prepare_update(prepared, x, instruction, weights[value->node->id], err);
     if (instruction->opcode == SW_MOVE)
-        action->move =
+        prepared->move =
             make_move(x, instruction, first, instruction->use[instruction->use_count - 1].value);
     if (instruction->opcode != SW_LOAD || value->part != SW_VALUE)
         return SW_OK;
@@ -141,7 +141,7 @@ static sw_status prepare_action(sw_action *action, sw_executor *x,
     return value->is_resident || is_filled(value->node) ? SW_OK : add_shelf(x, first, err);
 }
 
-static sw_status prepare_actions(sw_executor *x, sw_error *err)
+static sw_status prepare_tasks(sw_executor *x, sw_error *err)
 {
     int *weights = SW_NEW(x->arena, int, x->fused->program->sharding->sgraph->graph->nodes.count);
     for (int task = 0; task < x->fused->tasks.count; task++) {
@@ -151,7 +151,7 @@ static sw_status prepare_actions(sw_executor *x, sw_error *err)
         if (at->kernel)
             x->launches += sw_pass_is_per_microbatch(at->pass) ? x->agenda.microbatches : 1;
         else
-            SW_TRY(prepare_action(&x->actions[task], x, at->instruction, weights, err));
+            SW_TRY(prepare_task(&x->prepared[task], x, at->instruction, weights, err));
     }
     return SW_OK;
 }
@@ -165,7 +165,7 @@ static sw_status prepare_outputs(sw_executor *x, sw_error *err)
         if (!value->is_output || !sw_agenda_has(&x->agenda, value->chunk) ||
             buffer_of(x, i)->is_resident)
             continue;
-        SW_PUSH(x->arena, x->actions[buffer_of(x, i)->last].handed_over, i);
+        SW_PUSH(x->arena, x->prepared[buffer_of(x, i)->last].handed_over, i);
         SW_TRY(add_shelf(x, i, err));
     }
     return SW_OK;
@@ -177,7 +177,7 @@ static sw_status prepare(sw_executor *x, int threads, sw_error *err)
     SW_TRY(sw_agenda_make(&x->agenda, x->arena, x->fused, rank, err));
     x->mover = (sw_mover){x->arena, x->world, SW_ROUND_BYTES, x->agenda.stage};
     SW_TRY(sw_mail_make(&x->mail, x->arena, x->world, &x->agenda, err));
-    SW_TRY(prepare_actions(x, err));
+    SW_TRY(prepare_tasks(x, err));
     SW_TRY(load_leaves(x, false, err));
     SW_TRY(prepare_outputs(x, err));
     SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, rank, x->agenda.addresses[0], threads,
@@ -192,7 +192,7 @@ sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *f
     sw_executor *x = *out = SW_NEW(arena, sw_executor, 1);
     *x = (sw_executor){arena, fused, world,
                        .shelves = SW_NEW(arena, char *, fused->program->values.count),
-                       .actions = SW_NEW(arena, sw_action, fused->tasks.count)};
+                       .prepared = SW_NEW(arena, sw_prepared_task, fused->tasks.count)};
     SW_TRY(sw_world_agree(world, prepare(x, threads, err), 0, err));
     return sw_mover_connect(&x->mover, err);
 }
@@ -231,7 +231,7 @@ static void update_part(const void *context, int worker, int64_t part)
 static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer, sw_error *err)
 {
     const sw_instruction *instruction = x->fused->tasks.at[item.task].instruction;
-    const sw_action *action = &x->actions[item.task];
+    const sw_prepared_task *prepared = &x->prepared[item.task];
     const sw_value_use *use = instruction->use;
     switch (instruction->opcode) {
     case SW_SEND:
@@ -240,17 +240,17 @@ static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer
         return sw_mail_receive(&x->mail, instruction, item.microbatch, err);
     case SW_MOVE:
         sw_move_bind(
-            action->move, sw_agenda_address(&x->agenda, use[0].value, item.microbatch),
+            prepared->move, sw_agenda_address(&x->agenda, use[0].value, item.microbatch),
             sw_agenda_address(&x->agenda, use[instruction->use_count - 1].value, item.microbatch));
         if (instruction->node)
-            sw_move_bind_router(action->move,
+            sw_move_bind_router(prepared->move,
                                 sw_agenda_address(&x->agenda, use[1].value, item.microbatch));
-        return sw_move_run(&x->mover, action->move, err);
+        return sw_move_run(&x->mover, prepared->move, err);
     case SW_UPDATE:
-        if (action->move)
-            SW_TRY(sw_move_run(&x->mover, action->move, err));
-        sw_kernels_share(x->kernels, sw_update_parts(action->update), update_part,
-                         &(updating){action->update, optimizer, x->steps_taken});
+        if (prepared->move)
+            SW_TRY(sw_move_run(&x->mover, prepared->move, err));
+        sw_kernels_share(x->kernels, sw_update_parts(prepared->update), update_part,
+                         &(updating){prepared->update, optimizer, x->steps_taken});
         return SW_OK;
     default:
         if (sw_pass_is_per_microbatch(instruction->pass))
@@ -261,9 +261,9 @@ static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer
 
 static void hand_over(const sw_executor *x, sw_item item)
 {
-    const sw_action *action = &x->actions[item.task];
-    for (int i = 0; i < action->handed_over.count; i++) {
-        int value = action->handed_over.at[i];
+    const sw_prepared_task *prepared = &x->prepared[item.task];
+    for (int i = 0; i < prepared->handed_over.count; i++) {
+        int value = prepared->handed_over.at[i];
         memcpy(on_shelf(x, value, item.microbatch),
                sw_agenda_address(&x->agenda, value, item.microbatch),
                (size_t)sw_agenda_bytes(&x->agenda, value));

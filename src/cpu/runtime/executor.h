@@ -11,7 +11,7 @@
 #include "cpu/runtime/move.h"
 #include "cpu/runtime/update.h"
 
-typedef struct sw_action sw_action;
+typedef struct sw_prepared_task sw_prepared_task;
 
 typedef struct {
     sw_arena *arena;
@@ -24,8 +24,8 @@ typedef struct {
     char *
         *shelves; /* by value: the shards of all micro-batches of an input or an output; or NULL */
     int64_t shelf_bytes;
-    sw_action *actions; /* by task */
-    int launches;       /* of kernels, in a step */
+    sw_prepared_task *prepared; /* by task */
+    int launches;               /* of kernels, in a step */
     int64_t steps_taken;
     SW_VEC(int) counters; /* the values that count steps */
 } sw_executor;

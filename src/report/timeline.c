@@ -1,4 +1,4 @@
-#include "report/step.h"
+#include "report/timeline.h"
 
 #include "cost/work.h"
 
@@ -8,10 +8,10 @@ static bool trains(const sw_timed_step *step)
 }
 
 /* The passes of the loop have a stretch for each chunk, and the others one for each stage. */
-static sw_stretch *stretch_of(const sw_timed_step *step, sw_pass_kind pass, int chunk)
+static sw_timed_phase *phase_of(const sw_timed_step *step, sw_pass_kind pass, int chunk)
 {
     const int owner = sw_pass_is_per_microbatch(pass) ? chunk : chunk % step->stages;
-    return &step->stretches[owner * SW_PASSES + (int)pass];
+    return &step->phases[owner * SW_PASSES + (int)pass];
 }
 
 static void describe_kernel(sw_timed_task *out, const sw_area *kernel)
@@ -69,45 +69,45 @@ sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
     const sw_sharding *sharding = fused->program->sharding;
     sw_timed_step step = {estimate, sharding, sw_pipeline_stages(&sharding->pipeline),
                           sw_graph_microbatches(sharding->sgraph->graph)};
-    step.spans = sw_turn_count(&sharding->pipeline, step.microbatches, trains(&step)) + 2;
-    step.stretch_count = sw_pipeline_chunks(&sharding->pipeline) * SW_PASSES;
-    step.stretches = SW_NEW(arena, sw_stretch, step.stretch_count);
+    step.spans = sw_action_count(&sharding->pipeline, step.microbatches, trains(&step)) + 2;
+    step.phase_count = sw_pipeline_chunks(&sharding->pipeline) * SW_PASSES;
+    step.phases = SW_NEW(arena, sw_timed_phase, step.phase_count);
     step.resident = SW_NEW(arena, sw_held, step.stages);
     sw_timed_task *tasks = SW_NEW(arena, sw_timed_task, fused->tasks.count);
     for (int i = 0; i < fused->tasks.count; i++)
         tasks[i] = time_task(fused, &fused->tasks.at[i], cluster);
     place_buffers(&step, tasks);
     for (const sw_timed_task *at = tasks; at < tasks + fused->tasks.count; at++) {
-        sw_stretch *stretch = stretch_of(&step, at->task->pass, at->task->chunk);
-        SW_PUSH(arena, stretch->tasks, *at);
-        stretch->seconds += at->seconds;
-        stretch->communicating += at->communicates ? at->seconds : 0;
-        stretch->runs = sw_pass_is_per_microbatch(at->task->pass) ? step.microbatches : 1;
+        sw_timed_phase *phase = phase_of(&step, at->task->pass, at->task->chunk);
+        SW_PUSH(arena, phase->tasks, *at);
+        phase->seconds += at->seconds;
+        phase->communicating += at->communicates ? at->seconds : 0;
+        phase->runs = sw_pass_is_per_microbatch(at->task->pass) ? step.microbatches : 1;
     }
     return step;
 }
 
-static sw_timed_span turn_span(const sw_timed_step *step, int stage, int64_t index)
+static sw_timed_span action_span(const sw_timed_step *step, int stage, int64_t index)
 {
     const sw_pipeline *pipeline = &step->sharding->pipeline;
-    const sw_turn turn = sw_turn_at(pipeline, step->microbatches, trains(step), stage, index);
-    const sw_pass_kind pass = turn.is_backward ? SW_BACKWARD_PASS : SW_FORWARD_PASS;
-    const sw_stretch *stretch = stretch_of(step, pass, turn.chunk);
-    const int64_t place = (int64_t)turn.microbatch * sw_pipeline_chunks(pipeline) + turn.chunk;
-    return (sw_timed_span){stretch, pass, turn.chunk, turn.microbatch,
-                           step->estimate->turn_ends[2 * place + turn.is_backward] -
-                               stretch->seconds};
+    const sw_action action = sw_action_at(pipeline, step->microbatches, trains(step), stage, index);
+    const sw_pass_kind pass = action.is_backward ? SW_BACKWARD_PASS : SW_FORWARD_PASS;
+    const sw_timed_phase *phase = phase_of(step, pass, action.chunk);
+    const int64_t place = (int64_t)action.microbatch * sw_pipeline_chunks(pipeline) + action.chunk;
+    return (sw_timed_span){phase, pass, action.chunk, action.microbatch,
+                           step->estimate->action_ends[2 * place + action.is_backward] -
+                               phase->seconds};
 }
 
 sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index)
 {
     if (index == 0)
-        return (sw_timed_span){stretch_of(step, SW_START_PASS, stage), SW_START_PASS};
+        return (sw_timed_span){phase_of(step, SW_START_PASS, stage), SW_START_PASS};
     if (index < step->spans - 1)
-        return turn_span(step, stage, index - 1);
-    const sw_timed_span last = turn_span(step, stage, index - 2);
-    return (sw_timed_span){stretch_of(step, SW_UPDATE_PASS, stage), SW_UPDATE_PASS,
-                           .start = last.start + last.stretch->seconds};
+        return action_span(step, stage, index - 1);
+    const sw_timed_span last = action_span(step, stage, index - 2);
+    return (sw_timed_span){phase_of(step, SW_UPDATE_PASS, stage), SW_UPDATE_PASS,
+                           .start = last.start + last.phase->seconds};
 }
 
 double sw_held_total(const sw_held *held)

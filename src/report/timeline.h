@@ -1,10 +1,10 @@
-/* step.h - a priced step, laid out in time on the first device of each stage.
+/* timeline.h - a priced step, laid out in time on the first device of each stage.
  *
  * It only arranges what the price is made of: the last span ends at the price's step time, and the
  * most that a stage holds is the price's peak.
  */
-#ifndef SW_REPORT_STEP_H
-#define SW_REPORT_STEP_H
+#ifndef SW_REPORT_TIMELINE_H
+#define SW_REPORT_TIMELINE_H
 
 #include "cost/estimate.h"
 
@@ -26,21 +26,21 @@ typedef struct {
     SW_VEC(sw_timed_task) tasks;
     double seconds, communicating;
     int runs; /* in a step */
-} sw_stretch;
+} sw_timed_phase;
 
 typedef struct {
     const sw_estimate *estimate;
     const sw_sharding *sharding;
     int stages, microbatches;
     int64_t spans; /* of each stage */
-    int stretch_count;
-    sw_stretch *stretches;
+    int phase_count;
+    sw_timed_phase *phases;
     sw_held *resident; /* by stage */
 } sw_timed_step;
 
 /* One run of a stretch. */
 typedef struct {
-    const sw_stretch *stretch;
+    const sw_timed_phase *phase;
     sw_pass_kind pass;
     int chunk, microbatch; /* within the loop */
     double start;
