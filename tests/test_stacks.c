@@ -185,8 +185,9 @@ static void only_recomputed_scores_are_fleeting(void **state)
         const sw_graph *graph = attention(*state, form, true);
         assert_int_equal(count_operators(graph, "softmax"), 1);
         SW_EACH_NODE (node, graph->nodes)
-            assert_int_equal(node->is_fleeting, form == SW_RECOMPUTED_ATTENTION &&
-                                                    sw_shape_elements(&node->shape) == scores);
+            assert_int_equal(node->is_always_recomputed,
+                             form == SW_RECOMPUTED_ATTENTION &&
+                                 sw_shape_elements(&node->shape) == scores);
     }
 }
 

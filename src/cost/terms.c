@@ -90,7 +90,7 @@ static sw_totals operator_totals(const sw_cluster *cluster, const sw_strategy_gr
         totals.cost += sw_resharding_seconds(cluster, sgraph, node, &made, &whole);
         totals.memory += sw_shard_bytes(node, &whole);
     }
-    if (info->remade_in >> choice->recompute & 1)
+    if (info->recomputed_under >> choice->recompute & 1)
         totals = (sw_totals){2 * totals.cost, 0};
     if (sw_node_summarises_gradient(node))
         totals.cost += summary_totals(cluster, node, SW_SUMMARISE_GRADIENT, split).cost;

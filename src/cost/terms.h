@@ -50,14 +50,14 @@ static inline sw_totals sw_edge_totals(const sw_strategy_graph *sgraph, const sw
     const int layer = sgraph->sites.at[link->from].layer;
     if (from != to && layer == sgraph->sites.at[link->to].layer)
         return (sw_totals){INFINITY, 0};
-    sw_keeping keeping = sw_link_keeping(sgraph, link, from, to);
-    bool repeats = sw_keeping_repeats(keeping, c->from_bytes, c->to_bytes);
+    sw_saving saving = sw_link_saving(sgraph, link, from, to);
+    bool repeats = sw_saving_regathers(saving, c->from_bytes, c->to_bytes);
     bool adds = link->accumulates &&
                 (c->backward > 0 || (link->adds_separately && !sgraph->expects_fusion));
     double seconds = c->forward * (1 + repeats) + c->backward + (adds ? c->add : 0), bytes = 0;
-    if (keeping.is_kept || keeping.is_output)
+    if (saving.is_saved || saving.is_output)
         bytes = c->forward > 0 && !repeats ? c->to_bytes
-                : keeping.source_is_kept   ? 0
+                : saving.source_is_saved   ? 0
                                            : c->from_bytes;
     return (sw_totals){seconds * (link->operand == SW_TO_TIE ? sgraph->multipliers.per_step
                                                              : sgraph->multipliers.per_microbatch),

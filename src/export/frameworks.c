@@ -10,14 +10,14 @@ static sw_dtype main_dtype(const sw_graph *graph)
     return largest ? largest->dtype : SW_F32;
 }
 
-static const int *ways_by_layer(sw_arena *arena, const sw_sharding *sharding)
+static const int *policies_by_layer(sw_arena *arena, const sw_sharding *sharding)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
-    int *ways = SW_NEW(arena, int, sgraph->layers.count);
+    int *policies = SW_NEW(arena, int, sgraph->layers.count);
     for (int site = 0; site < sgraph->sites.count; site++)
         if (sgraph->sites.at[site].layer != SW_NONE)
-            ways[sgraph->sites.at[site].layer] = (int)sharding->choice[site].recompute;
-    return ways;
+            policies[sgraph->sites.at[site].layer] = (int)sharding->choice[site].recompute;
+    return policies;
 }
 
 static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_dialect *dialect,
@@ -37,7 +37,7 @@ static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_diale
           &(sw_handover){sharding, plan->cluster, &space, space.limits->outline,
                          space.limits->roles, habits, sw_list_styles(out->arena, &space, sharding),
                          sw_graph_microbatches(graph), main_dtype(graph),
-                         ways_by_layer(out->arena, sharding)});
+                         policies_by_layer(out->arena, sharding)});
     return SW_OK;
 }
 

@@ -69,19 +69,19 @@ static void write_weights(sw_text *out, const sw_handover *plan)
     write_dictionary(out, "WEIGHTS", &all, true);
 }
 
-static const char *style_text(sw_arena *arena, const sw_style *style)
+static const char *style_text(sw_arena *arena, const sw_module_style *style)
 {
     static const char *const linears[] = {"ReplicatedLinear", "ColwiseParallel", "RowwiseParallel"},
                              *const placements[] = {"Replicate()", "Shard(-1)", "Shard(-2)"};
     sw_strings words = {0};
-    if (sw_style_is_plain(style))
+    if (sw_module_style_is_plain(style))
         return NULL;
     if (style->is_lookup)
         SW_PUSH(arena, words,
-                style->way == SW_UNSPLIT
+                style->tp_style == SW_UNSPLIT
                     ? "weight=Replicate()"
                     : sw_format(arena, "weight=Shard(%d)",
-                                style->column_dim ^ (style->way == SW_BY_ROW)));
+                                style->column_dim ^ (style->tp_style == SW_BY_ROW)));
     if (style->parts > 1)
         SW_PUSH(arena, words, sw_format(arena, "parts=%d", style->parts));
     if (style->slices_bias)
@@ -91,9 +91,10 @@ static const char *style_text(sw_arena *arena, const sw_style *style)
     if (!style->is_lookup && style->column_dim)
         SW_PUSH(arena, words, "transposed=True");
     if (style->is_lookup ||
-        style->output != (style->way == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE))
+        style->output != (style->tp_style == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE))
         SW_PUSH(arena, words, sw_format(arena, "output=%s", placements[style->output]));
-    return sw_format(arena, "%s(%s)", style->is_lookup ? "EmbeddingParallel" : linears[style->way],
+    return sw_format(arena, "%s(%s)",
+                     style->is_lookup ? "EmbeddingParallel" : linears[style->tp_style],
                      sw_join(arena, &words, ", "));
 }
 
@@ -171,17 +172,17 @@ static void write_recomputation(sw_text *out, const sw_handover *plan)
 {
     const int layers = plan->sharding->sgraph->layers.count;
     int *numbers = SW_NEW(out->arena, int, layers);
-    for (int way = SW_RECOMPUTE_SELECTIVE; way < SW_RECOMPUTES; way++) {
+    for (int tp_style = SW_RECOMPUTE_SELECTIVE; tp_style < SW_RECOMPUTE_POLICIES; tp_style++) {
         int count = 0;
         for (int layer = 0; layer < layers; layer++)
-            if (plan->recompute[layer] == way)
+            if (plan->recompute[layer] == tp_style)
                 numbers[count++] = layer;
         if (count)
             sw_text_add(out, "    parallel.checkpoint(%s%s)\n",
                         count == layers ? "LAYERS"
                                         : sw_format(out->arena, "[LAYERS[i] for i in %s]",
                                                     sw_python_numbers(out->arena, numbers, count)),
-                        way == SW_RECOMPUTE_SELECTIVE ? ", selective=True" : "");
+                        tp_style == SW_RECOMPUTE_SELECTIVE ? ", selective=True" : "");
     }
 }
 

@@ -2,13 +2,13 @@
 #include "base/json.h"
 #include "export/frameworks.h"
 
-static const char *style_name(const sw_style *style)
+static const char *style_name(const sw_module_style *style)
 {
-    if (style->way == SW_UNSPLIT)
+    if (style->tp_style == SW_UNSPLIT)
         return "replicate";
     if (style->is_lookup)
-        return style->way == SW_BY_ROW ? "embedding_rowwise" : "embedding_colwise";
-    if (style->way == SW_BY_ROW)
+        return style->tp_style == SW_BY_ROW ? "embedding_rowwise" : "embedding_colwise";
+    if (style->tp_style == SW_BY_ROW)
         return style->moves_input ? "rowwise_split_input" : "rowwise";
     return style->output == SW_NOWHERE ? "colwise_gather_output" : "colwise";
 }

@@ -129,15 +129,15 @@ static sw_status find_recompute(int *out, const checker *c)
     *out = SW_NONE;
     for (int site = 0; site < sgraph->sites.count; site++) {
         const int layer = sgraph->sites.at[site].layer,
-                  way = (int)c->sharding->choice[site].recompute;
+                  policy = (int)c->sharding->choice[site].recompute;
         if (layer == SW_NONE)
             continue;
-        if (*out != SW_NONE && way != *out)
+        if (*out != SW_NONE && policy != *out)
             return sw_fail(c->err, SW_EUNMET,
                            "the recomputation of %s is %s, and of %s %s: all layers must have one",
-                           sgraph->layers.at[layer], sw_recompute_names[way], sgraph->layers.at[0],
-                           sw_recompute_names[*out]);
-        *out = way;
+                           sgraph->layers.at[layer], sw_recompute_names[policy],
+                           sgraph->layers.at[0], sw_recompute_names[*out]);
+        *out = policy;
     }
     return SW_OK;
 }
@@ -152,7 +152,7 @@ static sw_status check_styles(sw_habits *habits, const checker *c)
     for (const sw_styled_unit *unit = units.at; unit < units.at + units.count; unit++) {
         const sw_styled_unit *other = unit;
         habits->splits_sequence |= unit->style.output == SW_IN_SEQUENCE;
-        if (sw_limits_have(limits, SW_NEEDS_MEGATRON) && unit->style.way == SW_BY_ROW) {
+        if (sw_limits_have(limits, SW_NEEDS_MEGATRON) && unit->style.tp_style == SW_BY_ROW) {
             reducer = reducer ? reducer : unit;
             other = reducer->style.output != unit->style.output ? reducer : unit;
         } else if (sw_limits_have(limits, SW_NEEDS_LAYERS_ALIKE)) {

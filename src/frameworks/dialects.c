@@ -8,7 +8,7 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4 };
 
 #define BIT(number) (1U << (number))
 #define ANY_ZERO (BIT(0) | BIT(1) | BIT(2) | BIT(3))
-#define ANY_RECOMPUTE (BIT(SW_RECOMPUTES) - 1)
+#define ANY_RECOMPUTE (BIT(SW_RECOMPUTE_POLICIES) - 1)
 #define AS_MEGATRON                                                                                \
     (SW_NEEDS_MEGATRON | SW_HAS_SEQUENCE | SW_HAS_PARTS | SW_HAS_INPUT_GATHERS |                   \
      SW_HAS_SHARED_INPUTS)

@@ -80,7 +80,7 @@ static const char *refuse_data_split(const sw_space *space, int site, const sw_l
     return NULL;
 }
 
-sw_way sw_unit_way(const sw_limits *limits, const sw_node *node, const sw_layout *split)
+sw_tp_style sw_unit_tp_style(const sw_limits *limits, const sw_node *node, const sw_layout *split)
 {
     const sw_layout along = sw_layout_along(split, sw_tensor_axis(&limits->roles));
     return !along.count                                                    ? SW_UNSPLIT
@@ -93,10 +93,10 @@ static const char *refuse_unit(const sw_limits *limits, const sw_node *node, con
 {
     const sw_shape *shape = &node->input[duty->weight]->shape;
     const sw_layout weight = sw_split_value(node, duty->weight, along);
-    const sw_way way = sw_unit_way(limits, node, along);
+    const sw_tp_style tp_style = sw_unit_tp_style(limits, node, along);
     if (along->count && !weight.count)
         return "it is split by neither column nor row";
-    if (limits->roles.tensor > 1 && !(duty->ways >> way & 1))
+    if (limits->roles.tensor > 1 && !(duty->tp_styles >> tp_style & 1))
         return sw_limits_have(limits, SW_NEEDS_MEGATRON)
                    ? "every product in a layer is split, and outside of them just the vocabulary"
                    : "its weight is stored as [in, out], which no style splits";
@@ -106,7 +106,7 @@ static const char *refuse_unit(const sw_limits *limits, const sw_node *node, con
         return "its heads do not divide evenly";
     if (sw_cut_parts(weight.cut, shape) == 1)
         return NULL;
-    if (way != SW_BY_COLUMN || duty->kind != SW_LINEAR || !duty->feeds_slices ||
+    if (tp_style != SW_BY_COLUMN || duty->kind != SW_LINEAR || !duty->feeds_slices ||
         !sw_cut_is_even(weight.cut))
         return "each device must hold a run of whole heads or features";
     return sw_limits_have(limits, SW_HAS_PARTS) ? NULL : "it cannot split a fused weight by part";
@@ -348,8 +348,8 @@ static bool maker_can_move(const passage *p)
     if (is_reduced || !p->made.count)
         return is_first &&
                (!p->read.count || splits_sequence(p->space, p->link->from, SW_OUTPUT, &p->read));
-    const bool is_kept = p->link->kept_in >> p->to->recompute & 1 && !p->link->is_output;
-    return !p->read.count && !is_kept && !sw_limits_have(limits, SW_NEEDS_MEGATRON) &&
+    const bool is_saved = p->link->saved_under >> p->to->recompute & 1 && !p->link->is_output;
+    return !p->read.count && !is_saved && !sw_limits_have(limits, SW_NEEDS_MEGATRON) &&
            sw_cut_parts(p->made.cut, &p->link->tensor->shape) == 1;
 }
 

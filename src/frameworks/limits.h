@@ -39,7 +39,7 @@ static inline int64_t sw_cut_parts(const sw_cut *cut, const sw_shape *shape)
 bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis);
 
 /* For a unit's first operator, under a split that is not refused. */
-sw_way sw_unit_way(const sw_limits *limits, const sw_node *node, const sw_layout *split);
+sw_tp_style sw_unit_tp_style(const sw_limits *limits, const sw_node *node, const sw_layout *split);
 
 /* SW_NONE if what a tensor shard holds of the parameter is too small to deal out. */
 int sw_zero_stage(const sw_limits *limits, const sw_node *node, const sw_choice *choice);

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 
-enum { ANY_WAY = (1 << SW_WAYS) - 1 };
+enum { ANY_TP_STYLE = (1 << SW_TP_STYLES) - 1 };
 
 typedef SW_VEC(const sw_node *) node_list;
 
@@ -141,10 +141,10 @@ static void find_unit(const surveyor *s, const sw_node *node)
     if (s->dialect->features & SW_NEEDS_MODULES && !is_own_module(s, node, weight, sum))
         return;
     sw_duty *duty = duty_of(s, node);
-    *duty = (sw_duty){is_product ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_WAY, !sum};
+    *duty = (sw_duty){is_product ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_TP_STYLE, !sum};
     if (is_product && s->dialect->features & SW_NEEDS_LAYERS_ALIKE &&
         sw_unit_column_dim(node, duty))
-        duty->ways = 1 << SW_UNSPLIT;
+        duty->tp_styles = 1 << SW_UNSPLIT;
     if (sum) {
         *duty_of(s, sum) = (sw_duty){SW_BIAS, .ends_unit = true};
         s->outline->bias[s->sgraph->info[node->id].split] = s->sgraph->info[sum->id].split;
@@ -177,7 +177,7 @@ static void describe_readers(const surveyor *s, int number)
 }
 
 /* Megatron splits every product in a layer, and outside of them just the vocabulary. */
-static void fix_ways(const surveyor *s)
+static void fix_tp_styles(const surveyor *s)
 {
     const sw_strategy_graph *sgraph = s->sgraph;
     int64_t table = 0;
@@ -189,11 +189,11 @@ static void fix_ways(const surveyor *s)
             const int64_t size =
                 sw_shape_elements(&sgraph->sites.at[site].node->input[duty->weight]->shape);
             if (duty->kind == SW_LINEAR && sgraph->sites.at[site].layer != SW_NONE)
-                duty->ways = 1 << SW_BY_COLUMN | 1 << SW_BY_ROW;
+                duty->tp_styles = 1 << SW_BY_COLUMN | 1 << SW_BY_ROW;
             else
-                duty->ways = 1 << (size != table             ? SW_UNSPLIT
-                                   : duty->kind == SW_LOOKUP ? SW_BY_ROW
-                                                             : SW_BY_COLUMN);
+                duty->tp_styles = 1 << (size != table             ? SW_UNSPLIT
+                                        : duty->kind == SW_LOOKUP ? SW_BY_ROW
+                                                                  : SW_BY_COLUMN);
             table = duty->kind == SW_LOOKUP && !table ? size : table;
         }
 }
@@ -353,7 +353,7 @@ const sw_outline *sw_outline_make(sw_arena *arena, const sw_strategy_graph *sgra
     for (int site = sgraph->sites.count - 1; site >= 0; site--)
         describe_readers(&s, site);
     if (dialect->features & SW_NEEDS_MEGATRON)
-        fix_ways(&s);
+        fix_tp_styles(&s);
     find_stack(&s, arena);
     outline->tokens = find_tokens(sgraph->graph);
     sw_arena_free(scratch);

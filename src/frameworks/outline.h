@@ -9,13 +9,13 @@
 typedef enum { SW_FOLLOWER, SW_LINEAR, SW_BIAS, SW_LOOKUP, SW_LOSS } sw_duty_kind;
 
 /* How the tensor axis splits a unit: by the features that it gives, or by those that it takes. */
-typedef enum { SW_UNSPLIT, SW_BY_COLUMN, SW_BY_ROW, SW_WAYS } sw_way;
+typedef enum { SW_UNSPLIT, SW_BY_COLUMN, SW_BY_ROW, SW_TP_STYLES } sw_tp_style;
 
 /* All that limits a site beyond its class. It has no padding, so that it can be part of a key. */
 typedef struct {
     uint8_t kind;
-    uint8_t weight; /* a unit's operand */
-    uint8_t ways;   /* a unit's, as bits */
+    uint8_t weight;    /* a unit's operand */
+    uint8_t tp_styles; /* a unit's, as bits */
     bool ends_unit;
     bool feeds_slices, feeds_linears; /* and nothing else */
     bool feeds_a_linear, feeds_entropy;

@@ -21,21 +21,21 @@ static sw_layout along_tensor_axis(const stylist *s, const sw_layout *layout)
     return sw_layout_along(layout, sw_tensor_axis(&s->space->limits->roles));
 }
 
-static sw_placement find_output(const stylist *s, int site, sw_way way)
+static sw_placement find_output(const stylist *s, int site, sw_tp_style tp_style)
 {
     const int bias = s->space->limits->outline->bias[site];
-    const sw_link *link = s->leaving[bias != SW_NONE && way != SW_BY_ROW ? bias : site];
+    const sw_link *link = s->leaving[bias != SW_NONE && tp_style != SW_BY_ROW ? bias : site];
     if (mover_of(s, link) != SW_ITS_MAKER)
-        return way == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE;
+        return tp_style == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE;
     const sw_port read = sw_link_target(s->space->sgraph, link, &s->sharding->choice[link->to]);
     return along_tensor_axis(s, &read.value).count ? SW_IN_SEQUENCE : SW_NOWHERE;
 }
 
-static void describe_input(sw_style *style, const stylist *s, int number)
+static void describe_input(sw_module_style *style, const stylist *s, int number)
 {
     const sw_strategy_graph *sgraph = s->space->sgraph;
     if (number == SW_NONE) {
-        style->moves_input = style->way == SW_BY_ROW && !style->is_lookup;
+        style->moves_input = style->tp_style == SW_BY_ROW && !style->is_lookup;
         return;
     }
     const sw_link *link = &sgraph->links.at[number];
@@ -45,7 +45,7 @@ static void describe_input(sw_style *style, const stylist *s, int number)
     const bool is_gathered_once =
         fanout != SW_NONE && mover_of(s, &sgraph->links.at[fanout]) == SW_ITS_READERS;
     style->moves_input = is_gathered_once || mover_of(s, link) == SW_ITS_READERS;
-    if (is_gathered_once || (style->way == SW_BY_COLUMN && sw_layout_combiner(&summed)))
+    if (is_gathered_once || (style->tp_style == SW_BY_COLUMN && sw_layout_combiner(&summed)))
         style->sharers = is_gathered_once ? s->readers[link->from] : s->column_readers[link->from];
 }
 
@@ -66,13 +66,14 @@ static sw_styled_unit describe(const stylist *s, int site)
                   *weight = node->input[duty->weight];
     const sw_layout split = along_tensor_axis(s, s->sharding->choice[site].layout),
                     read = sw_split_value(node, duty->weight, &split);
-    const sw_way way = sw_unit_way(limits, node, &split);
-    sw_style style = {duty->kind == SW_LOOKUP, (int32_t)way, sw_unit_column_dim(node, duty),
-                      read.count ? (int32_t)sw_cut_parts(read.cut, &weight->shape) : 1,
-                      (int32_t)find_output(s, site, way)};
+    const sw_tp_style tp_style = sw_unit_tp_style(limits, node, &split);
+    sw_module_style style = {duty->kind == SW_LOOKUP, (int32_t)tp_style,
+                             sw_unit_column_dim(node, duty),
+                             read.count ? (int32_t)sw_cut_parts(read.cut, &weight->shape) : 1,
+                             (int32_t)find_output(s, site, tp_style)};
     describe_input(&style, s, s->space->sgraph->info[node->id].input[1 - duty->weight]);
     style.slices_bias =
-        way == SW_BY_COLUMN && stores_bias_whole(s, node, limits->outline->bias[site]);
+        tp_style == SW_BY_COLUMN && stores_bias_whole(s, node, limits->outline->bias[site]);
     return (sw_styled_unit){node, weight, style};
 }
 
@@ -89,8 +90,8 @@ sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_
         s.readers[link->from]++;
         s.column_readers[link->from] +=
             space->limits->outline->duty[link->to].kind == SW_LINEAR &&
-            sw_unit_way(space->limits, sgraph->sites.at[link->to].node,
-                        sharding->choice[link->to].layout) == SW_BY_COLUMN;
+            sw_unit_tp_style(space->limits, sgraph->sites.at[link->to].node,
+                             sharding->choice[link->to].layout) == SW_BY_COLUMN;
     }
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_duty_kind kind = space->limits->outline->duty[site].kind;

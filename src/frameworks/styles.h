@@ -9,7 +9,7 @@ typedef enum { SW_NOWHERE, SW_IN_FEATURES, SW_IN_SEQUENCE } sw_placement;
 
 /* It has no padding, so styles compare as bytes. */
 typedef struct {
-    int32_t is_lookup, way;
+    int32_t is_lookup, tp_style;
     int32_t column_dim; /* of the weight, as it is stored */
     int32_t parts;
     int32_t output;
@@ -17,11 +17,11 @@ typedef struct {
     int32_t sharers; /* the units, itself among them, that gather its input or reduce its gradient
                         as one */
     int32_t slices_bias; /* which is stored whole */
-} sw_style;
+} sw_module_style;
 
 typedef struct {
     const sw_node *node, *weight;
-    sw_style style;
+    sw_module_style style;
 } sw_styled_unit;
 
 typedef SW_VEC(sw_styled_unit) sw_styled_units;
@@ -30,9 +30,9 @@ typedef SW_VEC(sw_styled_unit) sw_styled_units;
 sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_sharding *sharding);
 
 /* Whether the unit is left as it is. */
-static inline bool sw_style_is_plain(const sw_style *style)
+static inline bool sw_module_style_is_plain(const sw_module_style *style)
 {
-    return style->way == SW_UNSPLIT && style->output == SW_NOWHERE && !style->moves_input;
+    return style->tp_style == SW_UNSPLIT && style->output == SW_NOWHERE && !style->moves_input;
 }
 
 #endif

@@ -164,7 +164,7 @@ sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
                                const sw_axes *axes)
 {
     const sw_site *at = &space->sgraph->sites.at[site];
-    const int ways = space->recomputes && at->layer != SW_NONE ? SW_RECOMPUTES : 1;
+    const int policies = space->recomputes && at->layer != SW_NONE ? SW_RECOMPUTE_POLICIES : 1;
     lister l = {arena, space, site, axes};
     if (at->node->kind == SW_PARAMETER)
         list_for_parameter(&l);
@@ -174,9 +174,9 @@ sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
     if (!all.count)
         all = sw_list_choices(arena, space, site, &(sw_axes){0}, false);
     for (int i = 0; i < all.count; i++)
-        if (!sw_refuse_choice(space, site, &all.at[i - i % ways].choice))
+        if (!sw_refuse_choice(space, site, &all.at[i - i % policies].choice))
             SW_PUSH(arena, l.options, all.at[i]);
-    all.count = ways;
+    all.count = policies;
     return l.options.count ? l.options : all;
 }
 
@@ -219,14 +219,15 @@ sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
 {
     const sw_limits *limits = space->limits;
     const int zeros = sw_limits_have(limits, SW_HAS_MIXED_ZERO) ? 1 : 4,
-              ways = sw_limits_have(limits, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTES,
+              policies = sw_limits_have(limits, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTE_POLICIES,
               sequences = sw_limits_have(limits, SW_NEEDS_MEGATRON) ? 2 : 1,
               splits = sw_limits_have(limits, SW_NEEDS_LAYERS_ALIKE) ? 2 : 1;
     sw_variants all = {0};
-    for (int n = 0; n < zeros * ways * sequences * splits; n++) {
-        const sw_variant variant = {
-            zeros > 1 ? n % zeros : SW_NONE, ways > 1 ? n / zeros / sequences % ways : SW_NONE,
-            sequences > 1 ? n / zeros % sequences : SW_NONE, n / zeros / sequences / ways};
+    for (int n = 0; n < zeros * policies * sequences * splits; n++) {
+        const sw_variant variant = {zeros > 1 ? n % zeros : SW_NONE,
+                                    policies > 1 ? n / zeros / sequences % policies : SW_NONE,
+                                    sequences > 1 ? n / zeros % sequences : SW_NONE,
+                                    n / zeros / sequences / policies};
         const bool repeats_plain_replicas =
             !variant.zero && limits->roles.shards < limits->roles.data;
         if (sw_variant_is_allowed(space, &variant) && !repeats_plain_replicas)

@@ -51,8 +51,8 @@ struct sw_node {
 
     bool is_output;
     bool needs_gradient;
-    bool adds_bias;   /* to a product, which frameworks do inside it */
-    bool is_fleeting; /* never kept: the backward pass makes it again */
+    bool adds_bias;            /* to a product, which frameworks do inside it */
+    bool is_always_recomputed; /* never kept: the backward pass makes it again */
 };
 
 typedef SW_VEC(sw_node *) sw_nodes;

@@ -12,8 +12,8 @@ void sw_recognise_compounds(sw_graph *graph);
 sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);
 
 /* Takes each attention apart again, as older stacks run it: the whole score matrix is written out.
- * With `is_fleeting`, it is not kept. The graph needs compacting after. */
-sw_status sw_write_out_attention(sw_graph *graph, bool is_fleeting, sw_error *err);
+ * With `is_always_recomputed`, it is not kept. The graph needs compacting after. */
+sw_status sw_write_out_attention(sw_graph *graph, bool is_always_recomputed, sw_error *err);
 
 /* From the match of s, a sum over experts or over a token's choices of them; or NULL. */
 sw_node *sw_recognise_experts(sw_builder *b, const sw_match *match);

@@ -109,7 +109,7 @@ static void sink_views(sw_graph *graph)
         if (!sw_rule_absorb(&producer->rule, SW_OUTPUT, &inverse))
             continue;
         sw_node_become(view, producer);
-        view->is_fleeting = producer->is_fleeting;
+        view->is_always_recomputed = producer->is_always_recomputed;
         view->name = producer->name;
         view->module = producer->module;
     }

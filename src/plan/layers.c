@@ -8,7 +8,11 @@
 
 const char *const sw_recompute_names[] = {"none", "selective", "full", NULL};
 
-enum { EVERY_WAY = (1 << SW_RECOMPUTES) - 1, SEVERAL = SW_NONE - 1, UNREAD = SW_NONE - 2 };
+enum {
+    EVERY_POLICY = (1 << SW_RECOMPUTE_POLICIES) - 1,
+    SEVERAL = SW_NONE - 1,
+    UNREAD = SW_NONE - 2
+};
 
 /* The length of a module's path up to its first number, as in model.layers.7; or 0. */
 static size_t numbered_prefix(const char *module)
@@ -49,12 +53,12 @@ static void name_layers(sw_arena *arena, sw_strategy_graph *sgraph)
 }
 
 /* With a bias, the sum is the product's result that frameworks keep. */
-static unsigned ways_to_drop(const sw_node *node)
+static unsigned policies_that_drop(const sw_node *node)
 {
     if (node->is_output)
         return 0;
-    return node->is_fleeting
-               ? EVERY_WAY
+    return node->is_always_recomputed
+               ? EVERY_POLICY
                : 1U << SW_RECOMPUTE_FULL | (node->op->unit == SW_VECTOR_UNIT && !node->adds_bias
                                                 ? 1U << SW_RECOMPUTE_SELECTIVE
                                                 : 0);
@@ -62,7 +66,7 @@ static unsigned ways_to_drop(const sw_node *node)
 
 /* What a tensor's readers want of it. */
 typedef struct {
-    unsigned kept_in;
+    unsigned saved_under;
     int layer;
 } demand;
 
@@ -72,19 +76,19 @@ static void settle_operator(sw_strategy_graph *sgraph, const sw_node *node, dema
     const demand own = demands[node->id];
     const int layer = sgraph->sites.at[info->split].layer;
     const unsigned reads = sw_node_gradient_reads(node),
-                   needed = own.kept_in | (reads & SW_OPERAND(SW_OUTPUT) ? EVERY_WAY : 0);
-    info->remade_in = own.layer == layer ? needed & ways_to_drop(node) : 0;
+                   needed = own.saved_under | (reads & SW_OPERAND(SW_OUTPUT) ? EVERY_POLICY : 0);
+    info->recomputed_under = own.layer == layer ? needed & policies_that_drop(node) : 0;
     if (info->fanout != SW_NONE) {
         sgraph->sites.at[info->place].layer = SW_MAX(own.layer, SW_NONE);
-        sgraph->links.at[info->fanout].kept_in = own.kept_in;
+        sgraph->links.at[info->fanout].saved_under = own.saved_under;
     }
     for (int i = 0; i < node->input_count; i++) {
         demand *input = &demands[node->input[i]->id];
         if (info->input[i] == SW_NONE)
             continue;
         sw_link *link = &sgraph->links.at[info->input[i]];
-        link->kept_in = reads & SW_OPERAND(i) ? EVERY_WAY : info->remade_in;
-        input->kept_in |= link->kept_in;
+        link->saved_under = reads & SW_OPERAND(i) ? EVERY_POLICY : info->recomputed_under;
+        input->saved_under |= link->saved_under;
         input->layer = input->layer == UNREAD || input->layer == layer ? layer : SEVERAL;
     }
 }
@@ -101,11 +105,11 @@ void sw_find_layers(sw_arena *arena, sw_strategy_graph *sgraph)
             settle_operator(sgraph, nodes->at[id], demands);
 }
 
-sw_keeping sw_link_keeping(const sw_strategy_graph *sgraph, const sw_link *link, sw_recompute from,
-                           sw_recompute to)
+sw_saving sw_link_saving(const sw_strategy_graph *sgraph, const sw_link *link, sw_recompute from,
+                         sw_recompute to)
 {
     const sw_node_info *source = &sgraph->info[link->tensor->id];
-    const bool is_at_hand = link->from_placed || source->remade_in >> from & 1;
-    return (sw_keeping){link->kept_in >> to & 1, link->is_output, is_at_hand,
-                        is_at_hand || source->is_completed};
+    const bool is_at_hand = link->from_placed || source->recomputed_under >> from & 1;
+    return (sw_saving){link->saved_under >> to & 1, link->is_output, is_at_hand,
+                       is_at_hand || source->is_completed};
 }

@@ -67,15 +67,15 @@ static sw_status read_layers(sw_sharding *out, sw_arena *arena, json_t *entries,
 {
     const sw_strategy_graph *sgraph = out->sgraph;
     const char **names = SW_NEW(arena, const char *, sgraph->layers.count + 1);
-    int *ways = SW_NEW(arena, int, sgraph->layers.count);
+    int *policies = SW_NEW(arena, int, sgraph->layers.count);
     for (int layer = 0; layer < sgraph->layers.count; layer++) {
         names[layer] = sgraph->layers.at[layer];
-        SW_TRY_AT(read_word(&ways[layer], entries, names[layer], "recomputation",
+        SW_TRY_AT(read_word(&policies[layer], entries, names[layer], "recomputation",
                             sw_recompute_names, err),
                   err, "'%s'", names[layer]);
     }
     SW_TRY(sw_json_check_keys(entries, names, err));
-    sw_set_recomputation(out, ways);
+    sw_set_recomputation(out, policies);
     return SW_OK;
 }
 

@@ -27,8 +27,8 @@ typedef struct {
     sw_pipeline pipeline;
 } sw_sharding;
 
-/* `ways` is an sw_recompute for each layer. */
-void sw_set_recomputation(sw_sharding *sharding, const int *ways);
+/* `policies` is an sw_recompute for each layer. */
+void sw_set_recomputation(sw_sharding *sharding, const int *policies);
 
 int sw_sharding_devices(const sw_sharding *sharding);
 

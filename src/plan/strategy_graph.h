@@ -28,8 +28,9 @@ enum { SW_TO_FANOUT = -1, SW_TO_TIE = -2 };
 typedef struct {
     const sw_node *tensor;
     int from, to, operand;
-    unsigned kept_in; /* the ways of recomputing, as bits, under which the far end reads it again */
-    bool is_output;   /* the far end holds it to the end of the step */
+    unsigned
+        saved_under; /* the ways of recomputing, as bits, under which the far end reads it again */
+    bool is_output;  /* the far end holds it to the end of the step */
     bool from_placed;
     bool has_gradient;
     bool accumulates;     /* onto the gradients from later readers */
@@ -45,9 +46,9 @@ typedef struct {
 typedef struct {
     int split, place;
     int input[SW_MAX_INPUTS], fanout, tie;
-    bool is_completed;  /* the operator combines a partial result at once, and keeps it */
-    sw_fusion fused[2]; /* forward and backward, if the flow expects fusion */
-    unsigned remade_in; /* the ways of recomputing under which its result is made again */
+    bool is_completed;         /* the operator combines a partial result at once, and keeps it */
+    sw_fusion fused[2];        /* forward and backward, if the flow expects fusion */
+    unsigned recomputed_under; /* the ways of recomputing under which its result is made again */
 } sw_node_info;
 
 /* What a term's time or memory counts for in a step, on the busiest stage. */

@@ -34,7 +34,7 @@ static void add_variants(variants *all, sw_searcher *s, const sw_degrees *degree
                has_replicas = value[SW_KEY_DP] * value[SW_KEY_CP] > 1;
     zeros = !has_replicas ? 1 : trains ? zeros : 1 | 1U << 3;
     sequences = value[SW_KEY_TP] > 1 ? sequences : 1;
-    for (int n = 0; n < 4 * 2 * SW_RECOMPUTES; n++) {
+    for (int n = 0; n < 4 * 2 * SW_RECOMPUTE_POLICIES; n++) {
         const sw_scheme scheme = {.data_axes = (value[SW_KEY_DP] > value[SW_KEY_EP]) +
                                                (value[SW_KEY_EP] > 1),
                                   .splits_experts = value[SW_KEY_EP] > 1,

@@ -118,22 +118,22 @@ sw_solution sw_searcher_solve(sw_searcher *s, const sw_problem *problem, double 
 static void settle_recomputation(sw_arena *arena, sw_sharding *sharding)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
-    int *ways = SW_NEW(arena, int, sgraph->layers.count), count[SW_RECOMPUTES] = {0},
-        owed[SW_RECOMPUTES] = {0};
+    int *policies = SW_NEW(arena, int, sgraph->layers.count), count[SW_RECOMPUTE_POLICIES] = {0},
+        owed[SW_RECOMPUTE_POLICIES] = {0};
     for (int site = 0; site < sgraph->sites.count; site++)
         if (sgraph->sites.at[site].layer != SW_NONE)
-            ways[sgraph->sites.at[site].layer] =
-                SW_MAX(ways[sgraph->sites.at[site].layer], (int)sharding->choice[site].recompute);
+            policies[sgraph->sites.at[site].layer] = SW_MAX(policies[sgraph->sites.at[site].layer],
+                                                            (int)sharding->choice[site].recompute);
     for (int layer = 0; layer < sgraph->layers.count; layer++)
-        count[ways[layer]]++;
+        count[policies[layer]]++;
     for (int layer = 0; layer < sgraph->layers.count && sharding->pipeline.stages > 1; layer++) {
-        for (int way = ways[layer] = 0; way < SW_RECOMPUTES; way++) {
-            owed[way] += count[way];
-            ways[layer] = owed[way] >= owed[ways[layer]] ? way : ways[layer];
+        for (int policy = policies[layer] = 0; policy < SW_RECOMPUTE_POLICIES; policy++) {
+            owed[policy] += count[policy];
+            policies[layer] = owed[policy] >= owed[policies[layer]] ? policy : policies[layer];
         }
-        owed[ways[layer]] -= sgraph->layers.count;
+        owed[policies[layer]] -= sgraph->layers.count;
     }
-    sw_set_recomputation(sharding, ways);
+    sw_set_recomputation(sharding, policies);
 }
 
 /* The same choice, with the sharding's way of recomputing. Ways are the options' fastest digit. */

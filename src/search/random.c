@@ -73,10 +73,10 @@ static sw_sharding draw(dealer *d, sw_arena *arena)
         sharding.mesh = *request->mesh;
     for (int site = 0; site < sgraph->sites.count; site++)
         sharding.choice[site] = sw_draw_choice(arena, space, site, axes, &d->random);
-    int *ways = SW_NEW(arena, int, sgraph->layers.count);
+    int *policies = SW_NEW(arena, int, sgraph->layers.count);
     for (int layer = 0; layer < sgraph->layers.count && !is_plain && sgraph->graph->loss; layer++)
-        ways[layer] = draw_below(d, SW_RECOMPUTES);
-    sw_set_recomputation(&sharding, ways);
+        policies[layer] = draw_below(d, SW_RECOMPUTE_POLICIES);
+    sw_set_recomputation(&sharding, policies);
     return sharding;
 }
 

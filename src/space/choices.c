@@ -117,9 +117,9 @@ static bool leaves_batch_whole(const chooser *c, const sw_split_candidate *const
 static sw_option_list with_recomputation(sw_arena *arena, const sw_option_list *plain)
 {
     sw_option_list all = {0};
-    for (int i = 0; i < plain->count * SW_RECOMPUTES; i++) {
-        SW_PUSH(arena, all, plain->at[i / SW_RECOMPUTES]);
-        all.at[i].choice.recompute = (sw_recompute)(i % SW_RECOMPUTES);
+    for (int i = 0; i < plain->count * SW_RECOMPUTE_POLICIES; i++) {
+        SW_PUSH(arena, all, plain->at[i / SW_RECOMPUTE_POLICIES]);
+        all.at[i].choice.recompute = (sw_recompute)(i % SW_RECOMPUTE_POLICIES);
     }
     return all;
 }

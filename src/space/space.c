@@ -54,7 +54,7 @@ static void describe_operator(sw_key *key, const sw_strategy_graph *sgraph, cons
     sw_key_add(key, sgraph->info[node->id].is_completed);
     if (node->op->unit == SW_VECTOR_UNIT)
         sw_key_add_bytes(key, sgraph->info[node->id].fused, sizeof sgraph->info->fused);
-    sw_key_add(key, sgraph->info[node->id].remade_in);
+    sw_key_add(key, sgraph->info[node->id].recomputed_under);
     sw_key_add(key, rule->count);
     sw_key_add_bytes(key, rule->factor, (size_t)rule->count * sizeof *rule->factor);
     for (const sw_access *access = rule->operand; access < rule->operand + SW_OPERANDS; access++)
@@ -88,7 +88,7 @@ static void describe_link(sw_key *key, const sw_space *space, int number)
     const int64_t facts[] = {space->sites.of[link->from],
                              space->sites.of[link->to],
                              link->operand,
-                             link->kept_in,
+                             link->saved_under,
                              link->is_output,
                              space->sgraph->sites.at[link->from].layer ==
                                  space->sgraph->sites.at[link->to].layer,

@@ -13,9 +13,9 @@ static int recall_result(sw_emitter *e, const sw_node *node)
 {
     const sw_node_info *info = &e->sgraph->info[node->id];
     sw_node_values_made *made = &e->node[node->id];
-    if (info->remade_in >> e->choice[info->split].recompute & 1 && !made->is_remade) {
+    if (info->recomputed_under >> e->choice[info->split].recompute & 1 && !made->is_recomputed) {
         const int reader = e->site;
-        made->is_remade = true;
+        made->is_recomputed = true;
         e->site = info->split;
         made->result = sw_emit_split_operator(e, node, sw_emit_recall);
         e->site = reader;
@@ -31,11 +31,11 @@ int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
     sw_link_values *values = &e->link[number];
     if (values->recalled != SW_NONE)
         return values->recalled;
-    sw_keeping keeping = sw_link_keeping(e->sgraph, link, e->choice[link->from].recompute,
-                                         e->choice[link->to].recompute);
-    keeping.is_kept = true;
-    if (!sw_keeping_repeats(keeping, shard_elements(e, values->sent),
-                            shard_elements(e, values->arrived)))
+    sw_saving saving = sw_link_saving(e->sgraph, link, e->choice[link->from].recompute,
+                                      e->choice[link->to].recompute);
+    saving.is_saved = true;
+    if (!sw_saving_regathers(saving, shard_elements(e, values->sent),
+                             shard_elements(e, values->arrived)))
         return values->arrived;
     const int reader = e->site;
     int source = values->sent;
@@ -49,7 +49,7 @@ int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
     return values->recalled;
 }
 
-static sw_uses read_kept(sw_emitter *e, const sw_node *node, const sw_layout *split)
+static sw_uses read_saved(sw_emitter *e, const sw_node *node, const sw_layout *split)
 {
     const sw_node_values_made *made = &e->node[node->id];
     unsigned reads = sw_node_gradient_reads(node);
@@ -100,7 +100,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
              added = 0;
     const int *links = e->sgraph->info[node->id].input;
     int term[SW_MAX_INPUTS] = {0};
-    sw_uses uses = read_kept(e, node, split);
+    sw_uses uses = read_saved(e, node, split);
     if (sw_node_summarises_gradient(node))
         sw_emit_summary(e, node, SW_SUMMARISE_GRADIENT, split, &uses);
     for (int i = 0; i < node->input_count; i++) {

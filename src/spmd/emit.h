@@ -15,7 +15,7 @@ typedef struct {
     int gradient;          /* so far: at the junction or parameter, or else for the operator */
     SW_VEC(int) far_terms; /* of that, made in later chunks */
     SW_VEC(sw_stage_copy) copies;
-    bool is_remade;
+    bool is_recomputed;
 } sw_node_values_made;
 
 typedef struct {

@@ -13,7 +13,7 @@ typedef struct {
 
     /* A term that one stage combines and the last needs again, as softmax does its exponentials,
      * waits in the memory of a result. These are members, or SW_NONE. */
-    int kept_term, kept_again, kept_in;
+    int kept_term, kept_again, saved_under;
 } stages;
 
 static const sw_statement *statement_of(const stages *s, int member)
@@ -89,10 +89,10 @@ static bool can_hold(const stages *s, int member)
 static void find_kept_term(stages *s)
 {
     const int count = s->area->member_count;
-    s->kept_term = s->kept_again = s->kept_in = SW_NONE;
+    s->kept_term = s->kept_again = s->saved_under = SW_NONE;
     for (int m = 0; m < count; m++)
-        s->kept_in = can_hold(s, m) ? m : s->kept_in;
-    for (int term = 0; term < count && s->kept_in != SW_NONE; term++)
+        s->saved_under = can_hold(s, m) ? m : s->saved_under;
+    for (int term = 0; term < count && s->saved_under != SW_NONE; term++)
         for (int again = term + 1; again < count; again++)
             if (accumulates(s, term) && s->stage[term] < s->count - 1 && !accumulates(s, again) &&
                 !sw_area_stores(s->area, &s->area->member[again]) &&
@@ -150,7 +150,7 @@ static void write_point(const stages *s, const stage *now, bool in_strips)
 {
     sw_writer_state *w = s->w;
     const sw_member *member = s->area->member;
-    if (s->kept_term != SW_NONE && now->roots >> s->kept_in & 1)
+    if (s->kept_term != SW_NONE && now->roots >> s->saved_under & 1)
         sw_result_of(w, &member[s->kept_again]); /* before it is written over */
     for (int m = 0; m < s->area->member_count; m++) {
         if (now->roots >> m & 1 && !now->total[m].text)
@@ -161,8 +161,8 @@ static void write_point(const stages *s, const stage *now, bool in_strips)
                    *total = in_strips && is_in_strip(now, m) ? sw_format(w->arena, "place%d", m)
                                                              : now->total[m].text;
         if (m == s->kept_term)
-            term =
-                sw_format(w->arena, "%s = %s", sw_locate(w, &member[s->kept_in], 0).element, term);
+            term = sw_format(w->arena, "%s = %s", sw_locate(w, &member[s->saved_under], 0).element,
+                             term);
         sw_write_line(w, "%s = %s;", total,
                       sw_combination(w, statement_of(s, m)->combiner, total, term));
     }
@@ -318,7 +318,7 @@ static void write_stage(const stages *s, int number)
         w->is_written[m] |= now.roots >> m & 1 && !now.total[m].text;
     }
     if (s->kept_term != SW_NONE && now.roots >> s->kept_term & 1)
-        w->holder[s->kept_again] = &s->area->member[s->kept_in];
+        w->holder[s->kept_again] = &s->area->member[s->saved_under];
 }
 
 /* The results that have one value for all the combined loops. */
