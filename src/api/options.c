@@ -15,7 +15,7 @@ sw_status sw_options_cluster(sw_cluster *out, sw_arena *arena, const sw_options 
     if (!options->cluster)
         return sw_fail(err, SW_EINPUT, "give a cluster, such as --cluster h100:8");
     SW_TRY(sw_cluster_parse(out, arena, options->cluster, err));
-    if (options->dialect && !(options->dialect->features & SW_HAS_TENSOR_OVERLAP))
+    if (options->framework && !(options->framework->features & SW_HAS_TENSOR_OVERLAP))
         out->tensor_overlap = 0;
     out->memory_limit = options->memory > 0 ? options->memory : out->memory_limit;
     return SW_OK;
@@ -91,9 +91,9 @@ static sw_status set_dtype(sw_options *options, const char *value, sw_error *err
     return sw_dtype_parse_float(&options->job.dtype, value, err);
 }
 
-static sw_status set_dialect(sw_options *options, const char *value, sw_error *err)
+static sw_status set_framework(sw_options *options, const char *value, sw_error *err)
 {
-    return sw_dialect_find(&options->dialect, value, err);
+    return sw_framework_find(&options->framework, value, err);
 }
 
 static sw_status set_memory(sw_options *options, const char *value, sw_error *err)
@@ -146,7 +146,7 @@ static const option table[] = {
     {"devices", PARSED, set_devices},
     {"dim", PARSED, set_dim},
     {"dtype", PARSED, set_dtype},
-    {"for", PARSED, set_dialect},
+    {"for", PARSED, set_framework},
     {"freeze", TEXTS, FIELD(job.freeze)},
     {"generate", INTEGER, FIELD(generated), 1, MOST_STEPS},
     {"goal", PARSED, set_goal},

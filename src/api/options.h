@@ -4,7 +4,7 @@
 #define SW_API_OPTIONS_H
 
 #include "cost/cluster.h"
-#include "frameworks/dialects.h"
+#include "frameworks/framework.h"
 #include "planner/degrees.h"
 #include "planner/job.h"
 
@@ -29,7 +29,7 @@ struct sw_options {
     sw_mesh mesh;        /* may have no axes */
     sw_strings pins;
     sw_search_method method;
-    const sw_dialect *dialect; /* or NULL */
+    const sw_framework *framework; /* or NULL */
     bool has_recipe;
     sw_degrees recipe;
     int64_t seed;

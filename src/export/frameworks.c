@@ -20,32 +20,32 @@ static const int *policies_by_layer(sw_arena *arena, const sw_sharding *sharding
     return policies;
 }
 
-static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_dialect *dialect,
-                           void (*write)(sw_text *, const sw_handover *), sw_error *err)
+static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_framework *framework,
+                           void (*write)(sw_text *, const sw_export_context *), sw_error *err)
 {
     const sw_sharding *sharding = plan->sharding;
     const sw_graph *graph = sharding->sgraph->graph;
-    const sw_space space = sw_space_of_sharding(out->arena, sharding, dialect);
-    sw_habits habits;
-    SW_TRY(sw_check_model(dialect, space.limits->outline, graph, err));
-    if (sw_check_sharding(&habits, out->arena, &space, sharding, err) != SW_OK) {
+    const sw_space space = sw_space_of_sharding(out->arena, sharding, framework);
+    sw_global_settings globals;
+    SW_TRY(sw_check_model(framework, space.constraints->structure, graph, err));
+    if (sw_check_sharding(&globals, out->arena, &space, sharding, err) != SW_OK) {
         const char *reason = sw_format(out->arena, "%.2000s", err->message);
         return sw_fail(err, SW_EINPUT, "%s cannot express this plan: %s. Plan again with --for %s",
-                       dialect->name, reason, dialect->name);
+                       framework->name, reason, framework->name);
     }
-    write(out,
-          &(sw_handover){sharding, plan->cluster, &space, space.limits->outline,
-                         space.limits->roles, habits, sw_list_styles(out->arena, &space, sharding),
-                         sw_graph_microbatches(graph), main_dtype(graph),
-                         policies_by_layer(out->arena, sharding)});
+    write(out, &(sw_export_context){sharding, plan->cluster, &space, space.constraints->structure,
+                                    space.constraints->roles, globals,
+                                    sw_list_styles(out->arena, &space, sharding),
+                                    sw_graph_microbatches(graph), main_dtype(graph),
+                                    policies_by_layer(out->arena, sharding)});
     return SW_OK;
 }
 
-int sw_chunk_start(const sw_handover *plan, int chunk)
+int sw_chunk_start(const sw_export_context *plan, int chunk)
 {
     const sw_pipeline *pipeline = &plan->sharding->pipeline;
-    return chunk == sw_pipeline_chunks(pipeline) ? plan->outline->layer_count
-           : chunk ? sw_outline_position(plan->outline, pipeline->starts[chunk - 1])
+    return chunk == sw_pipeline_chunks(pipeline) ? plan->structure->layer_count
+           : chunk ? sw_stack_position(plan->structure, pipeline->starts[chunk - 1])
                    : 0;
 }
 
@@ -58,25 +58,25 @@ const char *sw_torch_schedule_name(const sw_pipeline *pipeline)
 
 sw_status sw_export_torch(sw_text *out, const sw_exported *plan, sw_error *err)
 {
-    return hand_over(out, plan, &sw_dialects[SW_TORCH], sw_write_torch, err);
+    return hand_over(out, plan, &sw_frameworks[SW_TORCH], sw_write_torch, err);
 }
 
 sw_status sw_export_transformers(sw_text *out, const sw_exported *plan, sw_error *err)
 {
-    return hand_over(out, plan, &sw_dialects[SW_TRANSFORMERS], sw_write_transformers, err);
+    return hand_over(out, plan, &sw_frameworks[SW_TRANSFORMERS], sw_write_transformers, err);
 }
 
 sw_status sw_export_jax(sw_text *out, const sw_exported *plan, sw_error *err)
 {
-    return hand_over(out, plan, &sw_dialects[SW_JAX], sw_write_jax, err);
+    return hand_over(out, plan, &sw_frameworks[SW_JAX], sw_write_jax, err);
 }
 
 sw_status sw_export_megatron(sw_text *out, const sw_exported *plan, sw_error *err)
 {
-    return hand_over(out, plan, &sw_dialects[SW_MEGATRON], sw_write_megatron, err);
+    return hand_over(out, plan, &sw_frameworks[SW_MEGATRON], sw_write_megatron, err);
 }
 
 sw_status sw_export_torchtitan(sw_text *out, const sw_exported *plan, sw_error *err)
 {
-    return hand_over(out, plan, &sw_dialects[SW_TORCHTITAN], sw_write_torchtitan, err);
+    return hand_over(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
 }

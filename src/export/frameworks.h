@@ -15,23 +15,23 @@ typedef struct {
     const sw_sharding *sharding;
     const sw_cluster *cluster;
     const sw_space *space;
-    const sw_outline *outline;
+    const sw_model_structure *structure;
     sw_roles roles;
-    sw_habits habits;
+    sw_global_settings globals;
     sw_styled_units units;
     int microbatches;
     sw_dtype dtype;       /* of the largest parameter */
     const int *recompute; /* by layer */
-} sw_handover;
+} sw_export_context;
 
-void sw_write_torch(sw_text *out, const sw_handover *plan);
-void sw_write_transformers(sw_text *out, const sw_handover *plan);
-void sw_write_jax(sw_text *out, const sw_handover *plan);
-void sw_write_megatron(sw_text *out, const sw_handover *plan);
-void sw_write_torchtitan(sw_text *out, const sw_handover *plan);
+void sw_write_torch(sw_text *out, const sw_export_context *plan);
+void sw_write_transformers(sw_text *out, const sw_export_context *plan);
+void sw_write_jax(sw_text *out, const sw_export_context *plan);
+void sw_write_megatron(sw_text *out, const sw_export_context *plan);
+void sw_write_torchtitan(sw_text *out, const sw_export_context *plan);
 
 /* The place in the stack of a chunk's first layer; its length for the chunk after the last. */
-int sw_chunk_start(const sw_handover *plan, int chunk);
+int sw_chunk_start(const sw_export_context *plan, int chunk);
 
 /* As torch.distributed.pipelining has it. */
 const char *sw_torch_schedule_name(const sw_pipeline *pipeline);

@@ -25,8 +25,8 @@ static const char *entry_text(sw_arena *arena, const sw_roles *roles, const sw_l
     return !names.count ? "None" : names.count == 1 ? names.at[0] : sw_python_tuple(arena, &names);
 }
 
-static void write_spec(sw_text *out, const sw_handover *plan, const char *name, const sw_node *node,
-                       const sw_layout *layout)
+static void write_spec(sw_text *out, const sw_export_context *plan, const char *name,
+                       const sw_node *node, const sw_layout *layout)
 {
     sw_strings entries = {0};
     for (int d = 0; d < node->shape.rank; d++)
@@ -36,7 +36,7 @@ static void write_spec(sw_text *out, const sw_handover *plan, const char *name, 
                 sw_join(out->arena, &entries, ", "));
 }
 
-static void write_parameters(sw_text *out, const sw_handover *plan, bool of_optimizer)
+static void write_parameters(sw_text *out, const sw_export_context *plan, bool of_optimizer)
 {
     const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     for (int site = 0; site < sgraph->sites.count; site++) {
@@ -49,7 +49,7 @@ static void write_parameters(sw_text *out, const sw_handover *plan, bool of_opti
     sw_text_add(out, "}\n");
 }
 
-static void write_inputs(sw_text *out, const sw_handover *plan)
+static void write_inputs(sw_text *out, const sw_export_context *plan)
 {
     const sw_graph *graph = plan->sharding->sgraph->graph;
     sw_text_add(out, "INPUTS = {\n");
@@ -65,7 +65,7 @@ static void write_inputs(sw_text *out, const sw_handover *plan)
     sw_text_add(out, "}\n");
 }
 
-static void write_policies(sw_text *out, const sw_handover *plan)
+static void write_policies(sw_text *out, const sw_export_context *plan)
 {
     const sw_strings *layers = &plan->sharding->sgraph->layers;
     sw_text_add(out,
@@ -80,7 +80,7 @@ static void write_policies(sw_text *out, const sw_handover *plan)
     sw_text_add(out, "}\n");
 }
 
-void sw_write_jax(sw_text *out, const sw_handover *plan)
+void sw_write_jax(sw_text *out, const sw_export_context *plan)
 {
     const sw_mesh mesh = sw_roles_mesh(&plan->roles);
     sw_strings axes = {0};

@@ -52,7 +52,7 @@ static void write_dictionary(sw_text *out, const char *title, const entries *all
 }
 
 /* An exporter may have folded any other parameter into a new shape, or merged it with an equal. */
-static void write_weights(sw_text *out, const sw_handover *plan)
+static void write_weights(sw_text *out, const sw_export_context *plan)
 {
     const sw_graph *graph = plan->sharding->sgraph->graph;
     bool *is_weight = SW_NEW(out->arena, bool, graph->nodes.count);
@@ -98,7 +98,7 @@ static const char *style_text(sw_arena *arena, const sw_module_style *style)
                      sw_join(arena, &words, ", "));
 }
 
-static void write_styles(sw_text *out, const sw_handover *plan)
+static void write_styles(sw_text *out, const sw_export_context *plan)
 {
     const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     sw_map seen = {.arena = out->arena};
@@ -128,27 +128,28 @@ static const char *path_for_reader(sw_arena *arena, const sw_node *parameter, co
                : parameter->name;
 }
 
-static const char *parameters_beside_layers(sw_arena *arena, const sw_handover *plan, bool after)
+static const char *parameters_beside_layers(sw_arena *arena, const sw_export_context *plan,
+                                            bool after)
 {
     const sw_strategy_graph *sgraph = plan->sharding->sgraph;
-    const int last = plan->outline->starts[plan->outline->layer_count - 1];
+    const int last = plan->structure->starts[plan->structure->layer_count - 1];
     sw_strings names = {0};
     for (int i = sgraph->links.count - 1; i >= 0; i--) {
         const sw_link *link = &sgraph->links.at[i];
         const sw_site *reader = &sgraph->sites.at[link->to];
         const bool is_beside =
             after ? link->to > last && reader->layer != sgraph->sites.at[last].layer
-                  : link->to < plan->outline->starts[0];
+                  : link->to < plan->structure->starts[0];
         if (link->tensor->kind == SW_PARAMETER && link->operand >= 0 && is_beside)
             SW_PUSH(arena, names, path_for_reader(arena, link->tensor, reader->node));
     }
     return sw_python_names(arena, &names, 8);
 }
 
-static void write_stages(sw_text *out, const sw_handover *plan)
+static void write_stages(sw_text *out, const sw_export_context *plan)
 {
     const sw_pipeline *pipeline = &plan->sharding->pipeline;
-    const int first = plan->outline->first_layer, count = plan->outline->layer_count;
+    const int first = plan->structure->first_layer, count = plan->structure->layer_count;
     sw_strings starts = {0};
     for (int chunk = 0; chunk < sw_pipeline_chunks(pipeline); chunk++)
         SW_PUSH(out->arena, starts, sw_format(out->arena, "%d", sw_chunk_start(plan, chunk)));
@@ -168,7 +169,7 @@ static void write_stages(sw_text *out, const sw_handover *plan)
                 parameters_beside_layers(out->arena, plan, true));
 }
 
-static void write_recomputation(sw_text *out, const sw_handover *plan)
+static void write_recomputation(sw_text *out, const sw_export_context *plan)
 {
     const int layers = plan->sharding->sgraph->layers.count;
     int *numbers = SW_NEW(out->arena, int, layers);
@@ -186,20 +187,20 @@ static void write_recomputation(sw_text *out, const sw_handover *plan)
     }
 }
 
-static const char *narrow_dtype(const sw_handover *plan)
+static const char *narrow_dtype(const sw_export_context *plan)
 {
     return plan->dtype == SW_BF16  ? "torch.bfloat16"
            : plan->dtype == SW_F16 ? "torch.float16"
                                    : NULL;
 }
 
-static bool uses_fsdp(const sw_handover *plan)
+static bool uses_fsdp(const sw_export_context *plan)
 {
     return plan->sharding->sgraph->graph->loss ? plan->roles.data > 1 || narrow_dtype(plan)
-                                               : plan->habits.zero > 0;
+                                               : plan->globals.zero > 0;
 }
 
-static void write_fsdp(sw_text *out, const sw_handover *plan)
+static void write_fsdp(sw_text *out, const sw_export_context *plan)
 {
     sw_text_add(out,
                 "    for module in parallel.shard_groups(LAYERS):\n"
@@ -207,23 +208,23 @@ static void write_fsdp(sw_text *out, const sw_handover *plan)
                 "            module,\n"
                 "            mesh=mesh[\"dp\", \"fsdp\"],\n"
                 "            reshard_after_forward=%s,\n",
-                plan->habits.zero == 3 ? "True" : "False");
+                plan->globals.zero == 3 ? "True" : "False");
     if (narrow_dtype(plan))
         sw_text_add(out, "            mp_policy=MixedPrecisionPolicy(param_dtype=%s),\n",
                     narrow_dtype(plan));
     sw_text_add(out, "            **parallel.shard_exceptions(),\n        )\n");
 }
 
-static void write_function(sw_text *out, const sw_handover *plan)
+static void write_function(sw_text *out, const sw_export_context *plan)
 {
     const bool trains = plan->sharding->sgraph->graph->loss != NULL;
-    const int shards = plan->habits.zero ? plan->roles.shards : 1;
+    const int shards = plan->globals.zero ? plan->roles.shards : 1;
     sw_text_add(out,
                 "\n\ndef parallelize(model):\n"
                 "    mesh = device_mesh(pp=%d, dp=%d, fsdp=%d, tp=%d)\n"
                 "    parallel = Parallel(model, mesh, WEIGHTS, microbatches=%d, zero=%d%s)\n",
                 sw_pipeline_stages(&plan->sharding->pipeline), plan->roles.data / shards, shards,
-                plan->roles.tensor, plan->microbatches, plan->habits.zero,
+                plan->roles.tensor, plan->microbatches, plan->globals.zero,
                 narrow_dtype(plan) ? sw_format(out->arena, ", dtype=%s", narrow_dtype(plan)) : "");
     if (!trains && narrow_dtype(plan))
         sw_text_add(out, "    parallel.cast_parameters()\n");
@@ -261,7 +262,7 @@ static double padded_elements(const sw_value *from, const sw_reshard_step *step)
 }
 
 /* Scalars are left out: nothing in the step waits for the sum of the loss. */
-static void write_collectives(sw_text *out, const sw_handover *plan)
+static void write_collectives(sw_text *out, const sw_export_context *plan)
 {
     static const char *const names[] = {"tp", "dp"};
     const sw_axis axes[] = {sw_tensor_axis(&plan->roles), sw_data_axis(&plan->roles)};
@@ -308,13 +309,13 @@ static void write_import(sw_text *out, const char *body, const char *module, con
         sw_text_add(out, "from %s import %s\n", module, sw_join(out->arena, &used, ", "));
 }
 
-void sw_write_torch(sw_text *out, const sw_handover *plan)
+void sw_write_torch(sw_text *out, const sw_export_context *plan)
 {
     const sw_strings *layers = &plan->sharding->sgraph->layers;
     sw_text body = {.arena = out->arena};
     write_weights(&body, plan);
     sw_text_add(&body, "\nLAYERS = %s\n",
-                plan->outline->has_named_layers ? sw_python_names(out->arena, layers, 0) : "[]");
+                plan->structure->has_named_layers ? sw_python_names(out->arena, layers, 0) : "[]");
     if (plan->roles.tensor > 1)
         write_styles(&body, plan);
     write_collectives(&body, plan);

@@ -4,12 +4,12 @@
 #include "export/frameworks.h"
 
 /* Of one micro-batch, over all replicas. */
-static const sw_shape *tokens(const sw_handover *plan)
+static const sw_shape *tokens(const sw_export_context *plan)
 {
-    return &plan->outline->tokens->shape;
+    return &plan->structure->tokens->shape;
 }
 
-static void write_megatron_stages(sw_text *out, const sw_handover *plan)
+static void write_megatron_stages(sw_text *out, const sw_export_context *plan)
 {
     const int chunks = sw_pipeline_chunks(&plan->sharding->pipeline);
     sw_text_add(out, "--pipeline-model-parallel-layout E");
@@ -20,7 +20,7 @@ static void write_megatron_stages(sw_text *out, const sw_handover *plan)
     }
 }
 
-void sw_write_megatron(sw_text *out, const sw_handover *plan)
+void sw_write_megatron(sw_text *out, const sw_export_context *plan)
 {
     const sw_roles *roles = &plan->roles;
     const int stages = sw_pipeline_stages(&plan->sharding->pipeline);
@@ -28,20 +28,20 @@ void sw_write_megatron(sw_text *out, const sw_handover *plan)
                 "--num-layers %d\n--seq-length %" PRId64 "\n--global-batch-size %" PRId64
                 "\n--micro-batch-size %" PRId64
                 "\n--tensor-model-parallel-size %d\n--pipeline-model-parallel-size %d\n",
-                plan->outline->layer_count, tokens(plan)->dim[1],
+                plan->structure->layer_count, tokens(plan)->dim[1],
                 tokens(plan)->dim[0] * plan->microbatches, tokens(plan)->dim[0] / roles->data,
                 roles->tensor, stages);
     if (stages > 1)
         write_megatron_stages(out, plan);
-    if (plan->habits.splits_sequence)
+    if (plan->globals.splits_sequence)
         sw_text_add(out, "--sequence-parallel\n");
-    if (plan->habits.splits_sequence && plan->cluster->tensor_overlap > 0)
+    if (plan->globals.splits_sequence && plan->cluster->tensor_overlap > 0)
         sw_text_add(out, "--tp-comm-overlap\n");
     if (roles->data > 1)
         sw_text_add(out, "--overlap-grad-reduce\n");
-    if (plan->habits.zero)
+    if (plan->globals.zero)
         sw_text_add(out, "--use-distributed-optimizer\n--overlap-param-gather\n");
-    if (plan->habits.recompute == SW_RECOMPUTE_FULL)
+    if (plan->globals.recompute == SW_RECOMPUTE_FULL)
         sw_text_add(out, "--recompute-granularity full\n--recompute-method uniform\n"
                          "--recompute-num-layers 1\n");
     if (plan->dtype == SW_BF16) /* its gradients would otherwise take twice what was planned */
@@ -50,7 +50,7 @@ void sw_write_megatron(sw_text *out, const sw_handover *plan)
         sw_text_add(out, "--fp16\n");
 }
 
-static void write_titan_stages(sw_text *out, const sw_handover *plan)
+static void write_titan_stages(sw_text *out, const sw_export_context *plan)
 {
     const sw_pipeline *pipeline = &plan->sharding->pipeline;
     const int chunks = sw_pipeline_chunks(pipeline);
@@ -68,13 +68,13 @@ static void write_titan_stages(sw_text *out, const sw_handover *plan)
     sw_text_add(out, "    ],\n");
 }
 
-void sw_write_torchtitan(sw_text *out, const sw_handover *plan)
+void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
 {
     static const char *const remats[] = {NULL, "DefaultActivationRematConfig",
                                          "FullActivationRematConfig"};
-    const char *remat = remats[plan->habits.recompute],
+    const char *remat = remats[plan->globals.recompute],
                *dtype = plan->dtype == SW_BF16 ? "bfloat16" : "float32";
-    const int zero = plan->habits.zero, shards = zero ? plan->roles.shards : 1;
+    const int zero = plan->globals.zero, shards = zero ? plan->roles.shards : 1;
     const int64_t each = sw_shape_elements(tokens(plan));
     sw_text_add(
         out,
@@ -96,7 +96,7 @@ void sw_write_torchtitan(sw_text *out, const sw_handover *plan)
                 "    enable_sequence_parallel=%s,\n",
                 plan->roles.data / shards, shards, zero == 3 ? "always" : "never",
                 zero < 2 && plan->microbatches > 1 ? "True" : "False", plan->roles.tensor,
-                plan->habits.splits_sequence ? "True" : "False");
+                plan->globals.splits_sequence ? "True" : "False");
     if (plan->sharding->pipeline.stages > 1)
         write_titan_stages(out, plan);
     sw_text_add(out,

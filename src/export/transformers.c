@@ -14,7 +14,7 @@ static const char *style_name(const sw_module_style *style)
 }
 
 /* The model's own plan holds for any module that is left out, so whole ones are named too. */
-static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_handover *plan)
+static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_export_context *plan)
 {
     const sw_strategy_graph *sgraph = plan->sharding->sgraph;
     for (const sw_styled_unit *at = plan->units.at; at < plan->units.at + plan->units.count; at++)
@@ -23,7 +23,7 @@ static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_handover *plan
     for (int i = sgraph->links.count - 1; i >= 0; i--) {
         const sw_link *link = &sgraph->links.at[i];
         if (link->tensor->kind != SW_PARAMETER || link->operand < 0 || !*link->tensor->module ||
-            plan->outline->duty[link->to].kind != SW_FOLLOWER)
+            plan->structure->role[link->to].kind != SW_FOLLOWER)
             continue;
         const char *family = sw_name_family(arena, link->tensor->module);
         const bool is_partial =
@@ -35,11 +35,11 @@ static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_handover *plan
     }
 }
 
-void sw_write_transformers(sw_text *out, const sw_handover *plan)
+void sw_write_transformers(sw_text *out, const sw_export_context *plan)
 {
     sw_arena *arena = out->arena;
     const sw_strings *layers = &plan->sharding->sgraph->layers;
-    const int shards = plan->habits.zero ? plan->roles.shards : 1;
+    const int shards = plan->globals.zero ? plan->roles.shards : 1;
     json_t *root = sw_json_own(arena, json_object());
     sw_json_set(arena, root, "tp_size", json_integer(plan->roles.tensor));
     json_t *styles = sw_json_set(arena, root, "tp_plan", json_object());
@@ -49,7 +49,7 @@ void sw_write_transformers(sw_text *out, const sw_handover *plan)
         sw_json_set(arena, root, "dp_replicate_size", json_integer(plan->roles.data / shards));
         sw_json_set(arena, root, "fsdp_size", json_integer(shards));
         json_t *groups = sw_json_set(arena, root, "fsdp_plan", json_object());
-        for (int i = 0; i < layers->count && plan->outline->has_named_layers; i++)
+        for (int i = 0; i < layers->count && plan->structure->has_named_layers; i++)
             sw_json_set(arena, groups, sw_name_family(arena, layers->at[i]),
                         json_string("free_full_weight"));
     }

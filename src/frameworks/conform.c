@@ -11,28 +11,28 @@ typedef struct {
     sw_error *err;
 } checker;
 
-sw_status sw_check_model(const sw_dialect *dialect, const sw_outline *outline,
+sw_status sw_check_model(const sw_framework *framework, const sw_model_structure *structure,
                          const sw_graph *graph, sw_error *err)
 {
     SW_EACH_NODE (node, graph->nodes) {
         if (node->attributes.in_fp8)
             return sw_fail(err, SW_EINPUT, "'%s' is priced in fp8, which no export to %s turns on",
-                           node->name, dialect->name);
+                           node->name, framework->name);
         if (node->kind == SW_PARAMETER && node->dtype == SW_F16 &&
-            dialect->features & SW_NEEDS_BF16)
+            framework->features & SW_NEEDS_BF16)
             return sw_fail(err, SW_EINPUT, "%s does not train in f16; plan with --dtype bf16",
-                           dialect->name);
+                           framework->name);
     }
-    if (!(dialect->features & SW_NEEDS_MEGATRON))
+    if (!(framework->features & SW_NEEDS_MEGATRON))
         return SW_OK;
     if (!graph->loss)
         return sw_fail(err, SW_EINPUT, "%s is for training, so the plan needs --train",
-                       dialect->name);
-    if (!outline->is_transformer || !outline->tokens)
+                       framework->name);
+    if (!structure->is_transformer || !structure->tokens)
         return sw_fail(err, SW_EINPUT,
                        "%s trains language models of one stack of numbered layers, each with "
                        "fused attention, and this model is not one",
-                       dialect->name);
+                       framework->name);
     return SW_OK;
 }
 
@@ -93,7 +93,7 @@ static sw_status check_cuts(const checker *c)
 {
     const sw_pipeline *pipeline = &c->sharding->pipeline;
     for (int i = 0; i < sw_pipeline_chunks(pipeline) - 1; i++)
-        if (sw_outline_position(c->space->limits->outline, pipeline->starts[i]) < 1)
+        if (sw_stack_position(c->space->constraints->structure, pipeline->starts[i]) < 1)
             return sw_fail(c->err, SW_EUNMET,
                            "a stage begins at %s: stages can meet only between layers that hand on "
                            "one tensor",
@@ -108,9 +108,9 @@ static sw_status find_zero(int *out, const checker *c)
     *out = 0;
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_node *node = sgraph->sites.at[site].node;
-        const int stage = node->kind == SW_PARAMETER
-                              ? sw_zero_stage(c->space->limits, node, &c->sharding->choice[site])
-                              : SW_NONE;
+        const int stage = node->kind == SW_PARAMETER ? sw_zero_stage(c->space->constraints, node,
+                                                                     &c->sharding->choice[site])
+                                                     : SW_NONE;
         if (stage == SW_NONE)
             continue;
         if (first && stage != *out)
@@ -142,20 +142,20 @@ static sw_status find_recompute(int *out, const checker *c)
     return SW_OK;
 }
 
-static sw_status check_styles(sw_habits *habits, const checker *c)
+static sw_status check_styles(sw_global_settings *globals, const checker *c)
 {
-    const sw_limits *limits = c->space->limits;
+    const sw_framework_constraints *constraints = c->space->constraints;
     const sw_styled_units units = sw_list_styles(c->arena, c->space, c->sharding);
     const sw_styled_unit **first = SW_NEW(c->arena, const sw_styled_unit *, units.count),
                          *reducer = NULL;
     sw_map families = {.arena = c->arena};
     for (const sw_styled_unit *unit = units.at; unit < units.at + units.count; unit++) {
         const sw_styled_unit *other = unit;
-        habits->splits_sequence |= unit->style.output == SW_IN_SEQUENCE;
-        if (sw_limits_have(limits, SW_NEEDS_MEGATRON) && unit->style.tp_style == SW_BY_ROW) {
+        globals->splits_sequence |= unit->style.output == SW_IN_SEQUENCE;
+        if (sw_framework_has(constraints, SW_NEEDS_MEGATRON) && unit->style.tp_style == SW_BY_ROW) {
             reducer = reducer ? reducer : unit;
             other = reducer->style.output != unit->style.output ? reducer : unit;
-        } else if (sw_limits_have(limits, SW_NEEDS_LAYERS_ALIKE)) {
+        } else if (sw_framework_has(constraints, SW_NEEDS_LAYERS_ALIKE)) {
             const char *family = sw_name_family(c->arena, unit->node->module);
             const int number = sw_map_add(&families, family, strlen(family), NULL);
             other = first[number] = first[number] ? first[number] : unit;
@@ -167,27 +167,28 @@ static sw_status check_styles(sw_habits *habits, const checker *c)
     return SW_OK;
 }
 
-sw_status sw_check_sharding(sw_habits *out, sw_arena *scratch, const sw_space *space,
+sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw_space *space,
                             const sw_sharding *sharding, sw_error *err)
 {
     const checker c = {scratch, space, sharding, err};
-    const sw_limits *limits = space->limits;
+    const sw_framework_constraints *constraints = space->constraints;
     const sw_graph *graph = space->sgraph->graph;
     const int microbatches = sw_graph_microbatches(graph);
-    const char *reason = sw_refuse_step(limits->dialect, &limits->roles, &sharding->pipeline,
-                                        microbatches, sw_graph_batch(graph) * microbatches);
-    *out = (sw_habits){SW_NONE, SW_NONE};
+    const char *reason =
+        sw_refuse_step(constraints->framework, &constraints->roles, &sharding->pipeline,
+                       microbatches, sw_graph_batch(graph) * microbatches);
+    *out = (sw_global_settings){SW_NONE, SW_NONE};
     if (reason)
         return sw_fail(err, SW_EUNMET, "%s", reason);
     SW_TRY(check_sites(&c));
     SW_TRY(check_links(&c));
     SW_TRY(check_cuts(&c));
-    reason = sw_refuse_degrees(limits, limits->roles.tensor, &sharding->pipeline);
+    reason = sw_refuse_degrees(constraints, constraints->roles.tensor, &sharding->pipeline);
     if (reason)
         return sw_fail(err, SW_EUNMET, "%s", reason);
-    if (!sw_limits_have(limits, SW_HAS_MIXED_ZERO))
+    if (!sw_framework_has(constraints, SW_HAS_MIXED_ZERO))
         SW_TRY(find_zero(&out->zero, &c));
-    if (!sw_limits_have(limits, SW_HAS_MIXED_RECOMPUTE))
+    if (!sw_framework_has(constraints, SW_HAS_MIXED_RECOMPUTE))
         SW_TRY(find_recompute(&out->recompute, &c));
     return check_styles(out, &c);
 }
@@ -232,18 +233,18 @@ static int find_shards(const sw_sharding *sharding, const sw_roles *roles)
 }
 
 sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
-                              const sw_dialect *dialect)
+                              const sw_framework *framework)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
-    sw_limits *limits = SW_NEW(arena, sw_limits, 1);
+    sw_framework_constraints *constraints = SW_NEW(arena, sw_framework_constraints, 1);
     const sw_space space = {sgraph, .candidates = sw_find_split_candidates(arena, sgraph),
-                            .limits = limits};
+                            .constraints = constraints};
     const int data = find_data_degree(&space, sharding);
-    *limits =
-        (sw_limits){dialect,
-                    sw_outline_make(arena, sgraph, dialect),
-                    {data, data, sw_mesh_devices(&sharding->mesh) / data},
-                    sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
-    limits->roles.shards = find_shards(sharding, &limits->roles);
+    *constraints = (sw_framework_constraints){
+        framework,
+        sw_model_structure_make(arena, sgraph, framework),
+        {data, data, sw_mesh_devices(&sharding->mesh) / data},
+        sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
+    constraints->roles.shards = find_shards(sharding, &constraints->roles);
     return space;
 }

@@ -18,12 +18,12 @@ static sw_converter mover_of(const stylist *s, const sw_link *link)
 
 static sw_layout along_tensor_axis(const stylist *s, const sw_layout *layout)
 {
-    return sw_layout_along(layout, sw_tensor_axis(&s->space->limits->roles));
+    return sw_layout_along(layout, sw_tensor_axis(&s->space->constraints->roles));
 }
 
 static sw_placement find_output(const stylist *s, int site, sw_tp_style tp_style)
 {
-    const int bias = s->space->limits->outline->bias[site];
+    const int bias = s->space->constraints->structure->bias[site];
     const sw_link *link = s->leaving[bias != SW_NONE && tp_style != SW_BY_ROW ? bias : site];
     if (mover_of(s, link) != SW_ITS_MAKER)
         return tp_style == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE;
@@ -60,20 +60,20 @@ static bool stores_bias_whole(const stylist *s, const sw_node *product, int site
 
 static sw_styled_unit describe(const stylist *s, int site)
 {
-    const sw_limits *limits = s->space->limits;
-    const sw_duty *duty = &limits->outline->duty[site];
+    const sw_framework_constraints *constraints = s->space->constraints;
+    const sw_module_role *role = &constraints->structure->role[site];
     const sw_node *node = s->space->sgraph->sites.at[site].node,
-                  *weight = node->input[duty->weight];
+                  *weight = node->input[role->weight];
     const sw_layout split = along_tensor_axis(s, s->sharding->choice[site].layout),
-                    read = sw_split_value(node, duty->weight, &split);
-    const sw_tp_style tp_style = sw_unit_tp_style(limits, node, &split);
-    sw_module_style style = {duty->kind == SW_LOOKUP, (int32_t)tp_style,
-                             sw_unit_column_dim(node, duty),
+                    read = sw_split_value(node, role->weight, &split);
+    const sw_tp_style tp_style = sw_unit_tp_style(constraints, node, &split);
+    sw_module_style style = {role->kind == SW_LOOKUP, (int32_t)tp_style,
+                             sw_unit_column_dim(node, role),
                              read.count ? (int32_t)sw_cut_parts(read.cut, &weight->shape) : 1,
                              (int32_t)find_output(s, site, tp_style)};
-    describe_input(&style, s, s->space->sgraph->info[node->id].input[1 - duty->weight]);
+    describe_input(&style, s, s->space->sgraph->info[node->id].input[1 - role->weight]);
     style.slices_bias =
-        tp_style == SW_BY_COLUMN && stores_bias_whole(s, node, limits->outline->bias[site]);
+        tp_style == SW_BY_COLUMN && stores_bias_whole(s, node, constraints->structure->bias[site]);
     return (sw_styled_unit){node, weight, style};
 }
 
@@ -89,12 +89,12 @@ sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_
         s.leaving[link->from] = link;
         s.readers[link->from]++;
         s.column_readers[link->from] +=
-            space->limits->outline->duty[link->to].kind == SW_LINEAR &&
-            sw_unit_tp_style(space->limits, sgraph->sites.at[link->to].node,
+            space->constraints->structure->role[link->to].kind == SW_LINEAR &&
+            sw_unit_tp_style(space->constraints, sgraph->sites.at[link->to].node,
                              sharding->choice[link->to].layout) == SW_BY_COLUMN;
     }
     for (int site = 0; site < sgraph->sites.count; site++) {
-        const sw_duty_kind kind = space->limits->outline->duty[site].kind;
+        const sw_module_kind kind = space->constraints->structure->role[site].kind;
         if (kind == SW_LINEAR || kind == SW_LOOKUP)
             SW_PUSH(arena, units, describe(&s, site));
     }

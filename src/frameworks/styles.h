@@ -2,7 +2,7 @@
 #ifndef SW_FRAMEWORKS_STYLES_H
 #define SW_FRAMEWORKS_STYLES_H
 
-#include "frameworks/limits.h"
+#include "frameworks/constraints.h"
 
 /* Where the tensor axis cuts an activation. */
 typedef enum { SW_NOWHERE, SW_IN_FEATURES, SW_IN_SEQUENCE } sw_placement;

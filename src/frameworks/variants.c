@@ -40,7 +40,7 @@ static void refine_classes(sw_arena *arena, sw_space *space)
     for (int i = 0; i < sgraph->sites.count; i++) {
         const sw_node *node = sgraph->sites.at[i].node;
         sw_key_add(&key, space->sites.of[i]);
-        sw_key_add_bytes(&key, &space->limits->outline->duty[i], sizeof(sw_duty));
+        sw_key_add_bytes(&key, &space->constraints->structure->role[i], sizeof(sw_module_role));
         for (int k = 0; k < node->input_count; k++)
             sw_key_add(&key,
                        2 * node->input[k]->kind + (sgraph->info[node->id].input[k] != SW_NONE));
@@ -57,14 +57,16 @@ static void refine_classes(sw_arena *arena, sw_space *space)
     sw_arena_free(scratch);
 }
 
-const sw_space *sw_space_within(sw_arena *arena, const sw_space *space, const sw_dialect *dialect)
+const sw_space *sw_space_within(sw_arena *arena, const sw_space *space,
+                                const sw_framework *framework)
 {
     sw_space within =
-        dialect->features & SW_RETURNS_OUTPUTS
+        framework->features & SW_RETURNS_OUTPUTS
             ? sw_space_make(arena, with_outputs_placed(arena, space->sgraph), space->pins)
             : *space;
-    const sw_limits limits = {dialect, sw_outline_make(arena, within.sgraph, dialect)};
-    within.limits = sw_copy(arena, &limits, 1, sizeof limits);
+    const sw_framework_constraints constraints = {
+        framework, sw_model_structure_make(arena, within.sgraph, framework)};
+    within.constraints = sw_copy(arena, &constraints, 1, sizeof constraints);
     refine_classes(arena, &within);
     return sw_copy(arena, &within, 1, sizeof within);
 }
@@ -104,7 +106,8 @@ static void offer(lister *l, sw_choice choice, int stage, int use)
 }
 
 /* ZeRO deals out what the tensor axis leaves, along the first dimension that leaves the least. */
-static sw_layout with_shards(const sw_limits *limits, const sw_node *node, const sw_layout *own)
+static sw_layout with_shards(const sw_framework_constraints *constraints, const sw_node *node,
+                             const sw_layout *own)
 {
     sw_layout best = *own;
     for (int i = 0; i < node->shape.rank; i++) {
@@ -113,7 +116,7 @@ static sw_layout with_shards(const sw_limits *limits, const sw_node *node, const
                                  sw_cut_parts(own->cut, &node->shape) > 1;
         const sw_digit left = {1, is_in_parts ? own->cut->digit.stride : node->shape.dim[dim]};
         sw_layout next = *own;
-        if (sw_layout_split(&next, dim, left, sw_shard_axis(&limits->roles)) &&
+        if (sw_layout_split(&next, dim, left, sw_shard_axis(&constraints->roles)) &&
             sw_shard_elements(&next, &node->shape) < sw_shard_elements(&best, &node->shape))
             best = next;
     }
@@ -123,10 +126,11 @@ static sw_layout with_shards(const sw_limits *limits, const sw_node *node, const
 /* Micro-batches add their gradients up before replicas reduce them. */
 static void offer_stages(lister *l, const sw_layout *own, int use)
 {
-    const sw_limits *limits = l->space->limits;
+    const sw_framework_constraints *constraints = l->space->constraints;
     const sw_layout *pin = sw_space_pin(l->space, l->site);
-    const sw_layout sharded = with_shards(limits, l->space->sgraph->sites.at[l->site].node, own);
-    const bool has_loop = limits->form != SW_ONE_PASS;
+    const sw_layout sharded =
+        with_shards(constraints, l->space->sgraph->sites.at[l->site].node, own);
+    const bool has_loop = constraints->form != SW_ONE_PASS;
     for (int stage = 0; stage <= 3; stage++) {
         const sw_layout *stored = stage < 3 ? own
                                   : pin     ? pin
@@ -138,18 +142,18 @@ static void offer_stages(lister *l, const sw_layout *own, int use)
         if (pin && !sw_layout_equal(stored, pin))
             continue;
         if (stage == 1 || (has_loop && stage == 0))
-            (void)sw_layout_pend(&gradient, sw_shard_axis(&limits->roles), SW_SUM);
+            (void)sw_layout_pend(&gradient, sw_shard_axis(&constraints->roles), SW_SUM);
         if (has_loop)
-            (void)sw_layout_pend(&gradient, sw_replica_axis(&limits->roles), SW_SUM);
+            (void)sw_layout_pend(&gradient, sw_replica_axis(&constraints->roles), SW_SUM);
         if (use == SW_DEFER_SUM)
-            (void)sw_layout_pend(&gradient, sw_tensor_axis(&limits->roles), SW_SUM);
+            (void)sw_layout_pend(&gradient, sw_tensor_axis(&constraints->roles), SW_SUM);
         offer(l, (sw_choice){stored, &gradient, state}, stage, use);
     }
 }
 
 static void list_for_parameter(lister *l)
 {
-    const sw_axis axis = sw_tensor_axis(&l->space->limits->roles);
+    const sw_axis axis = sw_tensor_axis(&l->space->constraints->roles);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_split_candidates uses = sw_list_uses(l->arena, l->space, l->site);
     for (const sw_split_candidate *use = uses.at; use < uses.at + uses.count; use++) {
@@ -204,24 +208,27 @@ void sw_forbid_refused(sw_tables *tables)
 
 bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
 {
-    const sw_limits *limits = space->limits;
+    const sw_framework_constraints *constraints = space->constraints;
     const unsigned trained = space->sgraph->graph->loss ? ~0U : 1 | 1U << 3,
-                   zeros = limits->roles.shards > 1 ? limits->dialect->zeros[limits->form] : 1,
-                   recomputes = space->recomputes ? sw_limits_recomputes(limits) : 1;
+                   zeros = constraints->roles.shards > 1
+                               ? constraints->framework->zeros[constraints->form]
+                               : 1,
+                   recomputes = space->recomputes ? sw_framework_recomputes(constraints) : 1;
     return (variant->zero == SW_NONE || (zeros & trained) >> variant->zero & 1) &&
            (variant->recompute == SW_NONE || recomputes >> variant->recompute & 1) &&
            (variant->splits_sequence < 1 ||
-            (limits->roles.tensor > 1 && sw_limits_have(limits, SW_HAS_SEQUENCE))) &&
-           (!variant->splits_layers || limits->roles.tensor > 1);
+            (constraints->roles.tensor > 1 && sw_framework_has(constraints, SW_HAS_SEQUENCE))) &&
+           (!variant->splits_layers || constraints->roles.tensor > 1);
 }
 
 sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
 {
-    const sw_limits *limits = space->limits;
-    const int zeros = sw_limits_have(limits, SW_HAS_MIXED_ZERO) ? 1 : 4,
-              policies = sw_limits_have(limits, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTE_POLICIES,
-              sequences = sw_limits_have(limits, SW_NEEDS_MEGATRON) ? 2 : 1,
-              splits = sw_limits_have(limits, SW_NEEDS_LAYERS_ALIKE) ? 2 : 1;
+    const sw_framework_constraints *constraints = space->constraints;
+    const int zeros = sw_framework_has(constraints, SW_HAS_MIXED_ZERO) ? 1 : 4,
+              policies =
+                  sw_framework_has(constraints, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTE_POLICIES,
+              sequences = sw_framework_has(constraints, SW_NEEDS_MEGATRON) ? 2 : 1,
+              splits = sw_framework_has(constraints, SW_NEEDS_LAYERS_ALIKE) ? 2 : 1;
     sw_variants all = {0};
     for (int n = 0; n < zeros * policies * sequences * splits; n++) {
         const sw_variant variant = {zeros > 1 ? n % zeros : SW_NONE,
@@ -229,7 +236,7 @@ sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
                                     sequences > 1 ? n / zeros % sequences : SW_NONE,
                                     n / zeros / sequences / policies};
         const bool repeats_plain_replicas =
-            !variant.zero && limits->roles.shards < limits->roles.data;
+            !variant.zero && constraints->roles.shards < constraints->roles.data;
         if (sw_variant_is_allowed(space, &variant) && !repeats_plain_replicas)
             SW_PUSH(arena, all, variant);
     }
@@ -240,15 +247,15 @@ static double departures(const void *context, const sw_tables *tables, int numbe
                          const sw_option *option)
 {
     const sw_variant *variant = context;
-    const sw_limits *limits = tables->space->limits;
+    const sw_framework_constraints *constraints = tables->space->constraints;
     const sw_site *site = &tables->space->sgraph->sites.at[number];
     const sw_node *node = site->node;
-    const unsigned uses = limits->roles.tensor > 1 ? option->uses[tables->axes.count - 1] : 0;
+    const unsigned uses = constraints->roles.tensor > 1 ? option->uses[tables->axes.count - 1] : 0;
     const bool is_whole = uses >> SW_REPLICATE & 1, is_in_layer = site->layer != SW_NONE;
     double score =
         variant->recompute != SW_NONE && (int)option->choice.recompute != variant->recompute;
     if (node->kind == SW_PARAMETER && variant->zero != SW_NONE) {
-        const int stage = sw_zero_stage(limits, node, &option->choice);
+        const int stage = sw_zero_stage(constraints, node, &option->choice);
         score += stage != SW_NONE && stage != variant->zero;
     }
     if (!site->is_operator)
@@ -257,7 +264,7 @@ static double departures(const void *context, const sw_tables *tables, int numbe
         score += uses == 1U << SW_SPLIT_OTHER;
     if (variant->splits_sequence == 1 && node->op->statistics && node->op->unit == SW_VECTOR_UNIT)
         score += is_in_layer && is_whole;
-    if (variant->splits_layers && limits->outline->duty[number].kind == SW_LINEAR)
+    if (variant->splits_layers && constraints->structure->role[number].kind == SW_LINEAR)
         score += is_in_layer && is_whole;
     return score;
 }

@@ -7,12 +7,13 @@
 #ifndef SW_FRAMEWORKS_VARIANTS_H
 #define SW_FRAMEWORKS_VARIANTS_H
 
-#include "frameworks/limits.h"
+#include "frameworks/constraints.h"
 #include "space/tables.h"
 
 /* The same space, with classes that agree on their duties, and with the outputs as sites if the
  * dialect returns them. Its limits have no roles or form yet. */
-const sw_space *sw_space_within(sw_arena *arena, const sw_space *space, const sw_dialect *dialect);
+const sw_space *sw_space_within(sw_arena *arena, const sw_space *space,
+                                const sw_framework *framework);
 
 /* For the tables. A site that has no choice left keeps one, which they then forbid. */
 sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,

@@ -129,7 +129,7 @@ static void search_mesh(sw_searcher *s, const sw_setting *setting, bool is_coars
         sw_solution solution = solve(s, &parts.at[i].problem, false);
         s->multiplier = solution.multiplier > 0 ? solution.multiplier : s->multiplier;
         s->found->bound = fmin(s->found->bound, solution.bound);
-        if (!s->request->dialect)
+        if (!s->request->framework)
             try_caps(s, solution.bound);
     }
     if (!s->found->fits)
@@ -143,7 +143,7 @@ static void search_meshes(sw_searcher *s, const sw_settings *meshes, const sw_id
     const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
     for (int i = 0; i < meshes->count && !(request->any_fit && s->found->fits); i++) {
         /* A third axis takes most of the time, and seldom decides whether anything fits. */
-        bool is_too_fine = (is_hopeless || request->any_fit) && !request->dialect &&
+        bool is_too_fine = (is_hopeless || request->any_fit) && !request->framework &&
                            meshes->at[i].axes.count == SW_SEARCHED_AXES;
         if (i && (sw_searcher_is_spent(s, FOR_MESHES) || is_too_fine)) {
             s->found->bound = is_hopeless
@@ -151,7 +151,7 @@ static void search_meshes(sw_searcher *s, const sw_settings *meshes, const sw_id
                                   : fmin(s->found->bound, ideal->per_microbatch + ideal->per_step);
             return;
         }
-        search_mesh(s, &meshes->at[i], request->dialect ? meshes->at[i].axes.count < 2 : i == 0);
+        search_mesh(s, &meshes->at[i], request->framework ? meshes->at[i].axes.count < 2 : i == 0);
         sw_searcher_report(s, (i + 1.0) / (meshes->count + !request->is_plain));
     }
 }
@@ -161,8 +161,8 @@ static sw_status list_plain_settings(sw_settings *out, sw_arena *arena, const sw
 {
     sw_axes_list meshes;
     SW_TRY(sw_request_meshes(&meshes, arena, request, err));
-    *out = request->dialect ? sw_list_plain_settings(arena, request) : (sw_settings){0};
-    for (int i = 0; i < meshes.count && !request->dialect; i++)
+    *out = request->framework ? sw_list_plain_settings(arena, request) : (sw_settings){0};
+    for (int i = 0; i < meshes.count && !request->framework; i++)
         SW_PUSH(arena, *out, (sw_setting){{0}, 1, meshes.at[i]});
     return SW_OK;
 }
@@ -182,7 +182,7 @@ sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *re
         search_meshes(&s, &meshes, &ideal);
     if (!request->is_plain && !(request->any_fit && out->fits))
         out->bound = fmin(out->bound, sw_search_settings(&s, &ideal, FOR_SETTINGS));
-    if (s.peak == INFINITY && !request->any_fit && request->dialect)
+    if (s.peak == INFINITY && !request->any_fit && request->framework)
         return sw_fail_to_express(&s, err);
     if (s.peak == INFINITY && !request->any_fit)
         return sw_fail_to_stage(request, err);

@@ -12,7 +12,7 @@
 #define SW_PLANNER_BEST_H
 
 #include "cost/cluster.h"
-#include "frameworks/dialects.h"
+#include "frameworks/framework.h"
 #include "plan/sharding.h"
 #include "space/space.h"
 
@@ -24,10 +24,10 @@ typedef struct {
     bool any_fit;        /* only whether anything fits matters; there may be no sharding */
     sw_progress_fn *report;
     void *context;
-    int stages;                /* that `mesh` is the mesh of one of; 0 stands for 1 */
-    bool is_plain;             /* one stage, one micro-batch, and no recomputation */
-    int most_axes;             /* of a mesh, unless the coarsest has more; 0 for no limit */
-    const sw_dialect *dialect; /* that has to express the result; or NULL */
+    int stages;                    /* that `mesh` is the mesh of one of; 0 stands for 1 */
+    bool is_plain;                 /* one stage, one micro-batch, and no recomputation */
+    int most_axes;                 /* of a mesh, unless the coarsest has more; 0 for no limit */
+    const sw_framework *framework; /* that has to express the result; or NULL */
 } sw_request;
 
 /* 0 if the search may choose. */

@@ -108,13 +108,14 @@ sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *grap
                         .report = options->report,
                         .context = options->context,
                         .stages = 1,
-                        .dialect = options->dialect};
+                        .framework = options->framework};
     if (options->mesh.count)
         SW_TRY(take_mesh(out, arena, &options->mesh, err));
     SW_TRY(sw_space_with_pins(space, arena, graph, &options->pins, out->mesh, err));
-    return options->dialect
-               ? sw_check_model(options->dialect,
-                                sw_outline_make(arena, space->sgraph, options->dialect), graph, err)
+    return options->framework
+               ? sw_check_model(options->framework,
+                                sw_model_structure_make(arena, space->sgraph, options->framework),
+                                graph, err)
                : SW_OK;
 }
 
@@ -125,7 +126,7 @@ sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *req
         return sw_fail(err, SW_EINPUT,
                        "--search %s makes no pipelines, so its --mesh can have no axis pp",
                        sw_method_names[options->method]);
-    if (request->dialect && (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE))
+    if (request->framework && (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE))
         return sw_fail(err, SW_EINPUT, "--search %s cannot keep to a framework; leave it out",
                        sw_method_names[options->method]);
     switch (options->method) {
@@ -136,7 +137,7 @@ sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *req
     case SW_RANDOM:
         *out = (sw_findings){.fits = true, .bound = NAN};
         SW_TRY(sw_request_check_devices(arena, request, err));
-        return (request->dialect ? sw_draw_within : sw_search_random)(
+        return (request->framework ? sw_draw_within : sw_search_random)(
             &out->sharding, arena, request, (uint64_t)options->seed, err);
     default:
         return sw_search_best(out, arena, request, err);
@@ -191,7 +192,7 @@ static sw_status price_restriction(sw_plan *plan, sw_request request, sw_options
     sw_plan free_plan = *plan;
     sw_findings found;
     free_plan.arena = sw_arena_child(plan->arena);
-    request.dialect = options.dialect = NULL;
+    request.framework = options.framework = NULL;
     request.cluster = &free_plan.cluster;
     SW_TRY(sw_options_cluster(&free_plan.cluster, free_plan.arena, &options, err));
     SW_TRY(sw_search_best(&found, free_plan.arena, &request, err));
@@ -210,8 +211,8 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
     sw_findings found;
     SW_TRY(sw_plan_start(plan, ((const order *)context)->model_path, options, err));
     SW_TRY(sw_plan_request(&request, plan->arena, &plan->graph, &plan->cluster, options, err));
-    plan->dialect = options->dialect;
-    request.time_limit /= options->dialect ? 2 : 1; /* there are two searches */
+    plan->framework = options->framework;
+    request.time_limit /= options->framework ? 2 : 1; /* there are two searches */
     if (options->has_recipe)
         return follow_recipe(plan, &request, options, err);
     SW_TRY(sw_run_search(&found, plan->arena, &request, options, err));
@@ -220,7 +221,7 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
     plan->bound = found.bound;
     plan->baselines = found.baselines;
     sw_plan_evaluate(plan);
-    if (found.fits && options->dialect && options->method == SW_BEST)
+    if (found.fits && options->framework && options->method == SW_BEST)
         return price_restriction(plan, request, *options, err);
     return found.fits ? SW_OK : sw_plan_refuse(plan, options, err);
 }

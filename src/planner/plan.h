@@ -21,11 +21,11 @@ struct sw_plan {
     const char *method;
     double bound; /* NaN where the method has none */
     sw_baselines baselines;
-    const char *recipe;        /* with every key that was chosen; or NULL */
-    const sw_plan *searched;   /* what a recipe is compared with, if anything fits */
-    const sw_dialect *dialect; /* that the search kept to; or NULL */
-    double unrestricted;       /* the step without that restriction; or 0 if not searched */
-    const json_t *recorded;    /* the "figures" of the file that it was read from; or NULL */
+    const char *recipe;            /* with every key that was chosen; or NULL */
+    const sw_plan *searched;       /* what a recipe is compared with, if anything fits */
+    const sw_framework *framework; /* that the search kept to; or NULL */
+    double unrestricted;           /* the step without that restriction; or 0 if not searched */
+    const json_t *recorded;        /* the "figures" of the file that it was read from; or NULL */
 
     sw_program program;
     sw_estimate estimate;

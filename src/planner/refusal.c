@@ -156,8 +156,8 @@ sw_status sw_plan_refuse(const sw_plan *plan, const sw_options *options, sw_erro
     if (options->pins.count && fits(plan, &unpinned))
         sw_text_add(&advice, "\n  leaving out the pins");
     sw_options unrestricted = *options;
-    unrestricted.dialect = NULL;
-    if (options->dialect && fits(plan, &unrestricted))
+    unrestricted.framework = NULL;
+    if (options->framework && fits(plan, &unrestricted))
         sw_text_add(&advice, "\n  leaving out --for");
     advise_search(&advice, plan, *options);
     /* Long names must not crowd out the advice. */

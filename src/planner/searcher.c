@@ -31,23 +31,24 @@ static sw_status find_space(const sw_space **out, sw_searcher *s, int microbatch
                                   microbatches);
         }
     sw_status status = sw_space_microbatch(out, s->arena, s->request->space, microbatches, err);
-    if (*out && s->request->dialect)
-        *out = sw_space_within(s->arena, *out, s->request->dialect);
+    if (*out && s->request->framework)
+        *out = sw_space_within(s->arena, *out, s->request->framework);
     SW_PUSH(s->arena, s->spaces, (sw_known_space){microbatches, *out});
     s->work += microbatches > 1 ? 2.0 * WORK_TO_SOLVE * s->request->space->sgraph->sites.count : 0;
     return status;
 }
 
-static sw_status check_step(sw_searcher *s, const sw_setting *setting, const sw_limits *limits,
-                            sw_error *err)
+static sw_status check_step(sw_searcher *s, const sw_setting *setting,
+                            const sw_framework_constraints *constraints, sw_error *err)
 {
     const char *reason =
-        sw_refuse_step(limits->dialect, &setting->roles, &setting->pipeline, setting->microbatches,
-                       sw_graph_batch(s->request->space->sgraph->graph));
-    reason = reason ? reason : sw_refuse_degrees(limits, setting->roles.tensor, &setting->pipeline);
+        sw_refuse_step(constraints->framework, &setting->roles, &setting->pipeline,
+                       setting->microbatches, sw_graph_batch(s->request->space->sgraph->graph));
+    reason =
+        reason ? reason : sw_refuse_degrees(constraints, setting->roles.tensor, &setting->pipeline);
     s->step_refusal = s->step_refusal ? s->step_refusal : reason;
     return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s",
-                            limits->dialect->name, reason)
+                            constraints->framework->name, reason)
                   : SW_OK;
 }
 
@@ -56,8 +57,8 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recom
 {
     const sw_space *plain;
     SW_TRY(find_space(&plain, s, setting->microbatches, err));
-    if (plain->limits)
-        SW_TRY(check_step(s, setting, plain->limits, err));
+    if (plain->constraints)
+        SW_TRY(check_step(s, setting, plain->constraints, err));
     s->scratch = sw_arena_child(s->arena);
     s->setting = *setting;
     s->holds_best = false;
@@ -67,12 +68,13 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recom
     sw_space *space = sw_copy(s->scratch, plain, 1, sizeof *plain);
     space->sgraph = sw_copy(s->scratch, &staged, 1, sizeof staged);
     space->recomputes = recomputes && staged.graph->loss;
-    if (plain->limits)
-        space->limits =
+    if (plain->constraints)
+        space->constraints =
             sw_copy(s->scratch,
-                    &(sw_limits){plain->limits->dialect, plain->limits->outline, setting->roles,
-                                 sw_step_form_of(&setting->pipeline, setting->microbatches)},
-                    1, sizeof(sw_limits));
+                    &(sw_framework_constraints){
+                        plain->constraints->framework, plain->constraints->structure,
+                        setting->roles, sw_step_form_of(&setting->pipeline, setting->microbatches)},
+                    1, sizeof(sw_framework_constraints));
     s->tables = sw_tables_make(s->scratch, space, &stage, &setting->axes);
     s->work += s->tables.reshardings;
     return SW_OK;
@@ -178,20 +180,20 @@ static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, 
     if (chunks == 1)
         return true;
     double *seconds = site_seconds(arena, &s->tables.problem, *choice);
-    const sw_outline *outline = plain->limits ? plain->limits->outline : NULL;
+    const sw_model_structure *structure = plain->constraints ? plain->constraints->structure : NULL;
     for (int site = 0; site < out->sgraph->sites.count; site++) /* a refused choice is cut too */
         seconds[site] = seconds[site] < INFINITY ? seconds[site] : 0;
-    out->pipeline.starts = outline ? sw_balance_layers(arena, out->sgraph, seconds, chunks,
-                                                       outline->starts, outline->layer_count)
-                                   : sw_balance_chunks(arena, out->sgraph, seconds, chunks);
+    out->pipeline.starts = structure ? sw_balance_layers(arena, out->sgraph, seconds, chunks,
+                                                         structure->starts, structure->layer_count)
+                                     : sw_balance_chunks(arena, out->sgraph, seconds, chunks);
     return out->pipeline.starts != NULL;
 }
 
 static bool is_expressible(sw_searcher *s, sw_arena *scratch, sw_sharding sharding)
 {
-    sw_habits unused;
+    sw_global_settings unused;
     sw_error why;
-    if (!s->request->dialect)
+    if (!s->request->framework)
         return true;
     sharding.mesh = s->request->mesh ? *s->request->mesh : sw_roles_mesh(&s->setting.roles);
     if (sw_check_sharding(&unused, scratch, s->tables.space, &sharding, &why) == SW_OK)
@@ -237,9 +239,9 @@ static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_bas
 {
     sw_arena_free(s->best_arena);
     s->best_arena = sw_arena_child(s->arena);
-    sharding.mesh = s->request->mesh      ? *s->request->mesh
-                    : s->request->dialect ? sw_roles_mesh(&s->setting.roles)
-                                          : name_axes(s, choice);
+    sharding.mesh = s->request->mesh        ? *s->request->mesh
+                    : s->request->framework ? sw_roles_mesh(&s->setting.roles)
+                                            : name_axes(s, choice);
     s->found->sharding = sw_sharding_copy(s->best_arena, &sharding);
     s->found->fits = s->holds_best = priced.peak <= s->request->cluster->memory_limit;
     s->seconds = priced.seconds;
@@ -280,7 +282,7 @@ sw_problem sw_capped_problem(sw_searcher *s, double cap)
 
 void sw_consider_leanest(sw_searcher *s)
 {
-    if (s->request->dialect) {
+    if (s->request->framework) {
         sw_consider_leanest_variant(s);
         return;
     }

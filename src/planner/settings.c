@@ -49,9 +49,9 @@ static void add_interleaves(lister *l, int stages, int microbatches, sw_axes axe
 
 static bool is_expressible(const lister *l, int stages, int microbatches)
 {
-    return !l->request->dialect ||
-           !sw_refuse_step(l->request->dialect, &l->roles, &(sw_pipeline){stages, 1}, microbatches,
-                           l->batch);
+    return !l->request->framework ||
+           !sw_refuse_step(l->request->framework, &l->roles, &(sw_pipeline){stages, 1},
+                           microbatches, l->batch);
 }
 
 /* From the most micro-batches down, each at least about twice the size of the one before. Returns
@@ -88,10 +88,10 @@ static void add_meshes(lister *l, int stages, int major, int minor)
 static sw_roles_list list_roles(const lister *l, int stages)
 {
     const sw_network stage = sw_stage_network(&l->request->cluster->network, stages);
-    return sw_list_roles(l->arena, l->request->dialect, &stage, l->request->mesh, l->batch);
+    return sw_list_roles(l->arena, l->request->framework, &stage, l->request->mesh, l->batch);
 }
 
-static void add_dialect_meshes(lister *l, int stages)
+static void add_framework_meshes(lister *l, int stages)
 {
     const sw_roles_list roles = list_roles(l, stages);
     for (const sw_roles *at = roles.at; at < roles.at + roles.count; at++) {
@@ -111,8 +111,8 @@ sw_settings sw_list_plain_settings(sw_arena *arena, const sw_request *request)
 
 static void add_stages(lister *l, int stages, int devices)
 {
-    if (l->request->dialect) {
-        add_dialect_meshes(l, stages);
+    if (l->request->framework) {
+        add_framework_meshes(l, stages);
         return;
     }
     for (int minor = 1; minor <= SW_MIN(devices, MOST_NODES_IN_A_MINOR_AXIS * l->node); minor++) {
@@ -130,8 +130,8 @@ sw_settings sw_list_settings(sw_arena *arena, const sw_request *request)
     const int devices = sw_network_devices(network);
     lister l = {arena, request, sw_graph_batch(sgraph->graph), sgraph->layers.count,
                 SW_MIN(network->level[0].devices, SMALL_CLUSTER)};
-    if (request->mesh && request->dialect) {
-        add_dialect_meshes(&l, sw_request_stages(request));
+    if (request->mesh && request->framework) {
+        add_framework_meshes(&l, sw_request_stages(request));
         return l.list;
     }
     if (request->mesh) {

@@ -13,7 +13,7 @@ enum { MOST_DRAWS = 50 };
 sw_subproblems sw_list_subproblems(sw_searcher *s)
 {
     sw_subproblems list = {0};
-    if (!s->request->dialect) {
+    if (!s->request->framework) {
         SW_PUSH(s->scratch, list, (sw_subproblem){s->tables.problem});
         return list;
     }
@@ -35,7 +35,7 @@ sw_subproblems sw_list_subproblems(sw_searcher *s)
 bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_scheme *scheme)
 {
     const sw_roles *roles = &s->setting.roles;
-    if (!s->request->dialect) {
+    if (!s->request->framework) {
         *out = sw_scheme_problem(s->scratch, &s->tables, scheme);
         return true;
     }
@@ -80,7 +80,7 @@ static sw_problem copy_costs(sw_arena *arena, sw_problem problem)
 
 void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
 {
-    if (!s->request->dialect || s->refusal || s->peak < INFINITY)
+    if (!s->request->framework || s->refusal || s->peak < INFINITY)
         return;
     const sw_problem lenient = copy_costs(s->scratch, *problem);
     for (int i = 0; i < lenient.tables.count; i++) {
@@ -98,7 +98,7 @@ void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
 sw_status sw_fail_to_express(const sw_searcher *s, sw_error *err)
 {
     const char *reason = s->refusal ? s->refusal : s->step_refusal;
-    return sw_fail(err, SW_EUNMET, "%s can express no such plan%s%s", s->request->dialect->name,
+    return sw_fail(err, SW_EUNMET, "%s can express no such plan%s%s", s->request->framework->name,
                    reason ? ": " : "", reason ? reason : "");
 }
 

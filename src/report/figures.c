@@ -53,8 +53,8 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
         if (node->unknown_type)
             sw_json_append(arena, unruled, sw_json_string(arena, node->name));
     add_search(arena, root, plan);
-    if (plan->dialect) {
-        sw_json_set(arena, root, "target", json_string(plan->dialect->name));
+    if (plan->framework) {
+        sw_json_set(arena, root, "target", json_string(plan->framework->name));
         sw_json_set(arena, root, "unrestricted_step_time_s",
                     plan->unrestricted > 0 ? sw_json_number(plan->unrestricted) : json_null());
     }

@@ -223,7 +223,7 @@ static void write_restriction(sw_text *out, const sw_plan *plan)
     if (plan->unrestricted > 0)
         sw_text_add(
             out, "\nKeeping to what %s can express costs %.1f%%: without --for, a step takes %s.\n",
-            plan->dialect->name, 100 * (plan->estimate.seconds / plan->unrestricted - 1),
+            plan->framework->name, 100 * (plan->estimate.seconds / plan->unrestricted - 1),
             sw_show_seconds(out->arena, plan->unrestricted));
 }
 

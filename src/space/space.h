@@ -10,7 +10,7 @@ typedef struct {
     SW_VEC(int) sample; /* by class */
 } sw_classes;
 
-typedef struct sw_limits sw_limits;
+typedef struct sw_framework_constraints sw_framework_constraints;
 
 typedef struct {
     const sw_strategy_graph *sgraph;
@@ -18,8 +18,9 @@ typedef struct {
     sw_split_candidates *candidates; /* by site */
     bool *defers;                    /* by site: whether SW_DEFER_SUM can pay */
     sw_classes sites, links;
-    bool recomputes;         /* whether sites in a layer choose that too */
-    const sw_limits *limits; /* of the framework that has to run the plan; or NULL */
+    bool recomputes; /* whether sites in a layer choose that too */
+    const sw_framework_constraints
+        *constraints; /* of the framework that has to run the plan; or NULL */
 } sw_space;
 
 /* `pins` may be NULL. */

@@ -150,8 +150,8 @@ static void add_sites(sw_arena *arena, sw_tables *tables, const sw_cluster *clus
     for (int i = 0; i < space->sites.sample.count; i++) {
         int site = space->sites.sample.at[i];
         sw_option_list options = tables->options[i] =
-            space->limits ? sw_list_allowed(arena, space, site, &tables->axes)
-                          : sw_list_choices(arena, space, site, &tables->axes, false);
+            space->constraints ? sw_list_allowed(arena, space, site, &tables->axes)
+                               : sw_list_choices(arena, space, site, &tables->axes, false);
         sw_problem_add_table(problem, options.count, 1);
         for (int row = 0; row < options.count; row++) {
             sw_totals totals =
@@ -174,7 +174,7 @@ sw_tables sw_tables_make(sw_arena *arena, const sw_space *space, const sw_cluste
     sw_arena *scratch = sw_arena_child(arena);
     add_sites(arena, &tables, cluster);
     add_links(&(builder){scratch, &tables, cluster, .key.arena = scratch, .kinds.arena = scratch});
-    if (space->limits)
+    if (space->constraints)
         sw_forbid_refused(&tables);
     sw_arena_free(scratch);
     return tables;

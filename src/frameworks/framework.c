@@ -1,4 +1,4 @@
-#include "frameworks/dialects.h"
+#include "frameworks/framework.h"
 
 #include <string.h>
 
@@ -13,7 +13,7 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4 };
     (SW_NEEDS_MEGATRON | SW_HAS_SEQUENCE | SW_HAS_PARTS | SW_HAS_INPUT_GATHERS |                   \
      SW_HAS_SHARED_INPUTS)
 
-const sw_dialect sw_dialects[SW_DIALECTS] = {
+const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     [SW_TORCH] = {"torch",
                   SW_NEEDS_MODULES | SW_RETURNS_OUTPUTS | SW_HAS_SEQUENCE | SW_HAS_PARTS |
                       SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS | SW_HAS_HYBRID_SHARDS |
@@ -46,15 +46,15 @@ const sw_dialect sw_dialects[SW_DIALECTS] = {
                        ANY_RECOMPUTE},
 };
 
-sw_status sw_dialect_find(const sw_dialect **out, const char *name, sw_error *err)
+sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error *err)
 {
-    const char *names[SW_DIALECTS + 1] = {0};
-    for (int i = 0; i < SW_DIALECTS; i++)
-        names[i] = sw_dialects[i].name;
+    const char *names[SW_FRAMEWORKS + 1] = {0};
+    for (int i = 0; i < SW_FRAMEWORKS; i++)
+        names[i] = sw_frameworks[i].name;
     const int found = sw_word_index(name, names);
     if (found < 0)
         return sw_fail_unknown(err, "framework", name, names);
-    *out = &sw_dialects[found];
+    *out = &sw_frameworks[found];
     return SW_OK;
 }
 
@@ -84,7 +84,8 @@ sw_mesh sw_roles_mesh(const sw_roles *roles)
 }
 
 /* Unless it is named for one of them, the last axis is tried in both roles. */
-static sw_roles_list roles_of_mesh(sw_arena *arena, const sw_dialect *dialect, const sw_mesh *mesh)
+static sw_roles_list roles_of_mesh(sw_arena *arena, const sw_framework *framework,
+                                   const sw_mesh *mesh)
 {
     const int devices = sw_mesh_devices(mesh), last = mesh->count - 1;
     sw_roles_list list = {0};
@@ -94,19 +95,19 @@ static sw_roles_list roles_of_mesh(sw_arena *arena, const sw_dialect *dialect, c
         if (splits_weights ? sw_ends_with(mesh->name[last], "dp") : !strcmp(mesh->name[last], "tp"))
             continue;
         SW_PUSH(arena, list, (sw_roles){data, data, tensor});
-        if (dialect->features & SW_HAS_HYBRID_SHARDS && minor > 1 && minor < data)
+        if (framework->features & SW_HAS_HYBRID_SHARDS && minor > 1 && minor < data)
             SW_PUSH(arena, list, (sw_roles){data, minor, tensor});
     }
     return list;
 }
 
-sw_roles_list sw_list_roles(sw_arena *arena, const sw_dialect *dialect, const sw_network *stage,
+sw_roles_list sw_list_roles(sw_arena *arena, const sw_framework *framework, const sw_network *stage,
                             const sw_mesh *given, int64_t batch)
 {
     const int devices = sw_network_devices(stage), node = stage->level[0].devices;
     sw_roles_list list = {0};
     if (given)
-        return roles_of_mesh(arena, dialect, given);
+        return roles_of_mesh(arena, framework, given);
     for (int tensor = 1; tensor <= devices; tensor++) {
         const int data = devices / tensor, near = node / tensor;
         const bool is_useful = tensor <= node ? node % tensor == 0
@@ -116,7 +117,8 @@ sw_roles_list sw_list_roles(sw_arena *arena, const sw_dialect *dialect, const sw
         if (devices % tensor || batch % data || (!is_useful && list.count))
             continue;
         SW_PUSH(arena, list, (sw_roles){data, data, tensor});
-        if (dialect->features & SW_HAS_HYBRID_SHARDS && near > 1 && near < data && data % near == 0)
+        if (framework->features & SW_HAS_HYBRID_SHARDS && near > 1 && near < data &&
+            data % near == 0)
             SW_PUSH(arena, list, (sw_roles){data, near, tensor});
     }
     return list;
@@ -127,14 +129,14 @@ sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches)
     return pipeline->stages > 1 ? SW_IN_STAGES : microbatches > 1 ? SW_IN_A_LOOP : SW_ONE_PASS;
 }
 
-const char *sw_refuse_step(const sw_dialect *dialect, const sw_roles *roles,
+const char *sw_refuse_step(const sw_framework *framework, const sw_roles *roles,
                            const sw_pipeline *pipeline, int microbatches, int64_t batch)
 {
     const sw_step_form form = sw_step_form_of(pipeline, microbatches);
     const bool is_gpipe = form == SW_IN_STAGES && pipeline->schedule == SW_GPIPE;
-    if (!dialect->zeros[form])
+    if (!framework->zeros[form])
         return form == SW_IN_STAGES ? "it has no pipelines" : "it has no micro-batches";
-    if (is_gpipe && !(dialect->features & SW_HAS_GPIPE))
+    if (is_gpipe && !(framework->features & SW_HAS_GPIPE))
         return "it has no GPipe schedule";
     if (is_gpipe && pipeline->interleave > 1)
         return "it does not interleave GPipe";
@@ -142,7 +144,7 @@ const char *sw_refuse_step(const sw_dialect *dialect, const sw_roles *roles,
         return "it needs a micro-batch for each stage";
     if (batch % ((int64_t)microbatches * roles->data))
         return "it needs the same number of samples on each replica";
-    if (roles->shards < roles->data && !(dialect->features & SW_HAS_HYBRID_SHARDS))
+    if (roles->shards < roles->data && !(framework->features & SW_HAS_HYBRID_SHARDS))
         return "it spreads optimizer state over all replicas or none";
     return NULL;
 }

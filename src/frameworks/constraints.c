@@ -1,4 +1,4 @@
-#include "frameworks/limits.h"
+#include "frameworks/constraints.h"
 
 #include "layout/shard.h"
 
@@ -67,10 +67,10 @@ bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw
 
 static const char *refuse_data_split(const sw_space *space, int site, const sw_layout *split)
 {
-    const sw_axis axis = sw_data_axis(&space->limits->roles);
+    const sw_axis axis = sw_data_axis(&space->constraints->roles);
     const sw_layout along = sw_layout_along(split, axis);
     const sw_rule *rule = &space->sgraph->sites.at[site].node->rule;
-    const bool is_loss = space->limits->outline->duty[site].kind == SW_LOSS;
+    const bool is_loss = space->constraints->structure->role[site].kind == SW_LOSS;
     if (has_batch(space, site) ? !sw_splits_batch(space, site, split, axis)
                                : along.count && !is_loss)
         return "each replica must do all the work for its own samples, and no other";
@@ -80,24 +80,25 @@ static const char *refuse_data_split(const sw_space *space, int site, const sw_l
     return NULL;
 }
 
-sw_tp_style sw_unit_tp_style(const sw_limits *limits, const sw_node *node, const sw_layout *split)
+sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const sw_node *node,
+                             const sw_layout *split)
 {
-    const sw_layout along = sw_layout_along(split, sw_tensor_axis(&limits->roles));
+    const sw_layout along = sw_layout_along(split, sw_tensor_axis(&constraints->roles));
     return !along.count                                                    ? SW_UNSPLIT
            : sw_access_has(&node->rule.operand[SW_OUTPUT], along.cut->dim) ? SW_BY_COLUMN
                                                                            : SW_BY_ROW;
 }
 
-static const char *refuse_unit(const sw_limits *limits, const sw_node *node, const sw_duty *duty,
-                               const sw_layout *along)
+static const char *refuse_unit(const sw_framework_constraints *constraints, const sw_node *node,
+                               const sw_module_role *role, const sw_layout *along)
 {
-    const sw_shape *shape = &node->input[duty->weight]->shape;
-    const sw_layout weight = sw_split_value(node, duty->weight, along);
-    const sw_tp_style tp_style = sw_unit_tp_style(limits, node, along);
+    const sw_shape *shape = &node->input[role->weight]->shape;
+    const sw_layout weight = sw_split_value(node, role->weight, along);
+    const sw_tp_style tp_style = sw_unit_tp_style(constraints, node, along);
     if (along->count && !weight.count)
         return "it is split by neither column nor row";
-    if (limits->roles.tensor > 1 && !(duty->tp_styles >> tp_style & 1))
-        return sw_limits_have(limits, SW_NEEDS_MEGATRON)
+    if (constraints->roles.tensor > 1 && !(role->tp_styles >> tp_style & 1))
+        return sw_framework_has(constraints, SW_NEEDS_MEGATRON)
                    ? "every product in a layer is split, and outside of them just the vocabulary"
                    : "its weight is stored as [in, out], which no style splits";
     if (!along->count)
@@ -106,10 +107,11 @@ static const char *refuse_unit(const sw_limits *limits, const sw_node *node, con
         return "its heads do not divide evenly";
     if (sw_cut_parts(weight.cut, shape) == 1)
         return NULL;
-    if (tp_style != SW_BY_COLUMN || duty->kind != SW_LINEAR || !duty->feeds_slices ||
+    if (tp_style != SW_BY_COLUMN || role->kind != SW_LINEAR || !role->feeds_slices ||
         !sw_cut_is_even(weight.cut))
         return "each device must hold a run of whole heads or features";
-    return sw_limits_have(limits, SW_HAS_PARTS) ? NULL : "it cannot split a fused weight by part";
+    return sw_framework_has(constraints, SW_HAS_PARTS) ? NULL
+                                                       : "it cannot split a fused weight by part";
 }
 
 static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_node *node,
@@ -136,32 +138,33 @@ static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_nod
 
 static const char *refuse_operator(const sw_space *space, int site, const sw_layout *split)
 {
-    const sw_limits *limits = space->limits;
-    const sw_duty *duty = &limits->outline->duty[site];
+    const sw_framework_constraints *constraints = space->constraints;
+    const sw_module_role *role = &constraints->structure->role[site];
     const sw_node *node = space->sgraph->sites.at[site].node;
-    const sw_axis axis = sw_tensor_axis(&limits->roles);
+    const sw_axis axis = sw_tensor_axis(&constraints->roles);
     const sw_layout along = sw_layout_along(split, axis);
     const char *reason = refuse_data_split(space, site, split);
     if (reason)
         return reason;
     if (along.count > 1 || (along.count && !fills(&along, axis)))
         return "it divides the tensor axis between several uses";
-    if (along.count && along.cut->combiner && duty->kind != SW_LOSS)
+    if (along.count && along.cut->combiner && role->kind != SW_LOSS)
         return "it passes a partial sum on";
-    if (along.count && duty->is_output && sw_limits_have(limits, SW_NEEDS_WHOLE_OUTPUTS) &&
-        duty->kind != SW_LOSS && sw_access_has(&node->rule.operand[SW_OUTPUT], along.cut->dim))
+    if (along.count && role->is_output && sw_framework_has(constraints, SW_NEEDS_WHOLE_OUTPUTS) &&
+        role->kind != SW_LOSS && sw_access_has(&node->rule.operand[SW_OUTPUT], along.cut->dim))
         return "it leaves an output split";
-    if (duty->kind == SW_LINEAR || duty->kind == SW_LOOKUP)
-        return refuse_unit(limits, node, duty, &along);
-    return along.count && duty->kind == SW_FOLLOWER
+    if (role->kind == SW_LINEAR || role->kind == SW_LOOKUP)
+        return refuse_unit(constraints, node, role, &along);
+    return along.count && role->kind == SW_FOLLOWER
                ? refuse_follower(space->sgraph, node, along.cut)
                : NULL;
 }
 
-int sw_zero_stage(const sw_limits *limits, const sw_node *node, const sw_choice *choice)
+int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *node,
+                  const sw_choice *choice)
 {
-    const sw_axis axis = sw_shard_axis(&limits->roles);
-    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&limits->roles));
+    const sw_axis axis = sw_shard_axis(&constraints->roles);
+    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&constraints->roles));
     if (sw_layout_along(choice->layout, axis).count)
         return 3;
     if (choice->optimizer && sw_layout_along(choice->optimizer, axis).count)
@@ -183,94 +186,98 @@ static bool is_dealt_evenly(const sw_layout *layout, const sw_shape *shape)
     return true;
 }
 
-static const char *refuse_sharding(const sw_limits *limits, const sw_node *node,
+static const char *refuse_sharding(const sw_framework_constraints *constraints, const sw_node *node,
                                    const sw_layout *layout, const sw_layout *own)
 {
-    const sw_axis axis = sw_shard_axis(&limits->roles);
+    const sw_axis axis = sw_shard_axis(&constraints->roles);
     const sw_layout shard = sw_layout_along(layout, axis),
-                    tensor = sw_layout_along(layout, sw_tensor_axis(&limits->roles));
+                    tensor = sw_layout_along(layout, sw_tensor_axis(&constraints->roles));
     if (!sw_layout_equal(&tensor, own))
         return "ZeRO can only deal out what the tensor axis leaves to a device";
-    if (sw_layout_along(layout, sw_replica_axis(&limits->roles)).count ||
+    if (sw_layout_along(layout, sw_replica_axis(&constraints->roles)).count ||
         (shard.count && !fills(&shard, axis)))
         return "it is sharded over other devices than the largest parameter";
-    if (sw_limits_have(limits, SW_NEEDS_EVEN_SHARDS) &&
+    if (sw_framework_has(constraints, SW_NEEDS_EVEN_SHARDS) &&
         (shard.count > 1 || !is_dealt_evenly(layout, &node->shape)))
         return "each dimension must divide evenly, into one run for each device";
     /* A DTensor cannot say that FSDP has dealt out a dimension which was split by part. */
-    if (sw_limits_have(limits, SW_NEEDS_MODULES) && axis.size > 1 && own->count &&
+    if (sw_framework_has(constraints, SW_NEEDS_MODULES) && axis.size > 1 && own->count &&
         sw_cut_parts(own->cut, &node->shape) > 1 &&
         (node->shape.rank != 2 || node->shape.dim[1 - own->cut->dim] % axis.size))
         return "beside a data axis, only a matrix whose other side divides can be split by part";
     return NULL;
 }
 
-static const char *refuse_gradient(const sw_limits *limits, const sw_choice *choice, int stage)
+static const char *refuse_gradient(const sw_framework_constraints *constraints,
+                                   const sw_choice *choice, int stage)
 {
-    const sw_axis shards = sw_shard_axis(&limits->roles), tensor = sw_tensor_axis(&limits->roles);
+    const sw_axis shards = sw_shard_axis(&constraints->roles),
+                  tensor = sw_tensor_axis(&constraints->roles);
     const sw_layout whole = sw_layout_completed(choice->gradient),
                     split = sw_layout_along(&whole, tensor),
                     own = sw_layout_along(choice->layout, tensor);
-    const bool has_loop = limits->form != SW_ONE_PASS;
+    const bool has_loop = constraints->form != SW_ONE_PASS;
     if (!sw_layout_equal(&split, &own) ||
         (stage >= 2 && !sw_layout_equal(&whole, choice->optimizer)))
         return "its gradient is laid out like neither itself nor its optimizer state";
     if (has_loop && tensor.size > 1 && is_partial_along(choice->gradient, tensor) &&
-        sw_limits_have(limits, SW_NEEDS_MODULES))
+        sw_framework_has(constraints, SW_NEEDS_MODULES))
         return "its gradient must be reduced over the tensor axis for each micro-batch";
-    if (has_loop && (!is_partial_along(choice->gradient, sw_replica_axis(&limits->roles)) ||
+    if (has_loop && (!is_partial_along(choice->gradient, sw_replica_axis(&constraints->roles)) ||
                      (stage < 2 && !is_partial_along(choice->gradient, shards))))
         return "replicas must reduce its gradient once a step, not for each micro-batch";
     return NULL;
 }
 
-static const char *refuse_parameter(const sw_limits *limits, const sw_node *node,
-                                    const sw_duty *duty, const sw_choice *choice)
+static const char *refuse_parameter(const sw_framework_constraints *constraints,
+                                    const sw_node *node, const sw_module_role *role,
+                                    const sw_choice *choice)
 {
-    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&limits->roles));
-    const int stage = sw_zero_stage(limits, node, choice);
-    const char *reason = refuse_sharding(limits, node, choice->layout, &own);
+    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&constraints->roles));
+    const int stage = sw_zero_stage(constraints, node, choice);
+    const char *reason = refuse_sharding(constraints, node, choice->layout, &own);
     if (!reason && choice->optimizer)
-        reason = refuse_sharding(limits, node, choice->optimizer, &own);
+        reason = refuse_sharding(constraints, node, choice->optimizer, &own);
     if (!reason && choice->optimizer && choice->gradient)
-        reason = refuse_gradient(limits, choice, stage);
+        reason = refuse_gradient(constraints, choice, stage);
     if (reason)
         return reason;
-    if (stage != SW_NONE && !(limits->dialect->zeros[limits->form] >> stage & 1))
+    if (stage != SW_NONE && !(constraints->framework->zeros[constraints->form] >> stage & 1))
         return "it has no such stage of ZeRO for this kind of step";
-    return duty->is_lone_copy && own.count ? "one copy of a tied weight is split on its own" : NULL;
+    return role->is_lone_copy && own.count ? "one copy of a tied weight is split on its own" : NULL;
 }
 
-static const char *refuse_fanout(const sw_limits *limits, const sw_duty *duty,
-                                 const sw_choice *choice)
+static const char *refuse_fanout(const sw_framework_constraints *constraints,
+                                 const sw_module_role *role, const sw_choice *choice)
 {
-    const sw_axis axis = sw_tensor_axis(&limits->roles);
+    const sw_axis axis = sw_tensor_axis(&constraints->roles);
     const sw_layout value = sw_layout_along(choice->layout, axis),
                     gradient = choice->gradient ? sw_layout_along(choice->gradient, axis) : value;
     if (!sw_layout_equal(&value, &gradient) &&
-        (value.count || !is_partial_along(&gradient, axis) || !duty->feeds_a_linear ||
-         !sw_limits_have(limits, SW_HAS_SHARED_INPUTS)))
+        (value.count || !is_partial_along(&gradient, axis) || !role->feeds_a_linear ||
+         !sw_framework_has(constraints, SW_HAS_SHARED_INPUTS)))
         return "each of its readers must reduce its own gradient";
-    if (value.count && duty->is_output && sw_limits_have(limits, SW_RETURNS_OUTPUTS) &&
-        (!duty->feeds_entropy || sw_limits_have(limits, SW_NEEDS_WHOLE_OUTPUTS)))
+    if (value.count && role->is_output && sw_framework_has(constraints, SW_RETURNS_OUTPUTS) &&
+        (!role->feeds_entropy || sw_framework_has(constraints, SW_NEEDS_WHOLE_OUTPUTS)))
         return "it leaves an output split";
     return NULL;
 }
 
-unsigned sw_limits_recomputes(const sw_limits *limits)
+unsigned sw_framework_recomputes(const sw_framework_constraints *constraints)
 {
-    return limits->outline->has_named_layers ? limits->dialect->recomputes
-                                             : 1U << SW_RECOMPUTE_NONE;
+    return constraints->structure->has_named_layers ? constraints->framework->recomputes
+                                                    : 1U << SW_RECOMPUTE_NONE;
 }
 
-const char *sw_refuse_degrees(const sw_limits *limits, int tensor, const sw_pipeline *pipeline)
+const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
+                              const sw_pipeline *pipeline)
 {
-    if (sw_limits_have(limits, SW_NEEDS_MEGATRON) && limits->outline->heads % tensor)
+    if (sw_framework_has(constraints, SW_NEEDS_MEGATRON) && constraints->structure->heads % tensor)
         return "the tensor axis must divide the number of key and value heads";
-    if (sw_pipeline_chunks(pipeline) > SW_MAX(limits->outline->layer_count, 1))
+    if (sw_pipeline_chunks(pipeline) > SW_MAX(constraints->structure->layer_count, 1))
         return "each stage needs whole layers, which hand on just one tensor";
-    if (pipeline->stages > 1 && limits->outline->has_tied_ends &&
-        sw_limits_have(limits, SW_NEEDS_UNTIED_STAGES))
+    if (pipeline->stages > 1 && constraints->structure->has_tied_ends &&
+        sw_framework_has(constraints, SW_NEEDS_UNTIED_STAGES))
         return "it has no pipelines for a model whose head is tied to its embedding";
     return NULL;
 }
@@ -278,13 +285,14 @@ const char *sw_refuse_degrees(const sw_limits *limits, int tensor, const sw_pipe
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice)
 {
     const sw_site *at = &space->sgraph->sites.at[site];
-    const sw_duty *duty = &space->limits->outline->duty[site];
-    if (!(sw_limits_recomputes(space->limits) >> choice->recompute & 1))
+    const sw_module_role *role = &space->constraints->structure->role[site];
+    if (!(sw_framework_recomputes(space->constraints) >> choice->recompute & 1))
         return "it has no such way of recomputing this layer";
     if (at->is_operator)
         return refuse_operator(space, site, choice->layout);
-    return at->node->kind == SW_PARAMETER ? refuse_parameter(space->limits, at->node, duty, choice)
-                                          : refuse_fanout(space->limits, duty, choice);
+    return at->node->kind == SW_PARAMETER
+               ? refuse_parameter(space->constraints, at->node, role, choice)
+               : refuse_fanout(space->constraints, role, choice);
 }
 
 /* Whether an operand's layout splits the dimension between the batch and the features. */
@@ -292,10 +300,10 @@ static bool splits_sequence(const sw_space *space, int site, int operand, const 
 {
     const sw_node *node = space->sgraph->sites.at[site].node,
                   *tensor = sw_operand_node(node, operand);
-    const sw_duty *duty = &space->limits->outline->duty[site];
+    const sw_module_role *role = &space->constraints->structure->role[site];
     const sw_layout split = sw_rule_lift(&node->rule, operand, &tensor->shape, along);
-    const sw_access *weight = &node->rule.operand[duty->weight];
-    if (!sw_limits_have(space->limits, SW_HAS_SEQUENCE) || split.count != 1 ||
+    const sw_access *weight = &node->rule.operand[role->weight];
+    if (!sw_framework_has(space->constraints, SW_HAS_SEQUENCE) || split.count != 1 ||
         !sw_cut_is_even(split.cut) || sw_access_has(weight, split.cut->dim) ||
         tensor->shape.rank > 3)
         return false;
@@ -316,22 +324,23 @@ typedef struct {
 static bool sums_gradients(const passage *p, const sw_choice *fanout)
 {
     return fanout->gradient &&
-           is_partial_along(fanout->gradient, sw_tensor_axis(&p->space->limits->roles));
+           is_partial_along(fanout->gradient, sw_tensor_axis(&p->space->constraints->roles));
 }
 
 /* A gathered input is kept as its shard, and gathered again for the backward pass. */
 static bool readers_can_move(const passage *p)
 {
-    const sw_limits *limits = p->space->limits;
-    const sw_duty *target = &limits->outline->duty[p->link->to];
+    const sw_framework_constraints *constraints = p->space->constraints;
+    const sw_module_role *target = &constraints->structure->role[p->link->to];
     const bool is_shared = p->link->operand == SW_TO_FANOUT && target->feeds_linears &&
                            (!p->link->has_gradient || sums_gradients(p, p->to));
     if (!p->made.count)
-        return target->kind == SW_LINEAR && !sw_limits_have(limits, SW_NEEDS_MEGATRON);
-    if (p->read.count || p->made.cut->combiner || !sw_limits_have(limits, SW_HAS_INPUT_GATHERS) ||
+        return target->kind == SW_LINEAR && !sw_framework_has(constraints, SW_NEEDS_MEGATRON);
+    if (p->read.count || p->made.cut->combiner ||
+        !sw_framework_has(constraints, SW_HAS_INPUT_GATHERS) ||
         (target->kind != SW_LINEAR && !is_shared))
         return false;
-    return !sw_limits_have(limits, SW_NEEDS_MEGATRON) ||
+    return !sw_framework_has(constraints, SW_NEEDS_MEGATRON) ||
            p->made.cut->digit.stride * sw_shape_span(&p->link->tensor->shape, p->made.cut->dim + 1,
                                                      p->link->tensor->shape.rank) >=
                p->link->tensor->shape.dim[p->link->tensor->shape.rank - 1];
@@ -339,8 +348,8 @@ static bool readers_can_move(const passage *p)
 
 static bool maker_can_move(const passage *p)
 {
-    const sw_limits *limits = p->space->limits;
-    const sw_duty *source = &limits->outline->duty[p->link->from];
+    const sw_framework_constraints *constraints = p->space->constraints;
+    const sw_module_role *source = &constraints->structure->role[p->link->from];
     const bool is_first = source->kind == SW_LINEAR || source->kind == SW_LOOKUP,
                is_reduced = p->made.count && p->made.cut->combiner;
     if (!is_reduced && !source->ends_unit)
@@ -349,19 +358,19 @@ static bool maker_can_move(const passage *p)
         return is_first &&
                (!p->read.count || splits_sequence(p->space, p->link->from, SW_OUTPUT, &p->read));
     const bool is_saved = p->link->saved_under >> p->to->recompute & 1 && !p->link->is_output;
-    return !p->read.count && !is_saved && !sw_limits_have(limits, SW_NEEDS_MEGATRON) &&
+    return !p->read.count && !is_saved && !sw_framework_has(constraints, SW_NEEDS_MEGATRON) &&
            sw_cut_parts(p->made.cut, &p->link->tensor->shape) == 1;
 }
 
 static const char *refuse_read(const passage *p, const sw_port *target)
 {
-    const sw_limits *limits = p->space->limits;
+    const sw_framework_constraints *constraints = p->space->constraints;
     const bool slices_fused_bias = !p->made.count && p->read.count &&
-                                   limits->outline->duty[p->link->to].kind == SW_BIAS &&
+                                   constraints->structure->role[p->link->to].kind == SW_BIAS &&
                                    sw_cut_parts(p->read.cut, &p->link->tensor->shape) > 1 &&
-                                   sw_limits_have(limits, SW_NEEDS_MODULES);
+                                   sw_framework_has(constraints, SW_NEEDS_MODULES);
     if (p->link->operand != SW_TO_TIE &&
-        sw_layout_along(&target->value, sw_data_axis(&limits->roles)).count)
+        sw_layout_along(&target->value, sw_data_axis(&constraints->roles)).count)
         return "each replica must read all of a parameter";
     return sw_layout_equal(&p->made, &p->read) || slices_fused_bias
                ? NULL
@@ -371,8 +380,8 @@ static const char *refuse_read(const passage *p, const sw_port *target)
 const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to)
 {
-    const sw_roles *roles = &space->limits->roles;
-    const sw_duty *duties = space->limits->outline->duty;
+    const sw_roles *roles = &space->constraints->roles;
+    const sw_module_role *module_roles = space->constraints->structure->role;
     const sw_axis tensor = sw_tensor_axis(roles), data = sw_data_axis(roles);
     const sw_port source = sw_link_source(space->sgraph, link, from),
                   target = sw_link_target(space->sgraph, link, to);
@@ -387,12 +396,12 @@ const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_
     *mover = SW_NOBODY;
     if (link->tensor->kind == SW_PARAMETER)
         return refuse_read(&p, &target);
-    if (sw_shape_elements(&link->tensor->shape) == 1 && duties[link->to].kind == SW_LOSS)
+    if (sw_shape_elements(&link->tensor->shape) == 1 && module_roles[link->to].kind == SW_LOSS)
         return NULL;
     if (!sw_layout_equal(&held, &wanted))
         return "it passes from one replica to another";
     if (tensor.size > 1 && link->from_placed && link->has_gradient &&
-        duties[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
+        module_roles[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
         !is_partial_along(&target.gradient, tensor))
         return "the readers that share it must all be split by column";
     if (sw_layout_equal(&p.made, &p.read))

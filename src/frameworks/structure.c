@@ -1,4 +1,4 @@
-#include "frameworks/outline.h"
+#include "frameworks/structure.h"
 
 #include <string.h>
 
@@ -11,8 +11,8 @@ typedef SW_VEC(const sw_node *) node_list;
 typedef struct {
     sw_arena *scratch;
     const sw_strategy_graph *sgraph;
-    const sw_dialect *dialect;
-    sw_outline *outline;
+    const sw_framework *framework;
+    sw_model_structure *structure;
     node_list *readers; /* by node id */
     sw_map modules;
     SW_VEC(int) population; /* by module: the operators in it, at any depth */
@@ -27,9 +27,9 @@ const char *sw_name_family(sw_arena *arena, const char *name)
     return sw_join(arena, &parts, ".");
 }
 
-static sw_duty *duty_of(const surveyor *s, const sw_node *node)
+static sw_module_role *role_of(const surveyor *s, const sw_node *node)
 {
-    return &s->outline->duty[s->sgraph->info[node->id].split];
+    return &s->structure->role[s->sgraph->info[node->id].split];
 }
 
 static void count_operator(surveyor *s, const sw_node *node)
@@ -46,10 +46,10 @@ static void count_operator(surveyor *s, const sw_node *node)
         SW_PUSH(s->scratch, s->readers[node->input[i]->id], node);
 }
 
-static bool has_role(const sw_node *node, sw_role role)
+static bool has_factor(const sw_node *node, sw_role wanted)
 {
     for (int f = 0; f < node->rule.count; f++)
-        if (node->rule.factor[f].role == (int32_t)role)
+        if (node->rule.factor[f].role == (int32_t)wanted)
             return true;
     return false;
 }
@@ -79,14 +79,14 @@ static int find_columns(const sw_node *node, int weight)
     return SW_NONE;
 }
 
-int sw_unit_column_dim(const sw_node *node, const sw_duty *duty)
+int sw_unit_column_dim(const sw_node *node, const sw_module_role *role)
 {
-    return find_columns(node, duty->weight) ^ node->input[duty->weight]->transposed;
+    return find_columns(node, role->weight) ^ node->input[role->weight]->transposed;
 }
 
 static int find_weight(const sw_node *node)
 {
-    if (node->input_count != 2 || node->unknown_type || has_role(node, SW_WINDOW))
+    if (node->input_count != 2 || node->unknown_type || has_factor(node, SW_WINDOW))
         return SW_NONE;
     const int weight = node->input[1]->kind == SW_PARAMETER;
     return node->input[weight]->kind == SW_PARAMETER && node->input[weight]->shape.rank == 2 &&
@@ -114,11 +114,11 @@ static const sw_node *find_bias(const surveyor *s, const sw_node *product, int w
 
 /* A tied weight goes by the name of only one of the modules that read it. */
 static bool is_member(const surveyor *s, const sw_node *parameter, const char *module,
-                      const char *role)
+                      const char *suffix)
 {
     return s->readers[parameter->id].count > 1
-               ? sw_ends_with(parameter->name, role)
-               : !strcmp(parameter->name, sw_format(s->scratch, "%s%s", module, role));
+               ? sw_ends_with(parameter->name, suffix)
+               : !strcmp(parameter->name, sw_format(s->scratch, "%s%s", module, suffix));
 }
 
 static bool is_own_module(const surveyor *s, const sw_node *node, int weight, const sw_node *sum)
@@ -135,19 +135,20 @@ static void find_unit(const surveyor *s, const sw_node *node)
 {
     const int weight = find_weight(node);
     const bool is_product = node->op->unit == SW_MATRIX_UNIT;
-    if (weight == SW_NONE || is_product == has_role(node, SW_INDEXED))
+    if (weight == SW_NONE || is_product == has_factor(node, SW_INDEXED))
         return;
     const sw_node *sum = is_product ? find_bias(s, node, weight) : NULL;
-    if (s->dialect->features & SW_NEEDS_MODULES && !is_own_module(s, node, weight, sum))
+    if (s->framework->features & SW_NEEDS_MODULES && !is_own_module(s, node, weight, sum))
         return;
-    sw_duty *duty = duty_of(s, node);
-    *duty = (sw_duty){is_product ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_TP_STYLE, !sum};
-    if (is_product && s->dialect->features & SW_NEEDS_LAYERS_ALIKE &&
-        sw_unit_column_dim(node, duty))
-        duty->tp_styles = 1 << SW_UNSPLIT;
+    sw_module_role *role = role_of(s, node);
+    *role =
+        (sw_module_role){is_product ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_TP_STYLE, !sum};
+    if (is_product && s->framework->features & SW_NEEDS_LAYERS_ALIKE &&
+        sw_unit_column_dim(node, role))
+        role->tp_styles = 1 << SW_UNSPLIT;
     if (sum) {
-        *duty_of(s, sum) = (sw_duty){SW_BIAS, .ends_unit = true};
-        s->outline->bias[s->sgraph->info[node->id].split] = s->sgraph->info[sum->id].split;
+        *role_of(s, sum) = (sw_module_role){SW_BIAS, .ends_unit = true};
+        s->structure->bias[s->sgraph->info[node->id].split] = s->sgraph->info[sum->id].split;
     }
 }
 
@@ -155,25 +156,25 @@ static void find_unit(const surveyor *s, const sw_node *node)
 static void describe_readers(const surveyor *s, int number)
 {
     const sw_site *site = &s->sgraph->sites.at[number];
-    const int bias = s->outline->bias[number];
+    const int bias = s->structure->bias[number];
     const sw_node *node = bias == SW_NONE ? site->node : s->sgraph->sites.at[bias].node;
     const node_list *readers = &s->readers[node->id];
-    sw_duty *duty = &s->outline->duty[number];
+    sw_module_role *role = &s->structure->role[number];
     bool is_of_loss = site->is_operator && sw_shape_elements(&node->shape) == 1;
-    duty->feeds_slices = duty->feeds_linears = !node->is_output;
+    role->feeds_slices = role->feeds_linears = !node->is_output;
     for (int i = 0; i < readers->count; i++) {
         const sw_node *reader = readers->at[i];
-        duty->feeds_slices &= reader->input_count == 1 && has_role(reader, SW_PIECES);
-        duty->feeds_linears &= duty_of(s, reader)->kind == SW_LINEAR;
-        duty->feeds_a_linear |= duty_of(s, reader)->kind == SW_LINEAR;
-        duty->feeds_entropy |= reader->op->statistics && reader->op->combiner;
-        is_of_loss &= duty_of(s, reader)->kind == SW_LOSS;
+        role->feeds_slices &= reader->input_count == 1 && has_factor(reader, SW_PIECES);
+        role->feeds_linears &= role_of(s, reader)->kind == SW_LINEAR;
+        role->feeds_a_linear |= role_of(s, reader)->kind == SW_LINEAR;
+        role->feeds_entropy |= reader->op->statistics && reader->op->combiner;
+        is_of_loss &= role_of(s, reader)->kind == SW_LOSS;
     }
-    if (is_of_loss && duty->kind == SW_FOLLOWER)
-        duty->kind = SW_LOSS;
-    duty->is_output = site->node->is_output &&
+    if (is_of_loss && role->kind == SW_FOLLOWER)
+        role->kind = SW_LOSS;
+    role->is_output = site->node->is_output &&
                       (!site->is_operator || s->sgraph->info[site->node->id].place == SW_NONE);
-    duty->is_lone_copy = node->tie && s->sgraph->info[node->id].tie == SW_NONE;
+    role->is_lone_copy = node->tie && s->sgraph->info[node->id].tie == SW_NONE;
 }
 
 /* Megatron splits every product in a layer, and outside of them just the vocabulary. */
@@ -183,18 +184,18 @@ static void fix_tp_styles(const surveyor *s)
     int64_t table = 0;
     for (int pass = 0; pass < 2; pass++)
         for (int site = 0; site < sgraph->sites.count; site++) {
-            sw_duty *duty = &s->outline->duty[site];
-            if (duty->kind != SW_LINEAR && duty->kind != SW_LOOKUP)
+            sw_module_role *role = &s->structure->role[site];
+            if (role->kind != SW_LINEAR && role->kind != SW_LOOKUP)
                 continue;
             const int64_t size =
-                sw_shape_elements(&sgraph->sites.at[site].node->input[duty->weight]->shape);
-            if (duty->kind == SW_LINEAR && sgraph->sites.at[site].layer != SW_NONE)
-                duty->tp_styles = 1 << SW_BY_COLUMN | 1 << SW_BY_ROW;
+                sw_shape_elements(&sgraph->sites.at[site].node->input[role->weight]->shape);
+            if (role->kind == SW_LINEAR && sgraph->sites.at[site].layer != SW_NONE)
+                role->tp_styles = 1 << SW_BY_COLUMN | 1 << SW_BY_ROW;
             else
-                duty->tp_styles = 1 << (size != table             ? SW_UNSPLIT
-                                        : duty->kind == SW_LOOKUP ? SW_BY_ROW
+                role->tp_styles = 1 << (size != table             ? SW_UNSPLIT
+                                        : role->kind == SW_LOOKUP ? SW_BY_ROW
                                                                   : SW_BY_COLUMN);
-            table = duty->kind == SW_LOOKUP && !table ? size : table;
+            table = role->kind == SW_LOOKUP && !table ? size : table;
         }
 }
 
@@ -204,13 +205,13 @@ static bool are_siblings(const char *a, const char *b)
     return dot && other ? dot - a == other - b && !strncmp(a, b, (size_t)(dot - a)) : dot == other;
 }
 
-static void find_longest_run(sw_outline *outline, const sw_strings *layers)
+static void find_longest_run(sw_model_structure *structure, const sw_strings *layers)
 {
     for (int first = 0, end = 1; end <= layers->count; end++) {
         first = are_siblings(layers->at[first], layers->at[end - 1]) ? first : end - 1;
-        if (end - first > outline->layer_count) {
-            outline->first_layer = first;
-            outline->layer_count = end - first;
+        if (end - first > structure->layer_count) {
+            structure->first_layer = first;
+            structure->layer_count = end - first;
         }
     }
 }
@@ -219,18 +220,18 @@ static void find_longest_run(sw_outline *outline, const sw_strings *layers)
  * operators do not come in that order. */
 static int *find_places(const surveyor *s)
 {
-    const sw_outline *outline = s->outline;
+    const sw_model_structure *structure = s->structure;
     int *place = SW_NEW(s->scratch, int, s->sgraph->sites.count), at = -1;
     for (int site = 0; site < s->sgraph->sites.count; site++) {
-        const int own = s->sgraph->sites.at[site].layer - outline->first_layer;
-        const bool is_within = own >= 0 && own < outline->layer_count;
+        const int own = s->sgraph->sites.at[site].layer - structure->first_layer;
+        const bool is_within = own >= 0 && own < structure->layer_count;
         if (!s->sgraph->sites.at[site].is_operator)
             continue;
         if (is_within && own == at + 1)
-            outline->starts[++at] = site;
-        else if (!is_within && at == outline->layer_count - 1)
+            structure->starts[++at] = site;
+        else if (!is_within && at == structure->layer_count - 1)
             at++;
-        else if (is_within ? own != at : at >= 0 && at < outline->layer_count)
+        else if (is_within ? own != at : at >= 0 && at < structure->layer_count)
             return NULL;
         place[site] = at;
     }
@@ -239,7 +240,7 @@ static int *find_places(const surveyor *s)
 
 static bool is_a_chain(const surveyor *s, const int *place)
 {
-    const int count = s->outline->layer_count;
+    const int count = s->structure->layer_count;
     const sw_node **handed = SW_NEW(s->scratch, const sw_node *, count + 1);
     SW_EACH_NODE (node, s->sgraph->graph->nodes) {
         const node_list *readers = &s->readers[node->id];
@@ -287,19 +288,19 @@ static bool ties_ends(const surveyor *s, const int *place)
 static void find_stack(const surveyor *s, sw_arena *arena)
 {
     const sw_strategy_graph *sgraph = s->sgraph;
-    sw_outline *outline = s->outline;
+    sw_model_structure *structure = s->structure;
     const char *first = sgraph->layers.count ? sgraph->layers.at[0] : "";
-    outline->has_named_layers = sw_map_find(&s->modules, first, strlen(first)) >= 0;
-    if (!outline->has_named_layers)
+    structure->has_named_layers = sw_map_find(&s->modules, first, strlen(first)) >= 0;
+    if (!structure->has_named_layers)
         return;
-    find_longest_run(outline, &sgraph->layers);
-    outline->starts = SW_NEW(arena, int, outline->layer_count);
+    find_longest_run(structure, &sgraph->layers);
+    structure->starts = SW_NEW(arena, int, structure->layer_count);
     const int *place = find_places(s);
     if (!place || !is_a_chain(s, place)) {
-        outline->layer_count = 0;
+        structure->layer_count = 0;
         return;
     }
-    outline->has_tied_ends = ties_ends(s, place);
+    structure->has_tied_ends = ties_ends(s, place);
     int attending = 0;
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_node *node = sgraph->sites.at[site].node;
@@ -307,9 +308,9 @@ static void find_stack(const surveyor *s, sw_arena *arena)
             node->op->unit != SW_ATTENTION_UNIT)
             continue;
         const int64_t heads = count_heads(node, sw_graph_batch(sgraph->graph));
-        outline->heads = attending++ ? SW_MIN(outline->heads, heads) : heads;
+        structure->heads = attending++ ? SW_MIN(structure->heads, heads) : heads;
     }
-    outline->is_transformer = attending == sgraph->layers.count;
+    structure->is_transformer = attending == sgraph->layers.count;
 }
 
 static const sw_node *find_tokens(const sw_graph *graph)
@@ -320,30 +321,30 @@ static const sw_node *find_tokens(const sw_graph *graph)
     return NULL;
 }
 
-int sw_outline_position(const sw_outline *outline, int site)
+int sw_stack_position(const sw_model_structure *structure, int site)
 {
-    for (int i = 0; i < outline->layer_count; i++)
-        if (outline->starts[i] == site)
+    for (int i = 0; i < structure->layer_count; i++)
+        if (structure->starts[i] == site)
             return i;
     return SW_NONE;
 }
 
-const sw_outline *sw_outline_make(sw_arena *arena, const sw_strategy_graph *sgraph,
-                                  const sw_dialect *dialect)
+const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                                  const sw_framework *framework)
 {
     const sw_site *sites = sgraph->sites.at;
     sw_arena *scratch = sw_arena_child(arena);
-    sw_outline *outline = SW_NEW(arena, sw_outline, 1);
+    sw_model_structure *structure = SW_NEW(arena, sw_model_structure, 1);
     surveyor s = {scratch,
                   sgraph,
-                  dialect,
-                  outline,
+                  framework,
+                  structure,
                   SW_NEW(scratch, node_list, sgraph->graph->nodes.count),
                   {.arena = scratch}};
-    outline->duty = SW_NEW(arena, sw_duty, sgraph->sites.count);
-    outline->bias = SW_NEW(arena, int, sgraph->sites.count);
+    structure->role = SW_NEW(arena, sw_module_role, sgraph->sites.count);
+    structure->bias = SW_NEW(arena, int, sgraph->sites.count);
     for (int site = 0; site < sgraph->sites.count; site++) {
-        outline->bias[site] = SW_NONE;
+        structure->bias[site] = SW_NONE;
         if (sites[site].is_operator)
             count_operator(&s, sites[site].node);
     }
@@ -352,10 +353,10 @@ const sw_outline *sw_outline_make(sw_arena *arena, const sw_strategy_graph *sgra
             find_unit(&s, sites[site].node);
     for (int site = sgraph->sites.count - 1; site >= 0; site--)
         describe_readers(&s, site);
-    if (dialect->features & SW_NEEDS_MEGATRON)
+    if (framework->features & SW_NEEDS_MEGATRON)
         fix_tp_styles(&s);
     find_stack(&s, arena);
-    outline->tokens = find_tokens(sgraph->graph);
+    structure->tokens = find_tokens(sgraph->graph);
     sw_arena_free(scratch);
-    return outline;
+    return structure;
 }

@@ -1,11 +1,11 @@
-/* dialects.h - what each framework can express.
+/* framework.h - what each framework can express.
  *
  * All of them arrange a stage's devices in the same way: major axes that split the batch, and a
  * minor one that splits weight matrices by column or by row. They differ in the features below.
  * One description serves both the search, which keeps to it, and the export, which checks it.
  */
-#ifndef SW_FRAMEWORKS_DIALECTS_H
-#define SW_FRAMEWORKS_DIALECTS_H
+#ifndef SW_FRAMEWORKS_FRAMEWORK_H
+#define SW_FRAMEWORKS_FRAMEWORK_H
 
 #include "plan/pipeline.h"
 #include "space/meshes.h"
@@ -37,13 +37,13 @@ typedef struct {
     unsigned features;
     unsigned zeros[SW_STEP_FORMS]; /* ZeRO stages, as bits; 0 if it has no such step */
     unsigned recomputes;           /* sw_recompute, as bits */
-} sw_dialect;
+} sw_framework;
 
-enum { SW_TORCH, SW_TRANSFORMERS, SW_JAX, SW_MEGATRON, SW_TORCHTITAN, SW_DIALECTS };
+enum { SW_TORCH, SW_TRANSFORMERS, SW_JAX, SW_MEGATRON, SW_TORCHTITAN, SW_FRAMEWORKS };
 
-extern const sw_dialect sw_dialects[SW_DIALECTS];
+extern const sw_framework sw_frameworks[SW_FRAMEWORKS];
 
-sw_status sw_dialect_find(const sw_dialect **out, const char *name, sw_error *err);
+sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error *err);
 
 /* The degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of `data`. */
 typedef struct {
@@ -76,13 +76,13 @@ sw_axes sw_roles_axes(const sw_roles *roles);
 sw_mesh sw_roles_mesh(const sw_roles *roles);
 
 /* For one stage's network, and a mesh of it or NULL. Larger data axes come first. */
-sw_roles_list sw_list_roles(sw_arena *arena, const sw_dialect *dialect, const sw_network *stage,
+sw_roles_list sw_list_roles(sw_arena *arena, const sw_framework *framework, const sw_network *stage,
                             const sw_mesh *given, int64_t batch);
 
 sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches);
 
 /* Why the dialect has no such step; or NULL. */
-const char *sw_refuse_step(const sw_dialect *dialect, const sw_roles *roles,
+const char *sw_refuse_step(const sw_framework *framework, const sw_roles *roles,
                            const sw_pipeline *pipeline, int microbatches, int64_t batch);
 
 #endif

@@ -1,4 +1,4 @@
-/* limits.h - the choices at a site, and at the two ends of a link, that a dialect can express.
+/* constraints.h - the choices at a site, and at the two ends of a link, that a dialect can express.
  *
  * 1. Along the data axes every operator splits the batch, and only parameters move.
  * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input.
@@ -7,23 +7,23 @@
  *
  * The functions named "refuse" return the reason, or NULL.
  */
-#ifndef SW_FRAMEWORKS_LIMITS_H
-#define SW_FRAMEWORKS_LIMITS_H
+#ifndef SW_FRAMEWORKS_CONSTRAINTS_H
+#define SW_FRAMEWORKS_CONSTRAINTS_H
 
-#include "frameworks/outline.h"
+#include "frameworks/structure.h"
 #include "plan/sharding.h"
 #include "space/space.h"
 
-struct sw_limits {
-    const sw_dialect *dialect;
-    const sw_outline *outline;
+struct sw_framework_constraints {
+    const sw_framework *framework;
+    const sw_model_structure *structure;
     sw_roles roles;
     sw_step_form form;
 };
 
-static inline bool sw_limits_have(const sw_limits *limits, unsigned features)
+static inline bool sw_framework_has(const sw_framework_constraints *constraints, unsigned features)
 {
-    return (limits->dialect->features & features) != 0;
+    return (constraints->framework->features & features) != 0;
 }
 
 /* The cuts along one axis. An uneven cut that reaches beyond it is returned as it is. */
@@ -39,16 +39,19 @@ static inline int64_t sw_cut_parts(const sw_cut *cut, const sw_shape *shape)
 bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis);
 
 /* For a unit's first operator, under a split that is not refused. */
-sw_tp_style sw_unit_tp_style(const sw_limits *limits, const sw_node *node, const sw_layout *split);
+sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const sw_node *node,
+                             const sw_layout *split);
 
 /* SW_NONE if what a tensor shard holds of the parameter is too small to deal out. */
-int sw_zero_stage(const sw_limits *limits, const sw_node *node, const sw_choice *choice);
+int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *node,
+                  const sw_choice *choice);
 
 /* The ways of recomputing that the dialect has for this model, as bits. */
-unsigned sw_limits_recomputes(const sw_limits *limits);
+unsigned sw_framework_recomputes(const sw_framework_constraints *constraints);
 
 /* For degrees that do not suit the model. */
-const char *sw_refuse_degrees(const sw_limits *limits, int tensor, const sw_pipeline *pipeline);
+const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
+                              const sw_pipeline *pipeline);
 
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice);
 

@@ -1,12 +1,12 @@
-/* outline.h - a model as frameworks see it: linear layers and lookups, which they split; other
+/* structure.h - a model as frameworks see it: linear layers and lookups, which they split; other
  * work, which follows; and a stack of layers, which they cut into stages. */
-#ifndef SW_FRAMEWORKS_OUTLINE_H
-#define SW_FRAMEWORKS_OUTLINE_H
+#ifndef SW_FRAMEWORKS_STRUCTURE_H
+#define SW_FRAMEWORKS_STRUCTURE_H
 
-#include "frameworks/dialects.h"
+#include "frameworks/framework.h"
 
 /* A *unit* is a lookup, or a product with a weight matrix together with its bias. */
-typedef enum { SW_FOLLOWER, SW_LINEAR, SW_BIAS, SW_LOOKUP, SW_LOSS } sw_duty_kind;
+typedef enum { SW_FOLLOWER, SW_LINEAR, SW_BIAS, SW_LOOKUP, SW_LOSS } sw_module_kind;
 
 /* How the tensor axis splits a unit: by the features that it gives, or by those that it takes. */
 typedef enum { SW_UNSPLIT, SW_BY_COLUMN, SW_BY_ROW, SW_TP_STYLES } sw_tp_style;
@@ -21,11 +21,11 @@ typedef struct {
     bool feeds_a_linear, feeds_entropy;
     bool is_output;
     bool is_lone_copy; /* of a tied matrix, with no link to hold it to the other's layout */
-} sw_duty;
+} sw_module_role;
 
 typedef struct {
-    sw_duty *duty; /* by site */
-    int *bias;     /* by site: that of a product's bias; or SW_NONE */
+    sw_module_role *role; /* by site */
+    int *bias;            /* by site: that of a product's bias; or SW_NONE */
     bool has_named_layers;
 
     /* The longest run of sibling layers, if each hands just one tensor to the next. */
@@ -36,16 +36,16 @@ typedef struct {
     bool has_tied_ends; /* a parameter is read both before the stack and after it */
 
     const sw_node *tokens; /* the first input, if it is a batch of sequences of integers */
-} sw_outline;
+} sw_model_structure;
 
-const sw_outline *sw_outline_make(sw_arena *arena, const sw_strategy_graph *sgraph,
-                                  const sw_dialect *dialect);
+const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                                  const sw_framework *framework);
 
 /* The place in the stack of the layer that begins at this site; or SW_NONE. */
-int sw_outline_position(const sw_outline *outline, int site);
+int sw_stack_position(const sw_model_structure *structure, int site);
 
 /* The dimension of a unit's weight, as the framework stores it, that has the features it gives. */
-int sw_unit_column_dim(const sw_node *node, const sw_duty *duty);
+int sw_unit_column_dim(const sw_node *node, const sw_module_role *role);
 
 /* The name with * for each of its numbers. */
 const char *sw_name_family(sw_arena *arena, const char *name);
