@@ -8,16 +8,16 @@
 
 enum { DEVICES = 8 };
 
-static sw_program baseline(const sw_graph *graph, const char *name)
+static sw_program result(const sw_graph *graph, const char *name)
 {
     sw_arena *arena = graph->arena;
     const sw_cluster *cluster = preset(arena, "h100:8");
     const sw_axes axes = {1, {{1, DEVICES}}};
     sw_tables tables = sw_tables_make(arena, request_for(graph, cluster).space, cluster, &axes);
-    const sw_scheme *recipe = sw_list_schemes(arena, &axes, &cluster->network, true, true).at;
+    const sw_baseline *recipe = sw_list_baselines(arena, &axes, &cluster->network, true, true).at;
     while (strcmp(recipe->name, name) != 0)
         recipe++;
-    sw_problem problem = sw_scheme_problem(arena, &tables, recipe);
+    sw_problem problem = sw_baseline_problem(arena, &tables, recipe);
     sw_sharding sharding = sw_tables_sharding(
         arena, &tables, sw_solve(arena, &problem, &(sw_solve_options){INFINITY}).choice);
     return sw_program_make(arena, sw_copy(arena, &sharding, 1, sizeof sharding), &cluster->network);
@@ -37,7 +37,7 @@ static const sw_graph *perceptron(sw_arena *arena, sw_dtype dtype)
 static void training_takes_sixteen_bytes_a_parameter(void **state)
 {
     for (int i = 0; i < 2; i++) {
-        sw_program program = baseline(perceptron(*state, i ? SW_BF16 : SW_F32), "data parallel");
+        sw_program program = result(perceptron(*state, i ? SW_BF16 : SW_F32), "data parallel");
         const double *bytes = (sw_peak[])
         {
             sw_program_peak(*state, &program)
@@ -52,7 +52,7 @@ static void zero_stages_split_state_then_gradients_then_parameters(void **state)
     const char *const stages[] = {"data parallel", "ZeRO-1", "ZeRO-2", "ZeRO-3 (FSDP)"};
     const sw_graph *graph = perceptron(*state, SW_BF16);
     for (int stage = 0; stage < SW_COUNT(stages); stage++) {
-        sw_program program = baseline(graph, stages[stage]);
+        sw_program program = result(graph, stages[stage]);
         sw_peak peak = sw_program_peak(*state, &program);
         assert_close(peak.by_kind[SW_OPTIMIZER], 12.0 * PARAMETERS / (stage > 0 ? DEVICES : 1), 0);
         assert_close(peak.by_kind[SW_GRADIENTS], 2.0 * PARAMETERS / (stage > 1 ? DEVICES : 1), 0);
@@ -88,8 +88,8 @@ static void megatron_has_its_collectives_in_each_layer(void **state)
     sw_binding dims[] = {{"batch", BATCH}, {"sequence", SEQUENCE}};
     const sw_graph *graph =
         open_model(*state, "examples/llama-3-8b.onnx.gz", &(sw_job){{dims, 2, 2}, SW_BF16, true});
-    sw_program plain = baseline(graph, "tensor parallel"),
-               sequenced = baseline(graph, "tensor + sequence parallel");
+    sw_program plain = result(graph, "tensor parallel"),
+               sequenced = result(graph, "tensor + sequence parallel");
     assert_close(gathers_in_a_layer(&plain, SW_FORWARD_PASS), 4, 0);
     assert_close(gathers_in_a_layer(&plain, SW_BACKWARD_PASS), 4, 0);
     assert_close(gathers_in_a_layer(&sequenced, SW_FORWARD_PASS) +

@@ -112,7 +112,7 @@ static sw_status set_recipe(sw_options *options, const char *value, sw_error *er
 {
     if (options->has_recipe)
         return sw_fail(err, SW_EINPUT, "there is a recipe already; give all its keys at once");
-    SW_TRY(sw_degrees_parse(&options->recipe, options->arena, value, err));
+    SW_TRY(sw_recipe_parse(&options->recipe, options->arena, value, err));
     options->has_recipe = true;
     options->job.attention = (sw_attention_form)SW_MAX(options->recipe.value[SW_KEY_ATTENTION], 0);
     return SW_OK;

@@ -5,8 +5,8 @@
 
 #include "cost/cluster.h"
 #include "frameworks/framework.h"
-#include "planner/degrees.h"
 #include "planner/job.h"
+#include "planner/recipe.h"
 
 /* NULL or 0 where left out. */
 typedef struct {
@@ -31,7 +31,7 @@ struct sw_options {
     sw_search_method method;
     const sw_framework *framework; /* or NULL */
     bool has_recipe;
-    sw_degrees recipe;
+    sw_recipe recipe;
     int64_t seed;
     double time_limit;
     int64_t generated; /* tokens to serve after the first; or 0 */

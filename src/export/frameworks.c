@@ -34,7 +34,7 @@ static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_frame
                        framework->name, reason, framework->name);
     }
     write(out, &(sw_export_context){sharding, plan->cluster, &space, space.constraints->structure,
-                                    space.constraints->roles, globals,
+                                    space.constraints->degrees, globals,
                                     sw_list_styles(out->arena, &space, sharding),
                                     sw_graph_microbatches(graph), main_dtype(graph),
                                     policies_by_layer(out->arena, sharding)});

@@ -16,7 +16,7 @@ typedef struct {
     const sw_cluster *cluster;
     const sw_space *space;
     const sw_model_structure *structure;
-    sw_roles roles;
+    sw_parallel_degrees degrees;
     sw_global_settings globals;
     sw_styled_units units;
     int microbatches;

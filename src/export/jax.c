@@ -3,10 +3,10 @@
 #include "export/python.h"
 
 /* The axes of one dimension, from major to minor, which is by falling stride. */
-static const char *entry_text(sw_arena *arena, const sw_roles *roles, const sw_layout *layout,
-                              int dim)
+static const char *entry_text(sw_arena *arena, const sw_parallel_degrees *degrees,
+                              const sw_layout *layout, int dim)
 {
-    const sw_mesh mesh = sw_roles_mesh(roles);
+    const sw_mesh mesh = sw_degrees_mesh(degrees);
     int64_t stride[SW_SEARCHED_AXES];
     sw_strings names = {0};
     for (int axis = 0; axis < mesh.count; axis++) {
@@ -31,7 +31,7 @@ static void write_spec(sw_text *out, const sw_export_context *plan, const char *
     sw_strings entries = {0};
     for (int d = 0; d < node->shape.rank; d++)
         SW_PUSH(out->arena, entries,
-                entry_text(out->arena, &plan->roles, layout, node->transposed ? 1 - d : d));
+                entry_text(out->arena, &plan->degrees, layout, node->transposed ? 1 - d : d));
     sw_text_add(out, "    %s: P(%s),\n", sw_python_string(out->arena, name),
                 sw_join(out->arena, &entries, ", "));
 }
@@ -59,7 +59,7 @@ static void write_inputs(sw_text *out, const sw_export_context *plan)
             continue;
         if (node->shape.rank && node->shape.dim[0] == sw_graph_batch(graph))
             (void)sw_layout_split(&layout, 0, (sw_digit){1, node->shape.dim[0]},
-                                  sw_data_axis(&plan->roles));
+                                  sw_data_axis(&plan->degrees));
         write_spec(out, plan, node->name, node, &layout);
     }
     sw_text_add(out, "}\n");
@@ -82,7 +82,7 @@ static void write_policies(sw_text *out, const sw_export_context *plan)
 
 void sw_write_jax(sw_text *out, const sw_export_context *plan)
 {
-    const sw_mesh mesh = sw_roles_mesh(&plan->roles);
+    const sw_mesh mesh = sw_degrees_mesh(&plan->degrees);
     sw_strings axes = {0};
     for (int axis = 0; axis < mesh.count; axis++)
         SW_PUSH(out->arena, axes,

@@ -196,7 +196,7 @@ static const char *narrow_dtype(const sw_export_context *plan)
 
 static bool uses_fsdp(const sw_export_context *plan)
 {
-    return plan->sharding->sgraph->graph->loss ? plan->roles.data > 1 || narrow_dtype(plan)
+    return plan->sharding->sgraph->graph->loss ? plan->degrees.data > 1 || narrow_dtype(plan)
                                                : plan->globals.zero > 0;
 }
 
@@ -218,19 +218,19 @@ static void write_fsdp(sw_text *out, const sw_export_context *plan)
 static void write_function(sw_text *out, const sw_export_context *plan)
 {
     const bool trains = plan->sharding->sgraph->graph->loss != NULL;
-    const int shards = plan->globals.zero ? plan->roles.shards : 1;
+    const int shards = plan->globals.zero ? plan->degrees.shards : 1;
     sw_text_add(out,
                 "\n\ndef parallelize(model):\n"
                 "    mesh = device_mesh(pp=%d, dp=%d, fsdp=%d, tp=%d)\n"
                 "    parallel = Parallel(model, mesh, WEIGHTS, microbatches=%d, zero=%d%s)\n",
-                sw_pipeline_stages(&plan->sharding->pipeline), plan->roles.data / shards, shards,
-                plan->roles.tensor, plan->microbatches, plan->globals.zero,
+                sw_pipeline_stages(&plan->sharding->pipeline), plan->degrees.data / shards, shards,
+                plan->degrees.tensor, plan->microbatches, plan->globals.zero,
                 narrow_dtype(plan) ? sw_format(out->arena, ", dtype=%s", narrow_dtype(plan)) : "");
     if (!trains && narrow_dtype(plan))
         sw_text_add(out, "    parallel.cast_parameters()\n");
     if (plan->sharding->pipeline.stages > 1)
         write_stages(out, plan);
-    if (plan->roles.tensor > 1)
+    if (plan->degrees.tensor > 1)
         sw_text_add(out, "    parallel.split(STYLES)\n");
     write_recomputation(out, plan);
     if (uses_fsdp(plan))
@@ -265,7 +265,7 @@ static double padded_elements(const sw_value *from, const sw_reshard_step *step)
 static void write_collectives(sw_text *out, const sw_export_context *plan)
 {
     static const char *const names[] = {"tp", "dp"};
-    const sw_axis axes[] = {sw_tensor_axis(&plan->roles), sw_data_axis(&plan->roles)};
+    const sw_axis axes[] = {sw_tensor_axis(&plan->degrees), sw_data_axis(&plan->degrees)};
     const sw_program program = sw_program_make(out->arena, plan->sharding, &plan->cluster->network);
     tally sum[SW_COUNT(axes)][SW_RESHARD_STEP_KINDS] = {0};
     for (const sw_instruction *at = program.code.at; at < program.code.at + program.code.count;
@@ -316,7 +316,7 @@ void sw_write_torch(sw_text *out, const sw_export_context *plan)
     write_weights(&body, plan);
     sw_text_add(&body, "\nLAYERS = %s\n",
                 plan->structure->has_named_layers ? sw_python_names(out->arena, layers, 0) : "[]");
-    if (plan->roles.tensor > 1)
+    if (plan->degrees.tensor > 1)
         write_styles(&body, plan);
     write_collectives(&body, plan);
     write_function(&body, plan);

@@ -22,22 +22,22 @@ static void write_megatron_stages(sw_text *out, const sw_export_context *plan)
 
 void sw_write_megatron(sw_text *out, const sw_export_context *plan)
 {
-    const sw_roles *roles = &plan->roles;
+    const sw_parallel_degrees *degrees = &plan->degrees;
     const int stages = sw_pipeline_stages(&plan->sharding->pipeline);
     sw_text_add(out,
                 "--num-layers %d\n--seq-length %" PRId64 "\n--global-batch-size %" PRId64
                 "\n--micro-batch-size %" PRId64
                 "\n--tensor-model-parallel-size %d\n--pipeline-model-parallel-size %d\n",
                 plan->structure->layer_count, tokens(plan)->dim[1],
-                tokens(plan)->dim[0] * plan->microbatches, tokens(plan)->dim[0] / roles->data,
-                roles->tensor, stages);
+                tokens(plan)->dim[0] * plan->microbatches, tokens(plan)->dim[0] / degrees->data,
+                degrees->tensor, stages);
     if (stages > 1)
         write_megatron_stages(out, plan);
     if (plan->globals.splits_sequence)
         sw_text_add(out, "--sequence-parallel\n");
     if (plan->globals.splits_sequence && plan->cluster->tensor_overlap > 0)
         sw_text_add(out, "--tp-comm-overlap\n");
-    if (roles->data > 1)
+    if (degrees->data > 1)
         sw_text_add(out, "--overlap-grad-reduce\n");
     if (plan->globals.zero)
         sw_text_add(out, "--use-distributed-optimizer\n--overlap-param-gather\n");
@@ -74,7 +74,7 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
                                          "FullActivationRematConfig"};
     const char *remat = remats[plan->globals.recompute],
                *dtype = plan->dtype == SW_BF16 ? "bfloat16" : "float32";
-    const int zero = plan->globals.zero, shards = zero ? plan->roles.shards : 1;
+    const int zero = plan->globals.zero, shards = zero ? plan->degrees.shards : 1;
     const int64_t each = sw_shape_elements(tokens(plan));
     sw_text_add(
         out,
@@ -94,8 +94,8 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
                 "    fsdp_defer_gradient_reduction=%s,\n"
                 "    tensor_parallel_degree=%d,\n"
                 "    enable_sequence_parallel=%s,\n",
-                plan->roles.data / shards, shards, zero == 3 ? "always" : "never",
-                zero < 2 && plan->microbatches > 1 ? "True" : "False", plan->roles.tensor,
+                plan->degrees.data / shards, shards, zero == 3 ? "always" : "never",
+                zero < 2 && plan->microbatches > 1 ? "True" : "False", plan->degrees.tensor,
                 plan->globals.splits_sequence ? "True" : "False");
     if (plan->sharding->pipeline.stages > 1)
         write_titan_stages(out, plan);
@@ -107,6 +107,6 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
                 "    mixed_precision_param=\"%s\",\n"
                 "    mixed_precision_reduce=\"%s\",\n"
                 ")\n\nactivation_remat = %s%s\n",
-                each / plan->roles.data, each * plan->microbatches, tokens(plan)->dim[1], dtype,
+                each / plan->degrees.data, each * plan->microbatches, tokens(plan)->dim[1], dtype,
                 dtype, remat ? remat : "None", remat ? "()" : "");
 }

@@ -27,7 +27,7 @@ static void add_tp_plan(sw_arena *arena, json_t *styles, const sw_export_context
             continue;
         const char *family = sw_name_family(arena, link->tensor->module);
         const bool is_partial =
-            sw_layout_along(plan->sharding->choice[link->to].layout, sw_tensor_axis(&plan->roles))
+            sw_layout_along(plan->sharding->choice[link->to].layout, sw_tensor_axis(&plan->degrees))
                 .count > 0;
         if (is_partial || !json_object_get(styles, family))
             sw_json_set(arena, styles, family,
@@ -39,14 +39,14 @@ void sw_write_transformers(sw_text *out, const sw_export_context *plan)
 {
     sw_arena *arena = out->arena;
     const sw_strings *layers = &plan->sharding->sgraph->layers;
-    const int shards = plan->globals.zero ? plan->roles.shards : 1;
+    const int shards = plan->globals.zero ? plan->degrees.shards : 1;
     json_t *root = sw_json_own(arena, json_object());
-    sw_json_set(arena, root, "tp_size", json_integer(plan->roles.tensor));
+    sw_json_set(arena, root, "tp_size", json_integer(plan->degrees.tensor));
     json_t *styles = sw_json_set(arena, root, "tp_plan", json_object());
-    if (plan->roles.tensor > 1)
+    if (plan->degrees.tensor > 1)
         add_tp_plan(arena, styles, plan);
-    if (plan->roles.data > 1) {
-        sw_json_set(arena, root, "dp_replicate_size", json_integer(plan->roles.data / shards));
+    if (plan->degrees.data > 1) {
+        sw_json_set(arena, root, "dp_replicate_size", json_integer(plan->degrees.data / shards));
         sw_json_set(arena, root, "fsdp_size", json_integer(shards));
         json_t *groups = sw_json_set(arena, root, "fsdp_plan", json_object());
         for (int i = 0; i < layers->count && plan->structure->has_named_layers; i++)

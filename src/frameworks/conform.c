@@ -175,7 +175,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
     const sw_graph *graph = space->sgraph->graph;
     const int microbatches = sw_graph_microbatches(graph);
     const char *reason =
-        sw_refuse_step(constraints->framework, &constraints->roles, &sharding->pipeline,
+        sw_refuse_step(constraints->framework, &constraints->degrees, &sharding->pipeline,
                        microbatches, sw_graph_batch(graph) * microbatches);
     *out = (sw_global_settings){SW_NONE, SW_NONE};
     if (reason)
@@ -183,7 +183,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
     SW_TRY(check_sites(&c));
     SW_TRY(check_links(&c));
     SW_TRY(check_cuts(&c));
-    reason = sw_refuse_degrees(constraints, constraints->roles.tensor, &sharding->pipeline);
+    reason = sw_refuse_degrees(constraints, constraints->degrees.tensor, &sharding->pipeline);
     if (reason)
         return sw_fail(err, SW_EUNMET, "%s", reason);
     if (!sw_framework_has(constraints, SW_HAS_MIXED_ZERO))
@@ -213,17 +213,18 @@ static int find_data_degree(const sw_space *space, const sw_sharding *sharding)
 }
 
 /* ZeRO spans the minor devices over which the largest parameter that has it is dealt out. */
-static int find_shards(const sw_sharding *sharding, const sw_roles *roles)
+static int find_shards(const sw_sharding *sharding, const sw_parallel_degrees *degrees)
 {
     int64_t largest = 0;
-    int shards = roles->data;
+    int shards = degrees->data;
     for (int site = 0; site < sharding->sgraph->sites.count; site++) {
         const sw_node *node = sharding->sgraph->sites.at[site].node;
         const sw_choice *choice = &sharding->choice[site];
         const sw_layout along = sw_layout_along(
-            choice->optimizer ? choice->optimizer : choice->layout, sw_data_axis(roles));
+            choice->optimizer ? choice->optimizer : choice->layout, sw_data_axis(degrees));
         const sw_group group = sw_layout_group(&along);
-        if (node->kind == SW_PARAMETER && along.count && roles->data % sw_group_size(&group) == 0 &&
+        if (node->kind == SW_PARAMETER && along.count &&
+            degrees->data % sw_group_size(&group) == 0 &&
             sw_shape_elements(&node->shape) > largest) {
             largest = sw_shape_elements(&node->shape);
             shards = sw_group_size(&group);
@@ -245,6 +246,6 @@ sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
         sw_model_structure_make(arena, sgraph, framework),
         {data, data, sw_mesh_devices(&sharding->mesh) / data},
         sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
-    constraints->roles.shards = find_shards(sharding, &constraints->roles);
+    constraints->degrees.shards = find_shards(sharding, &constraints->degrees);
     return space;
 }

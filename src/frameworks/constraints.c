@@ -67,7 +67,7 @@ bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw
 
 static const char *refuse_data_split(const sw_space *space, int site, const sw_layout *split)
 {
-    const sw_axis axis = sw_data_axis(&space->constraints->roles);
+    const sw_axis axis = sw_data_axis(&space->constraints->degrees);
     const sw_layout along = sw_layout_along(split, axis);
     const sw_rule *rule = &space->sgraph->sites.at[site].node->rule;
     const bool is_loss = space->constraints->structure->role[site].kind == SW_LOSS;
@@ -83,7 +83,7 @@ static const char *refuse_data_split(const sw_space *space, int site, const sw_l
 sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const sw_node *node,
                              const sw_layout *split)
 {
-    const sw_layout along = sw_layout_along(split, sw_tensor_axis(&constraints->roles));
+    const sw_layout along = sw_layout_along(split, sw_tensor_axis(&constraints->degrees));
     return !along.count                                                    ? SW_UNSPLIT
            : sw_access_has(&node->rule.operand[SW_OUTPUT], along.cut->dim) ? SW_BY_COLUMN
                                                                            : SW_BY_ROW;
@@ -97,7 +97,7 @@ static const char *refuse_unit(const sw_framework_constraints *constraints, cons
     const sw_tp_style tp_style = sw_unit_tp_style(constraints, node, along);
     if (along->count && !weight.count)
         return "it is split by neither column nor row";
-    if (constraints->roles.tensor > 1 && !(role->tp_styles >> tp_style & 1))
+    if (constraints->degrees.tensor > 1 && !(role->tp_styles >> tp_style & 1))
         return sw_framework_has(constraints, SW_NEEDS_MEGATRON)
                    ? "every product in a layer is split, and outside of them just the vocabulary"
                    : "its weight is stored as [in, out], which no style splits";
@@ -141,7 +141,7 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
     const sw_framework_constraints *constraints = space->constraints;
     const sw_module_role *role = &constraints->structure->role[site];
     const sw_node *node = space->sgraph->sites.at[site].node;
-    const sw_axis axis = sw_tensor_axis(&constraints->roles);
+    const sw_axis axis = sw_tensor_axis(&constraints->degrees);
     const sw_layout along = sw_layout_along(split, axis);
     const char *reason = refuse_data_split(space, site, split);
     if (reason)
@@ -163,8 +163,8 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
 int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *node,
                   const sw_choice *choice)
 {
-    const sw_axis axis = sw_shard_axis(&constraints->roles);
-    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&constraints->roles));
+    const sw_axis axis = sw_shard_axis(&constraints->degrees);
+    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&constraints->degrees));
     if (sw_layout_along(choice->layout, axis).count)
         return 3;
     if (choice->optimizer && sw_layout_along(choice->optimizer, axis).count)
@@ -189,12 +189,12 @@ static bool is_dealt_evenly(const sw_layout *layout, const sw_shape *shape)
 static const char *refuse_sharding(const sw_framework_constraints *constraints, const sw_node *node,
                                    const sw_layout *layout, const sw_layout *own)
 {
-    const sw_axis axis = sw_shard_axis(&constraints->roles);
+    const sw_axis axis = sw_shard_axis(&constraints->degrees);
     const sw_layout shard = sw_layout_along(layout, axis),
-                    tensor = sw_layout_along(layout, sw_tensor_axis(&constraints->roles));
+                    tensor = sw_layout_along(layout, sw_tensor_axis(&constraints->degrees));
     if (!sw_layout_equal(&tensor, own))
         return "ZeRO can only deal out what the tensor axis leaves to a device";
-    if (sw_layout_along(layout, sw_replica_axis(&constraints->roles)).count ||
+    if (sw_layout_along(layout, sw_replica_axis(&constraints->degrees)).count ||
         (shard.count && !fills(&shard, axis)))
         return "it is sharded over other devices than the largest parameter";
     if (sw_framework_has(constraints, SW_NEEDS_EVEN_SHARDS) &&
@@ -211,8 +211,8 @@ static const char *refuse_sharding(const sw_framework_constraints *constraints, 
 static const char *refuse_gradient(const sw_framework_constraints *constraints,
                                    const sw_choice *choice, int stage)
 {
-    const sw_axis shards = sw_shard_axis(&constraints->roles),
-                  tensor = sw_tensor_axis(&constraints->roles);
+    const sw_axis shards = sw_shard_axis(&constraints->degrees),
+                  tensor = sw_tensor_axis(&constraints->degrees);
     const sw_layout whole = sw_layout_completed(choice->gradient),
                     split = sw_layout_along(&whole, tensor),
                     own = sw_layout_along(choice->layout, tensor);
@@ -223,7 +223,7 @@ static const char *refuse_gradient(const sw_framework_constraints *constraints,
     if (has_loop && tensor.size > 1 && is_partial_along(choice->gradient, tensor) &&
         sw_framework_has(constraints, SW_NEEDS_MODULES))
         return "its gradient must be reduced over the tensor axis for each micro-batch";
-    if (has_loop && (!is_partial_along(choice->gradient, sw_replica_axis(&constraints->roles)) ||
+    if (has_loop && (!is_partial_along(choice->gradient, sw_replica_axis(&constraints->degrees)) ||
                      (stage < 2 && !is_partial_along(choice->gradient, shards))))
         return "replicas must reduce its gradient once a step, not for each micro-batch";
     return NULL;
@@ -233,7 +233,7 @@ static const char *refuse_parameter(const sw_framework_constraints *constraints,
                                     const sw_node *node, const sw_module_role *role,
                                     const sw_choice *choice)
 {
-    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&constraints->roles));
+    const sw_layout own = sw_layout_along(choice->layout, sw_tensor_axis(&constraints->degrees));
     const int stage = sw_zero_stage(constraints, node, choice);
     const char *reason = refuse_sharding(constraints, node, choice->layout, &own);
     if (!reason && choice->optimizer)
@@ -250,7 +250,7 @@ static const char *refuse_parameter(const sw_framework_constraints *constraints,
 static const char *refuse_fanout(const sw_framework_constraints *constraints,
                                  const sw_module_role *role, const sw_choice *choice)
 {
-    const sw_axis axis = sw_tensor_axis(&constraints->roles);
+    const sw_axis axis = sw_tensor_axis(&constraints->degrees);
     const sw_layout value = sw_layout_along(choice->layout, axis),
                     gradient = choice->gradient ? sw_layout_along(choice->gradient, axis) : value;
     if (!sw_layout_equal(&value, &gradient) &&
@@ -324,7 +324,7 @@ typedef struct {
 static bool sums_gradients(const passage *p, const sw_choice *fanout)
 {
     return fanout->gradient &&
-           is_partial_along(fanout->gradient, sw_tensor_axis(&p->space->constraints->roles));
+           is_partial_along(fanout->gradient, sw_tensor_axis(&p->space->constraints->degrees));
 }
 
 /* A gathered input is kept as its shard, and gathered again for the backward pass. */
@@ -370,7 +370,7 @@ static const char *refuse_read(const passage *p, const sw_port *target)
                                    sw_cut_parts(p->read.cut, &p->link->tensor->shape) > 1 &&
                                    sw_framework_has(constraints, SW_NEEDS_MODULES);
     if (p->link->operand != SW_TO_TIE &&
-        sw_layout_along(&target->value, sw_data_axis(&constraints->roles)).count)
+        sw_layout_along(&target->value, sw_data_axis(&constraints->degrees)).count)
         return "each replica must read all of a parameter";
     return sw_layout_equal(&p->made, &p->read) || slices_fused_bias
                ? NULL
@@ -380,9 +380,9 @@ static const char *refuse_read(const passage *p, const sw_port *target)
 const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to)
 {
-    const sw_roles *roles = &space->constraints->roles;
+    const sw_parallel_degrees *degrees = &space->constraints->degrees;
     const sw_module_role *module_roles = space->constraints->structure->role;
-    const sw_axis tensor = sw_tensor_axis(roles), data = sw_data_axis(roles);
+    const sw_axis tensor = sw_tensor_axis(degrees), data = sw_data_axis(degrees);
     const sw_port source = sw_link_source(space->sgraph, link, from),
                   target = sw_link_target(space->sgraph, link, to);
     const passage p = {space,

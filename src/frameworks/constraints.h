@@ -17,7 +17,7 @@
 struct sw_framework_constraints {
     const sw_framework *framework;
     const sw_model_structure *structure;
-    sw_roles roles;
+    sw_parallel_degrees degrees;
     sw_step_form form;
 };
 

@@ -58,22 +58,23 @@ sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error
     return SW_OK;
 }
 
-sw_axes sw_roles_axes(const sw_roles *roles)
+sw_axes sw_degrees_axes(const sw_parallel_degrees *degrees)
 {
-    const sw_axis all[] = {sw_replica_axis(roles), sw_shard_axis(roles), sw_tensor_axis(roles)};
+    const sw_axis all[] = {sw_replica_axis(degrees), sw_shard_axis(degrees),
+                           sw_tensor_axis(degrees)};
     sw_axes axes = {0};
     for (int i = 0; i < SW_COUNT(all); i++)
         if (all[i].size > 1)
             axes.axis[axes.count++] = all[i];
-    axes.data_axes = axes.count - (roles->tensor > 1);
+    axes.data_axes = axes.count - (degrees->tensor > 1);
     return axes;
 }
 
-sw_mesh sw_roles_mesh(const sw_roles *roles)
+sw_mesh sw_degrees_mesh(const sw_parallel_degrees *degrees)
 {
-    const bool is_hybrid = roles->shards < roles->data;
+    const bool is_hybrid = degrees->shards < degrees->data;
     const char *const names[] = {"dp", is_hybrid ? "fsdp" : "dp", "tp"};
-    const int sizes[] = {roles->data / roles->shards, roles->shards, roles->tensor};
+    const int sizes[] = {degrees->data / degrees->shards, degrees->shards, degrees->tensor};
     sw_mesh mesh = {0};
     for (int i = 0; i < SW_COUNT(sizes); i++)
         if (sizes[i] > 1) {
@@ -84,30 +85,30 @@ sw_mesh sw_roles_mesh(const sw_roles *roles)
 }
 
 /* Unless it is named for one of them, the last axis is tried in both roles. */
-static sw_roles_list roles_of_mesh(sw_arena *arena, const sw_framework *framework,
-                                   const sw_mesh *mesh)
+static sw_degrees_list degrees_of_mesh(sw_arena *arena, const sw_framework *framework,
+                                       const sw_mesh *mesh)
 {
     const int devices = sw_mesh_devices(mesh), last = mesh->count - 1;
-    sw_roles_list list = {0};
+    sw_degrees_list list = {0};
     for (int splits_weights = 0; splits_weights <= 1; splits_weights++) {
         const int tensor = splits_weights ? mesh->size[last] : 1, data = devices / tensor,
                   minor = last >= splits_weights ? mesh->size[last - splits_weights] : 1;
         if (splits_weights ? sw_ends_with(mesh->name[last], "dp") : !strcmp(mesh->name[last], "tp"))
             continue;
-        SW_PUSH(arena, list, (sw_roles){data, data, tensor});
+        SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor});
         if (framework->features & SW_HAS_HYBRID_SHARDS && minor > 1 && minor < data)
-            SW_PUSH(arena, list, (sw_roles){data, minor, tensor});
+            SW_PUSH(arena, list, (sw_parallel_degrees){data, minor, tensor});
     }
     return list;
 }
 
-sw_roles_list sw_list_roles(sw_arena *arena, const sw_framework *framework, const sw_network *stage,
-                            const sw_mesh *given, int64_t batch)
+sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
+                                const sw_network *stage, const sw_mesh *given, int64_t batch)
 {
     const int devices = sw_network_devices(stage), node = stage->level[0].devices;
-    sw_roles_list list = {0};
+    sw_degrees_list list = {0};
     if (given)
-        return roles_of_mesh(arena, framework, given);
+        return degrees_of_mesh(arena, framework, given);
     for (int tensor = 1; tensor <= devices; tensor++) {
         const int data = devices / tensor, near = node / tensor;
         const bool is_useful = tensor <= node ? node % tensor == 0
@@ -116,10 +117,10 @@ sw_roles_list sw_list_roles(sw_arena *arena, const sw_framework *framework, cons
                                                     batch * node < devices;
         if (devices % tensor || batch % data || (!is_useful && list.count))
             continue;
-        SW_PUSH(arena, list, (sw_roles){data, data, tensor});
+        SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor});
         if (framework->features & SW_HAS_HYBRID_SHARDS && near > 1 && near < data &&
             data % near == 0)
-            SW_PUSH(arena, list, (sw_roles){data, near, tensor});
+            SW_PUSH(arena, list, (sw_parallel_degrees){data, near, tensor});
     }
     return list;
 }
@@ -129,7 +130,7 @@ sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches)
     return pipeline->stages > 1 ? SW_IN_STAGES : microbatches > 1 ? SW_IN_A_LOOP : SW_ONE_PASS;
 }
 
-const char *sw_refuse_step(const sw_framework *framework, const sw_roles *roles,
+const char *sw_refuse_step(const sw_framework *framework, const sw_parallel_degrees *degrees,
                            const sw_pipeline *pipeline, int microbatches, int64_t batch)
 {
     const sw_step_form form = sw_step_form_of(pipeline, microbatches);
@@ -142,9 +143,9 @@ const char *sw_refuse_step(const sw_framework *framework, const sw_roles *roles,
         return "it does not interleave GPipe";
     if (microbatches < pipeline->stages)
         return "it needs a micro-batch for each stage";
-    if (batch % ((int64_t)microbatches * roles->data))
+    if (batch % ((int64_t)microbatches * degrees->data))
         return "it needs the same number of samples on each replica";
-    if (roles->shards < roles->data && !(framework->features & SW_HAS_HYBRID_SHARDS))
+    if (degrees->shards < degrees->data && !(framework->features & SW_HAS_HYBRID_SHARDS))
         return "it spreads optimizer state over all replicas or none";
     return NULL;
 }

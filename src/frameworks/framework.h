@@ -48,41 +48,41 @@ sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error
 /* The degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of `data`. */
 typedef struct {
     int data, shards, tensor;
-} sw_roles;
+} sw_parallel_degrees;
 
-typedef SW_VEC(sw_roles) sw_roles_list;
+typedef SW_VEC(sw_parallel_degrees) sw_degrees_list;
 
-static inline sw_axis sw_data_axis(const sw_roles *roles)
+static inline sw_axis sw_data_axis(const sw_parallel_degrees *degrees)
 {
-    return (sw_axis){roles->tensor, roles->data};
+    return (sw_axis){degrees->tensor, degrees->data};
 }
 
-static inline sw_axis sw_replica_axis(const sw_roles *roles)
+static inline sw_axis sw_replica_axis(const sw_parallel_degrees *degrees)
 {
-    return (sw_axis){roles->tensor * roles->shards, roles->data / roles->shards};
+    return (sw_axis){degrees->tensor * degrees->shards, degrees->data / degrees->shards};
 }
 
-static inline sw_axis sw_shard_axis(const sw_roles *roles)
+static inline sw_axis sw_shard_axis(const sw_parallel_degrees *degrees)
 {
-    return (sw_axis){roles->tensor, roles->shards};
+    return (sw_axis){degrees->tensor, degrees->shards};
 }
 
-static inline sw_axis sw_tensor_axis(const sw_roles *roles)
+static inline sw_axis sw_tensor_axis(const sw_parallel_degrees *degrees)
 {
-    return (sw_axis){1, roles->tensor};
+    return (sw_axis){1, degrees->tensor};
 }
 
-sw_axes sw_roles_axes(const sw_roles *roles);
-sw_mesh sw_roles_mesh(const sw_roles *roles);
+sw_axes sw_degrees_axes(const sw_parallel_degrees *degrees);
+sw_mesh sw_degrees_mesh(const sw_parallel_degrees *degrees);
 
 /* For one stage's network, and a mesh of it or NULL. Larger data axes come first. */
-sw_roles_list sw_list_roles(sw_arena *arena, const sw_framework *framework, const sw_network *stage,
-                            const sw_mesh *given, int64_t batch);
+sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
+                                const sw_network *stage, const sw_mesh *given, int64_t batch);
 
 sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches);
 
 /* Why the dialect has no such step; or NULL. */
-const char *sw_refuse_step(const sw_framework *framework, const sw_roles *roles,
+const char *sw_refuse_step(const sw_framework *framework, const sw_parallel_degrees *degrees,
                            const sw_pipeline *pipeline, int microbatches, int64_t batch);
 
 #endif

@@ -18,7 +18,7 @@ static sw_converter mover_of(const stylist *s, const sw_link *link)
 
 static sw_layout along_tensor_axis(const stylist *s, const sw_layout *layout)
 {
-    return sw_layout_along(layout, sw_tensor_axis(&s->space->constraints->roles));
+    return sw_layout_along(layout, sw_tensor_axis(&s->space->constraints->degrees));
 }
 
 static sw_placement find_output(const stylist *s, int site, sw_tp_style tp_style)

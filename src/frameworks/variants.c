@@ -116,7 +116,7 @@ static sw_layout with_shards(const sw_framework_constraints *constraints, const 
                                  sw_cut_parts(own->cut, &node->shape) > 1;
         const sw_digit left = {1, is_in_parts ? own->cut->digit.stride : node->shape.dim[dim]};
         sw_layout next = *own;
-        if (sw_layout_split(&next, dim, left, sw_shard_axis(&constraints->roles)) &&
+        if (sw_layout_split(&next, dim, left, sw_shard_axis(&constraints->degrees)) &&
             sw_shard_elements(&next, &node->shape) < sw_shard_elements(&best, &node->shape))
             best = next;
     }
@@ -142,18 +142,18 @@ static void offer_stages(lister *l, const sw_layout *own, int use)
         if (pin && !sw_layout_equal(stored, pin))
             continue;
         if (stage == 1 || (has_loop && stage == 0))
-            (void)sw_layout_pend(&gradient, sw_shard_axis(&constraints->roles), SW_SUM);
+            (void)sw_layout_pend(&gradient, sw_shard_axis(&constraints->degrees), SW_SUM);
         if (has_loop)
-            (void)sw_layout_pend(&gradient, sw_replica_axis(&constraints->roles), SW_SUM);
+            (void)sw_layout_pend(&gradient, sw_replica_axis(&constraints->degrees), SW_SUM);
         if (use == SW_DEFER_SUM)
-            (void)sw_layout_pend(&gradient, sw_tensor_axis(&constraints->roles), SW_SUM);
+            (void)sw_layout_pend(&gradient, sw_tensor_axis(&constraints->degrees), SW_SUM);
         offer(l, (sw_choice){stored, &gradient, state}, stage, use);
     }
 }
 
 static void list_for_parameter(lister *l)
 {
-    const sw_axis axis = sw_tensor_axis(&l->space->constraints->roles);
+    const sw_axis axis = sw_tensor_axis(&l->space->constraints->degrees);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_split_candidates uses = sw_list_uses(l->arena, l->space, l->site);
     for (const sw_split_candidate *use = uses.at; use < uses.at + uses.count; use++) {
@@ -210,15 +210,15 @@ bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
 {
     const sw_framework_constraints *constraints = space->constraints;
     const unsigned trained = space->sgraph->graph->loss ? ~0U : 1 | 1U << 3,
-                   zeros = constraints->roles.shards > 1
+                   zeros = constraints->degrees.shards > 1
                                ? constraints->framework->zeros[constraints->form]
                                : 1,
                    recomputes = space->recomputes ? sw_framework_recomputes(constraints) : 1;
     return (variant->zero == SW_NONE || (zeros & trained) >> variant->zero & 1) &&
            (variant->recompute == SW_NONE || recomputes >> variant->recompute & 1) &&
            (variant->splits_sequence < 1 ||
-            (constraints->roles.tensor > 1 && sw_framework_has(constraints, SW_HAS_SEQUENCE))) &&
-           (!variant->splits_layers || constraints->roles.tensor > 1);
+            (constraints->degrees.tensor > 1 && sw_framework_has(constraints, SW_HAS_SEQUENCE))) &&
+           (!variant->splits_layers || constraints->degrees.tensor > 1);
 }
 
 sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
@@ -236,7 +236,7 @@ sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
                                     sequences > 1 ? n / zeros % sequences : SW_NONE,
                                     n / zeros / sequences / policies};
         const bool repeats_plain_replicas =
-            !variant.zero && constraints->roles.shards < constraints->roles.data;
+            !variant.zero && constraints->degrees.shards < constraints->degrees.data;
         if (sw_variant_is_allowed(space, &variant) && !repeats_plain_replicas)
             SW_PUSH(arena, all, variant);
     }
@@ -250,7 +250,8 @@ static double departures(const void *context, const sw_tables *tables, int numbe
     const sw_framework_constraints *constraints = tables->space->constraints;
     const sw_site *site = &tables->space->sgraph->sites.at[number];
     const sw_node *node = site->node;
-    const unsigned uses = constraints->roles.tensor > 1 ? option->uses[tables->axes.count - 1] : 0;
+    const unsigned uses =
+        constraints->degrees.tensor > 1 ? option->uses[tables->axes.count - 1] : 0;
     const bool is_whole = uses >> SW_REPLICATE & 1, is_in_layer = site->layer != SW_NONE;
     double score =
         variant->recompute != SW_NONE && (int)option->choice.recompute != variant->recompute;

@@ -14,7 +14,7 @@
 #define WORTH_CAPPING 0.02
 /* Budgets of counted work. */
 #define FOR_MESHES 3e6
-#define FOR_SETTINGS 2e6
+#define FOR_CONFIGURATIONS 2e6
 
 /* On more devices than this, only the settings are searched. */
 enum { MOST_DEVICES_FOR_EVERY_MESH = 32, MOST_CAPS = 4 };
@@ -64,20 +64,21 @@ double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw
 
 static void try_baselines(sw_searcher *s, bool is_coarsest)
 {
-    const sw_schemes schemes =
-        sw_list_schemes(s->arena, &s->tables.axes, &s->request->cluster->network,
-                        s->tables.space->sgraph->graph->loss != NULL, is_coarsest);
-    for (const sw_scheme *scheme = schemes.at; scheme < schemes.at + schemes.count; scheme++) {
+    const sw_baselines baselines =
+        sw_list_baselines(s->arena, &s->tables.axes, &s->request->cluster->network,
+                          s->tables.space->sgraph->graph->loss != NULL, is_coarsest);
+    for (const sw_baseline *baseline = baselines.at; baseline < baselines.at + baselines.count;
+         baseline++) {
         sw_problem problem;
-        const int *choice = sw_searcher_follow(&problem, s, scheme)
+        const int *choice = sw_searcher_follow(&problem, s, baseline)
                                 ? sw_searcher_solve(s, &problem, INFINITY, 0).choice
                                 : NULL;
         if (!choice)
             continue;
-        sw_baseline baseline = sw_consider(s, choice, 0);
-        baseline.family = scheme->family;
-        baseline.name = scheme->name;
-        sw_record_baseline(s, baseline);
+        sw_baseline_result result = sw_consider(s, choice, 0);
+        result.family = baseline->family;
+        result.name = baseline->name;
+        sw_record_baseline(s, result);
     }
 }
 
@@ -118,10 +119,10 @@ static void try_caps(sw_searcher *s, double bound)
     }
 }
 
-static void search_mesh(sw_searcher *s, const sw_setting *setting, bool is_coarsest)
+static void search_mesh(sw_searcher *s, const sw_configuration *config, bool is_coarsest)
 {
     sw_error unused; /* only a dialect can refuse one micro-batch */
-    if (sw_searcher_open(s, setting, false, &unused) != SW_OK)
+    if (sw_searcher_open(s, config, false, &unused) != SW_OK)
         return;
     try_baselines(s, is_coarsest);
     const sw_subproblems parts = sw_list_subproblems(s);
@@ -137,7 +138,7 @@ static void search_mesh(sw_searcher *s, const sw_setting *setting, bool is_coars
     sw_searcher_close(s);
 }
 
-static void search_meshes(sw_searcher *s, const sw_settings *meshes, const sw_ideal *ideal)
+static void search_meshes(sw_searcher *s, const sw_configurations *meshes, const sw_ideal *ideal)
 {
     const sw_request *request = s->request;
     const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
@@ -156,14 +157,15 @@ static void search_meshes(sw_searcher *s, const sw_settings *meshes, const sw_id
     }
 }
 
-static sw_status list_plain_settings(sw_settings *out, sw_arena *arena, const sw_request *request,
-                                     sw_error *err)
+static sw_status list_plain_configs(sw_configurations *out, sw_arena *arena,
+                                    const sw_request *request, sw_error *err)
 {
     sw_axes_list meshes;
     SW_TRY(sw_request_meshes(&meshes, arena, request, err));
-    *out = request->framework ? sw_list_plain_settings(arena, request) : (sw_settings){0};
+    *out =
+        request->framework ? sw_list_plain_configurations(arena, request) : (sw_configurations){0};
     for (int i = 0; i < meshes.count && !request->framework; i++)
-        SW_PUSH(arena, *out, (sw_setting){{0}, 1, meshes.at[i]});
+        SW_PUSH(arena, *out, (sw_configuration){{0}, 1, meshes.at[i]});
     return SW_OK;
 }
 
@@ -171,8 +173,8 @@ sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *re
                          sw_error *err)
 {
     sw_searcher s = sw_searcher_start(out, arena, request);
-    sw_settings meshes;
-    SW_TRY(list_plain_settings(&meshes, arena, request, err));
+    sw_configurations meshes;
+    SW_TRY(list_plain_configs(&meshes, arena, request, err));
     const sw_ideal ideal = sw_find_ideal(request);
     if (request->any_fit && ideal.memory > request->cluster->memory_limit)
         return SW_OK;
@@ -181,7 +183,7 @@ sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *re
          sw_network_devices(&request->cluster->network) <= MOST_DEVICES_FOR_EVERY_MESH))
         search_meshes(&s, &meshes, &ideal);
     if (!request->is_plain && !(request->any_fit && out->fits))
-        out->bound = fmin(out->bound, sw_search_settings(&s, &ideal, FOR_SETTINGS));
+        out->bound = fmin(out->bound, sw_search_configurations(&s, &ideal, FOR_CONFIGURATIONS));
     if (s.peak == INFINITY && !request->any_fit && request->framework)
         return sw_fail_to_express(&s, err);
     if (s.peak == INFINITY && !request->any_fit)

@@ -39,15 +39,15 @@ static inline int sw_request_stages(const sw_request *request)
 typedef struct {
     const char *family, *name;
     double seconds, peak;
-} sw_baseline;
+} sw_baseline_result;
 
-typedef SW_VEC(sw_baseline) sw_baselines;
+typedef SW_VEC(sw_baseline_result) sw_baseline_results;
 
 typedef struct {
     sw_sharding sharding;
     bool fits;
     double bound;
-    sw_baselines baselines;
+    sw_baseline_results baselines;
 } sw_findings;
 
 sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *request,

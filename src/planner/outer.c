@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-#include "planner/recipes.h"
+#include "planner/recipe_search.h"
 #include "planner/within.h"
 
 /* A pipeline or a loop is harder to run, so it has to gain this share. */
-#define WORTH_A_SETTING 0.01
+#define WORTH_A_CONFIGURATION 0.01
 /* A bound is not sharpened past this multiple of the least cost seen. */
 #define FAR_BEHIND 1.05
 
@@ -15,7 +15,7 @@ enum { MOST_FITTINGS = 4, RECIPES_TRIED = 2 };
 typedef enum { IDEAL, UNLIMITED, LIMITED, PRICED } depth;
 
 typedef struct {
-    sw_setting setting;
+    sw_configuration config;
     depth depth;
     double bound;
 } candidate;
@@ -30,18 +30,18 @@ typedef struct {
 } outer;
 
 /* The ideal time of the loop, bubble included. */
-static double ideal_loop(const outer *o, const sw_setting *setting)
+static double ideal_loop(const outer *o, const sw_configuration *config)
 {
-    const sw_pipeline *pipeline = &setting->pipeline;
+    const sw_pipeline *pipeline = &config->pipeline;
     return o->ideal->per_microbatch *
-           sw_pipeline_multipliers(pipeline, setting->microbatches, true).per_microbatch *
-           pipeline->stages / setting->microbatches;
+           sw_pipeline_multipliers(pipeline, config->microbatches, true).per_microbatch *
+           pipeline->stages / config->microbatches;
 }
 
-static bool differ_only_in_interleave(const sw_setting *a, const sw_setting *b)
+static bool differ_only_in_interleave(const sw_configuration *a, const sw_configuration *b)
 {
     bool same = a->pipeline.stages == b->pipeline.stages && a->microbatches == b->microbatches &&
-                a->axes.count == b->axes.count && a->roles.tensor == b->roles.tensor;
+                a->axes.count == b->axes.count && a->degrees.tensor == b->degrees.tensor;
     for (int i = 0; i < a->axes.count && same; i++)
         same = a->axes.axis[i].size == b->axes.axis[i].size;
     return same;
@@ -50,10 +50,10 @@ static bool differ_only_in_interleave(const sw_setting *a, const sw_setting *b)
 static void solve_unlimited(outer *o, candidate *c)
 {
     const double cost = sw_searcher_solve(o->s, &o->s->tables.problem, INFINITY, 0).bound,
-                 own = ideal_loop(o, &c->setting);
+                 own = ideal_loop(o, &c->config);
     for (candidate *other = o->all.at; other < o->all.at + o->all.count; other++)
-        if (other->depth == IDEAL && differ_only_in_interleave(&other->setting, &c->setting)) {
-            double ratio = ideal_loop(o, &other->setting) / own;
+        if (other->depth == IDEAL && differ_only_in_interleave(&other->config, &c->config)) {
+            double ratio = ideal_loop(o, &other->config) / own;
             other->bound = fmax(other->bound, ratio < 1 ? cost * ratio : cost + own * (ratio - 1));
             other->depth = UNLIMITED;
         }
@@ -86,7 +86,7 @@ static void fit(outer *o, const sw_problem *problem)
         if (!solution.choice)
             return;
         const double counted = sw_problem_totals(problem, solution.choice).memory;
-        const sw_baseline priced = sw_consider(s, solution.choice, WORTH_A_SETTING);
+        const sw_baseline_result priced = sw_consider(s, solution.choice, WORTH_A_CONFIGURATION);
         const bool fits = priced.peak <= limit,
                    is_too_slow = s->found->fits && !fits && priced.seconds >= s->seconds;
         const bool has_room =
@@ -102,8 +102,8 @@ static void fit(outer *o, const sw_problem *problem)
 static void deepen(outer *o, candidate *c)
 {
     sw_error unused;
-    if (sw_searcher_open(o->s, &c->setting, c->depth > IDEAL, &unused) != SW_OK) {
-        *c = (candidate){c->setting, PRICED, INFINITY};
+    if (sw_searcher_open(o->s, &c->config, c->depth > IDEAL, &unused) != SW_OK) {
+        *c = (candidate){c->config, PRICED, INFINITY};
         return;
     }
     if (c->depth == IDEAL) {
@@ -135,20 +135,20 @@ static candidate *most_promising(const outer *o, depth from, depth to, double ab
 static void try_leanest(outer *o)
 {
     for (int i = 0; i < o->all.count && !(o->s->request->any_fit && o->s->found->fits); i++) {
-        const sw_setting *own = &o->all.at[i].setting;
-        bool is_leanest = own->pipeline.stages == o->all.at->setting.pipeline.stages &&
+        const sw_configuration *own = &o->all.at[i].config;
+        bool is_leanest = own->pipeline.stages == o->all.at->config.pipeline.stages &&
                           own->pipeline.interleave == 1;
         sw_error unused;
         for (int j = 0; j < i && is_leanest; j++) {
-            const sw_setting *other = &o->all.at[j].setting;
+            const sw_configuration *other = &o->all.at[j].config;
             is_leanest = other->axes.count != own->axes.count ||
-                         other->roles.tensor != own->roles.tensor ||
+                         other->degrees.tensor != own->degrees.tensor ||
                          (own->axes.count && other->axes.axis[0].size != own->axes.axis[0].size);
         }
         if (is_leanest &&
             (sw_searcher_open(o->s, own, true, &unused) == SW_OK ||
-             sw_searcher_open(o->s, &(sw_setting){own->pipeline, 1, own->axes, own->roles}, true,
-                              &unused) == SW_OK)) {
+             sw_searcher_open(o->s, &(sw_configuration){own->pipeline, 1, own->axes, own->degrees},
+                              true, &unused) == SW_OK)) {
             sw_consider_leanest(o->s);
             sw_searcher_close(o->s);
         }
@@ -160,17 +160,17 @@ static void try_recipes(outer *o)
     const candidate *c = NULL;
     for (int tried = 0; tried < RECIPES_TRIED &&
                         (c = most_promising(o, UNLIMITED, PRICED, c ? c->bound : 0)) != NULL;)
-        tried += sw_try_usual_recipes(o->s, &c->setting);
+        tried += sw_try_usual_recipes(o->s, &c->config);
 }
 
-double sw_search_settings(sw_searcher *s, const sw_ideal *ideal, double budget)
+double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double budget)
 {
     const sw_request *request = s->request;
-    const sw_settings settings = sw_list_settings(s->arena, request);
+    const sw_configurations configs = sw_list_configurations(s->arena, request);
     const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
     const double start = s->work;
     outer o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};
-    for (const sw_setting *at = settings.at; at < settings.at + settings.count; at++)
+    for (const sw_configuration *at = configs.at; at < configs.at + configs.count; at++)
         SW_PUSH(
             s->arena, o.all,
             (candidate){*at, IDEAL, is_hopeless ? INFINITY : ideal_loop(&o, at) + ideal->per_step});
@@ -181,7 +181,7 @@ double sw_search_settings(sw_searcher *s, const sw_ideal *ideal, double budget)
         if (next &&
             sw_searcher_is_spent(s, start + budget)) /* what has been found may yet be priced */
             next = o.priced ? NULL : most_promising(&o, LIMITED, LIMITED, -1);
-        if (!next || (s->found->fits && next->bound >= s->seconds * (1 - WORTH_A_SETTING)))
+        if (!next || (s->found->fits && next->bound >= s->seconds * (1 - WORTH_A_CONFIGURATION)))
             break;
         deepen(&o, next);
         sw_searcher_report(s, fmin((s->work - start) / budget, 1));

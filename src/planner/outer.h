@@ -10,6 +10,6 @@
 #include "planner/searcher.h"
 
 /* Returns a bound on them all. `budget` is of counted work. */
-double sw_search_settings(sw_searcher *s, const sw_ideal *ideal, double budget);
+double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double budget);
 
 #endif

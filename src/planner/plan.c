@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "frameworks/conform.h"
 #include "passes/prepare.h"
-#include "planner/recipes.h"
+#include "planner/recipe_search.h"
 #include "planner/within.h"
 #include "search/propagate.h"
 #include "search/recursive.h"

@@ -20,7 +20,7 @@ struct sw_plan {
 
     const char *method;
     double bound; /* NaN where the method has none */
-    sw_baselines baselines;
+    sw_baseline_results baselines;
     const char *recipe;            /* with every key that was chosen; or NULL */
     const sw_plan *searched;       /* what a recipe is compared with, if anything fits */
     const sw_framework *framework; /* that the search kept to; or NULL */

@@ -38,33 +38,33 @@ static sw_status find_space(const sw_space **out, sw_searcher *s, int microbatch
     return status;
 }
 
-static sw_status check_step(sw_searcher *s, const sw_setting *setting,
+static sw_status check_step(sw_searcher *s, const sw_configuration *config,
                             const sw_framework_constraints *constraints, sw_error *err)
 {
     const char *reason =
-        sw_refuse_step(constraints->framework, &setting->roles, &setting->pipeline,
-                       setting->microbatches, sw_graph_batch(s->request->space->sgraph->graph));
+        sw_refuse_step(constraints->framework, &config->degrees, &config->pipeline,
+                       config->microbatches, sw_graph_batch(s->request->space->sgraph->graph));
     reason =
-        reason ? reason : sw_refuse_degrees(constraints, setting->roles.tensor, &setting->pipeline);
+        reason ? reason : sw_refuse_degrees(constraints, config->degrees.tensor, &config->pipeline);
     s->step_refusal = s->step_refusal ? s->step_refusal : reason;
     return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s",
                             constraints->framework->name, reason)
                   : SW_OK;
 }
 
-sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recomputes,
+sw_status sw_searcher_open(sw_searcher *s, const sw_configuration *config, bool recomputes,
                            sw_error *err)
 {
     const sw_space *plain;
-    SW_TRY(find_space(&plain, s, setting->microbatches, err));
+    SW_TRY(find_space(&plain, s, config->microbatches, err));
     if (plain->constraints)
-        SW_TRY(check_step(s, setting, plain->constraints, err));
+        SW_TRY(check_step(s, config, plain->constraints, err));
     s->scratch = sw_arena_child(s->arena);
-    s->setting = *setting;
+    s->config = *config;
     s->holds_best = false;
     const sw_strategy_graph staged =
-        sw_strategy_graph_in_pipeline(plain->sgraph, &setting->pipeline);
-    const sw_cluster stage = sw_stage_cluster(s->request->cluster, &setting->pipeline);
+        sw_strategy_graph_in_pipeline(plain->sgraph, &config->pipeline);
+    const sw_cluster stage = sw_stage_cluster(s->request->cluster, &config->pipeline);
     sw_space *space = sw_copy(s->scratch, plain, 1, sizeof *plain);
     space->sgraph = sw_copy(s->scratch, &staged, 1, sizeof staged);
     space->recomputes = recomputes && staged.graph->loss;
@@ -73,9 +73,9 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recom
             sw_copy(s->scratch,
                     &(sw_framework_constraints){
                         plain->constraints->framework, plain->constraints->structure,
-                        setting->roles, sw_step_form_of(&setting->pipeline, setting->microbatches)},
+                        config->degrees, sw_step_form_of(&config->pipeline, config->microbatches)},
                     1, sizeof(sw_framework_constraints));
-    s->tables = sw_tables_make(s->scratch, space, &stage, &setting->axes);
+    s->tables = sw_tables_make(s->scratch, space, &stage, &config->axes);
     s->work += s->tables.reshardings;
     return SW_OK;
 }
@@ -167,13 +167,13 @@ static double *site_seconds(sw_arena *arena, const sw_problem *problem, const in
 /* False if the operators are too few for the chunks. */
 static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, sw_arena *arena)
 {
-    const int chunks = sw_pipeline_chunks(&s->setting.pipeline);
+    const int chunks = sw_pipeline_chunks(&s->config.pipeline);
     const sw_space *plain;
     sw_error unused;
-    (void)find_space(&plain, s, s->setting.microbatches, &unused);
+    (void)find_space(&plain, s, s->config.microbatches, &unused);
     *out = sw_tables_sharding(arena, &s->tables, *choice);
     out->sgraph = plain->sgraph;
-    out->pipeline = s->setting.pipeline;
+    out->pipeline = s->config.pipeline;
     settle_recomputation(arena, out);
     *choice = with_recomputation(arena, &s->tables, *choice, out);
     s->work += (double)WORK_TO_PRICE * out->sgraph->sites.count;
@@ -195,7 +195,7 @@ static bool is_expressible(sw_searcher *s, sw_arena *scratch, sw_sharding shardi
     sw_error why;
     if (!s->request->framework)
         return true;
-    sharding.mesh = s->request->mesh ? *s->request->mesh : sw_roles_mesh(&s->setting.roles);
+    sharding.mesh = s->request->mesh ? *s->request->mesh : sw_degrees_mesh(&s->config.degrees);
     if (sw_check_sharding(&unused, scratch, s->tables.space, &sharding, &why) == SW_OK)
         return true;
     s->refusal = s->refusal ? s->refusal : sw_format(s->arena, "%s", why.message);
@@ -235,12 +235,12 @@ static sw_mesh name_axes(const sw_searcher *s, const int *choice)
     return mesh;
 }
 
-static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_baseline priced)
+static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_baseline_result priced)
 {
     sw_arena_free(s->best_arena);
     s->best_arena = sw_arena_child(s->arena);
     sharding.mesh = s->request->mesh        ? *s->request->mesh
-                    : s->request->framework ? sw_roles_mesh(&s->setting.roles)
+                    : s->request->framework ? sw_degrees_mesh(&s->config.degrees)
                                             : name_axes(s, choice);
     s->found->sharding = sw_sharding_copy(s->best_arena, &sharding);
     s->found->fits = s->holds_best = priced.peak <= s->request->cluster->memory_limit;
@@ -249,16 +249,16 @@ static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_bas
     s->cost = sw_problem_totals(&s->tables.problem, choice).cost;
 }
 
-sw_baseline sw_consider(sw_searcher *s, const int *choice, double margin)
+sw_baseline_result sw_consider(sw_searcher *s, const int *choice, double margin)
 {
     const sw_cluster *cluster = s->request->cluster;
     sw_arena *scratch = sw_arena_child(s->scratch);
-    sw_baseline priced = {.seconds = INFINITY, .peak = INFINITY};
+    sw_baseline_result priced = {.seconds = INFINITY, .peak = INFINITY};
     sw_sharding sharding;
     if (make_sharding(&sharding, &choice, s, scratch) && is_expressible(s, scratch, sharding)) {
         sw_program program = sw_program_make(scratch, &sharding, &cluster->network);
         sw_estimate estimate = sw_program_estimate(scratch, &program, cluster);
-        priced = (sw_baseline){.seconds = estimate.seconds, .peak = estimate.peak.bytes};
+        priced = (sw_baseline_result){.seconds = estimate.seconds, .peak = estimate.peak.bytes};
     }
     const bool fits = priced.peak <= cluster->memory_limit;
     if (s->found->fits ? fits && priced.seconds < s->seconds * (1 - (s->holds_best ? 0 : margin))
@@ -291,19 +291,19 @@ void sw_consider_leanest(sw_searcher *s)
     sw_consider(s, sw_solve_least_memory(s->scratch, &capped), 0);
 }
 
-void sw_record_baseline(sw_searcher *s, sw_baseline baseline)
+void sw_record_baseline(sw_searcher *s, sw_baseline_result result)
 {
-    sw_baselines *all = &s->found->baselines;
+    sw_baseline_results *all = &s->found->baselines;
     double limit = s->request->cluster->memory_limit;
-    for (sw_baseline *old = all->at; old < all->at + all->count; old++)
-        if (!strcmp(old->family, baseline.family)) {
-            if (old->peak <= limit ? baseline.peak <= limit && baseline.seconds < old->seconds
-                                   : baseline.peak < old->peak)
-                *old = baseline;
+    for (sw_baseline_result *old = all->at; old < all->at + all->count; old++)
+        if (!strcmp(old->family, result.family)) {
+            if (old->peak <= limit ? result.peak <= limit && result.seconds < old->seconds
+                                   : result.peak < old->peak)
+                *old = result;
             return;
         }
-    if (baseline.peak < INFINITY)
-        SW_PUSH(s->arena, *all, baseline);
+    if (result.peak < INFINITY)
+        SW_PUSH(s->arena, *all, result);
 }
 
 sw_ideal sw_find_ideal(const sw_request *request)

@@ -2,8 +2,8 @@
 #ifndef SW_PLANNER_SEARCHER_H
 #define SW_PLANNER_SEARCHER_H
 
-#include "planner/settings.h"
 #include "solver/solve.h"
+#include "space/configurations.h"
 #include "space/tables.h"
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     SW_VEC(sw_known_space) spaces;
 
     sw_arena *scratch; /* these last while a setting is open */
-    sw_setting setting;
+    sw_configuration config;
     sw_tables tables;
 } sw_searcher;
 
@@ -33,7 +33,7 @@ sw_searcher sw_searcher_start(sw_findings *found, sw_arena *arena, const sw_requ
 
 /* Fails if the batch cannot be split so, or the dialect has no such step. Only one setting is open
  * at a time. */
-sw_status sw_searcher_open(sw_searcher *s, const sw_setting *setting, bool recomputes,
+sw_status sw_searcher_open(sw_searcher *s, const sw_configuration *config, bool recomputes,
                            sw_error *err);
 void sw_searcher_close(sw_searcher *s);
 
@@ -54,7 +54,7 @@ double sw_true_memory(void *searcher, const int *choice);
  * that do not depend on the limit; while nothing fits the smallest of those is kept, since a search
  * with that much memory meets it again.
  */
-sw_baseline sw_consider(sw_searcher *s, const int *choice, double margin);
+sw_baseline_result sw_consider(sw_searcher *s, const int *choice, double margin);
 
 /* The choices of least memory, which do not depend on the limit. */
 void sw_consider_leanest(sw_searcher *s);
@@ -63,7 +63,7 @@ void sw_consider_leanest(sw_searcher *s);
 sw_problem sw_capped_problem(sw_searcher *s, double cap);
 
 /* Of one family, the fastest that fits stands for it; or else the smallest. */
-void sw_record_baseline(sw_searcher *s, sw_baseline baseline);
+void sw_record_baseline(sw_searcher *s, sw_baseline_result result);
 
 /* What no plan can beat: all work and all parameters dealt out evenly, with nothing sent. The
  * memory is that of the parameters alone, and `looped` the time of the forward and backward passes.

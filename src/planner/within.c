@@ -32,16 +32,17 @@ sw_subproblems sw_list_subproblems(sw_searcher *s)
     return list;
 }
 
-bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_scheme *scheme)
+bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *baseline)
 {
-    const sw_roles *roles = &s->setting.roles;
+    const sw_parallel_degrees *degrees = &s->config.degrees;
     if (!s->request->framework) {
-        *out = sw_scheme_problem(s->scratch, &s->tables, scheme);
+        *out = sw_baseline_problem(s->scratch, &s->tables, baseline);
         return true;
     }
-    const sw_variant variant = {roles->data > 1 ? scheme->zero : 0, (int)scheme->recompute,
-                                roles->tensor > 1 && scheme->splits_sequence, roles->tensor > 1};
-    if (scheme->data_axes != s->tables.axes.data_axes || roles->shards < roles->data ||
+    const sw_variant variant = {degrees->data > 1 ? baseline->zero : 0, (int)baseline->recompute,
+                                degrees->tensor > 1 && baseline->splits_sequence,
+                                degrees->tensor > 1};
+    if (baseline->data_axes != s->tables.axes.data_axes || degrees->shards < degrees->data ||
         !sw_variant_is_allowed(s->tables.space, &variant))
         return false;
     *out = sw_variant_problem(s->scratch, &s->tables, &variant);
@@ -127,11 +128,11 @@ sw_status sw_draw_within(sw_sharding *out, sw_arena *arena, const sw_request *re
     sw_findings found;
     sw_random random = {seed};
     sw_searcher s = sw_searcher_start(&found, arena, request);
-    const sw_settings settings = sw_list_settings(arena, request);
+    const sw_configurations configs = sw_list_configurations(arena, request);
     /* Where few settings will do, the draws may miss them all; then each is tried in turn. */
-    for (int i = -MOST_DRAWS; i < settings.count && settings.count && s.peak == INFINITY; i++) {
-        const int number = i < 0 ? (int)sw_random_below(&random, settings.count) : i;
-        if (sw_searcher_open(&s, &settings.at[number], true, err) == SW_OK) {
+    for (int i = -MOST_DRAWS; i < configs.count && configs.count && s.peak == INFINITY; i++) {
+        const int number = i < 0 ? (int)sw_random_below(&random, configs.count) : i;
+        if (sw_searcher_open(&s, &configs.at[number], true, err) == SW_OK) {
             consider_at_random(&s, &random);
             sw_searcher_close(&s);
         }

@@ -17,7 +17,7 @@ typedef SW_VEC(sw_subproblem) sw_subproblems;
 sw_subproblems sw_list_subproblems(sw_searcher *s);
 
 /* False if the dialect does not have the scheme. */
-bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_scheme *scheme);
+bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *baseline);
 
 void sw_consider_leanest_variant(sw_searcher *s);
 

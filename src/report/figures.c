@@ -20,7 +20,7 @@ static void add_search(sw_arena *arena, json_t *root, const sw_plan *plan)
                 sw_json_number(plan->bound > cost ? cost : plan->bound));
     sw_add_conflicts(arena, search, plan);
     json_t *baselines = sw_json_set(arena, root, "baselines", json_array());
-    for (const sw_baseline *at = plan->baselines.at;
+    for (const sw_baseline_result *at = plan->baselines.at;
          at < plan->baselines.at + plan->baselines.count; at++) {
         json_t *entry = sw_json_append(arena, baselines, json_object());
         sw_json_set(arena, entry, "name", json_string(at->name));

@@ -168,15 +168,15 @@ static void write_price(sw_text *out, const sw_plan *plan)
 /* A recipe's keys are too long for the table, and go below it. */
 static void write_baselines(sw_text *out, const sw_plan *plan)
 {
-    const sw_baseline *end = plan->baselines.at + plan->baselines.count;
+    const sw_baseline_result *end = plan->baselines.at + plan->baselines.count;
     if (plan->baselines.count)
         sw_text_add(out, "\nBaseline\t\rStep\t\rvs plan\t\rMemory\n");
-    for (const sw_baseline *at = plan->baselines.at; at < end; at++)
+    for (const sw_baseline_result *at = plan->baselines.at; at < end; at++)
         sw_text_add(out, "%.*s\t\r%s\t\r%.2fx\t\r%s\t%s\n", (int)strcspn(at->name, ":"), at->name,
                     sw_show_seconds(out->arena, at->seconds), at->seconds / plan->estimate.seconds,
                     sw_show_bytes(out->arena, at->peak),
                     at->peak <= plan->cluster.memory_limit ? "" : "does not fit");
-    for (const sw_baseline *at = plan->baselines.at; at < end; at++)
+    for (const sw_baseline_result *at = plan->baselines.at; at < end; at++)
         if (strchr(at->name, ':'))
             sw_text_add(out, " %s\n", strchr(at->name, ':') + 1);
 }

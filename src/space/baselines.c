@@ -20,10 +20,10 @@ static const struct {
     {"ZeRO-3 x tensor + sequence", MIXED, 3, true, TRAINING},
 };
 
-sw_schemes sw_list_schemes(sw_arena *arena, const sw_axes *axes, const sw_network *network,
-                           bool trains, bool is_coarsest)
+sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_network *network,
+                               bool trains, bool is_coarsest)
 {
-    sw_schemes schemes = {0};
+    sw_baselines baselines = {0};
     int minor = axes->count ? axes->axis[axes->count - 1].size : 1;
     bool mixes =
         is_coarsest ? axes->count > 1 : axes->count == 2 && minor <= network->level[0].devices;
@@ -35,11 +35,12 @@ sw_schemes sw_list_schemes(sw_arena *arena, const sw_axes *axes, const sw_networ
         const char *name = kind == MIXED ? sw_format(arena, "%s, %d x %d", usual[i].name,
                                                      sw_network_devices(network) / minor, minor)
                                          : usual[i].name;
-        SW_PUSH(arena, schemes,
-                (sw_scheme){usual[i].name, name, kind == MODEL ? 0 : axes->count - (kind == MIXED),
-                            usual[i].zero, usual[i].splits_sequence});
+        SW_PUSH(arena, baselines,
+                (sw_baseline){usual[i].name, name,
+                              kind == MODEL ? 0 : axes->count - (kind == MIXED), usual[i].zero,
+                              usual[i].splits_sequence});
     }
-    return schemes;
+    return baselines;
 }
 
 #define USE(use) (1U << (use))
@@ -48,19 +49,19 @@ sw_schemes sw_list_schemes(sw_arena *arena, const sw_axes *axes, const sw_networ
     (USE(SW_REPLICATE) | USE(SW_DEFER_SUM)) /* micro-batches' gradients are summed first */
 
 /* The uses that a scheme wants of a site on one axis. Replicating is the next best. */
-static unsigned wanted_uses(const sw_scheme *scheme, const sw_site *site, int axis)
+static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, int axis)
 {
     static const unsigned by_zero[] = {WHOLE, USE(SW_ZERO_1), USE(SW_ZERO_2), ANY_SPLIT};
-    bool is_data = axis < scheme->data_axes + scheme->context_axes;
+    bool is_data = axis < baseline->data_axes + baseline->context_axes;
     if (!site->is_operator && site->node->kind != SW_PARAMETER)
-        return is_data || scheme->splits_sequence ? ~0U : USE(SW_SPLIT_WIDTH) | WHOLE;
+        return is_data || baseline->splits_sequence ? ~0U : USE(SW_SPLIT_WIDTH) | WHOLE;
     if (!site->is_operator)
-        return is_data ? by_zero[scheme->zero] : ANY_SPLIT | WHOLE;
+        return is_data ? by_zero[baseline->zero] : ANY_SPLIT | WHOLE;
     if (is_data)
-        return USE(axis < scheme->data_axes ? SW_SPLIT_BATCH : SW_SPLIT_OTHER);
+        return USE(axis < baseline->data_axes ? SW_SPLIT_BATCH : SW_SPLIT_OTHER);
     if (site->node->op->unit != SW_VECTOR_UNIT)
         return USE(SW_SPLIT_WIDTH);
-    if (!scheme->splits_sequence)
+    if (!baseline->splits_sequence)
         return USE(SW_SPLIT_WIDTH) | USE(SW_REPLICATE);
     /* Whole norms are often faster, but splitting them is what saves the memory. */
     return USE(SW_SPLIT_WIDTH) | USE(SW_SPLIT_OTHER) |
@@ -115,26 +116,27 @@ static bool splits_by_expert(const sw_node *experts, const sw_site *site, const 
 static double departures(const void *context, const sw_tables *tables, int number,
                          const sw_option *option)
 {
-    const sw_scheme *scheme = context;
+    const sw_baseline *baseline = context;
     const sw_site *site = &tables->space->sgraph->sites.at[number];
     const sw_layout *layout = option->choice.layout;
     double score = site->is_operator && (splits_statistics(site->node, layout) ||
                                          sums_over_normed(site->node, layout))
                        ? 2
                        : 0;
-    score += option->choice.recompute != scheme->recompute;
+    score += option->choice.recompute != baseline->recompute;
     const sw_node *experts =
-        scheme->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;
+        baseline->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;
     for (int axis = 0; axis < tables->axes.count; axis++)
-        if (experts && axis == scheme->data_axes - 1)
+        if (experts && axis == baseline->data_axes - 1)
             score += 2 * !splits_by_expert(experts, site, option->choice.layout,
                                            tables->axes.axis[axis]);
-        else if (!(option->uses[axis] & wanted_uses(scheme, site, axis)))
+        else if (!(option->uses[axis] & wanted_uses(baseline, site, axis)))
             score += option->uses[axis] & USE(SW_REPLICATE) ? 1 : 2;
     return score;
 }
 
-sw_problem sw_scheme_problem(sw_arena *arena, const sw_tables *tables, const sw_scheme *scheme)
+sw_problem sw_baseline_problem(sw_arena *arena, const sw_tables *tables,
+                               const sw_baseline *baseline)
 {
-    return sw_tables_restrict(arena, tables, departures, scheme);
+    return sw_tables_restrict(arena, tables, departures, baseline);
 }

@@ -14,14 +14,15 @@ typedef struct {
                          do */
     sw_recompute recompute;
     bool splits_experts; /* along the last of the data axes */
-} sw_scheme;
+} sw_baseline;
 
-typedef SW_VEC(sw_scheme) sw_schemes;
+typedef SW_VEC(sw_baseline) sw_baselines;
 
 /* With `is_coarsest`, also those that use every axis in the same way. */
-sw_schemes sw_list_schemes(sw_arena *arena, const sw_axes *axes, const sw_network *network,
-                           bool trains, bool is_coarsest);
+sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_network *network,
+                               bool trains, bool is_coarsest);
 
-sw_problem sw_scheme_problem(sw_arena *arena, const sw_tables *tables, const sw_scheme *scheme);
+sw_problem sw_baseline_problem(sw_arena *arena, const sw_tables *tables,
+                               const sw_baseline *baseline);
 
 #endif

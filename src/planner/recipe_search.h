@@ -1,16 +1,16 @@
-/* recipes.h - plans that follow a hand layout, given by its degrees. */
-#ifndef SW_PLANNER_RECIPES_H
-#define SW_PLANNER_RECIPES_H
+/* recipe_search.h - plans that follow a hand layout, given by its degrees. */
+#ifndef SW_PLANNER_RECIPE_SEARCH_H
+#define SW_PLANNER_RECIPE_SEARCH_H
 
-#include "planner/degrees.h"
+#include "planner/recipe.h"
 #include "planner/searcher.h"
 
 /* The fastest plan with these degrees that fits; or else the smallest. Its one baseline is itself.
  */
 sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *request,
-                           const sw_degrees *degrees, sw_error *err);
+                           const sw_recipe *recipe, sw_error *err);
 
 /* Records the best recipe with this setting as a baseline. False if the setting is no recipe's. */
-bool sw_try_usual_recipes(sw_searcher *s, const sw_setting *setting);
+bool sw_try_usual_recipes(sw_searcher *s, const sw_configuration *config);
 
 #endif

@@ -1,4 +1,4 @@
-#include "planner/degrees.h"
+#include "planner/recipe.h"
 
 #include "base/units.h"
 #include "plan/sharding.h"
@@ -33,7 +33,7 @@ static sw_status parse_value(int *out, int key, const char *text, sw_error *err)
     return SW_OK;
 }
 
-sw_status sw_degrees_parse(sw_degrees *out, sw_arena *arena, const char *text, sw_error *err)
+sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_error *err)
 {
     const sw_strings entries = sw_split(arena, text, ',');
     unsigned given = 0;
@@ -55,9 +55,9 @@ sw_status sw_degrees_parse(sw_degrees *out, sw_arena *arena, const char *text, s
     return SW_OK;
 }
 
-const char *sw_degrees_text(sw_arena *arena, const sw_degrees *degrees)
+const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe)
 {
-    const int *value = degrees->value;
+    const int *value = recipe->value;
     sw_strings entries = {0};
     for (int key = 0; key < SW_RECIPE_KEYS; key++) {
         bool is_idle = (key == SW_KEY_ZERO && value[SW_KEY_DP] * value[SW_KEY_CP] == 1) ||

@@ -1,4 +1,4 @@
-#include "planner/recipes.h"
+#include "planner/recipe_search.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,8 +9,8 @@ enum { MOST_PRICED = 4 };
 
 /* Every key has a value. */
 typedef struct {
-    sw_degrees degrees;
-    sw_setting setting;
+    sw_recipe recipe;
+    sw_configuration config;
     const int *choice;
     sw_totals totals;
     bool fits; /* by the tables */
@@ -19,45 +19,44 @@ typedef struct {
 
 typedef SW_VEC(variant) variants;
 
-static bool allows(const sw_degrees *degrees, sw_recipe_key key, int value, unsigned unless_given)
+static bool allows(const sw_recipe *recipe, sw_recipe_key key, int value, unsigned unless_given)
 {
-    return degrees->value[key] == SW_NONE ? unless_given >> value & 1
-                                          : degrees->value[key] == value;
+    return recipe->value[key] == SW_NONE ? unless_given >> value & 1 : recipe->value[key] == value;
 }
 
 /* `zeros` and `sequences` are the values to try, as bits, where the degrees give none. */
-static void add_variants(variants *all, sw_searcher *s, const sw_degrees *degrees, unsigned zeros,
+static void add_variants(variants *all, sw_searcher *s, const sw_recipe *recipe, unsigned zeros,
                          unsigned sequences)
 {
-    const int *value = degrees->value;
+    const int *value = recipe->value;
     const bool trains = s->tables.space->recomputes,
                has_replicas = value[SW_KEY_DP] * value[SW_KEY_CP] > 1;
     zeros = !has_replicas ? 1 : trains ? zeros : 1 | 1U << 3;
     sequences = value[SW_KEY_TP] > 1 ? sequences : 1;
     for (int n = 0; n < 4 * 2 * SW_RECOMPUTE_POLICIES; n++) {
-        const sw_scheme scheme = {.data_axes = (value[SW_KEY_DP] > value[SW_KEY_EP]) +
-                                               (value[SW_KEY_EP] > 1),
-                                  .splits_experts = value[SW_KEY_EP] > 1,
-                                  .zero = n % 4,
-                                  .splits_sequence = n / 4 % 2,
-                                  .context_axes = value[SW_KEY_CP] > 1,
-                                  .recompute = (sw_recompute)(n / 8)};
-        if (!allows(degrees, SW_KEY_ZERO, scheme.zero, zeros) ||
-            !allows(degrees, SW_KEY_SP, scheme.splits_sequence, sequences) ||
-            !allows(degrees, SW_KEY_RECOMPUTE, (int)scheme.recompute, trains ? ~0U : 1))
+        const sw_baseline baseline = {.data_axes = (value[SW_KEY_DP] > value[SW_KEY_EP]) +
+                                                   (value[SW_KEY_EP] > 1),
+                                      .splits_experts = value[SW_KEY_EP] > 1,
+                                      .zero = n % 4,
+                                      .splits_sequence = n / 4 % 2,
+                                      .context_axes = value[SW_KEY_CP] > 1,
+                                      .recompute = (sw_recompute)(n / 8)};
+        if (!allows(recipe, SW_KEY_ZERO, baseline.zero, zeros) ||
+            !allows(recipe, SW_KEY_SP, baseline.splits_sequence, sequences) ||
+            !allows(recipe, SW_KEY_RECOMPUTE, (int)baseline.recompute, trains ? ~0U : 1))
             continue;
         sw_problem problem;
-        if (!sw_searcher_follow(&problem, s, &scheme))
+        if (!sw_searcher_follow(&problem, s, &baseline))
             continue;
-        variant v = {*degrees, s->setting, sw_searcher_solve(s, &problem, INFINITY, 0).choice,
+        variant v = {*recipe, s->config, sw_searcher_solve(s, &problem, INFINITY, 0).choice,
                      .position = all->count};
         if (!v.choice) {
             sw_note_refusal(s, &problem);
             continue;
         }
-        v.degrees.value[SW_KEY_ZERO] = scheme.zero;
-        v.degrees.value[SW_KEY_SP] = scheme.splits_sequence;
-        v.degrees.value[SW_KEY_RECOMPUTE] = trains ? (int)scheme.recompute : SW_NONE;
+        v.recipe.value[SW_KEY_ZERO] = baseline.zero;
+        v.recipe.value[SW_KEY_SP] = baseline.splits_sequence;
+        v.recipe.value[SW_KEY_RECOMPUTE] = trains ? (int)baseline.recompute : SW_NONE;
         v.choice = sw_copy(s->arena, v.choice, (size_t)problem.choices.count, sizeof *v.choice);
         v.totals = sw_problem_totals(&problem, v.choice);
         v.fits = v.totals.memory <= s->request->cluster->memory_limit;
@@ -84,38 +83,36 @@ static void estimate_variants(sw_searcher *s, variants *all, const char *family,
         qsort(all->at, (size_t)all->count, sizeof *all->at, by_promise);
     for (int i = 0, priced = 0; i < all->count && wanted && priced < MOST_PRICED; i++) {
         const variant *v = &all->at[i];
-        if (v->totals.memory >= too_much ||
-            sw_searcher_open(s, &v->setting, true, &unused) != SW_OK)
+        if (v->totals.memory >= too_much || sw_searcher_open(s, &v->config, true, &unused) != SW_OK)
             continue;
-        sw_baseline baseline = sw_consider(s, v->choice, 0);
+        sw_baseline_result result = sw_consider(s, v->choice, 0);
         sw_searcher_close(s);
-        baseline.family = family;
-        baseline.name = sw_format(s->arena, "%s%s", family, sw_degrees_text(s->arena, &v->degrees));
-        sw_record_baseline(s, baseline);
-        bool fits = baseline.peak <= s->request->cluster->memory_limit;
+        result.family = family;
+        result.name = sw_format(s->arena, "%s%s", family, sw_recipe_text(s->arena, &v->recipe));
+        sw_record_baseline(s, result);
+        bool fits = result.peak <= s->request->cluster->memory_limit;
         too_much = fits ? too_much : v->totals.memory;
         wanted -= fits;
         priced++;
     }
 }
 
-bool sw_try_usual_recipes(sw_searcher *s, const sw_setting *setting)
+bool sw_try_usual_recipes(sw_searcher *s, const sw_configuration *config)
 {
-    const sw_axes *axes = &setting->axes;
+    const sw_axes *axes = &config->axes;
     const int others = axes->count - axes->data_axes,
               replicas = axes->data_axes ? axes->axis[0].size : 1;
-    const int64_t samples =
-        sw_graph_batch(s->request->space->sgraph->graph) / setting->microbatches;
-    const sw_degrees degrees = {
-        {replicas, others ? axes->axis[axes->count - 1].size : 1, setting->pipeline.stages,
+    const int64_t samples = sw_graph_batch(s->request->space->sgraph->graph) / config->microbatches;
+    const sw_recipe recipe = {
+        {replicas, others ? axes->axis[axes->count - 1].size : 1, config->pipeline.stages,
          others > 1 ? axes->axis[axes->count - 2].size : 1, 1, SW_NONE, SW_NONE,
-         (int)(samples / replicas), setting->pipeline.interleave, SW_NONE}};
+         (int)(samples / replicas), config->pipeline.interleave, SW_NONE}};
     variants all = {0};
     sw_error unused;
     if (s->request->mesh || samples % replicas ||
-        sw_searcher_open(s, setting, true, &unused) != SW_OK)
+        sw_searcher_open(s, config, true, &unused) != SW_OK)
         return false;
-    add_variants(&all, s, &degrees, 1U << 1 | 1U << 3, 1U << 1);
+    add_variants(&all, s, &recipe, 1U << 1 | 1U << 3, 1U << 1);
     sw_searcher_close(s);
     estimate_variants(s, &all, "best recipe: ", 1);
     return true;
@@ -144,7 +141,7 @@ static sw_status check_experts(const sw_graph *graph, const int *value, sw_error
     return SW_OK;
 }
 
-static sw_status check_degrees(const sw_request *request, const int *value, sw_error *err)
+static sw_status check_recipe(const sw_request *request, const int *value, sw_error *err)
 {
     const sw_strategy_graph *sgraph = request->space->sgraph;
     const int devices = sw_network_devices(&request->cluster->network),
@@ -182,10 +179,10 @@ static sw_status check_degrees(const sw_request *request, const int *value, sw_e
 }
 
 /* Returns the last failure if no interleave will do. */
-static sw_status add_interleaves(variants *all, sw_searcher *s, sw_degrees degrees,
-                                 int microbatches, sw_error *err)
+static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe, int microbatches,
+                                 sw_error *err)
 {
-    const int *value = degrees.value, given = value[SW_KEY_INTERLEAVE], before = all->count;
+    const int *value = recipe.value, given = value[SW_KEY_INTERLEAVE], before = all->count;
     const sw_axes axes = sw_axes_of((int[]){value[SW_KEY_DP] / value[SW_KEY_EP], value[SW_KEY_EP],
                                             value[SW_KEY_CP], value[SW_KEY_TP]},
                                     4, true);
@@ -193,7 +190,7 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_degrees degre
     for (int interleave = SW_MAX(given, 1);
          interleave <= (given == SW_NONE ? SW_MOST_INTERLEAVE : given) && status == SW_OK;
          interleave++) {
-        const sw_setting setting = {
+        const sw_configuration config = {
             {value[SW_KEY_PP], interleave, (sw_schedule_kind)SW_MAX(value[SW_KEY_SCHEDULE], 0)},
             microbatches,
             axes,
@@ -202,11 +199,11 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_degrees degre
             !sw_divides_layers(s->request->space->sgraph->layers.count,
                                value[SW_KEY_PP] * interleave))
             continue;
-        degrees.value[SW_KEY_INTERLEAVE] = interleave;
-        status = sw_pipeline_check(&setting.pipeline, microbatches, err);
-        status = status == SW_OK ? sw_searcher_open(s, &setting, true, err) : status;
+        recipe.value[SW_KEY_INTERLEAVE] = interleave;
+        status = sw_pipeline_check(&config.pipeline, microbatches, err);
+        status = status == SW_OK ? sw_searcher_open(s, &config, true, err) : status;
         if (status == SW_OK) {
-            add_variants(all, s, &degrees, ~0U, ~0U);
+            add_variants(all, s, &recipe, ~0U, ~0U);
             sw_searcher_close(s);
         }
     }
@@ -214,21 +211,21 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_degrees degre
 }
 
 sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *request,
-                           const sw_degrees *degrees, sw_error *err)
+                           const sw_recipe *recipe, sw_error *err)
 {
-    const int *value = degrees->value;
+    const int *value = recipe->value;
     const int64_t batch = sw_graph_batch(request->space->sgraph->graph),
                   each = batch / value[SW_KEY_DP];
     sw_searcher s = sw_searcher_start(out, arena, request);
     variants all = {0};
     sw_status status = SW_OK;
-    SW_TRY(check_degrees(request, value, err));
+    SW_TRY(check_recipe(request, value, err));
     if (value[SW_KEY_MICROBATCH] != SW_NONE && each / value[SW_KEY_MICROBATCH] > SW_MAX_DEVICES)
         return sw_fail(err, SW_EINPUT, "it makes more than the limit of %d micro-batches",
                        SW_MAX_DEVICES);
     /* Left to choose, a micro-batch is a power of two, or all that a replica has. */
     for (int64_t samples = 1; samples < 2 * each; samples *= 2) {
-        sw_degrees own = *degrees;
+        sw_recipe own = *recipe;
         const int64_t size =
             value[SW_KEY_MICROBATCH] != SW_NONE ? value[SW_KEY_MICROBATCH] : SW_MIN(samples, each);
         const bool divides = batch % (size * value[SW_KEY_DP]) == 0;

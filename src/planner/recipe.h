@@ -1,6 +1,6 @@
-/* degrees.h - a recipe as the user writes it: dp=4,tp=8,pp=2,zero=1. */
-#ifndef SW_PLANNER_DEGREES_H
-#define SW_PLANNER_DEGREES_H
+/* recipe.h - a recipe as the user writes it: dp=4,tp=8,pp=2,zero=1. */
+#ifndef SW_PLANNER_RECIPE_H
+#define SW_PLANNER_RECIPE_H
 
 #include "base/text.h"
 
@@ -22,13 +22,13 @@ typedef enum {
 
 typedef struct {
     int value[SW_RECIPE_KEYS];
-} sw_degrees;
+} sw_recipe;
 
 extern const char *const sw_recipe_keys[], *const sw_attention_names[];
 
-sw_status sw_degrees_parse(sw_degrees *out, sw_arena *arena, const char *text, sw_error *err);
+sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_error *err);
 
 /* Leaves out what goes without saying. */
-const char *sw_degrees_text(sw_arena *arena, const sw_degrees *degrees);
+const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe);
 
 #endif

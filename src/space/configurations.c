@@ -1,4 +1,4 @@
-#include "planner/settings.h"
+#include "space/configurations.h"
 
 enum { MOST_NODES_IN_A_MINOR_AXIS = 4, MOST_MICROBATCHES = 4096, SMALL_CLUSTER = 64 };
 
@@ -10,8 +10,8 @@ typedef struct {
     const sw_request *request;
     int64_t batch;
     int layers, node;
-    sw_settings list;
-    sw_roles roles; /* of the mesh in hand, under a dialect */
+    sw_configurations list;
+    sw_parallel_degrees degrees; /* of the mesh in hand, under a dialect */
 } lister;
 
 sw_axes sw_axes_of(const int *sizes, int count, bool has_data_axis)
@@ -44,13 +44,13 @@ static void add_interleaves(lister *l, int stages, int microbatches, sw_axes axe
          interleave++)
         if (interleave == 1 || sw_divides_layers(l->layers, stages * interleave))
             SW_PUSH(l->arena, l->list,
-                    (sw_setting){{stages, interleave}, microbatches, axes, l->roles});
+                    (sw_configuration){{stages, interleave}, microbatches, axes, l->degrees});
 }
 
 static bool is_expressible(const lister *l, int stages, int microbatches)
 {
     return !l->request->framework ||
-           !sw_refuse_step(l->request->framework, &l->roles, &(sw_pipeline){stages, 1},
+           !sw_refuse_step(l->request->framework, &l->degrees, &(sw_pipeline){stages, 1},
                            microbatches, l->batch);
 }
 
@@ -85,27 +85,27 @@ static void add_meshes(lister *l, int stages, int major, int minor)
         }
 }
 
-static sw_roles_list list_roles(const lister *l, int stages)
+static sw_degrees_list list_degrees(const lister *l, int stages)
 {
     const sw_network stage = sw_stage_network(&l->request->cluster->network, stages);
-    return sw_list_roles(l->arena, l->request->framework, &stage, l->request->mesh, l->batch);
+    return sw_list_degrees(l->arena, l->request->framework, &stage, l->request->mesh, l->batch);
 }
 
 static void add_framework_meshes(lister *l, int stages)
 {
-    const sw_roles_list roles = list_roles(l, stages);
-    for (const sw_roles *at = roles.at; at < roles.at + roles.count; at++) {
-        l->roles = *at;
-        add_microbatches(l, stages, at->data, sw_roles_axes(at), 1);
+    const sw_degrees_list degrees = list_degrees(l, stages);
+    for (const sw_parallel_degrees *at = degrees.at; at < degrees.at + degrees.count; at++) {
+        l->degrees = *at;
+        add_microbatches(l, stages, at->data, sw_degrees_axes(at), 1);
     }
 }
 
-sw_settings sw_list_plain_settings(sw_arena *arena, const sw_request *request)
+sw_configurations sw_list_plain_configurations(sw_arena *arena, const sw_request *request)
 {
     lister l = {arena, request, sw_graph_batch(request->space->sgraph->graph)};
-    const sw_roles_list roles = list_roles(&l, 1);
-    for (const sw_roles *at = roles.at; at < roles.at + roles.count; at++)
-        SW_PUSH(arena, l.list, (sw_setting){{0}, 1, sw_roles_axes(at), *at});
+    const sw_degrees_list degrees = list_degrees(&l, 1);
+    for (const sw_parallel_degrees *at = degrees.at; at < degrees.at + degrees.count; at++)
+        SW_PUSH(arena, l.list, (sw_configuration){{0}, 1, sw_degrees_axes(at), *at});
     return l.list;
 }
 
@@ -123,7 +123,7 @@ static void add_stages(lister *l, int stages, int devices)
     }
 }
 
-sw_settings sw_list_settings(sw_arena *arena, const sw_request *request)
+sw_configurations sw_list_configurations(sw_arena *arena, const sw_request *request)
 {
     const sw_network *network = &request->cluster->network;
     const sw_strategy_graph *sgraph = request->space->sgraph;
