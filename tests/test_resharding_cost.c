@@ -165,20 +165,20 @@ static double step_seconds(const sw_network *network, const placement *from, con
 }
 
 static void check_no_slower(sw_arena *arena, int kind, const placement *from, const placement *to,
-                            double rival)
+                            double runner_up)
 {
     sw_network network = network_of(kind, sw_mesh_devices(&from->mesh));
     sw_resharding before, after;
     sw_resharding_across_reshape(&before, &after,
                                  &(sw_tensor_spec){&network, &from->shape, ELEMENT_BYTES},
                                  &from->layout, &to->shape, &to->layout);
-    assert_true(rival < INFINITY);
-    if (before.seconds + after.seconds > rival * (1 + 1e-9))
+    assert_true(runner_up < INFINITY);
+    if (before.seconds + after.seconds > runner_up * (1 + 1e-9))
         fail_msg("network %d, %s: %s to %s takes %g s, over %g s", kind,
                  sw_mesh_text(arena, &from->mesh),
                  sw_layout_text(arena, &from->layout, &from->shape, &from->mesh),
                  sw_layout_text(arena, &to->layout, &to->shape, &to->mesh),
-                 before.seconds + after.seconds, rival);
+                 before.seconds + after.seconds, runner_up);
 }
 
 static void no_recorded_route_is_faster(void **state)
@@ -198,10 +198,10 @@ static void no_recorded_route_is_faster(void **state)
         }
         for (int kind = 0; kind < NETWORK_KINDS; kind++) {
             sw_network network = network_of(kind, sw_mesh_devices(&from.mesh));
-            double rival = 0;
+            double runner_up = 0;
             for (int i = 1; i < layouts.count; i++)
-                rival += step_seconds(&network, &stops[i - 1], &stops[i]);
-            check_no_slower(*state, kind, &from, &to, rival);
+                runner_up += step_seconds(&network, &stops[i - 1], &stops[i]);
+            check_no_slower(*state, kind, &from, &to, runner_up);
         }
     }
 }

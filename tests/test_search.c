@@ -112,11 +112,12 @@ static void compare(tally *seen, sw_request request, const outcomes *all, double
     if (!found.fits)
         return;
     double slack = 1 - ROUNDING - (meshes > 1 ? MESH_MARGIN : 0);
-    double rival = 0; /* the search may prefer a plan that beats an optimum once both are fused */
+    double runner_up =
+        0; /* the search may prefer a plan that beats an optimum once both are fused */
     for (const outcome *at = all->at; at < all->at + all->count; at++)
         if (at->peak <= limit && at->seconds * slack <= want.seconds)
-            rival = fmax(rival, at->fused_seconds);
-    assert_true(want.seconds >= got.seconds * slack || got.fused_seconds * slack <= rival);
+            runner_up = fmax(runner_up, at->fused_seconds);
+    assert_true(want.seconds >= got.seconds * slack || got.fused_seconds * slack <= runner_up);
     assert_true(found.bound <= want.seconds * (1 + ROUNDING));
     assert_true(found.bound >= want.seconds * slack);
     for (int i = 0; i < found.baselines.count; i++)

@@ -134,7 +134,7 @@ static void search_mesh(sw_searcher *s, const sw_configuration *config, bool is_
             try_caps(s, solution.bound);
     }
     if (!s->found->fits)
-        sw_consider_leanest(s);
+        sw_consider_least_memory(s);
     sw_searcher_close(s);
 }
 

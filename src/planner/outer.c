@@ -132,24 +132,24 @@ static candidate *most_promising(const outer *o, depth from, depth to, double ab
 }
 
 /* For each minor axis, one stage with the most micro-batches. These do not depend on the limit. */
-static void try_leanest(outer *o)
+static void try_least_memory(outer *o)
 {
     for (int i = 0; i < o->all.count && !(o->s->request->any_fit && o->s->found->fits); i++) {
         const sw_configuration *own = &o->all.at[i].config;
-        bool is_leanest = own->pipeline.stages == o->all.at->config.pipeline.stages &&
-                          own->pipeline.interleave == 1;
+        bool is_smallest = own->pipeline.stages == o->all.at->config.pipeline.stages &&
+                           own->pipeline.interleave == 1;
         sw_error unused;
-        for (int j = 0; j < i && is_leanest; j++) {
+        for (int j = 0; j < i && is_smallest; j++) {
             const sw_configuration *other = &o->all.at[j].config;
-            is_leanest = other->axes.count != own->axes.count ||
-                         other->degrees.tensor != own->degrees.tensor ||
-                         (own->axes.count && other->axes.axis[0].size != own->axes.axis[0].size);
+            is_smallest = other->axes.count != own->axes.count ||
+                          other->degrees.tensor != own->degrees.tensor ||
+                          (own->axes.count && other->axes.axis[0].size != own->axes.axis[0].size);
         }
-        if (is_leanest &&
+        if (is_smallest &&
             (sw_searcher_open(o->s, own, true, &unused) == SW_OK ||
              sw_searcher_open(o->s, &(sw_configuration){own->pipeline, 1, own->axes, own->degrees},
                               true, &unused) == SW_OK)) {
-            sw_consider_leanest(o->s);
+            sw_consider_least_memory(o->s);
             sw_searcher_close(o->s);
         }
     }
@@ -175,7 +175,7 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double bu
             s->arena, o.all,
             (candidate){*at, IDEAL, is_hopeless ? INFINITY : ideal_loop(&o, at) + ideal->per_step});
     if (request->any_fit)
-        try_leanest(&o);
+        try_least_memory(&o);
     while (!(request->any_fit && s->found->fits)) {
         candidate *next = most_promising(&o, IDEAL, LIMITED, -1);
         if (next &&
@@ -187,7 +187,7 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double bu
         sw_searcher_report(s, fmin((s->work - start) / budget, 1));
     }
     if (!s->found->fits && !request->any_fit)
-        try_leanest(&o);
+        try_least_memory(&o);
     if (s->found->fits && !request->any_fit)
         try_recipes(&o);
     const candidate *least = most_promising(&o, IDEAL, PRICED, -1);

@@ -280,10 +280,10 @@ sw_problem sw_capped_problem(sw_searcher *s, double cap)
     return sw_tables_restrict(s->scratch, &s->tables, bytes_over_cap, &cap);
 }
 
-void sw_consider_leanest(sw_searcher *s)
+void sw_consider_least_memory(sw_searcher *s)
 {
     if (s->request->framework) {
-        sw_consider_leanest_variant(s);
+        sw_consider_least_memory_variant(s);
         return;
     }
     sw_problem capped = sw_capped_problem(s, 0);

@@ -57,7 +57,7 @@ double sw_true_memory(void *searcher, const int *choice);
 sw_baseline_result sw_consider(sw_searcher *s, const int *choice, double margin);
 
 /* The choices of least memory, which do not depend on the limit. */
-void sw_consider_leanest(sw_searcher *s);
+void sw_consider_least_memory(sw_searcher *s);
 
 /* The problem with no site's working set above the cap, unless that is its least. */
 sw_problem sw_capped_problem(sw_searcher *s, double cap);

@@ -49,22 +49,22 @@ bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *base
     return true;
 }
 
-void sw_consider_leanest_variant(sw_searcher *s)
+void sw_consider_least_memory_variant(sw_searcher *s)
 {
     const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
-    const int *leanest = NULL;
+    const int *smallest = NULL;
     double least = INFINITY;
     for (int i = 0; i < variants.count; i++) {
         const sw_problem problem = sw_variant_problem(s->scratch, &s->tables, &variants.at[i]);
         const int *choice = sw_solve_least_memory(s->scratch, &problem);
         const sw_totals totals = sw_problem_totals(&problem, choice);
         if (totals.cost < INFINITY && totals.memory <= least) {
-            leanest = choice;
+            smallest = choice;
             least = totals.memory;
         }
     }
-    if (leanest)
-        sw_consider(s, leanest, 0);
+    if (smallest)
+        sw_consider(s, smallest, 0);
     else
         sw_note_refusal(s, &s->tables.problem);
 }

@@ -19,7 +19,7 @@ sw_subproblems sw_list_subproblems(sw_searcher *s);
 /* False if the dialect does not have the scheme. */
 bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *baseline);
 
-void sw_consider_leanest_variant(sw_searcher *s);
+void sw_consider_least_memory_variant(sw_searcher *s);
 
 /* Records why a problem has no solution, from the choice that breaks the fewest limits. */
 void sw_note_refusal(sw_searcher *s, const sw_problem *problem);

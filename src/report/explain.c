@@ -6,7 +6,7 @@
 #include "layout/notation.h"
 #include "planner/plan.h"
 #include "report/words.h"
-#include "space/rival.h"
+#include "space/runner_up.h"
 
 typedef SW_VEC(const sw_instruction *) instructions;
 
@@ -39,17 +39,19 @@ static void write_send(sw_text *out, const sw_plan *plan, const sw_instruction *
                 sw_value_words(out->arena, sw_use_value(&plan->program, at, 0)));
 }
 
-static void write_rival(sw_text *out, const sw_plan *plan, const sw_space *space, int site)
+static void write_runner_up(sw_text *out, const sw_plan *plan, const sw_space *space, int site)
 {
     sw_arena *scratch = sw_arena_child(out->arena);
-    sw_rival rival = sw_find_rival(scratch, space, &plan->cluster, &plan->sharding, site);
-    if (rival.choice.layout)
-        sw_text_add(
-            out, "  next best: %s  (%c%s, %c%s)\n",
-            sw_choice_words(scratch, &space->sgraph->sites.at[site], &rival.choice,
-                            &plan->sharding.mesh),
-            rival.change.cost < 0 ? '-' : '+', sw_show_seconds(scratch, fabs(rival.change.cost)),
-            rival.change.memory < 0 ? '-' : '+', sw_show_bytes(scratch, fabs(rival.change.memory)));
+    sw_runner_up runner_up =
+        sw_find_runner_up(scratch, space, &plan->cluster, &plan->sharding, site);
+    if (runner_up.choice.layout)
+        sw_text_add(out, "  next best: %s  (%c%s, %c%s)\n",
+                    sw_choice_words(scratch, &space->sgraph->sites.at[site], &runner_up.choice,
+                                    &plan->sharding.mesh),
+                    runner_up.change.cost < 0 ? '-' : '+',
+                    sw_show_seconds(scratch, fabs(runner_up.change.cost)),
+                    runner_up.change.memory < 0 ? '-' : '+',
+                    sw_show_bytes(scratch, fabs(runner_up.change.memory)));
     sw_arena_free(scratch);
 }
 
@@ -79,7 +81,7 @@ static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space,
         else if (own->at[i]->opcode == SW_SEND)
             write_send(out, plan, own->at[i]);
     if (communicates)
-        write_rival(out, plan, space, number);
+        write_runner_up(out, plan, space, number);
 }
 
 static sw_status write_explanation(sw_text *out, const void *context, sw_error *err)

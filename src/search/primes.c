@@ -71,15 +71,15 @@ static void count_work(tally *t, const sw_primes *primes, const sw_site_move *pi
 }
 
 sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_strategy_graph *sgraph,
-                       const sw_sketch *draft, const sw_cutter *cutter)
+                       const sw_partial_plan *partial, const sw_round_solver *solver)
 {
     int taken[SW_AXIS_USES] = {0};
     sw_mesh mesh = {!primes->count, {"dp"}, {1}};
     tally t = {0};
     for (int site = 0; site < sgraph->sites.count; site++)
         if (sgraph->sites.at[site].is_operator)
-            count_work(&t, primes, sw_sketch_picks(draft, cutter, site),
-                       sw_sketch_seconds(draft, cutter, site));
+            count_work(&t, primes, sw_partial_plan_picks(partial, solver, site),
+                       sw_partial_plan_seconds(partial, solver, site));
     for (int i = 0; i < primes->count; i++) {
         if (i && t.apart[i] <= MOST_APART * t.all) {
             mesh.size[mesh.count - 1] *= primes->axis[i].size;

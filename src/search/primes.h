@@ -19,6 +19,6 @@ void sw_primes_join(sw_primes *primes, sw_axis axis);
 
 /* Neighbours that nearly all of the work treats alike make one axis, named for its main use. */
 sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_strategy_graph *sgraph,
-                       const sw_sketch *draft, const sw_cutter *cutter);
+                       const sw_partial_plan *partial, const sw_round_solver *solver);
 
 #endif

@@ -138,34 +138,34 @@ static void settle(spreader *s, arrivals pending)
     }
 }
 
-static const sw_menu *make_menu(const spreader *s, int site, sw_axis axis)
+static const sw_candidate_moves *list_moves(const spreader *s, int site, sw_axis axis)
 {
     const reach *r = &s->reach[site];
     const sw_split_candidates *uses = &s->uses[s->space->sites.of[site]];
     bool is_pinned = sw_space_pin(s->space, site);
-    sw_menu *menu = SW_NEW(s->arena, sw_menu, 1);
+    sw_candidate_moves *moves = SW_NEW(s->arena, sw_candidate_moves, 1);
     for (int i = 0; i < r->arrivals.count && !is_pinned; i++) {
         sw_site_move move = {0};
         SW_EACH_CUT (cut, r->arrivals.at[i])
             SW_PUSH(s->arena, move, (sw_pick){{cut->digit, cut->dim, SW_SPLIT_OTHER}, cut->axis});
-        SW_PUSH(s->arena, *menu, move);
+        SW_PUSH(s->arena, *moves, move);
     }
     for (int i = 0; i < uses->count && (is_pinned || !r->is_settled); i++) {
         sw_site_move move = {0};
         if (uses->at[i].use > SW_REPLICATE)
             SW_PUSH(s->arena, move, (sw_pick){uses->at[i], axis});
         if (uses->at[i].use >= SW_REPLICATE)
-            SW_PUSH(s->arena, *menu, move);
+            SW_PUSH(s->arena, *moves, move);
     }
-    return menu;
+    return moves;
 }
 
 /* Sites that are alike, and are reached alike, share a menu. */
 static sw_round make_round(const spreader *s, sw_axis axis)
 {
     int sites = s->space->sgraph->sites.count;
-    sw_round round = {axis, SW_NEW(s->arena, const sw_menu *, sites)};
-    const sw_menu **menus = SW_NEW(s->arena, const sw_menu *, sites);
+    sw_round round = {axis, SW_NEW(s->arena, const sw_candidate_moves *, sites)};
+    const sw_candidate_moves **move_lists = SW_NEW(s->arena, const sw_candidate_moves *, sites);
     sw_key key = {.arena = s->arena};
     sw_map seen = {.arena = s->arena};
     for (int site = 0; site < sites; site++) {
@@ -175,7 +175,8 @@ static sw_round make_round(const spreader *s, sw_axis axis)
         for (int i = 0; i < r->arrivals.count; i++)
             sw_key_add_bytes(&key, r->arrivals.at[i], sw_layout_key_size(r->arrivals.at[i]));
         int number = sw_key_finish(&key, &seen, &is_new);
-        round.menu[site] = menus[number] = is_new ? make_menu(s, site, axis) : menus[number];
+        round.moves[site] = move_lists[number] =
+            is_new ? list_moves(s, site, axis) : move_lists[number];
     }
     return round;
 }
@@ -210,13 +211,13 @@ static sw_sharding follow_pins(sw_arena *arena, const sw_space *space, const sw_
                                const sw_mesh *mesh)
 {
     round_list rounds = list_rounds(arena, space, mesh);
-    sw_cutter *cutter = sw_cutter_make(arena, space, cluster);
-    sw_sketch draft = sw_sketch_start(cutter);
+    sw_round_solver *solver = sw_round_solver_make(arena, space, cluster);
+    sw_partial_plan partial = sw_partial_plan_start(solver);
     const double *no_multiplier = SW_NEW(arena, double, space->sgraph->sites.count);
     for (int i = 0; i < rounds.count * (rounds.count > 1 ? 2 : 1); i++)
-        sw_sketch_cut(&draft, cutter, &rounds.at[i % rounds.count], no_multiplier,
-                      i >= rounds.count);
-    return sw_sketch_sharding(arena, &draft, cutter);
+        sw_partial_plan_cut(&partial, solver, &rounds.at[i % rounds.count], no_multiplier,
+                            i >= rounds.count);
+    return sw_partial_plan_sharding(arena, &partial, solver);
 }
 
 /* Ties, and the order in which gradients are summed, would follow the file's order of nodes. */

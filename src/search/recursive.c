@@ -15,7 +15,7 @@ enum { MOST_REVISITS = 2, MOST_PEAKS = 5 };
 enum { MULTIPLIERS = 16, MIXES = 8, MAX_INDEX = MULTIPLIERS * MIXES };
 
 typedef struct {
-    sw_sketch draft;          /* without a state until it is made */
+    sw_partial_plan partial;  /* without a state until it is made */
     const double *multiplier; /* on memory, by site */
     double peak;              /* of its program; 0 until measured */
 } attempt;
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     const sw_request *request;
-    sw_cutter *cutter;
+    sw_round_solver *solver;
     sw_primes primes;
     sw_split_candidates *uses; /* by class of site */
     SW_VEC(sw_round) rounds;   /* the primes, and then runs of them */
@@ -36,18 +36,18 @@ static sw_round make_round(const searcher *s, const sw_axis *axis, int count)
 {
     const sw_classes *classes = &s->request->space->sites;
     int sites = s->request->space->sgraph->sites.count, step = axis[count - 1].step;
-    sw_menu *menus = SW_NEW(s->arena, sw_menu, classes->sample.count);
+    sw_candidate_moves *move_lists = SW_NEW(s->arena, sw_candidate_moves, classes->sample.count);
     sw_round round = {{step, axis->step * axis->size / step},
-                      SW_NEW(s->arena, const sw_menu *, sites)};
+                      SW_NEW(s->arena, const sw_candidate_moves *, sites)};
     for (int kind = 0; kind < classes->sample.count; kind++)
         for (int use = 0; use < s->uses[kind].count; use++) {
             sw_site_move move = {0};
             for (int i = 0; i < count && s->uses[kind].at[use].use != SW_REPLICATE; i++)
                 SW_PUSH(s->arena, move, (sw_pick){s->uses[kind].at[use], axis[i]});
-            SW_PUSH(s->arena, menus[kind], move);
+            SW_PUSH(s->arena, move_lists[kind], move);
         }
     for (int site = 0; site < sites; site++)
-        round.menu[site] = &menus[classes->of[site]];
+        round.moves[site] = &move_lists[classes->of[site]];
     return round;
 }
 
@@ -79,26 +79,26 @@ static void list_rounds(searcher *s)
     }
 }
 
-static sw_sketch cut_all(const searcher *s, const double *multiplier)
+static sw_partial_plan cut_all(const searcher *s, const double *multiplier)
 {
-    sw_sketch draft = sw_sketch_start(s->cutter);
+    sw_partial_plan partial = sw_partial_plan_start(s->solver);
     for (int i = 0; i < s->primes.count; i++)
-        sw_sketch_cut(&draft, s->cutter, &s->rounds.at[i], multiplier, false);
+        sw_partial_plan_cut(&partial, s->solver, &s->rounds.at[i], multiplier, false);
     for (int pass = 0; pass < MOST_REVISITS && s->primes.count > 1; pass++) {
-        double before = draft.objective;
+        double before = partial.objective;
         for (int i = 0; i < s->rounds.count; i++)
             if (pass || i != s->primes.count - 1)
-                sw_sketch_cut(&draft, s->cutter, &s->rounds.at[i], multiplier, true);
-        if (before - draft.objective < WORTH_REFINING * draft.totals.cost)
+                sw_partial_plan_cut(&partial, s->solver, &s->rounds.at[i], multiplier, true);
+        if (before - partial.objective < WORTH_REFINING * partial.totals.cost)
             break;
     }
-    return draft;
+    return partial;
 }
 
 /* Prices lie around the fastest plan's own seconds per byte. */
 static double multiplier_at(const searcher *s, int step)
 {
-    sw_totals fastest = s->attempts[0].draft.totals;
+    sw_totals fastest = s->attempts[0].partial.totals;
     int doublings = step == MULTIPLIERS ? 2 * MULTIPLIERS : step - MULTIPLIERS / 2;
     return step ? ldexp(fastest.cost / fmax(fastest.memory, 1), doublings) : 0;
 }
@@ -106,7 +106,7 @@ static double multiplier_at(const searcher *s, int step)
 static attempt *attempt_at(searcher *s, int index)
 {
     attempt *a = &s->attempts[index];
-    if (a->draft.state)
+    if (a->partial.state)
         return a;
     int sites = s->request->space->sgraph->sites.count;
     double *multiplier = SW_NEW(s->arena, double, sites), low = multiplier_at(s, index / MIXES),
@@ -114,23 +114,23 @@ static attempt *attempt_at(searcher *s, int index)
     for (int site = 0; site < sites; site++)
         multiplier[site] = (int64_t)site * MIXES < (int64_t)sites * (index % MIXES) ? high : low;
     a->multiplier = multiplier;
-    a->draft = cut_all(s, multiplier);
+    a->partial = cut_all(s, multiplier);
     return a;
 }
 
 static void measure(searcher *s, attempt *a)
 {
     sw_arena *scratch = sw_arena_child(s->arena);
-    sw_sharding sharding = sw_sketch_sharding(scratch, &a->draft, s->cutter);
+    sw_sharding sharding = sw_partial_plan_sharding(scratch, &a->partial, s->solver);
     a->peak = sw_sharding_peak(scratch, &sharding, s->request->cluster);
-    s->working_sets = (a->peak - a->draft.totals.memory) / fmax(a->draft.working_set, 1);
+    s->working_sets = (a->peak - a->partial.totals.memory) / fmax(a->partial.working_set, 1);
     sw_arena_free(scratch);
 }
 
 /* A program takes long to make, so its peak is estimated until it matters. */
 static bool seems_to_fit(const searcher *s, const attempt *a)
 {
-    double estimate = a->draft.totals.memory + s->working_sets * a->draft.working_set;
+    double estimate = a->partial.totals.memory + s->working_sets * a->partial.working_set;
     return (a->peak > 0 ? a->peak : estimate) <= s->request->cluster->memory_limit;
 }
 
@@ -138,7 +138,8 @@ static void bisect(searcher *s)
 {
     int too_little = 0, enough = MAX_INDEX;
     while (enough - too_little > 1 && !seems_to_fit(s, attempt_at(s, 0))) {
-        const sw_sketch *lean = &s->attempts[enough].draft, *fast = &s->attempts[too_little].draft;
+        const sw_partial_plan *lean = &s->attempts[enough].partial,
+                              *fast = &s->attempts[too_little].partial;
         if (lean->state && lean->totals.cost < fast->totals.cost * (1 + WORTH_REFINING))
             return;
         int middle = (too_little + enough) / 2;
@@ -150,8 +151,8 @@ static attempt *fastest_fitting(searcher *s, bool measured_only)
 {
     attempt *best = NULL;
     for (attempt *a = s->attempts; a <= s->attempts + MAX_INDEX; a++)
-        if (a->draft.state && (a->peak > 0 || !measured_only) && seems_to_fit(s, a) &&
-            (!best || a->draft.totals.cost < best->draft.totals.cost))
+        if (a->partial.state && (a->peak > 0 || !measured_only) && seems_to_fit(s, a) &&
+            (!best || a->partial.totals.cost < best->partial.totals.cost))
             best = a;
     return best;
 }
@@ -197,13 +198,13 @@ static bool is_ragged_in_part(const sw_layout *layout, sw_axis axis)
 
 /* A size that does not divide is easier to read, and to export, if it is cut once along a whole
  * axis of the mesh instead of prime by prime. */
-static sw_sketch cut_whole_axes(searcher *s, const attempt *found, const sw_mesh *mesh)
+static sw_partial_plan cut_whole_axes(searcher *s, const attempt *found, const sw_mesh *mesh)
 {
     int sites = s->request->space->sgraph->sites.count;
-    const sw_choice *choice = sw_sketch_sharding(s->arena, &found->draft, s->cutter).choice;
-    attempt whole = {found->draft};
+    const sw_choice *choice = sw_partial_plan_sharding(s->arena, &found->partial, s->solver).choice;
+    attempt whole = {found->partial};
     bool is_recut = false;
-    whole.draft.state = sw_copy(s->arena, whole.draft.state, (size_t)sites, sizeof(int));
+    whole.partial.state = sw_copy(s->arena, whole.partial.state, (size_t)sites, sizeof(int));
     for (int i = 0; i < mesh->count; i++) {
         sw_axis axis = sw_mesh_axis(mesh, i);
         bool is_ragged = false;
@@ -213,13 +214,13 @@ static sw_sketch cut_whole_axes(searcher *s, const attempt *found, const sw_mesh
         if (!is_ragged)
             continue;
         sw_round round = make_round(s, &axis, 1);
-        sw_sketch_cut(&whole.draft, s->cutter, &round, found->multiplier, false);
+        sw_partial_plan_cut(&whole.partial, s->solver, &round, found->multiplier, false);
         is_recut = true;
     }
-    if (!is_recut || whole.draft.totals.cost > found->draft.totals.cost * (1 + WORTH_REFINING))
-        return found->draft;
+    if (!is_recut || whole.partial.totals.cost > found->partial.totals.cost * (1 + WORTH_REFINING))
+        return found->partial;
     measure(s, &whole);
-    return seems_to_fit(s, &whole) ? whole.draft : found->draft;
+    return seems_to_fit(s, &whole) ? whole.partial : found->partial;
 }
 
 sw_status sw_search_recursive(sw_findings *out, sw_arena *arena, const sw_request *request,
@@ -227,15 +228,17 @@ sw_status sw_search_recursive(sw_findings *out, sw_arena *arena, const sw_reques
 {
     SW_TRY(sw_request_check_devices(arena, request, err));
     sw_arena *scratch = sw_arena_child(arena);
-    searcher s = {scratch, request, sw_cutter_make(scratch, request->space, request->cluster)};
+    searcher s = {scratch, request,
+                  sw_round_solver_make(scratch, request->space, request->cluster)};
     list_rounds(&s);
     const attempt *found = find_plan(&s);
     bool fits = seems_to_fit(&s, found);
     sw_mesh mesh = request->mesh ? *request->mesh
                                  : sw_primes_mesh(arena, &s.primes, request->space->sgraph,
-                                                  &found->draft, s.cutter);
-    sw_sketch draft = fits && !request->any_fit ? cut_whole_axes(&s, found, &mesh) : found->draft;
-    sw_sharding sharding = sw_sketch_sharding(scratch, &draft, s.cutter);
+                                                  &found->partial, s.solver);
+    sw_partial_plan partial =
+        fits && !request->any_fit ? cut_whole_axes(&s, found, &mesh) : found->partial;
+    sw_sharding sharding = sw_partial_plan_sharding(scratch, &partial, s.solver);
     sharding.mesh = mesh;
     *out = (sw_findings){sw_sharding_copy(arena, &sharding), fits, NAN};
     sw_arena_free(scratch);

@@ -22,7 +22,7 @@ typedef struct {
 } slate;
 
 /* Each list has a map beside it, which numbers its entries. */
-struct sw_cutter {
+struct sw_round_solver {
     sw_arena *arena;
     const sw_space *space;
     const sw_cluster *cluster;
@@ -37,15 +37,16 @@ struct sw_cutter {
     SW_VEC(double) reshardings;
 };
 
-sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster)
+sw_round_solver *sw_round_solver_make(sw_arena *arena, const sw_space *space,
+                                      const sw_cluster *cluster)
 {
-    sw_cutter *c = SW_NEW(arena, sw_cutter, 1);
-    *c = (sw_cutter){arena,
-                     space,
-                     cluster,
-                     sw_reduced_make(arena, space->sgraph),
-                     SW_NEW(arena, int, space->sites.sample.count),
-                     {.arena = arena}};
+    sw_round_solver *c = SW_NEW(arena, sw_round_solver, 1);
+    *c = (sw_round_solver){arena,
+                           space,
+                           cluster,
+                           sw_reduced_make(arena, space->sgraph),
+                           SW_NEW(arena, int, space->sites.sample.count),
+                           {.arena = arena}};
     c->state_keys = c->slate_keys = c->offer_keys = c->table_keys = c->layout_keys = c->route_keys =
         (sw_map){.arena = arena};
     for (int site = 0; site < space->sgraph->sites.count; site++)
@@ -54,7 +55,7 @@ sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_clust
 }
 
 /* Returns SW_NONE if the picks do not go together. */
-static int find_state(sw_cutter *c, int site, const sw_pick *picks, int count)
+static int find_state(sw_round_solver *c, int site, const sw_pick *picks, int count)
 {
     bool is_new;
     sw_key_add(&c->key, c->space->sites.of[site]);
@@ -91,7 +92,7 @@ static bool is_displaced(const sw_pick *old, const sw_site_move *move)
     return false;
 }
 
-static int apply(sw_cutter *c, int site, int from, sw_axis axis, const sw_site_move *move)
+static int apply(sw_round_solver *c, int site, int from, sw_axis axis, const sw_site_move *move)
 {
     sw_site_move old = c->states.at[from].picks;
     sw_pick picks[SW_MAX_AXES];
@@ -116,7 +117,7 @@ static int position_of(const int *list, int count, int wanted)
 }
 
 /* The sites of a class work one after another, so they share the price of one working set. */
-static int find_slate(sw_cutter *c, int site, const int *states, int count)
+static int find_slate(sw_round_solver *c, int site, const int *states, int count)
 {
     bool is_new;
     int number = sw_map_add(&c->slate_keys, states, (size_t)count * sizeof *states, &is_new);
@@ -132,17 +133,17 @@ static int find_slate(sw_cutter *c, int site, const int *states, int count)
     return number;
 }
 
-static int find_offer(sw_cutter *c, int site, int from, const sw_round *round, bool may_stay)
+static int find_offer(sw_round_solver *c, int site, int from, const sw_round *round, bool may_stay)
 {
-    const sw_menu *menu = round->menu[site];
-    const int64_t key[] = {(int64_t)(intptr_t)menu, round->axis.step, 2 * from + may_stay};
+    const sw_candidate_moves *moves = round->moves[site];
+    const int64_t key[] = {(int64_t)(intptr_t)moves, round->axis.step, 2 * from + may_stay};
     bool is_new;
     int number = sw_map_add(&c->offer_keys, key, sizeof key, &is_new);
     if (!is_new)
         return c->offers.at[number];
-    int *states = SW_NEW(c->arena, int, menu->count + 1), count = 0;
-    for (int i = 0; i < menu->count; i++) {
-        int to = apply(c, site, from, round->axis, &menu->at[i]);
+    int *states = SW_NEW(c->arena, int, moves->count + 1), count = 0;
+    for (int i = 0; i < moves->count; i++) {
+        int to = apply(c, site, from, round->axis, &moves->at[i]);
         if (to != SW_NONE && position_of(states, count, to) == SW_NONE)
             states[count++] = to;
     }
@@ -159,7 +160,7 @@ typedef struct {
     double bytes, add;
 } end;
 
-static int number_layout(sw_cutter *c, const sw_node *tensor, const sw_layout *layout,
+static int number_layout(sw_round_solver *c, const sw_node *tensor, const sw_layout *layout,
                          const sw_sparsity *sparsity)
 {
     if (sparsity->row)
@@ -172,8 +173,8 @@ static int number_layout(sw_cutter *c, const sw_node *tensor, const sw_layout *l
     return sw_key_finish(&c->key, &c->layout_keys, NULL);
 }
 
-static end *list_ends(sw_arena *scratch, sw_cutter *c, const sw_link *link, const slate *options,
-                      bool is_source)
+static end *list_ends(sw_arena *scratch, sw_round_solver *c, const sw_link *link,
+                      const slate *options, bool is_source)
 {
     end *ends = SW_NEW(scratch, end, options->count);
     for (int i = 0; i < options->count; i++) {
@@ -187,7 +188,7 @@ static end *list_ends(sw_arena *scratch, sw_cutter *c, const sw_link *link, cons
     return ends;
 }
 
-static double resharding_seconds(sw_cutter *c, const sw_node *tensor, const end *from,
+static double resharding_seconds(sw_round_solver *c, const sw_node *tensor, const end *from,
                                  const end *to, bool of_gradient)
 {
     const int key[] = {of_gradient ? from->gradient : from->value,
@@ -206,7 +207,7 @@ static double resharding_seconds(sw_cutter *c, const sw_node *tensor, const end 
 }
 
 /* A parameter's part in the buckets that are gathered ahead and not yet reduced. */
-static double bucketed_bytes(const sw_cutter *c, const sw_node *tensor, const end *from,
+static double bucketed_bytes(const sw_round_solver *c, const sw_node *tensor, const end *from,
                              const end *to)
 {
     if (tensor->kind != SW_PARAMETER)
@@ -219,7 +220,8 @@ static double bucketed_bytes(const sw_cutter *c, const sw_node *tensor, const en
            sw_overlap_share(c->cluster, c->space->sgraph);
 }
 
-static const sw_totals *find_table(sw_arena *scratch, sw_cutter *c, int number, const int *slate_of)
+static const sw_totals *find_table(sw_arena *scratch, sw_round_solver *c, int number,
+                                   const int *slate_of)
 {
     const sw_link *link = &c->space->sgraph->links.at[number];
     const int key[] = {c->space->links.of[number], slate_of[link->from], slate_of[link->to]};
@@ -244,76 +246,80 @@ static const sw_totals *find_table(sw_arena *scratch, sw_cutter *c, int number, 
     return table;
 }
 
-sw_sketch sw_sketch_start(sw_cutter *cutter)
+sw_partial_plan sw_partial_plan_start(sw_round_solver *solver)
 {
-    const sw_classes *classes = &cutter->space->sites;
+    const sw_classes *classes = &solver->space->sites;
     const sw_pick none[1] = {0};
-    sw_sketch draft = {SW_NEW(cutter->arena, int, cutter->space->sgraph->sites.count)};
-    for (int site = 0; site < cutter->space->sgraph->sites.count; site++) {
+    sw_partial_plan partial = {SW_NEW(solver->arena, int, solver->space->sgraph->sites.count)};
+    for (int site = 0; site < solver->space->sgraph->sites.count; site++) {
         int sample = classes->sample.at[classes->of[site]];
-        draft.state[site] = sample < site ? draft.state[sample] : find_state(cutter, site, none, 0);
+        partial.state[site] =
+            sample < site ? partial.state[sample] : find_state(solver, site, none, 0);
     }
-    return draft;
+    return partial;
 }
 
-static void take_picks(sw_sketch *draft, const sw_cutter *c, const sw_round_tables *tables,
-                       const int *slate_of, const int *pick)
+static void take_picks(sw_partial_plan *partial, const sw_round_solver *c,
+                       const sw_round_tables *tables, const int *slate_of, const int *pick)
 {
     const sw_strategy_graph *sgraph = c->space->sgraph;
-    *draft = (sw_sketch){draft->state, .objective = sw_round_total(sgraph, tables, pick)};
+    *partial = (sw_partial_plan){partial->state, .objective = sw_round_total(sgraph, tables, pick)};
     for (int site = 0; site < sgraph->sites.count; site++) {
-        draft->state[site] = c->slates.at[slate_of[site]].state[pick[site]];
-        const state *s = &c->states.at[draft->state[site]];
-        draft->totals.cost += s->totals.cost;
-        draft->totals.memory += s->totals.memory;
-        draft->working_set = SW_MAX(draft->working_set, s->working_set);
+        partial->state[site] = c->slates.at[slate_of[site]].state[pick[site]];
+        const state *s = &c->states.at[partial->state[site]];
+        partial->totals.cost += s->totals.cost;
+        partial->totals.memory += s->totals.memory;
+        partial->working_set = SW_MAX(partial->working_set, s->working_set);
     }
     for (int i = 0; i < sgraph->links.count; i++) {
         int from = sgraph->links.at[i].from, to = sgraph->links.at[i].to;
         sw_totals term = tables->mismatch[i][pick[from] * tables->options[to] + pick[to]];
-        draft->totals.cost += term.cost;
-        draft->totals.memory += term.memory;
+        partial->totals.cost += term.cost;
+        partial->totals.memory += term.memory;
     }
 }
 
-void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round,
-                   const double *multiplier, bool may_stay)
+void sw_partial_plan_cut(sw_partial_plan *partial, sw_round_solver *solver, const sw_round *round,
+                         const double *multiplier, bool may_stay)
 {
-    sw_arena *scratch = sw_arena_child(cutter->arena);
-    int sites = cutter->space->sgraph->sites.count, links = cutter->space->sgraph->links.count;
+    sw_arena *scratch = sw_arena_child(solver->arena);
+    int sites = solver->space->sgraph->sites.count, links = solver->space->sgraph->links.count;
     int *slate_of = SW_NEW(scratch, int, sites), *present = SW_NEW(scratch, int, sites);
     sw_round_tables tables = {SW_NEW(scratch, int, sites), multiplier,
                               SW_NEW(scratch, const sw_totals *, sites),
                               SW_NEW(scratch, const sw_totals *, links)};
     for (int site = 0; site < sites; site++) {
-        slate_of[site] = find_offer(cutter, site, draft->state[site], round, may_stay);
-        const slate *options = &cutter->slates.at[slate_of[site]];
+        slate_of[site] = find_offer(solver, site, partial->state[site], round, may_stay);
+        const slate *options = &solver->slates.at[slate_of[site]];
         tables.options[site] = options->count;
         tables.own[site] = options->totals;
-        present[site] = position_of(options->state, options->count, draft->state[site]);
+        present[site] = position_of(options->state, options->count, partial->state[site]);
     }
     for (int link = 0; link < links; link++)
-        tables.mismatch[link] = find_table(scratch, cutter, link, slate_of);
-    take_picks(draft, cutter, &tables, slate_of,
-               sw_reduced_pick(scratch, &cutter->reduced, &tables, may_stay ? present : NULL));
+        tables.mismatch[link] = find_table(scratch, solver, link, slate_of);
+    take_picks(partial, solver, &tables, slate_of,
+               sw_reduced_pick(scratch, &solver->reduced, &tables, may_stay ? present : NULL));
     sw_arena_free(scratch);
 }
 
-const sw_site_move *sw_sketch_picks(const sw_sketch *draft, const sw_cutter *cutter, int site)
+const sw_site_move *sw_partial_plan_picks(const sw_partial_plan *partial,
+                                          const sw_round_solver *solver, int site)
 {
-    return &cutter->states.at[draft->state[site]].picks;
+    return &solver->states.at[partial->state[site]].picks;
 }
 
-double sw_sketch_seconds(const sw_sketch *draft, const sw_cutter *cutter, int site)
+double sw_partial_plan_seconds(const sw_partial_plan *partial, const sw_round_solver *solver,
+                               int site)
 {
-    return cutter->states.at[draft->state[site]].totals.cost;
+    return solver->states.at[partial->state[site]].totals.cost;
 }
 
-sw_sharding sw_sketch_sharding(sw_arena *arena, const sw_sketch *draft, const sw_cutter *cutter)
+sw_sharding sw_partial_plan_sharding(sw_arena *arena, const sw_partial_plan *partial,
+                                     const sw_round_solver *solver)
 {
-    const sw_strategy_graph *sgraph = cutter->space->sgraph;
+    const sw_strategy_graph *sgraph = solver->space->sgraph;
     sw_sharding sharding = {sgraph, .choice = SW_NEW(arena, sw_choice, sgraph->sites.count)};
     for (int site = 0; site < sgraph->sites.count; site++)
-        sharding.choice[site] = cutter->states.at[draft->state[site]].choice;
+        sharding.choice[site] = solver->states.at[partial->state[site]].choice;
     return sharding;
 }

@@ -17,15 +17,15 @@ typedef struct {
 
 /* What a site does with a round's axis, or with its parts from major to minor. Empty replicates. */
 typedef SW_VEC(sw_pick) sw_site_move;
-typedef SW_VEC(sw_site_move) sw_menu;
+typedef SW_VEC(sw_site_move) sw_candidate_moves;
 
 /* Menus are recognised by their addresses, so they must last as long as the cutter. */
 typedef struct {
     sw_axis axis;
-    const sw_menu **menu; /* by site */
+    const sw_candidate_moves **moves; /* by site */
 } sw_round;
 
-typedef struct sw_cutter sw_cutter;
+typedef struct sw_round_solver sw_round_solver;
 
 /* A plan in the making. */
 typedef struct {
@@ -33,25 +33,29 @@ typedef struct {
     sw_totals totals;   /* as in cost/terms.h */
     double working_set; /* the most that one site holds while it works */
     double objective;   /* what the last round minimised */
-} sw_sketch;
+} sw_partial_plan;
 
-sw_cutter *sw_cutter_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster);
+sw_round_solver *sw_round_solver_make(sw_arena *arena, const sw_space *space,
+                                      const sw_cluster *cluster);
 
 /* Nothing is cut but what is pinned. */
-sw_sketch sw_sketch_start(sw_cutter *cutter);
+sw_partial_plan sw_partial_plan_start(sw_round_solver *solver);
 
 /* Replaces every site's cuts along the round's axis, for the least seconds plus memory at
  * `multiplier`, which is by site. A site that `may_stay` can also be left as it is, so the draft
  * gets no worse.
  */
-void sw_sketch_cut(sw_sketch *draft, sw_cutter *cutter, const sw_round *round,
-                   const double *multiplier, bool may_stay);
+void sw_partial_plan_cut(sw_partial_plan *partial, sw_round_solver *solver, const sw_round *round,
+                         const double *multiplier, bool may_stay);
 
 /* All of a site's picks. */
-const sw_site_move *sw_sketch_picks(const sw_sketch *draft, const sw_cutter *cutter, int site);
-double sw_sketch_seconds(const sw_sketch *draft, const sw_cutter *cutter, int site);
+const sw_site_move *sw_partial_plan_picks(const sw_partial_plan *partial,
+                                          const sw_round_solver *solver, int site);
+double sw_partial_plan_seconds(const sw_partial_plan *partial, const sw_round_solver *solver,
+                               int site);
 
 /* The result borrows the cutter's layouts, and has no mesh. */
-sw_sharding sw_sketch_sharding(sw_arena *arena, const sw_sketch *draft, const sw_cutter *cutter);
+sw_sharding sw_partial_plan_sharding(sw_arena *arena, const sw_partial_plan *partial,
+                                     const sw_round_solver *solver);
 
 #endif

@@ -1,4 +1,4 @@
-#include "space/rival.h"
+#include "space/runner_up.h"
 
 #include <math.h>
 
@@ -31,17 +31,17 @@ static bool same(const sw_layout *a, const sw_layout *b)
     return !a || !b || sw_layout_equal(a, b);
 }
 
-sw_rival sw_find_rival(sw_arena *arena, const sw_space *space, const sw_cluster *whole,
-                       const sw_sharding *sharding, int site)
+sw_runner_up sw_find_runner_up(sw_arena *arena, const sw_space *space, const sw_cluster *whole,
+                               const sw_sharding *sharding, int site)
 {
     const sw_strategy_graph *sgraph = space->sgraph;
     const sw_cluster stage = sw_stage_cluster(whole, &sharding->pipeline), *cluster = &stage;
     const sw_choice *own = &sharding->choice[site];
     neighbourhood n = {sgraph, cluster, sharding, site};
     sw_axes_list meshes = sw_list_meshes(arena, &cluster->network, &sharding->mesh);
-    sw_rival rival = {.change.cost = INFINITY};
+    sw_runner_up runner_up = {.change.cost = INFINITY};
     if (!meshes.count)
-        return rival;
+        return runner_up;
     for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
          link++)
         if (link->from == site || link->to == site)
@@ -55,8 +55,8 @@ sw_rival sw_find_rival(sw_arena *arena, const sw_space *space, const sw_cluster 
             same(own->optimizer, other->optimizer))
             continue;
         sw_totals then = totals_with(&n, other);
-        if (then.cost - now.cost < rival.change.cost)
-            rival = (sw_rival){*other, {then.cost - now.cost, then.memory - now.memory}};
+        if (then.cost - now.cost < runner_up.change.cost)
+            runner_up = (sw_runner_up){*other, {then.cost - now.cost, then.memory - now.memory}};
     }
-    return rival;
+    return runner_up;
 }
