@@ -3,7 +3,7 @@
 
 #include "cost/anticipate.h"
 #include "cost/terms.h"
-#include "fuse/area.h"
+#include "fuse/group.h"
 #include "support/compiled.h"
 
 static sw_fused fuse_plan(const sw_graph *graph, const char *spec, uint64_t seed, unsigned patterns)
@@ -243,11 +243,11 @@ static void check_order(const sw_fused *fused, sw_arena *arena)
             const sw_primitive *p = member->primitive;
             assert_int_equal(p->frame->instruction->pass, task->pass);
             for (int i = p->statement->ref_count - 1; i >= 0; i--)
-                if (i < p->statement->result_count && sw_area_stores(task->kernel, member))
-                    written[p->cell[i]->buffer] = true;
-                else if (i >= p->statement->result_count && p->cell[i] &&
-                         !sw_area_source(task->kernel, member, p->cell[i]))
-                    check_written(written, p->cell[i]->buffer);
+                if (i < p->statement->result_count && sw_fusion_group_stores(task->kernel, member))
+                    written[p->tensor[i]->buffer] = true;
+                else if (i >= p->statement->result_count && p->tensor[i] &&
+                         !sw_fusion_group_source(task->kernel, member, p->tensor[i]))
+                    check_written(written, p->tensor[i]->buffer);
         }
     }
 }

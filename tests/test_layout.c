@@ -297,28 +297,28 @@ static const char *groups_text(sw_arena *arena, const char *mesh_text, const cha
     return sw_join(arena, &groups, " ");
 }
 
-static void check_recorded(sw_arena *arena, const char *const *cell)
+static void check_recorded(sw_arena *arena, const char *const *tensor)
 {
-    if (!strcmp(cell[0], "groups")) {
-        assert_string_equal(groups_text(arena, cell[1], cell[2]), cell[3]);
+    if (!strcmp(tensor[0], "groups")) {
+        assert_string_equal(groups_text(arena, tensor[1], tensor[2]), tensor[3]);
         return;
     }
-    placement p = placement_from_text(arena, cell[1]);
+    placement p = placement_from_text(arena, tensor[1]);
     sw_group used = sw_layout_group(&p.layout);
     sw_group replicas = sw_group_complement(&used, sw_mesh_devices(&p.mesh));
-    if (!strcmp(cell[0], "same")) {
-        placement other = placement_from_text(arena, cell[2]);
+    if (!strcmp(tensor[0], "same")) {
+        placement other = placement_from_text(arena, tensor[2]);
         assert_true(sw_layout_reshape(&p.layout, &p.layout, &p.shape, &other.shape));
         if (!sw_layout_equal(&p.layout, &other.layout))
-            fail_msg("%s is not %s", cell[1], cell[2]);
-    } else if (!strcmp(cell[0], "replicas")) {
-        assert_string_equal(members_text(arena, &replicas, cell[2]), cell[3]);
+            fail_msg("%s is not %s", tensor[1], tensor[2]);
+    } else if (!strcmp(tensor[0], "replicas")) {
+        assert_string_equal(members_text(arena, &replicas, tensor[2]), tensor[3]);
     } else {
-        for (int i = 0; i < replicas.count && !strcmp(cell[0], "spread"); i++)
+        for (int i = 0; i < replicas.count && !strcmp(tensor[0], "spread"); i++)
             assert_true(
                 sw_layout_split(&p.layout, 0, (sw_digit){1, p.shape.dim[0]}, replicas.axis[i]));
         sw_shape shard = sw_shard_shape(&p.layout, &p.shape, 0);
-        assert_string_equal(sw_shape_text(arena, &shard), sw_format(arena, "[%s]", cell[2]));
+        assert_string_equal(sw_shape_text(arena, &shard), sw_format(arena, "[%s]", tensor[2]));
     }
 }
 

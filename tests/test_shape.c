@@ -18,22 +18,22 @@ static const struct {
     {"expand", NULL, sw_shape_expand},
 };
 
-static void check_case(sw_arena *arena, sw_strings cells)
+static void check_case(sw_arena *arena, sw_strings tensors)
 {
     int f = 0;
-    while (f + 1 < SW_COUNT(functions) && strcmp(functions[f].name, cells.at[0]) != 0)
+    while (f + 1 < SW_COUNT(functions) && strcmp(functions[f].name, tensors.at[0]) != 0)
         f++;
-    assert_string_equal(functions[f].name, cells.at[0]);
+    assert_string_equal(functions[f].name, tensors.at[0]);
     const sw_shape untouched = {1, {77}};
-    sw_shape got = untouched, a = shape_from_text(arena, cells.at[1]);
-    sw_shape b = shape_from_text(arena, cells.at[cells.count - 2]);
+    sw_shape got = untouched, a = shape_from_text(arena, tensors.at[1]);
+    sw_shape b = shape_from_text(arena, tensors.at[tensors.count - 2]);
     bool done =
-        cells.count == 3 ? functions[f].of_one(&got, &a) : functions[f].of_two(&got, &a, &b);
-    const char *want = cells.at[cells.count - 1];
+        tensors.count == 3 ? functions[f].of_one(&got, &a) : functions[f].of_two(&got, &a, &b);
+    const char *want = tensors.at[tensors.count - 1];
     bool exists = strcmp(want, "fail") != 0;
     sw_shape wanted = exists ? shape_from_text(arena, want) : untouched;
     if (done != exists || !sw_shape_equal(&got, &wanted))
-        fail_msg("%s: got %s", sw_join(arena, &cells, " | "), sw_shape_text(arena, &got));
+        fail_msg("%s: got %s", sw_join(arena, &tensors, " | "), sw_shape_text(arena, &got));
 }
 
 static void the_recorded_cases_hold(void **state)

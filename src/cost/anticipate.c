@@ -23,16 +23,16 @@ static int charged_node(const sw_strategy_graph *sgraph, const sw_member *member
 
 static void charge(sw_strategy_graph *sgraph, const sw_task *task)
 {
-    const sw_area *area = task->kernel;
-    bool is_launched = area->class == SW_CLASS_CONTRACT;
+    const sw_fusion_group *group = task->kernel;
+    bool is_launched = group->class == SW_CLASS_CONTRACT;
     double paid = 0; /* a product is priced as if it wrote its own result */
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++) {
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
         int id = charged_node(sgraph, m);
-        paid += sw_member_unwritten_bytes(area, m);
+        paid += sw_member_unwritten_bytes(group, m);
         if (id == SW_NONE || m->primitive->statement->form == SW_CONTRACTION)
             continue;
         sw_fusion *own = &sgraph->info[id].fused[task->pass];
-        double bytes = sw_member_bytes(area, m), covered = fmin(bytes, paid);
+        double bytes = sw_member_bytes(group, m), covered = fmin(bytes, paid);
         paid -= covered;
         own->traffic += bytes - covered;
         own->launches += !is_launched;

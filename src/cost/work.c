@@ -115,25 +115,27 @@ double sw_member_flops(const sw_member *member)
                                 busiest_points(frame->node, frame->split, &frame->extents));
 }
 
-double sw_member_unwritten_bytes(const sw_area *area, const sw_member *member)
+double sw_member_unwritten_bytes(const sw_fusion_group *group, const sw_member *member)
 {
     bool is_product = member->primitive->statement->form == SW_CONTRACTION;
-    return is_product && !sw_area_stores(area, member) ? (*member->primitive->cell)->bytes : 0;
+    return is_product && !sw_fusion_group_stores(group, member)
+               ? (*member->primitive->tensor)->bytes
+               : 0;
 }
 
 /* What an epilogue adds to a product's traffic is not hidden behind the product's arithmetic. */
-double sw_kernel_seconds(const sw_cluster *cluster, const sw_area *area)
+double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group)
 {
     double seconds = cluster->network.launch_latency, flops = 0, bytes = 0;
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++) {
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
         const sw_node *node = m->primitive->frame->node;
-        double unwritten = sw_member_unwritten_bytes(area, m);
+        double unwritten = sw_member_unwritten_bytes(group, m);
         if (m->primitive->statement->form == SW_LOOPS) {
             flops += sw_member_flops(m);
-            bytes += sw_member_bytes(area, m);
+            bytes += sw_member_bytes(group, m);
         } else {
             seconds += busy_seconds(cluster, node, sw_member_flops(m),
-                                    sw_member_bytes(area, m) + unwritten);
+                                    sw_member_bytes(group, m) + unwritten);
             bytes -= unwritten;
         }
     }

@@ -3,13 +3,13 @@
 #define SW_COST_WORK_H
 
 #include "cost/cluster.h"
-#include "fuse/area.h"
+#include "fuse/group.h"
 
-double sw_kernel_seconds(const sw_cluster *cluster, const sw_area *area);
+double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group);
 double sw_member_flops(const sw_member *member);
 
 /* The result of a product that its epilogue takes before it is written. */
-double sw_member_unwritten_bytes(const sw_area *area, const sw_member *member);
+double sw_member_unwritten_bytes(const sw_fusion_group *group, const sw_member *member);
 
 /* One pass of an operator, with the traffic that fusion is expected to leave. */
 double sw_fused_seconds(const sw_cluster *cluster, const sw_node *node, const sw_fusion *fused,

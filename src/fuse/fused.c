@@ -6,7 +6,7 @@
 
 typedef struct {
     sw_arena *arena;
-    const sw_atlas *atlas;
+    const sw_fusion_graph *graph;
     sw_fused *fused;
     const sw_instruction **load; /* by value, until it is scheduled */
 } scheduler;
@@ -38,19 +38,19 @@ static sw_memory_kind lasting_kind(const sw_value *value)
 static int buffer_of_value(scheduler *s, int number)
 {
     const sw_value *value = s->fused->program->values.at[number];
-    const sw_cell *cell = s->atlas->cells[number];
+    const sw_fusion_tensor *tensor = s->graph->tensors[number];
     int *buffer = &s->fused->buffer_of[number];
     if (*buffer != SW_NONE)
         return *buffer;
-    if (cell->same)
-        return *buffer = buffer_of_value(s, cell->same->value);
+    if (tensor->same)
+        return *buffer = buffer_of_value(s, tensor->same->value);
     if (value->over != SW_NONE)
         return *buffer = buffer_of_value(s, value->over);
     sw_shape shape = sw_value_shape(value);
-    return *buffer = add_buffer(s, (sw_buffer){value, &value->layout,
-                                               sw_copy(s->arena, &shape, 1, sizeof shape),
-                                               cell->dtype, sw_part_bytes(value->node, value->part),
-                                               lasting_kind(value)});
+    return *buffer = add_buffer(
+               s, (sw_buffer){value, &value->layout, sw_copy(s->arena, &shape, 1, sizeof shape),
+                              tensor->dtype, sw_part_bytes(value->node, value->part),
+                              lasting_kind(value)});
 }
 
 static int add_temporary(scheduler *s, const sw_primitive *p, int ref)
@@ -68,8 +68,8 @@ static int add_temporary(scheduler *s, const sw_primitive *p, int ref)
     sw_layout layout = sw_layout_renumber(p->frame->split, order);
     return add_buffer(
         s, (sw_buffer){sw_use_value(s->fused->program, instruction, instruction->use_count - 1),
-                       sw_layout_keep(s->arena, &layout), shape, p->cell[ref]->dtype,
-                       sw_dtype_bytes(p->cell[ref]->dtype), SW_TEMPORARIES});
+                       sw_layout_keep(s->arena, &layout), shape, p->tensor[ref]->dtype,
+                       sw_dtype_bytes(p->tensor[ref]->dtype), SW_TEMPORARIES});
 }
 
 static void touch(scheduler *s, int number, sw_pass_kind pass)
@@ -105,26 +105,26 @@ static void add_instruction(scheduler *s, const sw_instruction *instruction)
             (sw_task){instruction, NULL, instruction->pass, instruction->chunk});
 }
 
-static void add_kernel(scheduler *s, const sw_area *area)
+static void add_kernel(scheduler *s, const sw_fusion_group *group)
 {
-    const sw_member *end = area->member + area->member_count;
-    for (const sw_member *m = area->member; m < end; m++)
+    const sw_member *end = group->member + group->member_count;
+    for (const sw_member *m = group->member; m < end; m++)
         for (int i = 0; i < m->primitive->statement->ref_count; i++)
-            load_if_pending(s, m->primitive->cell[i] ? m->primitive->cell[i]->value : SW_NONE);
-    for (const sw_member *m = area->member; m < end; m++)
+            load_if_pending(s, m->primitive->tensor[i] ? m->primitive->tensor[i]->value : SW_NONE);
+    for (const sw_member *m = group->member; m < end; m++)
         for (int i = 0; i < m->primitive->statement->ref_count; i++) {
-            sw_cell *cell = m->primitive->cell[i];
-            if (!cell ||
-                (i < m->primitive->statement->result_count ? !sw_area_stores(area, m)
-                                                           : sw_area_source(area, m, cell) != NULL))
+            sw_fusion_tensor *tensor = m->primitive->tensor[i];
+            if (!tensor || (i < m->primitive->statement->result_count
+                                ? !sw_fusion_group_stores(group, m)
+                                : sw_fusion_group_source(group, m, tensor) != NULL))
                 continue;
-            if (cell->buffer == SW_NONE)
-                cell->buffer = cell->value == SW_NONE ? add_temporary(s, m->primitive, i)
-                                                      : buffer_of_value(s, cell->value);
-            touch(s, cell->buffer, area->instruction->pass);
+            if (tensor->buffer == SW_NONE)
+                tensor->buffer = tensor->value == SW_NONE ? add_temporary(s, m->primitive, i)
+                                                          : buffer_of_value(s, tensor->value);
+            touch(s, tensor->buffer, group->instruction->pass);
         }
     SW_PUSH(s->arena, s->fused->tasks,
-            (sw_task){NULL, area, area->instruction->pass, area->instruction->chunk});
+            (sw_task){NULL, group, group->instruction->pass, group->instruction->chunk});
 }
 
 /* A micro-batch's outputs are handed over when its chunk's forward pass ends. */
@@ -147,11 +147,11 @@ static void prolong(sw_fused *fused)
 
 sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns)
 {
-    sw_atlas atlas = sw_lower_program(arena, program);
+    sw_fusion_graph graph = sw_lower_program(arena, program);
     sw_fused fused = {program, .buffer_of = SW_NEW(arena, int, program->values.count)};
-    scheduler s = {arena, &atlas, &fused,
+    scheduler s = {arena, &graph, &fused,
                    SW_NEW(arena, const sw_instruction *, program->values.count)};
-    sw_merge_areas(&atlas, patterns);
+    sw_merge_groups(&graph, patterns);
     for (int i = 0; i < program->values.count; i++)
         fused.buffer_of[i] = SW_NONE;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
@@ -160,11 +160,12 @@ sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns)
             add_instruction(&s, at);
         else if (at->opcode == SW_LOAD)
             s.load[at->use->value] = at;
-    for (sw_area *const *area = atlas.areas.at; area < atlas.areas.at + atlas.areas.count; area++)
-        if (!(*area)->merged_into && (*area)->member_count)
-            add_kernel(&s, *area);
-        else if (!(*area)->merged_into)
-            add_instruction(&s, (*area)->instruction);
+    for (sw_fusion_group *const *group = graph.groups.at;
+         group < graph.groups.at + graph.groups.count; group++)
+        if (!(*group)->merged_into && (*group)->member_count)
+            add_kernel(&s, *group);
+        else if (!(*group)->merged_into)
+            add_instruction(&s, (*group)->instruction);
     prolong(&fused);
     return fused;
 }

@@ -7,13 +7,13 @@
 
 #include "spmd/program.h"
 
-typedef struct sw_area sw_area;
+typedef struct sw_fusion_group sw_fusion_group;
 
 /* One of the two is set. The instructions are the program's loads, moves, sends, receives and
  * updates. */
 typedef struct {
     const sw_instruction *instruction;
-    const sw_area *kernel;
+    const sw_fusion_group *kernel;
     sw_pass_kind pass;
     int chunk;
 } sw_task;

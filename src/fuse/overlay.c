@@ -1,7 +1,7 @@
 /* Finds the one nest of loops that serves two areas, and checks that it can run. */
 #include <string.h>
 
-#include "fuse/area.h"
+#include "fuse/group.h"
 
 enum { FIRST = 1, SECOND = 2, BOTH = FIRST | SECOND };
 
@@ -13,17 +13,17 @@ typedef struct {
 
 static bool break_axis(overlay *o, int axis, int64_t major)
 {
-    sw_area *area = &o->trial->area;
-    int minor = area->axis_count;
-    if (minor == 2 * SW_MAX_RANK || area->size[axis] % major)
+    sw_fusion_group *group = &o->trial->group;
+    int minor = group->axis_count;
+    if (minor == 2 * SW_MAX_RANK || group->size[axis] % major)
         return false;
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         if (m->count == SW_MAX_RANK - 1)
             return false;
-    area->size[area->axis_count++] = area->size[axis] / major;
-    area->size[axis] = major;
+    group->size[group->axis_count++] = group->size[axis] / major;
+    group->size[axis] = major;
     o->side[minor] = o->side[axis];
-    for (sw_member *m = area->member; m < area->member + area->member_count; m++) {
+    for (sw_member *m = group->member; m < group->member + group->member_count; m++) {
         const uint8_t *found = memchr(m->axis, axis, (size_t)m->count);
         if (!found)
             continue;
@@ -37,12 +37,13 @@ static bool break_axis(overlay *o, int axis, int64_t major)
 
 static bool identify(overlay *o, int own, int other)
 {
-    const sw_area *area = &o->trial->area;
+    const sw_fusion_group *group = &o->trial->group;
     if (o->side[own] != FIRST || o->side[other] != SECOND)
         return own == other;
     o->side[own] = BOTH;
     o->side[other] = 0;
-    for (sw_member *m = area->member + o->first_count; m < area->member + area->member_count; m++)
+    for (sw_member *m = group->member + o->first_count; m < group->member + group->member_count;
+         m++)
         for (int i = 0; i < m->count; i++)
             m->axis[i] = m->axis[i] == other ? (uint8_t)own : m->axis[i];
     return true;
@@ -71,7 +72,7 @@ static bool align(overlay *o, const sw_member *a, const sw_access *in_a, const s
 
 static bool has_loose_axes(const overlay *o)
 {
-    size_t count = (size_t)o->trial->area.axis_count;
+    size_t count = (size_t)o->trial->group.axis_count;
     return memchr(o->side, FIRST, count) && memchr(o->side, SECOND, count);
 }
 
@@ -79,7 +80,7 @@ static bool align_results(overlay *o, const sw_member *a, const sw_member *b)
 {
     const sw_statement *producer = a->primitive->statement, *reader = b->primitive->statement;
     for (int i = 1; i < reader->ref_count; i++)
-        if (b->primitive->cell[i] == *a->primitive->cell &&
+        if (b->primitive->tensor[i] == *a->primitive->tensor &&
             (reader->ref[i].address_count || producer->ref->address_count ||
              !align(o, a, &producer->ref->access, b, &reader->ref[i].access)))
             return false;
@@ -96,7 +97,7 @@ static void align_likenesses(overlay *o, const sw_member *a, const sw_member *b)
     }
     for (int i = 1; i < p->statement->ref_count; i++)
         for (int j = 1; j < q->statement->ref_count; j++)
-            if (p->cell[i] && p->cell[i] == q->cell[j] &&
+            if (p->tensor[i] && p->tensor[i] == q->tensor[j] &&
                 !p->statement->ref[i].address_count == !q->statement->ref[j].address_count) {
                 const sw_ref *own = &p->statement->ref[i], *other = &q->statement->ref[j];
                 /* Pieces of one tensor line up if they walk the same places in it. */
@@ -115,35 +116,36 @@ static void align_likenesses(overlay *o, const sw_member *a, const sw_member *b)
 
 static bool renumber(overlay *o)
 {
-    sw_area *area = &o->trial->area;
+    sw_fusion_group *group = &o->trial->group;
     uint8_t number[2 * SW_MAX_RANK] = {0};
     int count = 0;
-    for (int axis = 0; axis < area->axis_count; axis++)
+    for (int axis = 0; axis < group->axis_count; axis++)
         if (o->side[axis]) {
-            area->size[count] = area->size[axis];
+            group->size[count] = group->size[axis];
             number[axis] = (uint8_t)count++;
         }
-    area->axis_count = count;
-    for (sw_member *m = area->member; m < area->member + area->member_count; m++)
+    group->axis_count = count;
+    for (sw_member *m = group->member; m < group->member + group->member_count; m++)
         for (int i = 0; i < m->count; i++)
             m->axis[i] = number[m->axis[i]];
     return count < SW_MAX_RANK;
 }
 
-bool sw_area_overlay(sw_trial *out, const sw_area *first, const sw_area *second)
+bool sw_fusion_group_overlay(sw_trial *out, const sw_fusion_group *first,
+                             const sw_fusion_group *second)
 {
     overlay o = {out, first->member_count};
-    out->area = (sw_area){.class = SW_MAX(first->class, second->class),
-                          .axis_count = first->axis_count + second->axis_count,
-                          .member_count = first->member_count + second->member_count,
-                          .size = out->size,
-                          .member = out->member};
-    if (out->area.member_count > SW_MOST_MEMBERS)
+    out->group = (sw_fusion_group){.class = SW_MAX(first->class, second->class),
+                                   .axis_count = first->axis_count + second->axis_count,
+                                   .member_count = first->member_count + second->member_count,
+                                   .size = out->size,
+                                   .member = out->member};
+    if (out->group.member_count > SW_MOST_MEMBERS)
         return false;
     sw_member *middle = out->member + first->member_count, *end = middle + second->member_count;
     memcpy(out->member, first->member, (size_t)first->member_count * sizeof(sw_member));
     memcpy(middle, second->member, (size_t)second->member_count * sizeof(sw_member));
-    for (int axis = 0; axis < out->area.axis_count; axis++) {
+    for (int axis = 0; axis < out->group.axis_count; axis++) {
         o.side[axis] = axis < first->axis_count ? FIRST : SECOND;
         out->size[axis] =
             axis < first->axis_count ? first->size[axis] : second->size[axis - first->axis_count];
@@ -162,38 +164,39 @@ bool sw_area_overlay(sw_trial *out, const sw_area *first, const sw_area *second)
 }
 
 /* A product reads from memory, and what joins it sees only finished sums. */
-static bool follows_product(const sw_area *area, const sw_member *member)
+static bool follows_product(const sw_fusion_group *group, const sw_member *member)
 {
     const sw_primitive *p = member->primitive;
     if (!p->statement->combiner)
-        return !(sw_member_axes(member, ~0U) & area->combined);
-    return !sw_area_source(area, member, p->cell[1]) && !sw_area_source(area, member, p->cell[2]);
+        return !(sw_member_axes(member, ~0U) & group->combined);
+    return !sw_fusion_group_source(group, member, p->tensor[1]) &&
+           !sw_fusion_group_source(group, member, p->tensor[2]);
 }
 
-bool sw_trial_is_sound(sw_trial *trial, const sw_area *const *parts)
+bool sw_trial_is_sound(sw_trial *trial, const sw_fusion_group *const *parts)
 {
-    sw_area *area = &trial->area;
-    const sw_member *end = area->member + area->member_count;
-    unsigned all = (1U << area->axis_count) - 1;
+    sw_fusion_group *group = &trial->group;
+    const sw_member *end = group->member + group->member_count;
+    unsigned all = (1U << group->axis_count) - 1;
     int combiners = 0, whole = 0;
-    for (const sw_member *m = area->member; m < end; m++) {
+    for (const sw_member *m = group->member; m < end; m++) {
         const sw_statement *s = m->primitive->statement;
         unsigned axes = sw_member_axes(m, ~0U),
                  combined = axes & ~sw_member_axes(m, sw_ref_walks(s->ref));
         whole += axes == all;
-        if (s->combiner && (axes != all || (combiners++ && combined != area->combined)))
+        if (s->combiner && (axes != all || (combiners++ && combined != group->combined)))
             return false;
-        area->combined = s->combiner ? combined : area->combined;
+        group->combined = s->combiner ? combined : group->combined;
     }
-    if (!whole || (combiners > 1 && area->class != SW_CLASS_REDUCE))
+    if (!whole || (combiners > 1 && group->class != SW_CLASS_REDUCE))
         return false;
-    for (const sw_member *m = area->member; m < end; m++) {
+    for (const sw_member *m = group->member; m < end; m++) {
         const sw_primitive *p = m->primitive;
         unsigned axes = sw_member_axes(m, ~0U);
         bool may_store =
-            axes == all || (axes == (all & ~area->combined) && area->class != SW_CLASS_SCATTER);
-        if ((!may_store && sw_cell_escapes(*p->cell, parts)) ||
-            (area->class == SW_CLASS_CONTRACT && !follows_product(area, m)))
+            axes == all || (axes == (all & ~group->combined) && group->class != SW_CLASS_SCATTER);
+        if ((!may_store && sw_fusion_tensor_escapes(*p->tensor, parts)) ||
+            (group->class == SW_CLASS_CONTRACT && !follows_product(group, m)))
             return false;
     }
     return true;

@@ -19,13 +19,14 @@ typedef struct {
     const char *name;
     unsigned own, others; /* classes */
     unsigned relations, conditions;
-    int most_members;                                        /* of the producer; or 0 */
-    void (*apply)(sw_atlas *atlas, sw_area *area, int self); /* if it is no plain merge */
+    int most_members; /* of the producer; or 0 */
+    void (*apply)(sw_fusion_graph *graph, sw_fusion_group *group,
+                  int self); /* if it is no plain merge */
 } pattern;
 
-static void bind_virtual(sw_atlas *atlas, sw_area *area, int self);
-static void take_all(sw_atlas *atlas, sw_area *area, int self);
-static void duplicate(sw_atlas *atlas, sw_area *area, int self);
+static void bind_virtual(sw_fusion_graph *graph, sw_fusion_group *group, int self);
+static void take_all(sw_fusion_graph *graph, sw_fusion_group *group, int self);
+static void duplicate(sw_fusion_graph *graph, sw_fusion_group *group, int self);
 
 enum { VIRTUAL_PATTERN, FIRST_MERGING_PATTERN };
 
@@ -57,167 +58,173 @@ const char *sw_pattern_name(int index)
 }
 
 /* Its readers read its source, and nothing is left to run. */
-static void bind_virtual(sw_atlas *atlas, sw_area *area, int self)
+static void bind_virtual(sw_fusion_graph *graph, sw_fusion_group *group, int self)
 {
-    sw_cell *alias = area->member->primitive->cell[0], *source = area->member->primitive->cell[1];
+    sw_fusion_tensor *alias = group->member->primitive->tensor[0],
+                     *source = group->member->primitive->tensor[1];
     (void)self;
     alias->same = source;
     source->is_needed |= alias->is_needed;
-    area->merged_into = source->producer;
+    group->merged_into = source->producer;
     for (int r = 0; r < alias->readers.count; r++) {
-        sw_area *reader = alias->readers.at[r];
-        SW_PUSH(atlas->arena, source->readers, reader);
+        sw_fusion_group *reader = alias->readers.at[r];
+        SW_PUSH(graph->arena, source->readers, reader);
         for (int i = 0; reader->member_count && i < reader->member->primitive->statement->ref_count;
              i++)
-            if (reader->member->primitive->cell[i] == alias)
-                reader->member->primitive->cell[i] = source;
+            if (reader->member->primitive->tensor[i] == alias)
+                reader->member->primitive->tensor[i] = source;
     }
 }
 
-static double points_of(const sw_area *area)
+static double points_of(const sw_fusion_group *group)
 {
     double points = 1;
-    for (int axis = 0; axis < area->axis_count; axis++)
-        points *= (double)area->size[axis];
+    for (int axis = 0; axis < group->axis_count; axis++)
+        points *= (double)group->size[axis];
     return points;
 }
 
-static bool qualifies(const pattern *p, const sw_area *producer, const sw_area *reader)
+static bool qualifies(const pattern *p, const sw_fusion_group *producer,
+                      const sw_fusion_group *reader)
 {
     return !(p->most_members && producer->member_count > p->most_members) &&
            !(p->conditions & INJECTIVE && points_of(producer) != points_of(reader)) &&
-           !(p->conditions & SOLE_READER && sw_area_neighbours(producer, SW_READERS).count > 1);
+           !(p->conditions & SOLE_READER &&
+             sw_fusion_group_neighbours(producer, SW_READERS).count > 1);
 }
 
-static bool is_one_to_one(const sw_area *producer, const sw_area *reader)
+static bool is_one_to_one(const sw_fusion_group *producer, const sw_fusion_group *reader)
 {
-    return sw_area_neighbours(reader, SW_PRODUCERS).count == 1 &&
-           sw_area_neighbours(producer, SW_READERS).count == 1;
+    return sw_fusion_group_neighbours(reader, SW_PRODUCERS).count == 1 &&
+           sw_fusion_group_neighbours(producer, SW_READERS).count == 1;
 }
 
-static bool try_pair(sw_merger *merger, sw_area *area, sw_area *other)
+static bool try_pair(sw_merger *merger, sw_fusion_group *group, sw_fusion_group *other)
 {
-    bool is_first = area->position < other->position;
-    return sw_merger_try(merger, is_first ? area : other, is_first ? &other : &area, 1) &&
+    bool is_first = group->position < other->position;
+    return sw_merger_try(merger, is_first ? group : other, is_first ? &other : &group, 1) &&
            !sw_trial_repeats_work(&merger->trial);
 }
 
 /* The depth form takes only links that are one to one. Returns the merged area, or NULL. */
-static sw_area *take_best(sw_atlas *atlas, sw_area *area, int self, bool is_depth)
+static sw_fusion_group *take_best(sw_fusion_graph *graph, sw_fusion_group *group, int self,
+                                  bool is_depth)
 {
     const pattern *p = &patterns[self];
-    sw_neighbours all = sw_area_neighbours(area, p->relations);
+    sw_neighbours all = sw_fusion_group_neighbours(group, p->relations);
     sw_merger merger;
     int count = 0;
     for (int i = 0; i < all.count; i++) {
-        const sw_area *first = all.at[i]->position < area->position ? all.at[i] : area,
-                      *second = first == area ? all.at[i] : area;
+        const sw_fusion_group *first = all.at[i]->position < group->position ? all.at[i] : group,
+                              *second = first == group ? all.at[i] : group;
         if (p->others >> all.at[i]->class & 1 && qualifies(p, first, second) &&
             (!is_depth || is_one_to_one(first, second)))
             all.at[count++] = all.at[i];
     }
-    sw_area *best = count == 1 ? all.at[0] : NULL;
+    sw_fusion_group *best = count == 1 ? all.at[0] : NULL;
     double most_saved = 0;
     for (int i = 0; i < count && count > 1; i++) {
-        double saved = try_pair(&merger, area, all.at[i]) ? sw_merger_bytes_saved(&merger) : -1;
+        double saved = try_pair(&merger, group, all.at[i]) ? sw_merger_bytes_saved(&merger) : -1;
         best = saved >= most_saved ? all.at[i] : best;
         most_saved = SW_MAX(most_saved, saved);
     }
-    return best && try_pair(&merger, area, best) ? sw_merger_commit(atlas->arena, &merger, self)
-                                                 : NULL;
+    return best && try_pair(&merger, group, best) ? sw_merger_commit(graph->arena, &merger, self)
+                                                  : NULL;
 }
 
-static bool are_all_taken(const pattern *p, const sw_area *area, const sw_neighbours *readers)
+static bool are_all_taken(const pattern *p, const sw_fusion_group *group,
+                          const sw_neighbours *readers)
 {
     bool taken = readers->is_complete && readers->count > 0;
     for (int i = 0; i < readers->count; i++)
         taken = taken && p->others >> readers->at[i]->class & 1 &&
-                sw_run_together(area, readers->at[i]);
-    for (int i = 0; i < area->member_count; i++)
-        taken = taken && !(*area->member[i].primitive->cell)->is_needed;
+                sw_run_together(group, readers->at[i]);
+    for (int i = 0; i < group->member_count; i++)
+        taken = taken && !(*group->member[i].primitive->tensor)->is_needed;
     return taken;
 }
 
-static void take_all(sw_atlas *atlas, sw_area *area, int self)
+static void take_all(sw_fusion_graph *graph, sw_fusion_group *group, int self)
 {
-    sw_neighbours readers = sw_area_neighbours(area, SW_READERS);
+    sw_neighbours readers = sw_fusion_group_neighbours(group, SW_READERS);
     sw_merger merger;
-    if (area->member_count <= patterns[self].most_members &&
-        are_all_taken(&patterns[self], area, &readers) &&
-        sw_merger_try(&merger, area, readers.at, readers.count) &&
+    if (group->member_count <= patterns[self].most_members &&
+        are_all_taken(&patterns[self], group, &readers) &&
+        sw_merger_try(&merger, group, readers.at, readers.count) &&
         !sw_trial_repeats_work(&merger.trial))
-        sw_merger_commit(atlas->arena, &merger, self);
+        sw_merger_commit(graph->arena, &merger, self);
 }
 
-static bool try_copy(sw_trial *trial, const sw_area *area, const sw_area *reader)
+static bool try_copy(sw_trial *trial, const sw_fusion_group *group, const sw_fusion_group *reader)
 {
-    return sw_area_overlay(trial, area, reader) &&
-           sw_trial_is_sound(trial, (const sw_area *[]){reader, NULL}) &&
+    return sw_fusion_group_overlay(trial, group, reader) &&
+           sw_trial_is_sound(trial, (const sw_fusion_group *[]){reader, NULL}) &&
            !sw_trial_repeats_work(trial) &&
-           (trial->area.axis_count > area->axis_count ||
-            area->member->primitive->statement->work <= CHEAP_FLOPS);
+           (trial->group.axis_count > group->axis_count ||
+            group->member->primitive->statement->work <= CHEAP_FLOPS);
 }
 
-static double bytes_saved_by_copies(const sw_area *area, const sw_neighbours *readers)
+static double bytes_saved_by_copies(const sw_fusion_group *group, const sw_neighbours *readers)
 {
-    const sw_primitive *p = area->member->primitive;
-    double saved = sw_nominal_bytes(*p->cell);
+    const sw_primitive *p = group->member->primitive;
+    double saved = sw_nominal_bytes(*p->tensor);
     for (int i = 1; i < p->statement->ref_count; i++)
-        saved -= p->cell[i] ? (readers->count - 1) * sw_nominal_bytes(p->cell[i]) : 0;
+        saved -= p->tensor[i] ? (readers->count - 1) * sw_nominal_bytes(p->tensor[i]) : 0;
     for (int i = 0; i < readers->count; i++)
-        saved += sw_bytes_at_hand(area, readers->at[i]);
+        saved += sw_bytes_at_hand(group, readers->at[i]);
     return saved;
 }
 
 /* A cheap statement with several readers is computed in each of them, if that moves fewer bytes. */
-static void duplicate(sw_atlas *atlas, sw_area *area, int self)
+static void duplicate(sw_fusion_graph *graph, sw_fusion_group *group, int self)
 {
-    const sw_primitive *p = area->member->primitive;
-    sw_neighbours readers = sw_area_neighbours(area, SW_READERS);
+    const sw_primitive *p = group->member->primitive;
+    sw_neighbours readers = sw_fusion_group_neighbours(group, SW_READERS);
     sw_trial trial;
-    if (area->member_count > 1 || readers.count < 2 ||
-        !are_all_taken(&patterns[self], area, &readers))
+    if (group->member_count > 1 || readers.count < 2 ||
+        !are_all_taken(&patterns[self], group, &readers))
         return;
-    (*p->cell)->is_copied = bytes_saved_by_copies(area, &readers) > 0;
-    for (int i = 0; i < readers.count && (*p->cell)->is_copied; i++)
-        (*p->cell)->is_copied = try_copy(&trial, area, readers.at[i]);
-    for (int r = 0; r < readers.count && (*p->cell)->is_copied; r++) {
-        try_copy(&trial, area, readers.at[r]);
+    (*p->tensor)->is_copied = bytes_saved_by_copies(group, &readers) > 0;
+    for (int i = 0; i < readers.count && (*p->tensor)->is_copied; i++)
+        (*p->tensor)->is_copied = try_copy(&trial, group, readers.at[i]);
+    for (int r = 0; r < readers.count && (*p->tensor)->is_copied; r++) {
+        try_copy(&trial, group, readers.at[r]);
         trial.member[0].pattern = self;
-        sw_area_keep(readers.at[r], atlas->arena, &trial);
-        area->merged_into = readers.at[0];
+        sw_fusion_group_keep(readers.at[r], graph->arena, &trial);
+        group->merged_into = readers.at[0];
         for (int i = 1; i < p->statement->ref_count; i++)
-            if (p->cell[i])
-                SW_PUSH(atlas->arena, p->cell[i]->readers, readers.at[r]);
+            if (p->tensor[i])
+                SW_PUSH(graph->arena, p->tensor[i]->readers, readers.at[r]);
     }
 }
 
-static void visit(sw_atlas *atlas, sw_area *area, int self, bool is_depth)
+static void visit(sw_fusion_graph *graph, sw_fusion_group *group, int self, bool is_depth)
 {
     const pattern *p = &patterns[self];
     if (p->apply)
-        p->apply(atlas, area, self);
-    while (!p->apply && area && p->own >> area->class & 1)
-        area = take_best(atlas, area, self, is_depth);
+        p->apply(graph, group, self);
+    while (!p->apply && group && p->own >> group->class & 1)
+        group = take_best(graph, group, self, is_depth);
 }
 
-static void sweep(sw_atlas *atlas, int self, bool is_depth, int first, int end)
+static void sweep(sw_fusion_graph *graph, int self, bool is_depth, int first, int end)
 {
-    for (int i = SW_MAX(first, 0); i < SW_MIN(end, atlas->areas.count); i++)
-        if (!atlas->areas.at[i]->merged_into && patterns[self].own >> atlas->areas.at[i]->class & 1)
-            visit(atlas, atlas->areas.at[i], self, is_depth);
+    for (int i = SW_MAX(first, 0); i < SW_MIN(end, graph->groups.count); i++)
+        if (!graph->groups.at[i]->merged_into &&
+            patterns[self].own >> graph->groups.at[i]->class & 1)
+            visit(graph, graph->groups.at[i], self, is_depth);
 }
 
 /* Each form follows the one before it at a distance that no merge spans, so that a large program
  * passes through the cache once. */
-void sw_merge_areas(sw_atlas *atlas, unsigned chosen)
+void sw_merge_groups(sw_fusion_graph *graph, unsigned chosen)
 {
     const int lag = SW_FARTHEST_MERGE + 1;
     if (chosen >> VIRTUAL_PATTERN & 1) /* it renames cells in areas that must not have merged yet */
-        sweep(atlas, VIRTUAL_PATTERN, false, 0, atlas->areas.count);
-    for (int front = 0; front < atlas->areas.count + 2 * SW_COUNT(patterns) * lag; front += lag)
+        sweep(graph, VIRTUAL_PATTERN, false, 0, graph->groups.count);
+    for (int front = 0; front < graph->groups.count + 2 * SW_COUNT(patterns) * lag; front += lag)
         for (int self = FIRST_MERGING_PATTERN, first = front; self < SW_COUNT(patterns); self++)
             for (int is_depth = (patterns[self].conditions & HAS_DEPTH_FORM) != 0;
                  is_depth >= 0 && chosen >> self & 1; is_depth--, first -= lag)
-                sweep(atlas, self, is_depth, first, first + lag);
+                sweep(graph, self, is_depth, first, first + lag);
 }

@@ -2,9 +2,9 @@
 
 #include "layout/shard.h"
 
-static void make_cells(sw_atlas *atlas, int number)
+static void make_cells(sw_fusion_graph *graph, int number)
 {
-    const sw_value *value = atlas->program->values.at[number];
+    const sw_value *value = graph->program->values.at[number];
     const sw_node *node = value->node;
     sw_shape shape = sw_value_shape(value);
     bool is_summary = value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY;
@@ -15,42 +15,43 @@ static void make_cells(sw_atlas *atlas, int number)
     int rank = 0;
     for (int d = 0; d < shape.rank - is_summary; d++)
         rank += shape.dim[d] > 1;
-    atlas->cells[number] = SW_NEW(atlas->arena, sw_cell, width);
+    graph->tensors[number] = SW_NEW(graph->arena, sw_fusion_tensor, width);
     for (int i = 0; i < width; i++)
-        atlas->cells[number][i] =
-            (sw_cell){number,
-                      i,
-                      width,
-                      is_precise && node->dtype != SW_F64 ? SW_F32 : node->dtype,
-                      bytes,
-                      rank,
-                      value->is_resident || value->is_output,
-                      .buffer = SW_NONE};
+        graph->tensors[number][i] =
+            (sw_fusion_tensor){number,
+                               i,
+                               width,
+                               is_precise && node->dtype != SW_F64 ? SW_F32 : node->dtype,
+                               bytes,
+                               rank,
+                               value->is_resident || value->is_output,
+                               .buffer = SW_NONE};
 }
 
-static sw_area *add_area(sw_atlas *atlas, const sw_instruction *instruction)
+static sw_fusion_group *add_area(sw_fusion_graph *graph, const sw_instruction *instruction)
 {
-    sw_area *area = SW_NEW(atlas->arena, sw_area, 1);
-    *area = (sw_area){NULL, instruction, atlas->areas.count, SW_CLASS_ROUTINE};
-    SW_PUSH(atlas->arena, atlas->areas, area);
-    return area;
+    sw_fusion_group *group = SW_NEW(graph->arena, sw_fusion_group, 1);
+    *group = (sw_fusion_group){NULL, instruction, graph->groups.count, SW_CLASS_ROUTINE};
+    SW_PUSH(graph->arena, graph->groups, group);
+    return group;
 }
 
-static void connect(sw_atlas *atlas, sw_area *area, sw_cell *cell, bool writes)
+static void connect(sw_fusion_graph *graph, sw_fusion_group *group, sw_fusion_tensor *tensor,
+                    bool writes)
 {
     if (writes)
-        cell->producer = area;
+        tensor->producer = group;
     else
-        SW_PUSH(atlas->arena, cell->readers, area);
+        SW_PUSH(graph->arena, tensor->readers, group);
 }
 
-static void add_instruction(sw_atlas *atlas, const sw_instruction *instruction)
+static void add_instruction(sw_fusion_graph *graph, const sw_instruction *instruction)
 {
-    sw_area *area = add_area(atlas, instruction);
+    sw_fusion_group *group = add_area(graph, instruction);
     for (const sw_value_use *use = instruction->use;
          use < instruction->use + instruction->use_count; use++)
-        for (int i = 0; i < atlas->cells[use->value]->width && use->mode != SW_REMOTE; i++)
-            connect(atlas, area, &atlas->cells[use->value][i], use->mode == SW_WRITE);
+        for (int i = 0; i < graph->tensors[use->value]->width && use->mode != SW_REMOTE; i++)
+            connect(graph, group, &graph->tensors[use->value][i], use->mode == SW_WRITE);
 }
 
 /* Between experts' products, a device has traffic only for the choices that fall on its own. */
@@ -63,13 +64,13 @@ static double share_served(const sw_frame *frame)
                : (double)frame->extents.dim[experts] / (double)frame->factors.dim[experts];
 }
 
-static void add_statements(sw_atlas *atlas, const sw_lowering *l, const sw_frame *frame,
-                           sw_cell *const *slots)
+static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, const sw_frame *frame,
+                           sw_fusion_tensor *const *slots)
 {
-    sw_cell *temporaries = SW_NEW(atlas->arena, sw_cell, l->temporaries.count);
+    sw_fusion_tensor *temporaries = SW_NEW(graph->arena, sw_fusion_tensor, l->temporaries.count);
     for (int i = 0; i < l->temporaries.count; i++) {
         const sw_temporary *t = &l->temporaries.at[i];
-        temporaries[i] = (sw_cell){
+        temporaries[i] = (sw_fusion_tensor){
             SW_NONE, 0, 1, t->dtype, sw_dtype_bytes(t->dtype), t->access.count, .buffer = SW_NONE};
         temporaries[i].bytes *= share_served(frame);
         for (int f = 0; f < t->access.count; f++)
@@ -77,27 +78,27 @@ static void add_statements(sw_atlas *atlas, const sw_lowering *l, const sw_frame
     }
     for (const sw_statement *s = l->statements.at; s < l->statements.at + l->statements.count;
          s++) {
-        sw_area *area = add_area(atlas, frame->instruction);
-        sw_primitive *primitive = SW_NEW(atlas->arena, sw_primitive, 1);
-        *primitive =
-            (sw_primitive){s, frame, SW_NEW(atlas->arena, sw_cell *, s->ref_count), area->position};
+        sw_fusion_group *group = add_area(graph, frame->instruction);
+        sw_primitive *primitive = SW_NEW(graph->arena, sw_primitive, 1);
+        *primitive = (sw_primitive){
+            s, frame, SW_NEW(graph->arena, sw_fusion_tensor *, s->ref_count), group->position};
         for (int i = 0; i < s->ref_count; i++) {
             int slot = s->ref[i].slot;
             if (slot < 0)
                 continue;
-            primitive->cell[i] = slot < SW_TEMPORARIES_SLOT
-                                     ? slots[slot] + s->ref[i].component
-                                     : &temporaries[slot - SW_TEMPORARIES_SLOT];
-            connect(atlas, area, primitive->cell[i], i < s->result_count);
+            primitive->tensor[i] = slot < SW_TEMPORARIES_SLOT
+                                       ? slots[slot] + s->ref[i].component
+                                       : &temporaries[slot - SW_TEMPORARIES_SLOT];
+            connect(graph, group, primitive->tensor[i], i < s->result_count);
         }
-        sw_area_begin(area, atlas->arena, primitive);
+        sw_fusion_group_begin(group, graph->arena, primitive);
     }
 }
 
-static const sw_frame *make_frame(sw_atlas *atlas, const sw_instruction *instruction,
+static const sw_frame *make_frame(sw_fusion_graph *graph, const sw_instruction *instruction,
                                   const sw_node *node, const sw_layout *split, sw_shape factors)
 {
-    sw_frame *frame = SW_NEW(atlas->arena, sw_frame, 1);
+    sw_frame *frame = SW_NEW(graph->arena, sw_frame, 1);
     *frame = (sw_frame){instruction, node, split, factors, sw_shard_shape(split, &factors, 0)};
     return frame;
 }
@@ -115,16 +116,16 @@ static void add_addend(sw_lowering *l, int operand)
     SW_LET(l, "A + T", sum, addend, term);
 }
 
-static void lower_phase(sw_atlas *atlas, const sw_instruction *instruction)
+static void lower_phase(sw_fusion_graph *graph, const sw_instruction *instruction)
 {
     const sw_node *node = instruction->node;
     const sw_value_use *end = instruction->use + instruction->use_count;
-    sw_lowering l = {atlas->arena, node, instruction->phase};
-    sw_cell *slots[SW_TEMPORARIES_SLOT] = {0};
+    sw_lowering l = {graph->arena, node, instruction->phase};
+    sw_fusion_tensor *slots[SW_TEMPORARIES_SLOT] = {0};
     for (const sw_value_use *use = instruction->use; use < end; use++) {
         slots[use->mode == SW_ADDEND ? SW_ADDENDS_SLOT + use->operand
               : use->is_gradient     ? SW_GRADIENTS_SLOT + use->operand
-                                     : use->operand] = atlas->cells[use->value];
+                                     : use->operand] = graph->tensors[use->value];
         l.wanted |=
             use->mode == SW_WRITE && use->operand < SW_OUTPUT ? SW_OPERAND(use->operand) : 0;
     }
@@ -133,45 +134,46 @@ static void lower_phase(sw_atlas *atlas, const sw_instruction *instruction)
         if (use->mode == SW_ADDEND)
             add_addend(&l, use->operand);
     add_statements(
-        atlas, &l,
-        make_frame(atlas, instruction, node, instruction->split, sw_rule_shape(&node->rule)),
+        graph, &l,
+        make_frame(graph, instruction, node, instruction->split, sw_rule_shape(&node->rule)),
         slots);
 }
 
 /* A fill, a sum or an alias loops over its result's own dimensions. */
-static void lower_plain(sw_atlas *atlas, const sw_instruction *instruction)
+static void lower_plain(sw_fusion_graph *graph, const sw_instruction *instruction)
 {
     static const char *const formulas[] = {"K", "A", "A + B"};
     const int reads = instruction->use_count - 1;
-    const sw_value *result = sw_use_value(atlas->program, instruction, reads);
-    sw_lowering l = {atlas->arena};
-    sw_cell *slots[SW_TEMPORARIES_SLOT] = {0};
+    const sw_value *result = sw_use_value(graph->program, instruction, reads);
+    sw_lowering l = {graph->arena};
+    sw_fusion_tensor *slots[SW_TEMPORARIES_SLOT] = {0};
     sw_ref refs[3];
     sw_factors dimensions = 0;
     for (int d = 0; d < result->node->shape.rank; d++)
         dimensions |= (unsigned)(result->node->shape.dim[d] > 1) << d;
     for (int i = 0; i <= reads; i++) {
-        slots[i] = atlas->cells[instruction->use[i ? i - 1 : reads].value];
+        slots[i] = graph->tensors[instruction->use[i ? i - 1 : reads].value];
         refs[i] = (sw_ref){i, (char)('A' + i - 1), .access = sw_factors_access(dimensions)};
     }
     sw_lower(&l, (sw_statement){formulas[reads], .constant = {instruction->fill}}, refs, reads + 1);
     add_statements(
-        atlas, &l,
-        make_frame(atlas, instruction, result->node, &result->layout, result->node->shape), slots);
+        graph, &l,
+        make_frame(graph, instruction, result->node, &result->layout, result->node->shape), slots);
 }
 
-sw_atlas sw_lower_program(sw_arena *arena, const sw_program *program)
+sw_fusion_graph sw_lower_program(sw_arena *arena, const sw_program *program)
 {
-    sw_atlas atlas = {arena, program, SW_NEW(arena, sw_cell *, program->values.count)};
+    sw_fusion_graph graph = {arena, program,
+                             SW_NEW(arena, sw_fusion_tensor *, program->values.count)};
     for (int i = 0; i < program->values.count; i++)
-        make_cells(&atlas, i);
+        make_cells(&graph, i);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         if (at->opcode == SW_COMPUTE)
-            lower_phase(&atlas, at);
+            lower_phase(&graph, at);
         else if (at->opcode == SW_FILL || at->opcode == SW_ADD || at->opcode == SW_ALIAS)
-            lower_plain(&atlas, at);
+            lower_plain(&graph, at);
         else if (at->opcode != SW_LOAD)
-            add_instruction(&atlas, at);
-    return atlas;
+            add_instruction(&graph, at);
+    return graph;
 }

@@ -2,19 +2,19 @@
 #ifndef SW_FUSE_PRIMITIVES_H
 #define SW_FUSE_PRIMITIVES_H
 
-#include "fuse/area.h"
+#include "fuse/group.h"
 
 typedef struct {
     sw_arena *arena;
     const sw_program *program;
-    sw_cell **cells;         /* by value: one for each component */
-    SW_VEC(sw_area *) areas; /* by their first positions */
-} sw_atlas;
+    sw_fusion_tensor **tensors;       /* by value: one for each component */
+    SW_VEC(sw_fusion_group *) groups; /* by their first positions */
+} sw_fusion_graph;
 
 /* Loads come before everything, and are not among the areas. */
-sw_atlas sw_lower_program(sw_arena *arena, const sw_program *program);
+sw_fusion_graph sw_lower_program(sw_arena *arena, const sw_program *program);
 
 /* Applies the chosen patterns, in order. */
-void sw_merge_areas(sw_atlas *atlas, unsigned chosen);
+void sw_merge_groups(sw_fusion_graph *graph, unsigned chosen);
 
 #endif

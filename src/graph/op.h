@@ -9,7 +9,7 @@
 #include "graph/rule.h"
 
 typedef struct sw_node sw_node;
-typedef struct sw_kernel sw_kernel;
+typedef struct sw_evaluation sw_evaluation;
 typedef struct sw_lowering sw_lowering;
 
 typedef enum { SW_SUMMARISE, SW_FORWARD, SW_SUMMARISE_GRADIENT, SW_BACKWARD, SW_PHASES } sw_phase;
@@ -27,7 +27,7 @@ typedef struct {
     const char *name;
 
     /* Reference evaluation of one shard. An operator without a forward phase has no rule. */
-    sw_status (*phase[SW_PHASES])(sw_kernel *kernel);
+    sw_status (*phase[SW_PHASES])(sw_evaluation *eval);
 
     sw_combiner combiner;            /* of partial outputs */
     sw_combiner statistics;          /* of what SW_SUMMARISE gathers */

@@ -1,6 +1,6 @@
 #include "graph/reference.h"
 
-#include "graph/kernel.h"
+#include "graph/evaluation.h"
 
 /* Bounds the walk, which does not remember the nodes that it has seen. */
 enum { MOST_CONSTANT_STEPS = 256 };
@@ -14,15 +14,15 @@ static double *new_statistics(sw_arena *arena, const sw_node *node, sw_combiner 
 }
 
 /* Runs a summary phase, if the operator has it, and the phase after it. */
-static sw_status run_phases(sw_kernel *kernel, sw_phase summary)
+static sw_status run_phases(sw_evaluation *eval, sw_phase summary)
 {
-    const sw_node *node = kernel->node;
+    const sw_node *node = eval->node;
     sw_status status = SW_OK;
     for (int phase = (int)summary; phase <= (int)summary + 1 && status == SW_OK; phase++)
         if (node->op->phase[phase])
-            status = node->op->phase[phase](kernel);
-    sw_arena_free(kernel->scratch);
-    SW_TRY_AT(status, kernel->err, "node '%s' (%s)", node->name, node->op->name);
+            status = node->op->phase[phase](eval);
+    sw_arena_free(eval->scratch);
+    SW_TRY_AT(status, eval->err, "node '%s' (%s)", node->name, node->op->name);
     return SW_OK;
 }
 
@@ -33,14 +33,13 @@ static sw_status evaluate(double **out, double **statistics, sw_arena *arena, co
         return sw_fail(err, SW_EINPUT,
                        "node '%s': operator %s has no rule, so it cannot be evaluated", node->name,
                        node->unknown_type);
-    sw_kernel kernel = sw_kernel_make(sw_arena_child(arena), node, &(sw_layout){0}, 0, err);
+    sw_evaluation eval = sw_evaluation_make(sw_arena_child(arena), node, &(sw_layout){0}, 0, err);
     for (int i = 0; i < node->input_count; i++)
-        kernel.value[i] = inputs[i];
-    *out = kernel.value[SW_OUTPUT] = SW_NEW(arena, double, sw_shape_elements(&node->shape));
+        eval.value[i] = inputs[i];
+    *out = eval.value[SW_OUTPUT] = SW_NEW(arena, double, sw_shape_elements(&node->shape));
     if (node->op->statistics)
-        *statistics = kernel.value[SW_STATISTICS] =
-            new_statistics(arena, node, node->op->statistics);
-    return run_phases(&kernel, SW_SUMMARISE);
+        *statistics = eval.value[SW_STATISTICS] = new_statistics(arena, node, node->op->statistics);
+    return run_phases(&eval, SW_SUMMARISE);
 }
 
 sw_reference sw_reference_make(sw_arena *arena, const sw_graph *graph)
@@ -79,18 +78,19 @@ sw_status sw_reference_backward(sw_reference *run, sw_arena *arena, const sw_gra
         unsigned wanted = sw_node_gradient_inputs(node);
         if (!wanted)
             continue;
-        sw_kernel kernel = sw_kernel_make(sw_arena_child(arena), node, &(sw_layout){0}, 0, err);
+        sw_evaluation eval =
+            sw_evaluation_make(sw_arena_child(arena), node, &(sw_layout){0}, 0, err);
         for (int i = 0; i < node->input_count; i++) {
-            kernel.value[i] = run->value[node->input[i]->id];
-            kernel.gradient[i] = wanted & SW_OPERAND(i) ? run->gradient[node->input[i]->id] : NULL;
+            eval.value[i] = run->value[node->input[i]->id];
+            eval.gradient[i] = wanted & SW_OPERAND(i) ? run->gradient[node->input[i]->id] : NULL;
         }
-        kernel.value[SW_OUTPUT] = run->value[id];
-        kernel.gradient[SW_OUTPUT] = run->gradient[id];
-        kernel.value[SW_STATISTICS] = run->statistics[id];
+        eval.value[SW_OUTPUT] = run->value[id];
+        eval.gradient[SW_OUTPUT] = run->gradient[id];
+        eval.value[SW_STATISTICS] = run->statistics[id];
         if (node->op->gradient_statistics)
-            kernel.gradient[SW_STATISTICS] =
-                new_statistics(kernel.scratch, node, node->op->gradient_statistics);
-        SW_TRY(run_phases(&kernel, SW_SUMMARISE_GRADIENT));
+            eval.gradient[SW_STATISTICS] =
+                new_statistics(eval.scratch, node, node->op->gradient_statistics);
+        SW_TRY(run_phases(&eval, SW_SUMMARISE_GRADIENT));
     }
     return SW_OK;
 }

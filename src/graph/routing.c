@@ -1,6 +1,6 @@
 #include "graph/routing.h"
 
-#include "graph/kernel.h"
+#include "graph/evaluation.h"
 
 /* The elements of `own` that share one step of the factors that `other` has too; or 0 unless both
  * begin with those factors, in one order. */
@@ -57,8 +57,9 @@ sw_sparsity sw_operand_sparsity(const sw_node *node, int operand, const sw_layou
 
 sw_routing sw_routing_make(sw_arena *arena, const sw_node *node, const sw_layout *split, int device)
 {
-    const sw_kernel kernel = sw_kernel_make(arena, node, split, device, NULL);
-    const sw_loop experts = sw_kernel_loop(&kernel, node->rule.factor[sw_node_experts(node)].loop);
+    const sw_evaluation eval = sw_evaluation_make(arena, node, split, device, NULL);
+    const sw_loop experts =
+        sw_evaluation_loop(&eval, node->rule.factor[sw_node_experts(node)].loop);
     const sw_routing routing = {count_choices(node), experts.size,
                                 SW_NEW(arena, bool, experts.size)};
     for (int64_t i = 0; i < experts.count; i++)

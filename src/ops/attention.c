@@ -11,7 +11,7 @@ enum { QUERY, KEY, VALUE, MASK };
 enum { HEADS, ROWS, KEYS, DEPTH, WIDTH };
 
 typedef struct {
-    sw_kernel *kernel;
+    sw_evaluation *eval;
     sw_loop heads, rows, keys, depth, width;
     int64_t at[SW_OPERANDS]; /* of the row */
     double *weight;          /* the row's, by key */
@@ -24,8 +24,8 @@ static int64_t key_at(const walker *w, int operand, int64_t key)
 
 static void weigh_keys(const walker *w, int64_t row)
 {
-    const sw_attributes *attributes = &w->kernel->node->attributes;
-    double *const *value = w->kernel->value, total[] = {-INFINITY, 0};
+    const sw_attributes *attributes = &w->eval->node->attributes;
+    double *const *value = w->eval->value, total[] = {-INFINITY, 0};
     for (int64_t k = 0; k < w->keys.count; k++) {
         double product = 0;
         for (int64_t d = 0; d < w->depth.count; d++)
@@ -40,15 +40,15 @@ static void weigh_keys(const walker *w, int64_t row)
         w->weight[k] = total[1] == 0 ? 0 : exp(w->weight[k] - total[0]) / total[1];
 }
 
-static sw_status walk(sw_kernel *kernel, void (*visit)(const walker *))
+static sw_status walk(sw_evaluation *eval, void (*visit)(const walker *))
 {
-    walker w = {kernel,
-                sw_kernel_loop(kernel, HEADS),
-                sw_kernel_loop(kernel, ROWS),
-                sw_kernel_loop(kernel, KEYS),
-                sw_kernel_loop(kernel, DEPTH),
-                sw_kernel_loop(kernel, WIDTH)};
-    w.weight = SW_NEW(kernel->scratch, double, w.keys.count);
+    walker w = {eval,
+                sw_evaluation_loop(eval, HEADS),
+                sw_evaluation_loop(eval, ROWS),
+                sw_evaluation_loop(eval, KEYS),
+                sw_evaluation_loop(eval, DEPTH),
+                sw_evaluation_loop(eval, WIDTH)};
+    w.weight = SW_NEW(eval->scratch, double, w.keys.count);
     for (int64_t h = 0; h < w.heads.count; h++)
         for (int64_t r = 0; r < w.rows.count; r++) {
             for (int i = 0; i < SW_OPERANDS; i++)
@@ -61,7 +61,7 @@ static sw_status walk(sw_kernel *kernel, void (*visit)(const walker *))
 
 static void mix_values(const walker *w)
 {
-    double *const *value = w->kernel->value;
+    double *const *value = w->eval->value;
     for (int64_t k = 0; k < w->keys.count; k++)
         for (int64_t c = 0; c < w->width.count; c++)
             value[SW_OUTPUT][w->at[SW_OUTPUT] + w->width.at[SW_OUTPUT][c]] +=
@@ -70,7 +70,7 @@ static void mix_values(const walker *w)
 
 static void pass_row_back(const walker *w)
 {
-    double *const *value = w->kernel->value, *const *gradient = w->kernel->gradient;
+    double *const *value = w->eval->value, *const *gradient = w->eval->gradient;
     for (int64_t k = 0; k < w->keys.count; k++) {
         double score = 0;
         for (int64_t c = 0; c < w->width.count; c++) {
@@ -83,7 +83,7 @@ static void pass_row_back(const walker *w)
         }
         if (gradient[MASK])
             gradient[MASK][key_at(w, MASK, k)] += score;
-        score *= w->kernel->node->attributes.scale;
+        score *= w->eval->node->attributes.scale;
         for (int64_t d = 0; d < w->depth.count; d++) {
             int64_t query = w->at[QUERY] + w->depth.at[QUERY][d],
                     key = key_at(w, KEY, k) + w->depth.at[KEY][d];
@@ -95,14 +95,14 @@ static void pass_row_back(const walker *w)
     }
 }
 
-static sw_status attend(sw_kernel *kernel)
+static sw_status attend(sw_evaluation *eval)
 {
-    return walk(kernel, mix_values);
+    return walk(eval, mix_values);
 }
 
-static sw_status attend_backward(sw_kernel *kernel)
+static sw_status attend_backward(sw_evaluation *eval)
 {
-    return walk(kernel, pass_row_back);
+    return walk(eval, pass_row_back);
 }
 
 static double attention_points(const sw_node *node, const sw_shape *extents)
@@ -157,10 +157,10 @@ static void lower_attention(sw_lowering *l)
 
 enum { X, COSINE, SINE };
 
-static sw_status rotate(sw_kernel *kernel, bool backward)
+static sw_status rotate(sw_evaluation *eval, bool backward)
 {
-    sw_loop kept = sw_kernel_loop(kernel, 0), halves = sw_kernel_loop(kernel, 1);
-    double *const *value = kernel->value, *const *gradient = kernel->gradient;
+    sw_loop kept = sw_evaluation_loop(eval, 0), halves = sw_evaluation_loop(eval, 1);
+    double *const *value = eval->value, *const *gradient = eval->gradient;
     for (int64_t k = 0; k < kept.count; k++)
         for (int h = 0; h < 2; h++) {
             int64_t own = kept.at[X][k] + halves.at[X][h], other = kept.at[X][k] + halves.at[X][!h];
@@ -183,14 +183,14 @@ static sw_status rotate(sw_kernel *kernel, bool backward)
     return SW_OK;
 }
 
-static sw_status rotate_forward(sw_kernel *kernel)
+static sw_status rotate_forward(sw_evaluation *eval)
 {
-    return rotate(kernel, false);
+    return rotate(eval, false);
 }
 
-static sw_status rotate_backward(sw_kernel *kernel)
+static sw_status rotate_backward(sw_evaluation *eval)
 {
-    return rotate(kernel, true);
+    return rotate(eval, true);
 }
 
 static sw_ref other_half(const sw_lowering *l, sw_ref ref)

@@ -5,37 +5,37 @@
 
 #include "ops/family.h"
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    sw_loop rows = sw_kernel_loop(kernel, 0), columns = sw_kernel_loop(kernel, 1),
-            depth = sw_kernel_loop(kernel, 2);
+    sw_loop rows = sw_evaluation_loop(eval, 0), columns = sw_evaluation_loop(eval, 1),
+            depth = sw_evaluation_loop(eval, 2);
     for (int64_t r = 0; r < rows.count; r++)
         for (int64_t c = 0; c < columns.count; c++) {
-            const double *x = kernel->value[0], *y = kernel->value[1];
+            const double *x = eval->value[0], *y = eval->value[1];
             int64_t in_x = rows.at[0][r] + columns.at[0][c],
                     in_y = rows.at[1][r] + columns.at[1][c];
             double sum = 0;
             for (int64_t k = 0; k < depth.count; k++)
                 sum += x[in_x + depth.at[0][k]] * y[in_y + depth.at[1][k]];
-            kernel->value[SW_OUTPUT][rows.at[SW_OUTPUT][r] + columns.at[SW_OUTPUT][c]] = sum;
+            eval->value[SW_OUTPUT][rows.at[SW_OUTPUT][r] + columns.at[SW_OUTPUT][c]] = sum;
         }
     return SW_OK;
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    sw_loop rows = sw_kernel_loop(kernel, 0), columns = sw_kernel_loop(kernel, 1),
-            depth = sw_kernel_loop(kernel, 2);
+    sw_loop rows = sw_evaluation_loop(eval, 0), columns = sw_evaluation_loop(eval, 1),
+            depth = sw_evaluation_loop(eval, 2);
     for (int i = 0; i < 2; i++)
-        for (int64_t r = 0; r < rows.count && kernel->gradient[i]; r++)
+        for (int64_t r = 0; r < rows.count && eval->gradient[i]; r++)
             for (int64_t c = 0; c < columns.count; c++) {
                 double seed =
-                    kernel->gradient[SW_OUTPUT][rows.at[SW_OUTPUT][r] + columns.at[SW_OUTPUT][c]];
+                    eval->gradient[SW_OUTPUT][rows.at[SW_OUTPUT][r] + columns.at[SW_OUTPUT][c]];
                 int64_t own = rows.at[i][r] + columns.at[i][c],
                         other = rows.at[!i][r] + columns.at[!i][c];
                 for (int64_t k = 0; k < depth.count; k++)
-                    kernel->gradient[i][own + depth.at[i][k]] +=
-                        seed * kernel->value[!i][other + depth.at[!i][k]];
+                    eval->gradient[i][own + depth.at[i][k]] +=
+                        seed * eval->value[!i][other + depth.at[!i][k]];
             }
     return SW_OK;
 }

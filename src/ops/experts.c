@@ -13,7 +13,7 @@ enum { X, CHOSEN, GATE, UP, DOWN };
 enum { TOKENS, CHOICES, EXPERTS, HALVES, HIDDEN, WIDTH, LOOPS };
 
 typedef struct {
-    sw_kernel *kernel;
+    sw_evaluation *eval;
     sw_loop loop[LOOPS];
     int64_t at[SW_OPERANDS]; /* of the token, its choice, the expert and one hidden unit */
 } walker;
@@ -25,7 +25,7 @@ static int64_t across(const walker *w, int operand, int half, int64_t column)
 
 static double project(const walker *w, int half)
 {
-    double *const *value = w->kernel->value, sum = 0;
+    double *const *value = w->eval->value, sum = 0;
     for (int64_t c = 0; c < w->loop[WIDTH].count; c++)
         sum += value[X][across(w, X, half, c)] * value[UP][across(w, UP, half, c)];
     return sum;
@@ -33,7 +33,7 @@ static double project(const walker *w, int half)
 
 static void add_unit(const walker *w)
 {
-    double *const *value = w->kernel->value, a = project(w, 0);
+    double *const *value = w->eval->value, a = project(w, 0);
     double hidden = value[GATE][w->at[GATE]] * a / (1 + exp(-a)) * project(w, 1);
     for (int64_t c = 0; c < w->loop[WIDTH].count; c++)
         value[SW_OUTPUT][across(w, SW_OUTPUT, 0, c)] += hidden * value[DOWN][across(w, DOWN, 0, c)];
@@ -41,7 +41,7 @@ static void add_unit(const walker *w)
 
 static void pass_unit_back(const walker *w)
 {
-    double *const *value = w->kernel->value, *const *gradient = w->kernel->gradient;
+    double *const *value = w->eval->value, *const *gradient = w->eval->gradient;
     const double a = project(w, 0), b = project(w, 1), open = 1 / (1 + exp(-a)),
                  gate = value[GATE][w->at[GATE]];
     double seed = 0;
@@ -64,19 +64,19 @@ static void pass_unit_back(const walker *w)
         }
 }
 
-static sw_status walk(sw_kernel *kernel, void (*visit)(const walker *))
+static sw_status walk(sw_evaluation *eval, void (*visit)(const walker *))
 {
-    walker w = {kernel};
+    walker w = {eval};
     const sw_loop *loop = w.loop;
     for (int i = 0; i < LOOPS; i++)
-        w.loop[i] = sw_kernel_loop(kernel, i);
-    const int64_t *held = sw_loop_steps(kernel, &loop[EXPERTS]);
+        w.loop[i] = sw_evaluation_loop(eval, i);
+    const int64_t *held = sw_loop_steps(eval, &loop[EXPERTS]);
     for (int64_t slot = 0, expert; slot < loop[TOKENS].count * loop[CHOICES].count; slot++) {
         const int64_t t = slot / loop[CHOICES].count, c = slot % loop[CHOICES].count;
-        SW_TRY(sw_kernel_address(&expert, kernel,
-                                 kernel->value[CHOSEN] + loop[TOKENS].at[CHOSEN][t] +
-                                     loop[CHOICES].at[CHOSEN][c],
-                                 &(int64_t){0}));
+        SW_TRY(sw_evaluation_address(&expert, eval,
+                                     eval->value[CHOSEN] + loop[TOKENS].at[CHOSEN][t] +
+                                         loop[CHOICES].at[CHOSEN][c],
+                                     &(int64_t){0}));
         for (int64_t h = 0; h < loop[HIDDEN].count && held[expert] >= 0; h++) {
             for (int i = 0; i < SW_OPERANDS; i++)
                 w.at[i] = loop[TOKENS].at[i][t] + loop[CHOICES].at[i][c] +
@@ -87,14 +87,14 @@ static sw_status walk(sw_kernel *kernel, void (*visit)(const walker *))
     return SW_OK;
 }
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    return walk(kernel, add_unit);
+    return walk(eval, add_unit);
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    return walk(kernel, pass_unit_back);
+    return walk(eval, pass_unit_back);
 }
 
 /* Choices are taken to fall evenly on the experts. Three matrices meet each: the halves and DOWN.

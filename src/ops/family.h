@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "graph/kernel.h"
+#include "graph/evaluation.h"
 #include "graph/lowering.h"
 #include "ops/build.h"
 
@@ -61,8 +61,8 @@ bool sw_draft_normalise(sw_builder *b, sw_draft *draft, unsigned axes);
 
 /* The flat position that `rank` indices name within the attributes' `bound`. Each index is
  * `digits` apart from the one before. It is -1 for an index that is skipped. */
-sw_status sw_kernel_address(int64_t *out, const sw_kernel *kernel, const double *index,
-                            const int64_t *digits);
+sw_status sw_evaluation_address(int64_t *out, const sw_evaluation *eval, const double *index,
+                                const int64_t *digits);
 
 /* The same as statements: the device's own position along `rows`, or -1, that the indices of input
  * 1 name. The `parts` of one index are its last axis. The result has the letter R. */

@@ -2,32 +2,32 @@
  * index. A device that lacks a row gives zero, so splitting the rows makes a partial sum. */
 #include "ops/family.h"
 
-static sw_status walk(sw_kernel *kernel, bool backward)
+static sw_status walk(sw_evaluation *eval, bool backward)
 {
-    sw_loop kept = sw_kernel_loop(kernel, 0), rows = sw_kernel_loop(kernel, 1),
-            parts = sw_kernel_loop(kernel, 2);
-    const int64_t *held = sw_loop_steps(kernel, &rows);
+    sw_loop kept = sw_evaluation_loop(eval, 0), rows = sw_evaluation_loop(eval, 1),
+            parts = sw_evaluation_loop(eval, 2);
+    const int64_t *held = sw_loop_steps(eval, &rows);
     for (int64_t k = 0, address; k < kept.count; k++) {
-        SW_TRY(sw_kernel_address(&address, kernel, kernel->value[1] + kept.at[1][k], parts.at[1]));
+        SW_TRY(sw_evaluation_address(&address, eval, eval->value[1] + kept.at[1][k], parts.at[1]));
         if (held[address] < 0)
             continue;
         int64_t from = kept.at[0][k] + rows.at[0][held[address]], to = kept.at[SW_OUTPUT][k];
         if (backward)
-            kernel->gradient[0][from] += kernel->gradient[SW_OUTPUT][to];
+            eval->gradient[0][from] += eval->gradient[SW_OUTPUT][to];
         else
-            kernel->value[SW_OUTPUT][to] = kernel->value[0][from];
+            eval->value[SW_OUTPUT][to] = eval->value[0][from];
     }
     return SW_OK;
 }
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    return walk(kernel, false);
+    return walk(eval, false);
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    return walk(kernel, true);
+    return walk(eval, true);
 }
 
 static void lower(sw_lowering *l)

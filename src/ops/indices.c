@@ -1,10 +1,10 @@
 /* Positions that are picked by data. */
 #include "ops/family.h"
 
-sw_status sw_kernel_address(int64_t *out, const sw_kernel *kernel, const double *index,
-                            const int64_t *digits)
+sw_status sw_evaluation_address(int64_t *out, const sw_evaluation *eval, const double *index,
+                                const int64_t *digits)
 {
-    const sw_attributes *attributes = &kernel->node->attributes;
+    const sw_attributes *attributes = &eval->node->attributes;
     *out = 0;
     for (int i = 0; i < attributes->rank; i++) {
         double value = index[digits[i]];
@@ -14,7 +14,7 @@ sw_status sw_kernel_address(int64_t *out, const sw_kernel *kernel, const double 
             break;
         }
         if (!(value >= (double)-bound && value < (double)bound))
-            return sw_fail(kernel->err, SW_EINPUT,
+            return sw_fail(eval->err, SW_EINPUT,
                            "index %.0f is out of range for a size of %" PRId64, value, bound);
         *out = *out * bound + (int64_t)value + (value <= -1 ? bound : 0);
     }

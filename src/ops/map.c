@@ -133,35 +133,35 @@ PREDICATES(DEFINE)
 /* clang-format on */
 
 /* A value that the row did not ask to keep reads as NaN. */
-static void load(double *x, const sw_kernel *kernel, const sw_loop *loop, int64_t step)
+static void load(double *x, const sw_evaluation *eval, const sw_loop *loop, int64_t step)
 {
-    for (int i = 0; i < kernel->node->input_count; i++)
-        x[i] = kernel->value[i] ? kernel->value[i][loop->at[i][step]] : NAN;
+    for (int i = 0; i < eval->node->input_count; i++)
+        x[i] = eval->value[i] ? eval->value[i][loop->at[i][step]] : NAN;
 }
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    sw_loop loop = sw_kernel_loop(kernel, 0);
+    sw_loop loop = sw_evaluation_loop(eval, 0);
     double x[SW_MAX_MAP_INPUTS] = {0};
     for (int64_t step = 0; step < loop.count; step++) {
-        load(x, kernel, &loop, step);
-        kernel->value[SW_OUTPUT][loop.at[SW_OUTPUT][step]] = kernel->node->op->value(x);
+        load(x, eval, &loop, step);
+        eval->value[SW_OUTPUT][loop.at[SW_OUTPUT][step]] = eval->node->op->value(x);
     }
     return SW_OK;
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    sw_loop loop = sw_kernel_loop(kernel, 0);
+    sw_loop loop = sw_evaluation_loop(eval, 0);
     double x[SW_MAX_MAP_INPUTS] = {0};
     for (int64_t step = 0; step < loop.count; step++) {
         int64_t at = loop.at[SW_OUTPUT][step];
-        double y = kernel->value[SW_OUTPUT] ? kernel->value[SW_OUTPUT][at] : NAN;
-        load(x, kernel, &loop, step);
-        for (int i = 0; i < kernel->node->input_count; i++)
-            if (kernel->gradient[i] && kernel->gradient[SW_OUTPUT][at] != 0)
-                kernel->gradient[i][loop.at[i][step]] +=
-                    kernel->gradient[SW_OUTPUT][at] * kernel->node->op->slope(x, y, i);
+        double y = eval->value[SW_OUTPUT] ? eval->value[SW_OUTPUT][at] : NAN;
+        load(x, eval, &loop, step);
+        for (int i = 0; i < eval->node->input_count; i++)
+            if (eval->gradient[i] && eval->gradient[SW_OUTPUT][at] != 0)
+                eval->gradient[i][loop.at[i][step]] +=
+                    eval->gradient[SW_OUTPUT][at] * eval->node->op->slope(x, y, i);
     }
     return SW_OK;
 }

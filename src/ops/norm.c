@@ -7,13 +7,13 @@ enum { X, GAIN, BIAS };
 
 static bool is_centred(const sw_point *p)
 {
-    return p->kernel->node->op->statistics == SW_MOMENTS;
+    return p->eval->node->op->statistics == SW_MOMENTS;
 }
 
 static double inverse_spread(const sw_point *p)
 {
     double squares = sw_value_at(p, SW_STATISTICS)[is_centred(p) ? 2 : 0];
-    return 1 / sqrt(squares / (double)p->columns.size + p->kernel->node->attributes.epsilon);
+    return 1 / sqrt(squares / (double)p->columns.size + p->eval->node->attributes.epsilon);
 }
 
 static double normalised(const sw_point *p)
@@ -49,15 +49,15 @@ SW_POINTWISE_PHASE(summarise_gradient)
 SW_POINTWISE_PHASE(backward)
 {
     double seed = *sw_gradient_at(p, SW_OUTPUT);
-    if (p->kernel->gradient[X]) {
+    if (p->eval->gradient[X]) {
         const double *sums = sw_gradient_at(p, SW_STATISTICS);
         double shared =
             (sums[0] * normalised(p) + (is_centred(p) ? sums[1] : 0)) / (double)p->columns.size;
         *sw_gradient_at(p, X) += (seed * *sw_value_at(p, GAIN) - shared) * inverse_spread(p);
     }
-    if (p->kernel->gradient[GAIN])
+    if (p->eval->gradient[GAIN])
         *sw_gradient_at(p, GAIN) += seed * normalised(p);
-    if (p->kernel->gradient[BIAS])
+    if (p->eval->gradient[BIAS])
         *sw_gradient_at(p, BIAS) += seed;
 }
 

@@ -7,10 +7,10 @@
 #include "ops/family.h"
 
 /* The gradient of a scan is the scan of the gradient, the other way. */
-static void scan(const sw_kernel *kernel, double *into, const double *from, bool backward)
+static void scan(const sw_evaluation *eval, double *into, const double *from, bool backward)
 {
-    const sw_attributes *attributes = &kernel->node->attributes;
-    sw_loop kept = sw_kernel_loop(kernel, 0), along = sw_kernel_loop(kernel, 1);
+    const sw_attributes *attributes = &eval->node->attributes;
+    sw_loop kept = sw_evaluation_loop(eval, 0), along = sw_evaluation_loop(eval, 1);
     int source = backward ? SW_OUTPUT : 0, target = backward ? 0 : SW_OUTPUT;
     for (int64_t k = 0; k < kept.count; k++) {
         double sum = 0;
@@ -24,15 +24,15 @@ static void scan(const sw_kernel *kernel, double *into, const double *from, bool
     }
 }
 
-static sw_status scan_forward(sw_kernel *kernel)
+static sw_status scan_forward(sw_evaluation *eval)
 {
-    scan(kernel, kernel->value[SW_OUTPUT], kernel->value[0], false);
+    scan(eval, eval->value[SW_OUTPUT], eval->value[0], false);
     return SW_OK;
 }
 
-static sw_status scan_backward(sw_kernel *kernel)
+static sw_status scan_backward(sw_evaluation *eval)
 {
-    scan(kernel, kernel->gradient[0], kernel->gradient[SW_OUTPUT], true);
+    scan(eval, eval->gradient[0], eval->gradient[SW_OUTPUT], true);
     return SW_OK;
 }
 
@@ -48,20 +48,20 @@ static int compare_entries(const void *left, const void *right)
                             : (a->position > b->position) - (a->position < b->position);
 }
 
-static sw_status sort_forward(sw_kernel *kernel)
+static sw_status sort_forward(sw_evaluation *eval)
 {
-    sw_loop kept = sw_kernel_loop(kernel, 0), along = sw_kernel_loop(kernel, 1),
-            best = sw_kernel_loop(kernel, 2);
-    entry *entries = SW_NEW(kernel->scratch, entry, along.count);
+    sw_loop kept = sw_evaluation_loop(eval, 0), along = sw_evaluation_loop(eval, 1),
+            best = sw_evaluation_loop(eval, 2);
+    entry *entries = SW_NEW(eval->scratch, entry, along.count);
     for (int64_t k = 0; k < kept.count; k++) {
         for (int64_t i = 0; i < along.count; i++) {
-            double value = kernel->value[0][kept.at[0][k] + along.at[0][i]];
+            double value = eval->value[0][kept.at[0][k] + along.at[0][i]];
             value = isnan(value) ? INFINITY : value;
-            entries[i] = (entry){kernel->node->attributes.descending ? -value : value, i};
+            entries[i] = (entry){eval->node->attributes.descending ? -value : value, i};
         }
         qsort(entries, (size_t)along.count, sizeof *entries, compare_entries);
         for (int64_t i = 0; i < best.count; i++)
-            kernel->value[SW_OUTPUT][kept.at[SW_OUTPUT][k] + best.at[SW_OUTPUT][i]] =
+            eval->value[SW_OUTPUT][kept.at[SW_OUTPUT][k] + best.at[SW_OUTPUT][i]] =
                 (double)entries[i].position;
     }
     return SW_OK;

@@ -6,40 +6,40 @@
  */
 #include "ops/family.h"
 
-static void walk(sw_kernel *kernel, bool backward)
+static void walk(sw_evaluation *eval, bool backward)
 {
-    const sw_attributes *attributes = &kernel->node->attributes;
-    sw_loop kept = sw_kernel_loop(kernel, 0), target = sw_kernel_loop(kernel, 1);
+    const sw_attributes *attributes = &eval->node->attributes;
+    sw_loop kept = sw_evaluation_loop(eval, 0), target = sw_evaluation_loop(eval, 1);
     int64_t first = 0;
-    for (int i = 0; i < kernel->node->input_count; i++) {
-        sw_loop source = sw_kernel_loop(kernel, 2 + i);
-        for (int64_t t = 0; t < target.count && (!backward || kernel->gradient[i]); t++) {
+    for (int i = 0; i < eval->node->input_count; i++) {
+        sw_loop source = sw_evaluation_loop(eval, 2 + i);
+        for (int64_t t = 0; t < target.count && (!backward || eval->gradient[i]); t++) {
             int64_t s = attributes->start + t * attributes->step - first;
             for (int64_t k = 0; k < kept.count && s >= 0 && s < source.count; k++) {
                 int64_t to = kept.at[SW_OUTPUT][k] + target.at[SW_OUTPUT][t];
                 int64_t from = kept.at[i][k] + source.at[i][s];
                 if (backward)
-                    kernel->gradient[i][from] += kernel->gradient[SW_OUTPUT][to];
+                    eval->gradient[i][from] += eval->gradient[SW_OUTPUT][to];
                 else
-                    kernel->value[SW_OUTPUT][to] = kernel->value[i][from];
+                    eval->value[SW_OUTPUT][to] = eval->value[i][from];
             }
         }
         first += source.count;
     }
 }
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    int64_t count = sw_kernel_loop(kernel, 0).count * sw_kernel_loop(kernel, 1).count;
+    int64_t count = sw_evaluation_loop(eval, 0).count * sw_evaluation_loop(eval, 1).count;
     for (int64_t i = 0; i < count; i++)
-        kernel->value[SW_OUTPUT][i] = kernel->node->attributes.offset;
-    walk(kernel, false);
+        eval->value[SW_OUTPUT][i] = eval->node->attributes.offset;
+    walk(eval, false);
     return SW_OK;
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    walk(kernel, true);
+    walk(eval, true);
     return SW_OK;
 }
 

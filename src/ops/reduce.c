@@ -8,98 +8,98 @@
 #include <math.h>
 
 /* One input element, and the output element that it goes to. */
-typedef void visitor(sw_kernel *kernel, int64_t from, int64_t to);
+typedef void visitor(sw_evaluation *eval, int64_t from, int64_t to);
 
-static sw_status walk(sw_kernel *kernel, visitor *visit)
+static sw_status walk(sw_evaluation *eval, visitor *visit)
 {
-    sw_loop kept = sw_kernel_loop(kernel, 0), reduced = sw_kernel_loop(kernel, 1);
-    sw_loop target = sw_kernel_loop(kernel, 2), parts = sw_kernel_loop(kernel, 3);
-    const int64_t *held = sw_loop_steps(kernel, &target);
+    sw_loop kept = sw_evaluation_loop(eval, 0), reduced = sw_evaluation_loop(eval, 1);
+    sw_loop target = sw_evaluation_loop(eval, 2), parts = sw_evaluation_loop(eval, 3);
+    const int64_t *held = sw_loop_steps(eval, &target);
     for (int64_t k = 0; k < kept.count; k++)
         for (int64_t r = 0; r < reduced.count; r++) {
             int64_t address = 0;
-            if (kernel->node->input_count > 1)
-                SW_TRY(sw_kernel_address(&address, kernel,
-                                         kernel->value[1] + kept.at[1][k] + reduced.at[1][r],
-                                         parts.at[1]));
+            if (eval->node->input_count > 1)
+                SW_TRY(sw_evaluation_address(&address, eval,
+                                             eval->value[1] + kept.at[1][k] + reduced.at[1][r],
+                                             parts.at[1]));
             if (address >= 0 && held[address] >= 0)
-                visit(kernel, kept.at[0][k] + reduced.at[0][r],
+                visit(eval, kept.at[0][k] + reduced.at[0][r],
                       kept.at[SW_OUTPUT][k] + target.at[SW_OUTPUT][held[address]]);
         }
     return SW_OK;
 }
 
-static void merge(sw_kernel *kernel, int64_t from, int64_t to)
+static void merge(sw_evaluation *eval, int64_t from, int64_t to)
 {
-    double value = kernel->value[0][from] * kernel->node->attributes.scale;
-    sw_combiners[kernel->node->op->combiner].merge(&kernel->value[SW_OUTPUT][to], &value);
+    double value = eval->value[0][from] * eval->node->attributes.scale;
+    sw_combiners[eval->node->op->combiner].merge(&eval->value[SW_OUTPUT][to], &value);
 }
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    int64_t count = sw_kernel_loop(kernel, 0).count * sw_kernel_loop(kernel, 2).count;
-    sw_fill_identity(kernel->value[SW_OUTPUT], count, kernel->node->op->combiner);
-    return walk(kernel, merge);
+    int64_t count = sw_evaluation_loop(eval, 0).count * sw_evaluation_loop(eval, 2).count;
+    sw_fill_identity(eval->value[SW_OUTPUT], count, eval->node->op->combiner);
+    return walk(eval, merge);
 }
 
 /* Statistics have the output's factors, so they share its offsets. */
-static void count_tie(sw_kernel *kernel, int64_t from, int64_t to)
+static void count_tie(sw_evaluation *eval, int64_t from, int64_t to)
 {
-    kernel->gradient[SW_STATISTICS][to] += kernel->value[0][from] == kernel->value[SW_OUTPUT][to];
+    eval->gradient[SW_STATISTICS][to] += eval->value[0][from] == eval->value[SW_OUTPUT][to];
 }
 
-static void multiply_nonzero(sw_kernel *kernel, int64_t from, int64_t to)
+static void multiply_nonzero(sw_evaluation *eval, int64_t from, int64_t to)
 {
-    double value = kernel->value[0][from], entry[] = {value == 0 ? 1 : value, value == 0};
-    sw_combiners[SW_NONZERO_PRODUCT].merge(&kernel->gradient[SW_STATISTICS][2 * to], entry);
+    double value = eval->value[0][from], entry[] = {value == 0 ? 1 : value, value == 0};
+    sw_combiners[SW_NONZERO_PRODUCT].merge(&eval->gradient[SW_STATISTICS][2 * to], entry);
 }
 
-static sw_status summarise_gradient(sw_kernel *kernel)
+static sw_status summarise_gradient(sw_evaluation *eval)
 {
-    return walk(kernel, kernel->node->op->combiner == SW_PRODUCT ? multiply_nonzero : count_tie);
+    return walk(eval, eval->node->op->combiner == SW_PRODUCT ? multiply_nonzero : count_tie);
 }
 
-static double slope(const sw_kernel *kernel, int64_t from, int64_t to)
+static double slope(const sw_evaluation *eval, int64_t from, int64_t to)
 {
-    sw_combiner combiner = kernel->node->op->combiner;
+    sw_combiner combiner = eval->node->op->combiner;
     if (combiner == SW_SUM)
-        return kernel->node->attributes.scale;
-    const double value = kernel->value[0][from], *summary = kernel->gradient[SW_STATISTICS];
+        return eval->node->attributes.scale;
+    const double value = eval->value[0][from], *summary = eval->gradient[SW_STATISTICS];
     if (combiner != SW_PRODUCT)
-        return value == kernel->value[SW_OUTPUT][to] ? 1 / summary[to] : 0;
+        return value == eval->value[SW_OUTPUT][to] ? 1 / summary[to] : 0;
     return summary[2 * to + 1] != (value == 0) ? 0 : summary[2 * to] / (value == 0 ? 1 : value);
 }
 
-static void pass_back(sw_kernel *kernel, int64_t from, int64_t to)
+static void pass_back(sw_evaluation *eval, int64_t from, int64_t to)
 {
-    kernel->gradient[0][from] += kernel->gradient[SW_OUTPUT][to] * slope(kernel, from, to);
+    eval->gradient[0][from] += eval->gradient[SW_OUTPUT][to] * slope(eval, from, to);
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    return walk(kernel, pass_back);
+    return walk(eval, pass_back);
 }
 
-static void add_square(sw_kernel *kernel, int64_t from, int64_t to)
+static void add_square(sw_evaluation *eval, int64_t from, int64_t to)
 {
-    double value = kernel->value[0][from];
-    kernel->value[SW_OUTPUT][to] += 0.5 * kernel->node->attributes.scale * value * value;
+    double value = eval->value[0][from];
+    eval->value[SW_OUTPUT][to] += 0.5 * eval->node->attributes.scale * value * value;
 }
 
-static sw_status square_forward(sw_kernel *kernel)
+static sw_status square_forward(sw_evaluation *eval)
 {
-    return walk(kernel, add_square);
+    return walk(eval, add_square);
 }
 
-static void pass_square_back(sw_kernel *kernel, int64_t from, int64_t to)
+static void pass_square_back(sw_evaluation *eval, int64_t from, int64_t to)
 {
-    kernel->gradient[0][from] +=
-        kernel->gradient[SW_OUTPUT][to] * kernel->node->attributes.scale * kernel->value[0][from];
+    eval->gradient[0][from] +=
+        eval->gradient[SW_OUTPUT][to] * eval->node->attributes.scale * eval->value[0][from];
 }
 
-static sw_status square_backward(sw_kernel *kernel)
+static sw_status square_backward(sw_evaluation *eval)
 {
-    return walk(kernel, pass_square_back);
+    return walk(eval, pass_square_back);
 }
 
 /* A reference that has the output's factors, at the element that an input's goes to. */

@@ -6,7 +6,7 @@
 #include "ops/family.h"
 
 typedef struct {
-    sw_kernel *kernel;
+    sw_evaluation *eval;
     sw_loop rows, columns;
     int64_t row, column;
 } sw_point;
@@ -18,20 +18,20 @@ static inline int64_t sw_point_offset(const sw_point *p, int operand)
 
 static inline double *sw_value_at(const sw_point *p, int operand)
 {
-    int width = operand == SW_STATISTICS ? sw_combiners[p->kernel->node->op->statistics].width : 1;
-    return &p->kernel->value[operand][width * sw_point_offset(p, operand)];
+    int width = operand == SW_STATISTICS ? sw_combiners[p->eval->node->op->statistics].width : 1;
+    return &p->eval->value[operand][width * sw_point_offset(p, operand)];
 }
 
 static inline double *sw_gradient_at(const sw_point *p, int operand)
 {
     int width =
-        operand == SW_STATISTICS ? sw_combiners[p->kernel->node->op->gradient_statistics].width : 1;
-    return &p->kernel->gradient[operand][width * sw_point_offset(p, operand)];
+        operand == SW_STATISTICS ? sw_combiners[p->eval->node->op->gradient_statistics].width : 1;
+    return &p->eval->gradient[operand][width * sw_point_offset(p, operand)];
 }
 
-static inline sw_status sw_each_point(sw_kernel *kernel, void (*visit)(const sw_point *))
+static inline sw_status sw_each_point(sw_evaluation *eval, void (*visit)(const sw_point *))
 {
-    sw_point p = {kernel, sw_kernel_loop(kernel, 0), sw_kernel_loop(kernel, 1)};
+    sw_point p = {eval, sw_evaluation_loop(eval, 0), sw_evaluation_loop(eval, 1)};
     for (p.row = 0; p.row < p.rows.count; p.row++)
         for (p.column = 0; p.column < p.columns.count; p.column++)
             visit(&p);
@@ -41,9 +41,9 @@ static inline sw_status sw_each_point(sw_kernel *kernel, void (*visit)(const sw_
 /* Defines a phase by what it does at the point `p`. */
 #define SW_POINTWISE_PHASE(name)                                                                   \
     static void name##_at(const sw_point *p);                                                      \
-    static sw_status name(sw_kernel *kernel)                                                       \
+    static sw_status name(sw_evaluation *eval)                                                     \
     {                                                                                              \
-        return sw_each_point(kernel, name##_at);                                                   \
+        return sw_each_point(eval, name##_at);                                                     \
     }                                                                                              \
     static void name##_at(const sw_point *p)
 

@@ -8,19 +8,18 @@
 enum { UPDATES, INDICES, BASE };
 
 /* Of several updates to one element the last wins, so a device must see them all. */
-static sw_status assign(sw_kernel *kernel, bool backward)
+static sw_status assign(sw_evaluation *eval, bool backward)
 {
-    sw_loop kept = sw_kernel_loop(kernel, 0), updates = sw_kernel_loop(kernel, 1);
-    sw_loop target = sw_kernel_loop(kernel, 2), parts = sw_kernel_loop(kernel, 3);
-    int64_t *winner = SW_NEW(kernel->scratch, int64_t, target.size);
+    sw_loop kept = sw_evaluation_loop(eval, 0), updates = sw_evaluation_loop(eval, 1);
+    sw_loop target = sw_evaluation_loop(eval, 2), parts = sw_evaluation_loop(eval, 3);
+    int64_t *winner = SW_NEW(eval->scratch, int64_t, target.size);
     for (int64_t k = 0; k < kept.count; k++) {
         for (int64_t t = 0; t < target.count; t++)
             winner[target.index[t]] = -1;
         for (int64_t u = 0, address; u < updates.count; u++) {
-            SW_TRY(sw_kernel_address(&address, kernel,
-                                     kernel->value[INDICES] + kept.at[INDICES][k] +
-                                         updates.at[INDICES][u],
-                                     parts.at[INDICES]));
+            SW_TRY(sw_evaluation_address(
+                &address, eval, eval->value[INDICES] + kept.at[INDICES][k] + updates.at[INDICES][u],
+                parts.at[INDICES]));
             winner[address] = u;
         }
         for (int64_t t = 0; t < target.count; t++) {
@@ -30,22 +29,22 @@ static sw_status assign(sw_kernel *kernel, bool backward)
             int64_t from =
                 kept.at[source][k] + (u < 0 ? target.at[BASE][t] : updates.at[UPDATES][u]);
             if (!backward)
-                kernel->value[SW_OUTPUT][to] = kernel->value[source][from];
-            else if (kernel->gradient[source])
-                kernel->gradient[source][from] += kernel->gradient[SW_OUTPUT][to];
+                eval->value[SW_OUTPUT][to] = eval->value[source][from];
+            else if (eval->gradient[source])
+                eval->gradient[source][from] += eval->gradient[SW_OUTPUT][to];
         }
     }
     return SW_OK;
 }
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    return assign(kernel, false);
+    return assign(eval, false);
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    return assign(kernel, true);
+    return assign(eval, true);
 }
 
 static void lower(sw_lowering *l)

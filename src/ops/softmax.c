@@ -56,25 +56,25 @@ static bool is_label(const sw_point *p)
 static void add_entropy(const sw_point *p)
 {
     if (is_label(p))
-        *p->kernel->value[SW_OUTPUT] -= p->kernel->node->attributes.scale * log_probability(p);
+        *p->eval->value[SW_OUTPUT] -= p->eval->node->attributes.scale * log_probability(p);
 }
 
-static sw_status entropy_forward(sw_kernel *kernel)
+static sw_status entropy_forward(sw_evaluation *eval)
 {
-    sw_loop rows = sw_kernel_loop(kernel, 0);
-    int64_t classes = kernel->node->attributes.bound[0];
+    sw_loop rows = sw_evaluation_loop(eval, 0);
+    int64_t classes = eval->node->attributes.bound[0];
     for (int64_t row = 0; row < rows.count; row++) {
-        double label = kernel->value[1][rows.at[1][row]];
+        double label = eval->value[1][rows.at[1][row]];
         if (!(label >= 0 && label < (double)classes))
-            return sw_fail(kernel->err, SW_EINPUT,
+            return sw_fail(eval->err, SW_EINPUT,
                            "label %.0f is out of range for %" PRId64 " classes", label, classes);
     }
-    return sw_each_point(kernel, add_entropy);
+    return sw_each_point(eval, add_entropy);
 }
 
 SW_POINTWISE_PHASE(entropy_backward)
 {
-    *sw_gradient_at(p, 0) += *p->kernel->gradient[SW_OUTPUT] * p->kernel->node->attributes.scale *
+    *sw_gradient_at(p, 0) += *p->eval->gradient[SW_OUTPUT] * p->eval->node->attributes.scale *
                              (exp(log_probability(p)) - is_label(p));
 }
 

@@ -3,12 +3,12 @@
 #include "ops/family.h"
 #include "ops/special.h"
 
-static sw_status iota_forward(sw_kernel *kernel)
+static sw_status iota_forward(sw_evaluation *eval)
 {
-    const sw_attributes *attributes = &kernel->node->attributes;
-    sw_loop loop = sw_kernel_loop(kernel, 0);
+    const sw_attributes *attributes = &eval->node->attributes;
+    sw_loop loop = sw_evaluation_loop(eval, 0);
     for (int64_t i = 0; i < loop.count; i++)
-        kernel->value[SW_OUTPUT][loop.at[SW_OUTPUT][i]] =
+        eval->value[SW_OUTPUT][loop.at[SW_OUTPUT][i]] =
             attributes->offset + attributes->scale * (double)loop.index[i];
     return SW_OK;
 }
@@ -16,15 +16,15 @@ static sw_status iota_forward(sw_kernel *kernel)
 /* The attribute `start` is the seed. The first two inputs add up to the position. */
 enum { ROW, COLUMN, STEP };
 
-static sw_status uniform_forward(sw_kernel *kernel)
+static sw_status uniform_forward(sw_evaluation *eval)
 {
-    sw_loop loop = sw_kernel_loop(kernel, 0);
-    uint64_t seed = sw_scramble((uint64_t)kernel->node->attributes.start);
+    sw_loop loop = sw_evaluation_loop(eval, 0);
+    uint64_t seed = sw_scramble((uint64_t)eval->node->attributes.start);
     for (int64_t i = 0; i < loop.count; i++) {
         double position =
-            kernel->value[ROW][loop.at[ROW][i]] + kernel->value[COLUMN][loop.at[COLUMN][i]];
-        kernel->value[SW_OUTPUT][loop.at[SW_OUTPUT][i]] = sw_random_unit(
-            &(sw_random){seed + (uint64_t)sw_stream_position(position, *kernel->value[STEP])});
+            eval->value[ROW][loop.at[ROW][i]] + eval->value[COLUMN][loop.at[COLUMN][i]];
+        eval->value[SW_OUTPUT][loop.at[SW_OUTPUT][i]] = sw_random_unit(
+            &(sw_random){seed + (uint64_t)sw_stream_position(position, *eval->value[STEP])});
     }
     return SW_OK;
 }

@@ -1,19 +1,19 @@
 /* Reshape, transpose and broadcast: one row, whose rule does the work. */
 #include "ops/family.h"
 
-static sw_status forward(sw_kernel *kernel)
+static sw_status forward(sw_evaluation *eval)
 {
-    sw_loop loop = sw_kernel_loop(kernel, 0);
+    sw_loop loop = sw_evaluation_loop(eval, 0);
     for (int64_t i = 0; i < loop.count; i++)
-        kernel->value[SW_OUTPUT][loop.at[SW_OUTPUT][i]] = kernel->value[0][loop.at[0][i]];
+        eval->value[SW_OUTPUT][loop.at[SW_OUTPUT][i]] = eval->value[0][loop.at[0][i]];
     return SW_OK;
 }
 
-static sw_status backward(sw_kernel *kernel)
+static sw_status backward(sw_evaluation *eval)
 {
-    sw_loop loop = sw_kernel_loop(kernel, 0);
+    sw_loop loop = sw_evaluation_loop(eval, 0);
     for (int64_t i = 0; i < loop.count; i++)
-        kernel->gradient[0][loop.at[0][i]] += kernel->gradient[SW_OUTPUT][loop.at[SW_OUTPUT][i]];
+        eval->gradient[0][loop.at[0][i]] += eval->gradient[SW_OUTPUT][loop.at[SW_OUTPUT][i]];
     return SW_OK;
 }
 

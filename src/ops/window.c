@@ -42,18 +42,18 @@ static void add_tap(taps *found, const sw_attributes *attributes, const int64_t 
     }
 }
 
-static walker start(const sw_kernel *kernel)
+static walker start(const sw_evaluation *eval)
 {
-    walker w = {sw_kernel_loop(kernel, KEPT),     sw_kernel_loop(kernel, FILTERS),
-                sw_kernel_loop(kernel, CHANNELS), sw_kernel_loop(kernel, WIDE),
-                sw_kernel_loop(kernel, NARROW),   sw_kernel_loop(kernel, KERNEL)};
-    const int64_t *steps = sw_loop_steps(kernel, &w.wide);
-    w.taps = SW_NEW(kernel->scratch, taps, w.narrow.count);
+    walker w = {sw_evaluation_loop(eval, KEPT),     sw_evaluation_loop(eval, FILTERS),
+                sw_evaluation_loop(eval, CHANNELS), sw_evaluation_loop(eval, WIDE),
+                sw_evaluation_loop(eval, NARROW),   sw_evaluation_loop(eval, KERNEL)};
+    const int64_t *steps = sw_loop_steps(eval, &w.wide);
+    w.taps = SW_NEW(eval->scratch, taps, w.narrow.count);
     for (int64_t n = 0; n < w.narrow.count; n++) {
-        w.taps[n].wide = SW_NEW(kernel->scratch, int64_t, w.kernel.count);
-        w.taps[n].kernel = SW_NEW(kernel->scratch, int64_t, w.kernel.count);
+        w.taps[n].wide = SW_NEW(eval->scratch, int64_t, w.kernel.count);
+        w.taps[n].kernel = SW_NEW(eval->scratch, int64_t, w.kernel.count);
         for (int64_t k = 0; k < w.kernel.count; k++)
-            add_tap(&w.taps[n], &kernel->node->attributes, steps, w.narrow.index[n], k);
+            add_tap(&w.taps[n], &eval->node->attributes, steps, w.narrow.index[n], k);
     }
     return w;
 }
@@ -81,31 +81,30 @@ static void multiply(const walker *w, double *into, const double *x, const doubl
                 }
 }
 
-static sw_status conv_forward(sw_kernel *kernel)
+static sw_status conv_forward(sw_evaluation *eval)
 {
-    walker w = start(kernel);
-    multiply(&w, kernel->value[SW_OUTPUT], kernel->value[0], kernel->value[1],
-             (int[]){SW_OUTPUT, 0, 1});
+    walker w = start(eval);
+    multiply(&w, eval->value[SW_OUTPUT], eval->value[0], eval->value[1], (int[]){SW_OUTPUT, 0, 1});
     return SW_OK;
 }
 
-static sw_status conv_backward(sw_kernel *kernel)
+static sw_status conv_backward(sw_evaluation *eval)
 {
-    walker w = start(kernel);
+    walker w = start(eval);
     for (int i = 0; i < 2; i++)
-        if (kernel->gradient[i])
-            multiply(&w, kernel->gradient[i], kernel->gradient[SW_OUTPUT], kernel->value[!i],
+        if (eval->gradient[i])
+            multiply(&w, eval->gradient[i], eval->gradient[SW_OUTPUT], eval->value[!i],
                      (int[]){i, SW_OUTPUT, !i});
     return SW_OK;
 }
 
 /* A maximum is the mean of one tap: the first of the largest. */
-static taps pooled_taps(const sw_kernel *kernel, const walker *w, int64_t k, int64_t n)
+static taps pooled_taps(const sw_evaluation *eval, const walker *w, int64_t k, int64_t n)
 {
     taps all = w->taps[n];
-    if (kernel->node->op == &sw_window_rows[AVERAGE_POOL] || !all.count)
+    if (eval->node->op == &sw_window_rows[AVERAGE_POOL] || !all.count)
         return all;
-    const double *x = kernel->value[0] + w->kept.at[0][k];
+    const double *x = eval->value[0] + w->kept.at[0][k];
     int64_t best = 0;
     for (int64_t t = 1; t < all.count; t++)
         if (x[w->wide.at[0][all.wide[t]]] > x[w->wide.at[0][all.wide[best]]])
@@ -113,34 +112,34 @@ static taps pooled_taps(const sw_kernel *kernel, const walker *w, int64_t k, int
     return (taps){1, 1, all.wide + best};
 }
 
-static void pool(sw_kernel *kernel, bool backward)
+static void pool(sw_evaluation *eval, bool backward)
 {
-    walker w = start(kernel);
+    walker w = start(eval);
     for (int64_t k = 0; k < w.kept.count; k++)
         for (int64_t n = 0; n < w.narrow.count; n++) {
-            taps used = pooled_taps(kernel, &w, k, n);
+            taps used = pooled_taps(eval, &w, k, n);
             double count =
-                (double)(kernel->node->attributes.counts_padding ? used.padded_count : used.count);
+                (double)(eval->node->attributes.counts_padding ? used.padded_count : used.count);
             int64_t to = w.kept.at[SW_OUTPUT][k] + w.narrow.at[SW_OUTPUT][n];
             for (int64_t t = 0; t < used.count; t++) {
                 int64_t from = w.kept.at[0][k] + w.wide.at[0][used.wide[t]];
                 if (backward)
-                    kernel->gradient[0][from] += kernel->gradient[SW_OUTPUT][to] / count;
+                    eval->gradient[0][from] += eval->gradient[SW_OUTPUT][to] / count;
                 else
-                    kernel->value[SW_OUTPUT][to] += kernel->value[0][from] / count;
+                    eval->value[SW_OUTPUT][to] += eval->value[0][from] / count;
             }
         }
 }
 
-static sw_status pool_forward(sw_kernel *kernel)
+static sw_status pool_forward(sw_evaluation *eval)
 {
-    pool(kernel, false);
+    pool(eval, false);
     return SW_OK;
 }
 
-static sw_status pool_backward(sw_kernel *kernel)
+static sw_status pool_backward(sw_evaluation *eval)
 {
-    pool(kernel, true);
+    pool(eval, true);
     return SW_OK;
 }
 

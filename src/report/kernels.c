@@ -28,17 +28,17 @@ static const char *operator_words(sw_arena *arena, const sw_frame *frame)
                      phases[frame->instruction->phase]);
 }
 
-static void list_kernel(sw_text *out, const sw_area *area, int number, const char *pass)
+static void list_kernel(sw_text *out, const sw_fusion_group *group, int number, const char *pass)
 {
     sw_arena *arena = out->arena;
     double flops = 0, bytes = 0;
-    for (int i = 0; i < area->member_count; i++) {
-        flops += sw_member_flops(&area->member[i]);
-        bytes += sw_member_bytes(area, &area->member[i]);
+    for (int i = 0; i < group->member_count; i++) {
+        flops += sw_member_flops(&group->member[i]);
+        bytes += sw_member_bytes(group, &group->member[i]);
     }
-    sw_text_add(out, "%s %d, %s: %s, %s FLOPs\n", pass, number, sw_class_names[area->class],
+    sw_text_add(out, "%s %d, %s: %s, %s FLOPs\n", pass, number, sw_class_names[group->class],
                 sw_show_bytes(arena, bytes), sw_show_count(arena, flops));
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         sw_text_add(out, "  \t%s\t%s\t%s\t%s\n", sw_node_words(arena, m->primitive->frame->node),
                     operator_words(arena, m->primitive->frame),
                     m->primitive->statement->formula ? m->primitive->statement->formula : "",
@@ -84,14 +84,14 @@ static void write_function(sw_text *out, const sw_fused *fused, const sw_sources
                            int function)
 {
     const int task = sources->first_task.at[function];
-    const sw_area *area = fused->tasks.at[task].kernel;
+    const sw_fusion_group *group = fused->tasks.at[task].kernel;
     int uses = 0;
     for (int other = task; other < fused->tasks.count; other++)
         uses += sources->function[other] == function;
     sw_text_add(out, "\n/* %s for:\n",
                 uses > 1 ? sw_format(out->arena, "Runs %d times, first", uses) : "Runs once,");
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
-        if (m == area->member || m[-1].primitive->frame != m->primitive->frame)
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
+        if (m == group->member || m[-1].primitive->frame != m->primitive->frame)
             sw_text_add(
                 out, " *   %s: %s\n",
                 as_comment(out->arena, sw_node_words(out->arena, m->primitive->frame->node)),

@@ -14,7 +14,7 @@ static sw_timed_phase *phase_of(const sw_timed_step *step, sw_pass_kind pass, in
     return &step->phases[owner * SW_PASSES + (int)pass];
 }
 
-static void describe_kernel(sw_timed_task *out, const sw_area *kernel)
+static void describe_kernel(sw_timed_task *out, const sw_fusion_group *kernel)
 {
     static const char *const units[] = {[SW_VECTOR_UNIT] = "other kernels",
                                         [SW_MATRIX_UNIT] = "matrix products",

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/kernel.h"
+#include "graph/evaluation.h"
 
 sw_simulation sw_simulation_make(sw_arena *arena, const sw_program *program, double *const *leaves)
 {
@@ -136,19 +136,19 @@ static sw_status compute(const turn *t, sw_error *err)
 {
     const sw_instruction *instruction = t->instruction;
     const sw_op *op = instruction->node->op;
-    sw_kernel kernel =
-        sw_kernel_make(t->scratch, instruction->node, instruction->split, t->device, err);
+    sw_evaluation eval =
+        sw_evaluation_make(t->scratch, instruction->node, instruction->split, t->device, err);
     for (int i = 0; i < instruction->use_count; i++) {
         const sw_value_use *use = &instruction->use[i];
         if (use->mode == SW_ADDEND)
             add_into(t, i + 1, i);
         else
-            (use->is_gradient ? kernel.gradient : kernel.value)[use->operand] = data_of(t, i);
+            (use->is_gradient ? eval.gradient : eval.value)[use->operand] = data_of(t, i);
         if (use->mode == SW_WRITE && use->operand == SW_STATISTICS)
             sw_fill_identity(data_of(t, i), count_of(t, i),
                              use->is_gradient ? op->gradient_statistics : op->statistics);
     }
-    SW_TRY_AT(op->phase[instruction->phase](&kernel), err, "node '%s' on device %d",
+    SW_TRY_AT(op->phase[instruction->phase](&eval), err, "node '%s' on device %d",
               instruction->node->name, t->device);
     return SW_OK;
 }

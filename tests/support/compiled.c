@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cpu/codegen/kernels.h"
-#include "fuse/area.h"
+#include "fuse/group.h"
 #include "verify/simulate.h"
 
 #define TOLERANCE 3e-4
@@ -43,20 +43,20 @@ static void take_simulated(const bench *b, const sw_instruction *instruction)
               spread->data[b->device][i]);
 }
 
-static void compare(const bench *b, const sw_cell *cell)
+static void compare(const bench *b, const sw_fusion_tensor *tensor)
 {
-    const sw_value *value = b->fused->program->values.at[cell->value];
-    const sw_spread *spread = &b->simulation->value[cell->value];
+    const sw_value *value = b->fused->program->values.at[tensor->value];
+    const sw_spread *spread = &b->simulation->value[tensor->value];
     const double *want = spread->data[b->device];
     int64_t count = sw_shape_elements(&spread->shard[b->device].shape);
     double scale =
         LEAST_SCALE *
         (value->part == SW_VALUE || value->part == SW_SUMMARY ? 1 : b->oracle->largest_gradient);
-    for (int64_t i = cell->component; i < count; i += cell->width)
+    for (int64_t i = tensor->component; i < count; i += tensor->width)
         scale = fabs(want[i]) < 1e30 ? fmax(scale, fabs(want[i])) : scale;
-    for (int64_t i = cell->component; i < count; i += cell->width) {
-        double got = sw_dtype_load(cell->dtype, b->addresses[cell->buffer], i),
-               rounded = sw_dtype_round(cell->dtype, want[i]);
+    for (int64_t i = tensor->component; i < count; i += tensor->width) {
+        double got = sw_dtype_load(tensor->dtype, b->addresses[tensor->buffer], i),
+               rounded = sw_dtype_round(tensor->dtype, want[i]);
         if (got != rounded && !(isnan(got) && isnan(rounded)) &&
             !(fabs(got - rounded) <= TOLERANCE * fmax(scale, fabs(rounded))))
             fail_msg("%s: part %d of '%s' (%s), element %d on device %d, is %g, not %g", b->label,
@@ -80,17 +80,17 @@ static int run_device(bench *b, sw_arena *arena)
     CHECK_OK(sw_kernels_make(&kernels, arena, fused, b->device, b->addresses, 1 + (b->device == 1),
                              &err));
     for (int task = 0; task < fused->tasks.count; task++) {
-        const sw_area *area = fused->tasks.at[task].kernel;
-        if (!area) {
+        const sw_fusion_group *group = fused->tasks.at[task].kernel;
+        if (!group) {
             take_simulated(b, fused->tasks.at[task].instruction);
             continue;
         }
         CHECK_OK(sw_kernels_launch(kernels, task, &err));
-        for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
-            for (int i = 0; i < m->primitive->statement->result_count && sw_area_stores(area, m);
-                 i++)
-                if (m->primitive->cell[i]->value != SW_NONE) {
-                    compare(b, m->primitive->cell[i]);
+        for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
+            for (int i = 0;
+                 i < m->primitive->statement->result_count && sw_fusion_group_stores(group, m); i++)
+                if (m->primitive->tensor[i]->value != SW_NONE) {
+                    compare(b, m->primitive->tensor[i]);
                     compared++;
                 }
     }

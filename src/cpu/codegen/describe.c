@@ -36,9 +36,9 @@ static void add_tensor(sw_described *d, const sw_loops *loops, const sw_member *
 {
     const sw_primitive *p = member->primitive;
     sw_dimensions dimensions = sw_ref_dimensions(loops, member, &p->statement->ref[ref]);
-    d->buffer[tensor] = p->cell[ref]->buffer;
+    d->buffer[tensor] = p->tensor[ref]->buffer;
     d->nest.tensor[tensor].count = sw_dimensions_span(&dimensions, 0);
-    d->nest.tensor[tensor].element = (int)p->cell[ref]->dtype;
+    d->nest.tensor[tensor].element = (int)p->tensor[ref]->dtype;
     add_windows(&d->nest, loops, member, &p->statement->ref[ref], tensor);
     for (int i = 0; i < dimensions.count; i++) {
         const sw_dimension *at = &dimensions.at[i];
@@ -50,7 +50,7 @@ static void add_tensor(sw_described *d, const sw_loops *loops, const sw_member *
 
 sw_described sw_describe_routine(const sw_loops *loops)
 {
-    const sw_member *member = loops->area->member;
+    const sw_member *member = loops->group->member;
     const sw_statement *s = member->primitive->statement;
     sw_described d = start(loops);
     for (int i = 0; i < member->count; i++)
@@ -100,12 +100,13 @@ static bool has_buffer(const sw_described *d, int buffer)
 /* The tensors in memory that have an element for each sum. */
 static void add_finished(sw_described *d, const sw_loops *loops)
 {
-    const sw_area *area = loops->area;
+    const sw_fusion_group *group = loops->group;
     const unsigned kept = ((1U << loops->count) - 1) & ~loops->combined;
     int tensor = 2;
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         for (int i = 0; i < m->primitive->statement->ref_count && tensor < SW_NEST_TENSORS; i++)
-            if (sw_ref_streams(loops, m, i, kept) && !has_buffer(d, m->primitive->cell[i]->buffer))
+            if (sw_ref_streams(loops, m, i, kept) &&
+                !has_buffer(d, m->primitive->tensor[i]->buffer))
                 add_tensor(d, loops, m, i, tensor++);
 }
 

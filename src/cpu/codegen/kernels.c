@@ -119,8 +119,8 @@ static const int *count_uses(sw_arena *arena, const sw_fused *fused)
         for (int m = 0; task->kernel && m < task->kernel->member_count; m++) {
             const sw_primitive *p = task->kernel->member[m].primitive;
             for (int i = 0; i < p->statement->ref_count; i++)
-                if (p->cell[i] && p->cell[i]->buffer != SW_NONE)
-                    uses[p->cell[i]->buffer]++;
+                if (p->tensor[i] && p->tensor[i]->buffer != SW_NONE)
+                    uses[p->tensor[i]->buffer]++;
         }
     }
     return uses;

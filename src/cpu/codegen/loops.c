@@ -23,16 +23,16 @@ static int64_t factor_extent(const sw_frame *frame, int factor, int device)
     return held_extent(frame, factor, (sw_digit){1, frame->factors.dim[factor]}, device);
 }
 
-static int64_t axis_extent(const sw_area *area, int axis, int device)
+static int64_t axis_extent(const sw_fusion_group *group, int axis, int device)
 {
-    const sw_member *member = area->member;
+    const sw_member *member = group->member;
     while (!memchr(member->axis, axis, (size_t)member->count))
         member++;
     int at =
         (int)((const uint8_t *)memchr(member->axis, axis, (size_t)member->count) - member->axis);
-    sw_digit digit = {1, area->size[axis]};
+    sw_digit digit = {1, group->size[axis]};
     for (int i = at + 1; i < member->count && member->factor[i] == member->factor[at]; i++)
-        digit.stride *= area->size[member->axis[i]];
+        digit.stride *= group->size[member->axis[i]];
     return held_extent(member->primitive->frame, member->factor[at], digit, device);
 }
 
@@ -59,16 +59,16 @@ static bool has_both_or_neither(const sw_member *member, sw_factors factors, int
 }
 
 /* Only the first `refs` of its references count. */
-static bool allows_joining(const sw_area *area, const sw_member *member, int refs, int outer,
-                           int inner)
+static bool allows_joining(const sw_fusion_group *group, const sw_member *member, int refs,
+                           int outer, int inner)
 {
     const sw_primitive *p = member->primitive;
     bool allows =
         p->statement->form != SW_ROUTINE && has_both_or_neither(member, ~0U, outer, inner);
     for (int i = 0; i < refs && allows; i++) {
         const sw_ref *ref = &p->statement->ref[i];
-        bool is_inside = i ? p->cell[i] && sw_area_source(area, member, p->cell[i])
-                           : !sw_area_stores(area, member);
+        bool is_inside = i ? p->tensor[i] && sw_fusion_group_source(group, member, p->tensor[i])
+                           : !sw_fusion_group_stores(group, member);
         allows = is_inside
                      ? has_both_or_neither(member, sw_ref_walks(ref), outer, inner)
                      : are_side_by_side(member, &ref->access, sw_ref_walks(ref), outer, inner);
@@ -80,28 +80,28 @@ static bool allows_joining(const sw_area *area, const sw_member *member, int ref
     return allows;
 }
 
-sw_loops sw_loops_make(const sw_area *area, int device)
+sw_loops sw_loops_make(const sw_fusion_group *group, int device)
 {
-    sw_loops loops = {area, device};
-    sw_axis_list order = sw_area_order(area);
+    sw_loops loops = {group, device};
+    sw_axis_list order = sw_fusion_group_order(group);
     for (int i = 0; i < order.count; i++) {
-        int axis = area->class == SW_CLASS_ROUTINE ? i : order.axis[i];
+        int axis = group->class == SW_CLASS_ROUTINE ? i : order.axis[i];
         bool joins = i > 0, continues = i > 0;
-        for (const sw_member *m = area->member; m < area->member + area->member_count && continues;
-             m++) {
+        for (const sw_member *m = group->member;
+             m < group->member + group->member_count && continues; m++) {
             const sw_statement *s = m->primitive->statement;
-            const bool allows = allows_joining(area, m, s->ref_count, order.axis[i - 1], axis);
+            const bool allows = allows_joining(group, m, s->ref_count, order.axis[i - 1], axis);
             joins &= allows;
             continues = allows || (s->form == SW_CONTRACTION &&
-                                   allows_joining(area, m, 1, order.axis[i - 1], axis));
+                                   allows_joining(group, m, 1, order.axis[i - 1], axis));
         }
         if (!joins) {
             loops.continuing |= (unsigned)continues << loops.count;
             loops.extent[loops.count++] = 1;
         }
         loops.of_axis[axis] = loops.count - 1;
-        loops.extent[loops.count - 1] *= axis_extent(area, axis, device);
-        loops.combined |= (area->combined >> axis & 1) << (loops.count - 1);
+        loops.extent[loops.count - 1] *= axis_extent(group, axis, device);
+        loops.combined |= (group->combined >> axis & 1) << (loops.count - 1);
     }
     return loops;
 }
@@ -168,10 +168,10 @@ sw_address sw_member_address(const sw_member *member, const sw_ref *ref, int num
 bool sw_ref_streams(const sw_loops *loops, const sw_member *member, int ref, unsigned walked)
 {
     const sw_ref *own = &member->primitive->statement->ref[ref];
-    const sw_cell *cell = member->primitive->cell[ref];
-    return cell && cell->width == 1 && !own->address_count &&
-           (ref ? !sw_area_source(loops->area, member, cell)
-                : sw_area_stores(loops->area, member)) &&
+    const sw_fusion_tensor *tensor = member->primitive->tensor[ref];
+    return tensor && tensor->width == 1 && !own->address_count &&
+           (ref ? !sw_fusion_group_source(loops->group, member, tensor)
+                : sw_fusion_group_stores(loops->group, member)) &&
            sw_loops_of(loops, member, sw_ref_walks(own)) == walked;
 }
 

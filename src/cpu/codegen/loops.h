@@ -7,11 +7,11 @@
 #define SW_CPU_CODEGEN_LOOPS_H
 
 #include "cpu/routines/abi.h"
-#include "fuse/area.h"
+#include "fuse/group.h"
 
 /* Numbered from the outermost. Sets of loops are bits. */
 typedef struct {
-    const sw_area *area;
+    const sw_fusion_group *group;
     int device, count;
     unsigned combined;
     unsigned continuing; /* would be one with the loop before, but for what a product reads */
@@ -19,7 +19,7 @@ typedef struct {
     int64_t extent[SW_MAX_RANK];
 } sw_loops;
 
-sw_loops sw_loops_make(const sw_area *area, int device);
+sw_loops sw_loops_make(const sw_fusion_group *group, int device);
 unsigned sw_loops_of(const sw_loops *loops, const sw_member *member, sw_factors factors);
 
 /* One dimension of a dense tensor: a loop, or else the digit index / below % extent of an address.

@@ -8,19 +8,19 @@
 sw_loop_nest sw_loop_nest_make(sw_writer_state *w)
 {
     const sw_loops *loops = &w->loops;
-    sw_loop_nest n = {w, loops->area, loops->combined, loops->count - 1};
+    sw_loop_nest n = {w, loops->group, loops->combined, loops->count - 1};
     if (loops->count) {
-        n.is_tiled = (loops->combined || n.area->class == SW_CLASS_SCATTER) &&
+        n.is_tiled = (loops->combined || n.group->class == SW_CLASS_SCATTER) &&
                      !(loops->combined >> n.lane & 1);
         n.inner |= 1U << n.lane;
     }
     return n;
 }
 
-static double work_of(const sw_area *area)
+static double work_of(const sw_fusion_group *group)
 {
     double work = 0;
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         work += (1 + m->primitive->statement->work) * sw_member_points(m);
     return work;
 }
@@ -28,7 +28,7 @@ static double work_of(const sw_area *area)
 const char *sw_thread_clauses(const sw_loop_nest *n)
 {
     return sw_format(n->w->arena, "num_threads(call->threads) if (parallel : %s)",
-                     sw_number_argument(n->w, "large", work_of(n->area) > WORTH_THREADS));
+                     sw_number_argument(n->w, "large", work_of(n->group) > WORTH_THREADS));
 }
 
 int sw_outer_loop_count(const sw_loop_nest *n)
@@ -70,8 +70,8 @@ void sw_close_scopes(sw_writer_state *w, int depth)
 
 bool sw_can_vectorise(const sw_writer_state *w, int lane)
 {
-    const sw_area *area = w->loops.area;
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+    const sw_fusion_group *group = w->loops.group;
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         if (strchr(m->primitive->statement->formula, '@') &&
             sw_loops_of(&w->loops, m, ~0U) >> lane & 1)
             return false;

@@ -10,7 +10,7 @@
 
 typedef struct {
     sw_writer_state *w;
-    const sw_area *area;
+    const sw_fusion_group *group;
     unsigned inner; /* the combined loops, and the lane */
     int lane;
     bool is_tiled;

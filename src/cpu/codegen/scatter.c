@@ -10,7 +10,7 @@ typedef struct {
     sw_writer_state *w;
     const sw_member *member;
     sw_combiner combiner;
-    const sw_cell *cell;
+    const sw_fusion_tensor *tensor;
     uint64_t others; /* the other members that are stored */
     bool picks_rows; /* the index is the same along the lane */
     int64_t elements, rows;
@@ -19,23 +19,24 @@ typedef struct {
 
 static scatter start(sw_writer_state *w)
 {
-    const sw_area *area = w->loops.area;
-    scatter s = {sw_loop_nest_make(w), w, area->member, .rows = 1};
+    const sw_fusion_group *group = w->loops.group;
+    scatter s = {sw_loop_nest_make(w), w, group->member, .rows = 1};
     while (!s.member->primitive->statement->combiner)
         s.member++;
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
-        s.others |= (uint64_t)(m != s.member && sw_area_stores(area, m)) << (m - area->member);
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
+        s.others |= (uint64_t)(m != s.member && sw_fusion_group_stores(group, m))
+                    << (m - group->member);
     const sw_dimensions dimensions =
         sw_ref_dimensions(&w->loops, s.member, s.member->primitive->statement->ref);
     for (int i = 0; i < dimensions.count; i++)
         s.rows *= dimensions.at[i].loop == SW_NONE ? dimensions.at[i].extent : 1;
     s.combiner = s.member->primitive->statement->combiner;
-    s.cell = *s.member->primitive->cell;
+    s.tensor = *s.member->primitive->tensor;
     s.picks_rows =
         s.nest.is_tiled && !s.others && !(sw_picked_loops(w, s.member) >> s.nest.lane & 1);
     s.elements = sw_dimensions_span(&dimensions, 0);
-    s.result = sw_pointer_to(w, s.cell);
-    s.type = sw_stored_type(s.cell->dtype);
+    s.result = sw_pointer_to(w, s.tensor);
+    s.type = sw_stored_type(s.tensor->dtype);
     s.count = sw_number_argument(w, "count", s.elements);
     return s;
 }
@@ -54,9 +55,9 @@ static void write_parts(const scatter *s)
     sw_writer_state *w = s->w;
     const bool needs_parts = w->loops.combined && has_few_outer_steps(s);
     const double updates_each = sw_member_points(s->member) / (double)SW_MAX(s->elements, 1);
-    if (needs_parts && s->cell->width == 1) {
+    if (needs_parts && s->tensor->width == 1) {
         w->code->most_copies = (int)SW_MIN(updates_each / UPDATES_FOR_A_COPY, INT16_MAX);
-        w->code->copy_bytes = (size_t)(s->elements * sw_dtype_bytes(s->cell->dtype));
+        w->code->copy_bytes = (size_t)(s->elements * sw_dtype_bytes(s->tensor->dtype));
     }
     const char *most = sw_number_argument(w, "copies", SW_MAX(w->code->most_copies, 1));
     const char *owns = sw_number_argument(w, "owns",
@@ -76,9 +77,9 @@ static void name_copy(const scatter *s, const char *name, const char *number)
 
 static const char *element_of(const scatter *s, const char *array)
 {
-    return s->cell->width == 1 ? sw_format(s->w->arena, "%s[i]", array)
-                               : sw_format(s->w->arena, "%s[i * %d + %d]", array, s->cell->width,
-                                           s->cell->component);
+    return s->tensor->width == 1 ? sw_format(s->w->arena, "%s[i]", array)
+                                 : sw_format(s->w->arena, "%s[i * %d + %d]", array,
+                                             s->tensor->width, s->tensor->component);
 }
 
 /* Opens loops over the elements of each `copy` from `first` on. */
@@ -105,10 +106,10 @@ static void open_stretch(const scatter *s, int loop)
 static void fetch_updates(const scatter *s)
 {
     sw_writer_state *w = s->w;
-    const sw_area *area = s->nest.area;
+    const sw_fusion_group *group = s->nest.group;
     sw_open_scope(w, "");
     sw_write_line(w, "const int64_t i%d = tile;", s->nest.lane);
-    for (const sw_member *m = area->member; m < area->member + area->member_count; m++)
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         for (int i = 1; i < m->primitive->statement->ref_count; i++)
             if (sw_ref_streams(&w->loops, m, i, (1U << w->loops.count) - 1)) {
                 const char *first = sw_locate(w, m, i).element;
@@ -120,21 +121,21 @@ static void fetch_updates(const scatter *s)
 static void write_update(const scatter *s)
 {
     sw_writer_state *w = s->w;
-    for (int m = 0; m < s->nest.area->member_count; m++)
+    for (int m = 0; m < s->nest.group->member_count; m++)
         if (s->others >> m & 1)
-            sw_write_store(w, &s->nest.area->member[m]);
+            sw_write_store(w, &s->nest.group->member[m]);
     const sw_expression term = sw_term_of(w, s->member);
     const sw_element at = sw_locate(w, s->member, 0);
     if (at.condition && !s->picks_rows)
         sw_open_scope(w, sw_format(w->arena, "if (%s)", at.condition));
-    sw_write_combining(w, at.element, s->cell->dtype, s->combiner, term);
+    sw_write_combining(w, at.element, s->tensor->dtype, s->combiner, term);
 }
 
 static void write_updates(const scatter *s)
 {
     sw_writer_state *w = s->w;
     const sw_loop_nest *n = &s->nest;
-    const uint64_t roots = s->others | UINT64_C(1) << (s->member - n->area->member);
+    const uint64_t roots = s->others | UINT64_C(1) << (s->member - n->group->member);
     sw_write_line(w, "#pragma omp parallel for collapse(%d) %s", 1 + sw_outer_loop_count(n),
                   sw_thread_clauses(n));
     sw_open_scope(w, "for (int64_t part = 0; part < copies * owners; part++)");
@@ -170,13 +171,13 @@ void sw_write_scatter(sw_writer_state *w)
     const scatter s = start(w);
     write_parts(&s);
     open_copies(&s, 0);
-    sw_write_setting(w, element_of(&s, "copy"), s.cell->dtype,
+    sw_write_setting(w, element_of(&s, "copy"), s.tensor->dtype,
                      (sw_expression){sw_identity_text(s.combiner), SW_C_FLOAT});
     sw_close_scopes(w, 0);
     write_updates(&s);
     sw_close_scopes(w, 0);
     open_copies(&s, 1);
-    sw_write_combining(w, element_of(&s, "first"), s.cell->dtype, s.combiner,
-                       sw_loaded(w, element_of(&s, "copy"), s.cell->dtype));
+    sw_write_combining(w, element_of(&s, "first"), s.tensor->dtype, s.combiner,
+                       sw_loaded(w, element_of(&s, "copy"), s.tensor->dtype));
     sw_close_scopes(w, 0);
 }

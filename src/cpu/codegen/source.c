@@ -2,51 +2,51 @@
 
 #include "cpu/codegen/nests.h"
 
-static bool sums_in_float(const sw_cell *cell)
+static bool sums_in_float(const sw_fusion_tensor *tensor)
 {
-    return sw_dtype_is_float(cell->dtype) && cell->dtype != SW_F64;
+    return sw_dtype_is_float(tensor->dtype) && tensor->dtype != SW_F64;
 }
 
 static void write_epilogue(sw_writer_state *w)
 {
-    const sw_area *area = w->loops.area;
-    const sw_member *product = area->member;
+    const sw_fusion_group *group = w->loops.group;
+    const sw_member *product = group->member;
     while (!product->primitive->statement->combiner)
         product++;
     w->code->routine = "sw_contract";
     w->code->described = sw_describe_product(&w->loops, product);
     const int run = w->code->described.run_loop;
     sw_c_type type =
-        sums_in_float(product->primitive->cell[1]) && sums_in_float(product->primitive->cell[2])
+        sums_in_float(product->primitive->tensor[1]) && sums_in_float(product->primitive->tensor[2])
             ? SW_C_FLOAT
             : SW_C_DOUBLE;
     uint64_t roots = 0;
-    for (int m = 0; m < area->member_count; m++)
-        roots |= (uint64_t)sw_area_stores(area, &area->member[m]) << m;
+    for (int m = 0; m < group->member_count; m++)
+        roots |= (uint64_t)sw_fusion_group_stores(group, &group->member[m]) << m;
     sw_write_line(w, "const %s *restrict sum = sums;", sw_c_type_names[type]);
     for (int loop = 0; loop < w->loops.count; loop++)
         if (!(w->loops.combined >> loop & 1) && loop != run)
             sw_write_line(w, "const int64_t i%d = index[%d];", loop, loop);
     sw_write_line(w, "const int64_t first = index[%d];", run);
-    w->total[product - area->member] =
+    w->total[product - group->member] =
         (sw_expression){sw_format(w->arena, "sum[i%d - first]", run), type};
     sw_hoist(w, roots, ~(1U << run));
     if (sw_can_vectorise(w, run))
         sw_write_line(w, "#pragma omp simd");
     sw_open_scope(w, sw_format(w->arena, "for (int64_t i%d = first; i%d < first + count; i%d++)",
                                run, run, run));
-    for (int m = 0; m < area->member_count; m++)
+    for (int m = 0; m < group->member_count; m++)
         if (roots >> m & 1)
-            sw_write_store(w, &area->member[m]);
+            sw_write_store(w, &group->member[m]);
     sw_close_scope(w);
 }
 
-static sw_status write_source(sw_source_code *out, sw_arena *arena, const sw_area *area, int device,
-                              sw_error *err)
+static sw_status write_source(sw_source_code *out, sw_arena *arena, const sw_fusion_group *group,
+                              int device, sw_error *err)
 {
-    const sw_primitive *first = area->member->primitive;
+    const sw_primitive *first = group->member->primitive;
     sw_writer_state w = {arena,
-                         sw_loops_make(area, device),
+                         sw_loops_make(group, device),
                          out,
                          {.arena = arena},
                          {.arena = arena},
@@ -56,12 +56,12 @@ static sw_status write_source(sw_source_code *out, sw_arena *arena, const sw_are
         return sw_fail(err, SW_EINPUT,
                        "node '%s': operator %s has no rule, so it cannot be compiled",
                        first->frame->node->name, first->frame->node->unknown_type);
-    if (area->class == SW_CLASS_ROUTINE) {
+    if (group->class == SW_CLASS_ROUTINE) {
         out->routine = first->statement->formula;
         out->described = sw_describe_routine(&w.loops);
-    } else if (area->class == SW_CLASS_CONTRACT) {
+    } else if (group->class == SW_CLASS_CONTRACT) {
         write_epilogue(&w);
-    } else if (area->class == SW_CLASS_SCATTER) {
+    } else if (group->class == SW_CLASS_SCATTER) {
         sw_write_scatter(&w);
     } else {
         sw_write_stages(&w);

@@ -7,7 +7,7 @@
 typedef struct {
     sw_loop_nest nest;
     sw_writer_state *w;
-    const sw_area *area;
+    const sw_fusion_group *group;
     bool has_threads;
     int stage[SW_MOST_MEMBERS], count;
 
@@ -18,7 +18,7 @@ typedef struct {
 
 static const sw_statement *statement_of(const stages *s, int member)
 {
-    return s->area->member[member].primitive->statement;
+    return s->group->member[member].primitive->statement;
 }
 
 static bool accumulates(const stages *s, int member)
@@ -28,26 +28,26 @@ static bool accumulates(const stages *s, int member)
 
 static bool walks_all(const stages *s, int member)
 {
-    return sw_loops_of(&s->w->loops, &s->area->member[member], ~0U) ==
+    return sw_loops_of(&s->w->loops, &s->group->member[member], ~0U) ==
            (1U << s->w->loops.count) - 1;
 }
 
 static bool is_root(const stages *s, int member, int stage)
 {
     return s->stage[member] == stage && walks_all(s, member) &&
-           (accumulates(s, member) || sw_area_stores(s->area, &s->area->member[member]));
+           (accumulates(s, member) || sw_fusion_group_stores(s->group, &s->group->member[member]));
 }
 
 static void find_stages(stages *s)
 {
-    for (int m = 0; m < s->area->member_count; m++) {
-        const sw_member *member = &s->area->member[m];
+    for (int m = 0; m < s->group->member_count; m++) {
+        const sw_member *member = &s->group->member[m];
         for (int i = 1; i < statement_of(s, m)->ref_count; i++) {
             const sw_member *source =
-                member->primitive->cell[i]
-                    ? sw_area_source(s->area, member, member->primitive->cell[i])
+                member->primitive->tensor[i]
+                    ? sw_fusion_group_source(s->group, member, member->primitive->tensor[i])
                     : NULL;
-            int from = source ? (int)(source - s->area->member) : SW_NONE;
+            int from = source ? (int)(source - s->group->member) : SW_NONE;
             if (source)
                 s->stage[m] = SW_MAX(s->stage[m], s->stage[from] + accumulates(s, from));
         }
@@ -66,7 +66,7 @@ static bool have_one_term(const sw_member *a, const sw_member *b)
                    own->ref_count == other->ref_count &&
                    sw_statement_type(a->primitive) == SW_C_FLOAT;
     for (int i = 1; is_same && i < own->ref_count; i++)
-        is_same = a->primitive->cell[i] == b->primitive->cell[i] &&
+        is_same = a->primitive->tensor[i] == b->primitive->tensor[i] &&
                   own->ref[i].slot == other->ref[i].slot && !own->ref[i].address_count &&
                   !other->ref[i].address_count;
     return is_same;
@@ -75,12 +75,12 @@ static bool have_one_term(const sw_member *a, const sw_member *b)
 /* A result that is written over what the kernel reads cannot. */
 static bool can_hold(const stages *s, int member)
 {
-    const sw_cell *result = *s->area->member[member].primitive->cell;
+    const sw_fusion_tensor *result = *s->group->member[member].primitive->tensor;
     bool can =
         is_root(s, member, s->count - 1) && !accumulates(s, member) && result->dtype == SW_F32;
-    for (const sw_member *m = s->area->member; m < s->area->member + s->area->member_count; m++)
+    for (const sw_member *m = s->group->member; m < s->group->member + s->group->member_count; m++)
         for (int i = 1; i < m->primitive->statement->ref_count; i++) {
-            const sw_cell *read = m->primitive->cell[i];
+            const sw_fusion_tensor *read = m->primitive->tensor[i];
             can &= !read || read == result || read->buffer != result->buffer;
         }
     return can;
@@ -88,15 +88,15 @@ static bool can_hold(const stages *s, int member)
 
 static void find_kept_term(stages *s)
 {
-    const int count = s->area->member_count;
+    const int count = s->group->member_count;
     s->kept_term = s->kept_again = s->saved_under = SW_NONE;
     for (int m = 0; m < count; m++)
         s->saved_under = can_hold(s, m) ? m : s->saved_under;
     for (int term = 0; term < count && s->saved_under != SW_NONE; term++)
         for (int again = term + 1; again < count; again++)
             if (accumulates(s, term) && s->stage[term] < s->count - 1 && !accumulates(s, again) &&
-                !sw_area_stores(s->area, &s->area->member[again]) &&
-                have_one_term(&s->area->member[term], &s->area->member[again])) {
+                !sw_fusion_group_stores(s->group, &s->group->member[again]) &&
+                have_one_term(&s->group->member[term], &s->group->member[again])) {
                 s->kept_term = term;
                 s->kept_again = again;
             }
@@ -113,11 +113,11 @@ static void start_totals(const stages *s, stage *now)
 {
     sw_writer_state *w = s->w;
     sw_text clauses = {.arena = w->arena};
-    for (int m = 0; m < s->area->member_count; m++) {
+    for (int m = 0; m < s->group->member_count; m++) {
         sw_combiner combiner = statement_of(s, m)->combiner;
         if (!(now->roots >> m & 1) || !accumulates(s, m))
             continue;
-        sw_c_type type = sw_statement_type(s->area->member[m].primitive);
+        sw_c_type type = sw_statement_type(s->group->member[m].primitive);
         if (type == SW_C_FLOAT && combiner == SW_SUM && !s->has_threads)
             type = SW_C_DOUBLE; /* a whole tensor has too many terms for a float */
         now->has_float_totals |= type == SW_C_FLOAT;
@@ -149,10 +149,10 @@ static bool is_in_strip(const stage *now, int member)
 static void write_point(const stages *s, const stage *now, bool in_strips)
 {
     sw_writer_state *w = s->w;
-    const sw_member *member = s->area->member;
+    const sw_member *member = s->group->member;
     if (s->kept_term != SW_NONE && now->roots >> s->saved_under & 1)
         sw_result_of(w, &member[s->kept_again]); /* before it is written over */
-    for (int m = 0; m < s->area->member_count; m++) {
+    for (int m = 0; m < s->group->member_count; m++) {
         if (now->roots >> m & 1 && !now->total[m].text)
             sw_write_store(w, &member[m]);
         if (!now->total[m].text)
@@ -175,14 +175,14 @@ static void write_strip(const stages *s, const stage *now, bool is_whole)
     sw_write_line(w, is_whole ? "SW_WHOLE_STRIP" : "SW_PART_OF_STRIP");
     sw_open_scope(w, sw_format(w->arena, "for (int lane = 0; lane < %s; lane++)",
                                is_whole ? "SW_STRIP" : "sw_strip_part(left)"));
-    for (int m = 0; m < s->area->member_count; m++)
+    for (int m = 0; m < s->group->member_count; m++)
         if (is_in_strip(now, m))
             sw_write_line(w, "float place%d = strip%d[lane];", m, m);
     sw_open_scope(w, is_whole ? "" : "if (lane < left)");
     sw_write_line(w, "const int64_t i%d = start + lane;", s->nest.lane);
     write_point(s, now, true);
     sw_close_scope(w);
-    for (int m = 0; m < s->area->member_count; m++)
+    for (int m = 0; m < s->group->member_count; m++)
         if (is_in_strip(now, m))
             sw_write_line(w, "strip%d[lane] = place%d;", m, m);
     sw_close_scope(w);
@@ -194,7 +194,7 @@ static void write_strips(const stages *s, const stage *now)
     sw_writer_state *w = s->w;
     const char *extent = sw_extent_argument(w, s->nest.lane);
     sw_open_scope(w, "");
-    for (int m = 0; m < s->area->member_count; m++)
+    for (int m = 0; m < s->group->member_count; m++)
         if (is_in_strip(now, m)) {
             sw_write_line(w, "float strip%d[SW_STRIP];", m);
             sw_write_line(w, "sw_strip_fill(strip%d, %s);", m,
@@ -207,7 +207,7 @@ static void write_strips(const stages *s, const stage *now)
     sw_close_scope(w);
     sw_write_line(w, "const int left = (int)(%s - start);", extent);
     write_strip(s, now, false);
-    for (int m = 0; m < s->area->member_count; m++)
+    for (int m = 0; m < s->group->member_count; m++)
         if (is_in_strip(now, m)) {
             const sw_combiner combiner = statement_of(s, m)->combiner;
             const char *fold = sw_format(w->arena, "sw_strip_%s(strip%d)", folds[combiner], m);
@@ -234,7 +234,7 @@ static bool slides_along_lane(const stages *s, const sw_member *member, const sw
 static bool reads_windows(const stages *s)
 {
     int addressed = 0, windows = 0;
-    for (const sw_member *m = s->area->member; m < s->area->member + s->area->member_count; m++)
+    for (const sw_member *m = s->group->member; m < s->group->member + s->group->member_count; m++)
         for (int i = 1; i < m->primitive->statement->ref_count; i++) {
             addressed += m->primitive->statement->ref[i].address_count > 0;
             windows += slides_along_lane(s, m, &m->primitive->statement->ref[i]);
@@ -248,7 +248,7 @@ static void write_edge(const stages *s, const stage *now, const char *step, cons
     sw_strings conditions = {0};
     sw_open_scope(w, sw_format(w->arena, "for (; low < high; %s)", step));
     sw_write_line(w, "const int64_t i%d = %s;", s->nest.lane, index);
-    for (const sw_member *m = s->area->member; m < s->area->member + s->area->member_count; m++)
+    for (const sw_member *m = s->group->member; m < s->group->member + s->group->member_count; m++)
         for (int i = 1; i < m->primitive->statement->ref_count; i++)
             if (m->primitive->statement->ref[i].address_count)
                 SW_PUSH(w->arena, conditions, sw_locate(w, m, i).condition);
@@ -306,39 +306,39 @@ static void write_stage(const stages *s, int number)
     sw_writer_state *w = s->w;
     const int depth = w->depth;
     stage now = {0};
-    for (int m = 0; m < s->area->member_count; m++)
+    for (int m = 0; m < s->group->member_count; m++)
         now.roots |= (uint64_t)is_root(s, m, number) << m;
     if (!now.roots)
         return;
     start_totals(s, &now);
     write_inner_loops(s, &now);
     sw_close_scopes(w, depth);
-    for (int m = 0; m < s->area->member_count; m++) {
+    for (int m = 0; m < s->group->member_count; m++) {
         w->total[m] = now.total[m].text ? now.total[m] : w->total[m];
         w->is_written[m] |= now.roots >> m & 1 && !now.total[m].text;
     }
     if (s->kept_term != SW_NONE && now.roots >> s->kept_term & 1)
-        w->holder[s->kept_again] = &s->area->member[s->saved_under];
+        w->holder[s->kept_again] = &s->group->member[s->saved_under];
 }
 
 /* The results that have one value for all the combined loops. */
 static void write_summaries(const stages *s)
 {
     bool is_open = !s->nest.is_tiled;
-    for (int m = 0; m < s->area->member_count; m++) {
+    for (int m = 0; m < s->group->member_count; m++) {
         if ((walks_all(s, m) && !accumulates(s, m)) ||
-            !sw_area_stores(s->area, &s->area->member[m]))
+            !sw_fusion_group_stores(s->group, &s->group->member[m]))
             continue;
         if (!is_open)
             sw_open_loop(&s->nest, s->nest.lane);
         is_open = true;
-        sw_write_store(s->w, &s->area->member[m]);
+        sw_write_store(s->w, &s->group->member[m]);
     }
 }
 
 void sw_write_stages(sw_writer_state *w)
 {
-    stages s = {sw_loop_nest_make(w), w, w->loops.area};
+    stages s = {sw_loop_nest_make(w), w, w->loops.group};
     const int outer = sw_outer_loop_count(&s.nest);
     s.has_threads = outer > 0;
     find_stages(&s);

@@ -124,27 +124,27 @@ static const char *constant_argument(sw_writer_state *w, const char *key, sw_c_t
 }
 
 /* The components of a statistic share a pointer. */
-const char *sw_pointer_to(sw_writer_state *w, const sw_cell *cell)
+const char *sw_pointer_to(sw_writer_state *w, const sw_fusion_tensor *tensor)
 {
-    const sw_area *area = w->loops.area;
+    const sw_fusion_group *group = w->loops.group;
     const char *name;
     bool is_result = false;
-    for (int i = 0; i < area->member_count; i++)
-        is_result |= (*area->member[i].primitive->cell)->buffer == cell->buffer;
+    for (int i = 0; i < group->member_count; i++)
+        is_result |= (*group->member[i].primitive->tensor)->buffer == tensor->buffer;
     if (name_argument(
-            &name, w, sw_format(w->arena, "buffer %d", cell->buffer),
+            &name, w, sw_format(w->arena, "buffer %d", tensor->buffer),
             sw_format(w->arena, "%s%d", is_result ? "out" : "in", w->code->buffers.count))) {
         sw_text_add(&w->head, "    %s%s *restrict %s = call->data[%d];\n",
-                    is_result ? "" : "const ", elements[cell->dtype].stored, name,
+                    is_result ? "" : "const ", elements[tensor->dtype].stored, name,
                     w->code->buffers.count);
-        SW_PUSH(w->arena, w->code->buffers, cell->buffer);
+        SW_PUSH(w->arena, w->code->buffers, tensor->buffer);
     }
     return name;
 }
 
 static int number_of(const sw_writer_state *w, const sw_member *member)
 {
-    return (int)(member - w->loops.area->member);
+    return (int)(member - w->loops.group->member);
 }
 
 static const char *bracketed(sw_writer_state *w, const char *text)
@@ -280,25 +280,26 @@ static const char *address_text(sw_writer_state *w, const sw_member *member, int
     return index;
 }
 
-static const char *element_text(sw_writer_state *w, const sw_cell *cell, const char *offset)
+static const char *element_text(sw_writer_state *w, const sw_fusion_tensor *tensor,
+                                const char *offset)
 {
-    if (cell->width > 1)
-        offset =
-            sw_format(w->arena, "%s * %d + %d", bracketed(w, offset), cell->width, cell->component);
-    return sw_format(w->arena, "%s[%s]", sw_pointer_to(w, cell), offset);
+    if (tensor->width > 1)
+        offset = sw_format(w->arena, "%s * %d + %d", bracketed(w, offset), tensor->width,
+                           tensor->component);
+    return sw_format(w->arena, "%s[%s]", sw_pointer_to(w, tensor), offset);
 }
 
 sw_element sw_locate(sw_writer_state *w, const sw_member *member, int number)
 {
     const sw_ref *ref = &member->primitive->statement->ref[number];
-    const sw_cell *cell = member->primitive->cell[number];
+    const sw_fusion_tensor *tensor = member->primitive->tensor[number];
     const char *indices[SW_MAX_SPATIAL];
     sw_strings conditions = {0};
     for (int i = 0; i < ref->address_count; i++)
         indices[i] = address_text(w, member, number, i, &conditions);
-    return (sw_element){cell ? element_text(w, cell, offset_text(w, member, ref, number, indices))
-                             : "1",
-                        conditions.count ? sw_join(w->arena, &conditions, " && ") : NULL};
+    return (sw_element){
+        tensor ? element_text(w, tensor, offset_text(w, member, ref, number, indices)) : "1",
+        conditions.count ? sw_join(w->arena, &conditions, " && ") : NULL};
 }
 
 sw_expression sw_loaded(sw_writer_state *w, const char *element, sw_dtype dtype)
@@ -312,14 +313,15 @@ sw_expression sw_loaded(sw_writer_state *w, const char *element, sw_dtype dtype)
 static sw_expression read_ref(sw_writer_state *w, const sw_member *member, int number)
 {
     const sw_ref *ref = &member->primitive->statement->ref[number];
-    const sw_cell *cell = member->primitive->cell[number];
-    const sw_member *source = cell && number ? sw_area_source(w->loops.area, member, cell) : NULL;
+    const sw_fusion_tensor *tensor = member->primitive->tensor[number];
+    const sw_member *source =
+        tensor && number ? sw_fusion_group_source(w->loops.group, member, tensor) : NULL;
     if (source)
         return sw_result_of(w, source);
     if (ref->slot == SW_INDEX_SLOT)
         return define(w, SW_C_INT64, index_text(w, member, sw_access_factors(&ref->access)));
     sw_element at = sw_locate(w, member, number);
-    sw_expression value = sw_loaded(w, at.element, cell ? cell->dtype : SW_I32);
+    sw_expression value = sw_loaded(w, at.element, tensor ? tensor->dtype : SW_I32);
     if (at.condition && !w->is_inside)
         value.text = sw_format(w->arena, "%s ? %s : %s", at.condition, value.text,
                                ref->absent == 0
@@ -341,13 +343,13 @@ sw_c_type sw_statement_type(const sw_primitive *p)
     for (int i = 0; i < s->ref_count; i++) {
         if (i && !strchr(s->formula, s->ref[i].letter))
             continue;
-        sw_dtype dtype = p->cell[i] ? p->cell[i]->dtype : SW_I16;
+        sw_dtype dtype = p->tensor[i] ? p->tensor[i]->dtype : SW_I16;
         is_wide |= dtype != SW_F32 && sw_dtype_bytes(dtype) > 2;
         is_whole &= !i || !sw_dtype_is_float(dtype);
         is_logic &= !i || dtype == SW_BOOL;
     }
     for (int i = 1; i < s->ref_count && is_whole; i++)
-        if (p->cell[i] && p->cell[i]->dtype == SW_U64 && strchr(s->formula, s->ref[i].letter))
+        if (p->tensor[i] && p->tensor[i]->dtype == SW_U64 && strchr(s->formula, s->ref[i].letter))
             return strpbrk(s->formula, "<>") && strchr(s->formula, '-') ? SW_C_DOUBLE : SW_C_UINT64;
     return is_whole ? (is_logic ? SW_C_INT : SW_C_INT64) : is_wide ? SW_C_DOUBLE : SW_C_FLOAT;
 }
@@ -399,7 +401,7 @@ sw_expression sw_result_of(sw_writer_state *w, const sw_member *member)
         value = read_ref(w, w->holder[number] ? w->holder[number] : member, 0);
     } else {
         value = as_element(w, w->total[number].text ? w->total[number] : sw_term_of(w, member),
-                           (*member->primitive->cell)->dtype);
+                           (*member->primitive->tensor)->dtype);
         value = define(w, value.type, value.text);
     }
     w->result_depth[number] = w->depth;
@@ -425,15 +427,16 @@ unsigned sw_picked_loops(const sw_writer_state *w, const sw_member *member)
 
 void sw_hoist(sw_writer_state *w, uint64_t roots, unsigned bound)
 {
-    const sw_area *area = w->loops.area;
-    for (int number = area->member_count - 1; number >= 0; number--) {
-        const sw_member *member = &area->member[number];
+    const sw_fusion_group *group = w->loops.group;
+    for (int number = group->member_count - 1; number >= 0; number--) {
+        const sw_member *member = &group->member[number];
         const sw_primitive *p = member->primitive;
         if (!(roots >> number & 1) || w->total[number].text || w->is_written[number] ||
             w->holder[number])
             continue;
         for (int i = 1; i < p->statement->ref_count; i++) {
-            const sw_member *source = p->cell[i] ? sw_area_source(area, member, p->cell[i]) : NULL;
+            const sw_member *source =
+                p->tensor[i] ? sw_fusion_group_source(group, member, p->tensor[i]) : NULL;
             if (!(loops_of_ref(w, member, i) & ~bound))
                 read_ref(w, member, i);
             else if (source)
@@ -488,7 +491,7 @@ void sw_write_combining(sw_writer_state *w, const char *element, sw_dtype dtype,
 
 void sw_write_store(sw_writer_state *w, const sw_member *member)
 {
-    const sw_dtype dtype = (*member->primitive->cell)->dtype;
+    const sw_dtype dtype = (*member->primitive->tensor)->dtype;
     const sw_expression value = sw_result_of(w, member);
     write_assignment(w, sw_locate(w, member, 0).element, dtype, value.text);
 }

@@ -71,7 +71,7 @@ typedef struct {
 
 sw_element sw_locate(sw_writer_state *w, const sw_member *member, int number);
 sw_expression sw_loaded(sw_writer_state *w, const char *element, sw_dtype dtype);
-const char *sw_pointer_to(sw_writer_state *w, const sw_cell *cell);
+const char *sw_pointer_to(sw_writer_state *w, const sw_fusion_tensor *tensor);
 const char *sw_stored_type(sw_dtype dtype);
 
 /* The index that data picks for the result of a scatter; -1 if the device does not hold it. And the

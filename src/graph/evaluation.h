@@ -1,17 +1,17 @@
-/* kernel.h - one operator on one device's shards, as its reference evaluation sees it.
+/* evaluation.h - one operator on one device's shards, as its reference evaluation sees it.
  *
  * Values are float64 whatever the tensor's type, so that sums taken in another order agree far
  * more closely than any wrong plan would. Results and gradients arrive zeroed, and statistics
  * arrive holding their combiner's identity. Gradients are added to, which sums them over the
  * factors that an input lacks.
  */
-#ifndef SW_GRAPH_KERNEL_H
-#define SW_GRAPH_KERNEL_H
+#ifndef SW_GRAPH_EVALUATION_H
+#define SW_GRAPH_EVALUATION_H
 
 #include "graph/graph.h"
 #include "layout/shard.h"
 
-struct sw_kernel {
+struct sw_evaluation {
     const sw_node *node;
     sw_arena *scratch;
     sw_error *err;
@@ -30,13 +30,13 @@ typedef struct {
     int64_t *at[SW_OPERANDS]; /* each step's offset in each operand */
 } sw_loop;
 
-sw_kernel sw_kernel_make(sw_arena *scratch, const sw_node *node, const sw_layout *split, int device,
-                         sw_error *err);
+sw_evaluation sw_evaluation_make(sw_arena *scratch, const sw_node *node, const sw_layout *split,
+                                 int device, sw_error *err);
 
-sw_loop sw_kernel_loop(const sw_kernel *kernel, int which);
+sw_loop sw_evaluation_loop(const sw_evaluation *eval, int which);
 
 /* For each of the loop's `size` places, this device's step; or -1. */
-int64_t *sw_loop_steps(const sw_kernel *kernel, const sw_loop *loop);
+int64_t *sw_loop_steps(const sw_evaluation *eval, const sw_loop *loop);
 
 void sw_fill_identity(double *values, int64_t count, sw_combiner combiner);
 

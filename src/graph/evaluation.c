@@ -1,18 +1,18 @@
-#include "graph/kernel.h"
+#include "graph/evaluation.h"
 
-sw_kernel sw_kernel_make(sw_arena *scratch, const sw_node *node, const sw_layout *split, int device,
-                         sw_error *err)
+sw_evaluation sw_evaluation_make(sw_arena *scratch, const sw_node *node, const sw_layout *split,
+                                 int device, sw_error *err)
 {
     sw_shape factors = sw_rule_shape(&node->rule);
-    return (sw_kernel){node, scratch, err, sw_shard_of(scratch, split, &factors, device), {0}, {0}};
+    return (sw_evaluation){node, scratch, err, sw_shard_of(scratch, split, &factors, device),
+                           {0},  {0}};
 }
 
-static int64_t local_stride(const sw_kernel *kernel, int operand, int factor)
+static int64_t local_stride(const sw_evaluation *eval, int operand, int factor)
 {
-    const sw_access *access = &kernel->node->rule.operand[operand];
+    const sw_access *access = &eval->node->rule.operand[operand];
     int64_t stride = 1;
-    for (int i = access->count - 1; i >= 0;
-         stride *= kernel->factors.shape.dim[access->factor[i--]])
+    for (int i = access->count - 1; i >= 0; stride *= eval->factors.shape.dim[access->factor[i--]])
         if (access->factor[i] == factor)
             return stride;
     return 0;
@@ -27,36 +27,35 @@ static void widen(int64_t *list, int64_t filled, int64_t extent, int64_t scale, 
             list[i * extent + j] = base + (index ? index[j] : j) * stride;
 }
 
-sw_loop sw_kernel_loop(const sw_kernel *kernel, int which)
+sw_loop sw_evaluation_loop(const sw_evaluation *eval, int which)
 {
-    const sw_rule *rule = &kernel->node->rule;
-    const int64_t *extent = kernel->factors.shape.dim;
+    const sw_rule *rule = &eval->node->rule;
+    const int64_t *extent = eval->factors.shape.dim;
     sw_loop loop = {.count = 1, .size = 1};
     for (int f = 0; f < rule->count; f++)
         if (rule->factor[f].loop == which) {
             loop.count *= extent[f];
             loop.size *= rule->factor[f].size;
         }
-    int64_t *unmoved = SW_NEW(kernel->scratch, int64_t, loop.count), filled = 1;
-    loop.index = SW_NEW(kernel->scratch, int64_t, loop.count);
+    int64_t *unmoved = SW_NEW(eval->scratch, int64_t, loop.count), filled = 1;
+    loop.index = SW_NEW(eval->scratch, int64_t, loop.count);
     for (int i = 0; i < SW_OPERANDS; i++)
-        loop.at[i] =
-            rule->operand[i].count ? SW_NEW(kernel->scratch, int64_t, loop.count) : unmoved;
+        loop.at[i] = rule->operand[i].count ? SW_NEW(eval->scratch, int64_t, loop.count) : unmoved;
     for (int f = 0; f < rule->count && loop.count; f++) {
         if (rule->factor[f].loop != which)
             continue;
-        widen(loop.index, filled, extent[f], rule->factor[f].size, 1, kernel->factors.index[f]);
+        widen(loop.index, filled, extent[f], rule->factor[f].size, 1, eval->factors.index[f]);
         for (int i = 0; i < SW_OPERANDS; i++)
             if (loop.at[i] != unmoved)
-                widen(loop.at[i], filled, extent[f], 1, local_stride(kernel, i, f), NULL);
+                widen(loop.at[i], filled, extent[f], 1, local_stride(eval, i, f), NULL);
         filled *= extent[f];
     }
     return loop;
 }
 
-int64_t *sw_loop_steps(const sw_kernel *kernel, const sw_loop *loop)
+int64_t *sw_loop_steps(const sw_evaluation *eval, const sw_loop *loop)
 {
-    int64_t *steps = SW_NEW(kernel->scratch, int64_t, loop->size);
+    int64_t *steps = SW_NEW(eval->scratch, int64_t, loop->size);
     for (int64_t i = 0; i < loop->size; i++)
         steps[i] = -1;
     for (int64_t i = 0; i < loop->count; i++)

@@ -1,11 +1,11 @@
-#include "fuse/area.h"
+#include "fuse/group.h"
 
 #include <assert.h>
 
 const char *const sw_class_names[SW_CLASSES] = {"virtual", "reshape", "elementwise", "broadcast",
                                                 "reduce",  "scatter", "contract",    "routine"};
 
-sw_area *sw_area_of(sw_area *merged)
+sw_fusion_group *sw_fusion_group_of(sw_fusion_group *merged)
 {
     while (merged->merged_into) {
         if (merged->merged_into->merged_into)
@@ -54,52 +54,54 @@ static sw_class classify(const sw_primitive *primitive)
                : is_matrix_product(s) ? SW_CLASS_CONTRACT
                                       : SW_CLASS_REDUCE;
     for (int i = 1; i < s->ref_count; i++)
-        if (primitive->cell[i] && !s->ref[i].address_count && sw_ref_walks(&s->ref[i]) != s->domain)
+        if (primitive->tensor[i] && !s->ref[i].address_count &&
+            sw_ref_walks(&s->ref[i]) != s->domain)
             return SW_CLASS_BROADCAST;
     return instruction->opcode == SW_COMPUTE && instruction->node->op->is_view
                ? SW_CLASS_RESHAPE
                : SW_CLASS_ELEMENTWISE;
 }
 
-void sw_area_begin(sw_area *area, sw_arena *arena, const sw_primitive *primitive)
+void sw_fusion_group_begin(sw_fusion_group *group, sw_arena *arena, const sw_primitive *primitive)
 {
     const sw_statement *s = primitive->statement;
     sw_access domain = sw_factors_access(s->domain);
-    sw_member *member = area->member = SW_NEW(arena, sw_member, 1);
+    sw_member *member = group->member = SW_NEW(arena, sw_member, 1);
     *member = (sw_member){primitive, SW_NONE, domain.count};
-    area->class = classify(primitive);
-    area->member_count = 1;
-    area->axis_count = domain.count;
-    area->size = SW_NEW(arena, int64_t, domain.count);
+    group->class = classify(primitive);
+    group->member_count = 1;
+    group->axis_count = domain.count;
+    group->size = SW_NEW(arena, int64_t, domain.count);
     for (int i = 0; i < domain.count; i++) {
         member->axis[i] = (uint8_t)i;
         member->factor[i] = domain.factor[i];
-        area->size[i] = primitive->frame->factors.dim[domain.factor[i]];
+        group->size[i] = primitive->frame->factors.dim[domain.factor[i]];
     }
-    area->combined = s->combiner ? sw_member_axes(member, s->domain & ~sw_ref_walks(s->ref)) : 0;
+    group->combined = s->combiner ? sw_member_axes(member, s->domain & ~sw_ref_walks(s->ref)) : 0;
 }
 
-void sw_area_keep(sw_area *area, sw_arena *arena, const sw_trial *trial)
+void sw_fusion_group_keep(sw_fusion_group *group, sw_arena *arena, const sw_trial *trial)
 {
-    area->class = trial->area.class;
-    area->combined = trial->area.combined;
-    area->axis_count = trial->area.axis_count;
-    area->member_count = trial->area.member_count;
-    area->size = sw_copy(arena, trial->size, (size_t)area->axis_count, sizeof *area->size);
-    area->member = sw_copy(arena, trial->member, (size_t)area->member_count, sizeof *area->member);
+    group->class = trial->group.class;
+    group->combined = trial->group.combined;
+    group->axis_count = trial->group.axis_count;
+    group->member_count = trial->group.member_count;
+    group->size = sw_copy(arena, trial->size, (size_t)group->axis_count, sizeof *group->size);
+    group->member =
+        sw_copy(arena, trial->member, (size_t)group->member_count, sizeof *group->member);
     /* In the program's order, so that the kernel's text does not depend on the order of merging. */
-    for (sw_member *next = area->member + 1; next < area->member + area->member_count; next++) {
+    for (sw_member *next = group->member + 1; next < group->member + group->member_count; next++) {
         sw_member moving = *next, *at = next;
-        for (; at > area->member && at[-1].primitive->number > moving.primitive->number; at--)
+        for (; at > group->member && at[-1].primitive->number > moving.primitive->number; at--)
             *at = at[-1];
         *at = moving;
     }
 }
 
-bool sw_cell_escapes(const sw_cell *cell, const sw_area *const *parts)
+bool sw_fusion_tensor_escapes(const sw_fusion_tensor *tensor, const sw_fusion_group *const *parts)
 {
-    for (int i = 0; i < cell->readers.count && !cell->is_copied; i++) {
-        const sw_area *reader = cell->readers.at[i], *const *part = parts;
+    for (int i = 0; i < tensor->readers.count && !tensor->is_copied; i++) {
+        const sw_fusion_group *reader = tensor->readers.at[i], *const *part = parts;
         while (reader->merged_into)
             reader = reader->merged_into;
         while (*part && *part != reader)
@@ -107,20 +109,22 @@ bool sw_cell_escapes(const sw_cell *cell, const sw_area *const *parts)
         if (!*part)
             return true;
     }
-    return cell->is_needed;
+    return tensor->is_needed;
 }
 
-bool sw_area_stores(const sw_area *area, const sw_member *member)
+bool sw_fusion_group_stores(const sw_fusion_group *group, const sw_member *member)
 {
     const sw_statement *s = member->primitive->statement;
     return s->form == SW_ROUTINE || s->ref->address_count ||
-           sw_cell_escapes(*member->primitive->cell, (const sw_area *[]){area, NULL});
+           sw_fusion_tensor_escapes(*member->primitive->tensor,
+                                    (const sw_fusion_group *[]){group, NULL});
 }
 
-const sw_member *sw_area_source(const sw_area *area, const sw_member *reader, const sw_cell *cell)
+const sw_member *sw_fusion_group_source(const sw_fusion_group *group, const sw_member *reader,
+                                        const sw_fusion_tensor *tensor)
 {
-    for (const sw_member *member = area->member; member < reader; member++)
-        if (*member->primitive->cell == cell)
+    for (const sw_member *member = group->member; member < reader; member++)
+        if (*member->primitive->tensor == tensor)
             return member;
     return NULL;
 }
@@ -143,24 +147,25 @@ sw_axis_list sw_member_order(const sw_member *member, const sw_access *access)
     return list;
 }
 
-sw_axis_list sw_area_order(const sw_area *area)
+sw_axis_list sw_fusion_group_order(const sw_fusion_group *group)
 {
     sw_axis_list lead = {0}, order = {0};
     unsigned led = 0;
-    for (const sw_member *member = area->member; member < area->member + area->member_count;
+    for (const sw_member *member = group->member; member < group->member + group->member_count;
          member++) {
         const sw_primitive *p = member->primitive;
-        bool is_product = area->class == SW_CLASS_CONTRACT && p->statement->combiner;
+        bool is_product = group->class == SW_CLASS_CONTRACT && p->statement->combiner;
         for (int i = 0; i < (is_product ? 1 : p->statement->ref_count); i++) {
             sw_axis_list own = sw_member_order(member, &p->statement->ref[i].access);
-            if (p->cell[i] && own.count + (i == 0) > lead.count &&
-                (i ? !sw_area_source(area, member, p->cell[i]) : sw_area_stores(area, member)))
+            if (p->tensor[i] && own.count + (i == 0) > lead.count &&
+                (i ? !sw_fusion_group_source(group, member, p->tensor[i])
+                   : sw_fusion_group_stores(group, member)))
                 lead = own;
         }
     }
     for (int i = 0; i < lead.count; i++)
         led |= 1U << lead.axis[i];
-    for (int axis = 0; axis < area->axis_count; axis++)
+    for (int axis = 0; axis < group->axis_count; axis++)
         if (!(led >> axis & 1))
             order.axis[order.count++] = (uint8_t)axis;
     for (int i = 0; i < lead.count; i++)
@@ -180,33 +185,33 @@ double sw_member_points(const sw_member *member)
 /* A tensor that is picked from is read only where it is picked. */
 static double bytes_touched(const sw_member *member, int ref)
 {
-    const sw_cell *cell = member->primitive->cell[ref];
+    const sw_fusion_tensor *tensor = member->primitive->tensor[ref];
     if (!member->primitive->statement->ref[ref].address_count)
-        return cell->bytes;
-    return SW_MIN(cell->bytes, sw_member_points(member) * sw_dtype_bytes(cell->dtype));
+        return tensor->bytes;
+    return SW_MIN(tensor->bytes, sw_member_points(member) * sw_dtype_bytes(tensor->dtype));
 }
 
 /* What earlier references have read is taken to be still at hand. */
-static double bytes_read(const sw_area *area, const sw_member *reader, int ref)
+static double bytes_read(const sw_fusion_group *group, const sw_member *reader, int ref)
 {
-    const sw_cell *cell = reader->primitive->cell[ref];
-    double unread = cell->bytes;
-    for (const sw_member *member = area->member; member <= reader && unread > 0; member++)
+    const sw_fusion_tensor *tensor = reader->primitive->tensor[ref];
+    double unread = tensor->bytes;
+    for (const sw_member *member = group->member; member <= reader && unread > 0; member++)
         for (int i = 0; i < (member == reader ? ref : member->primitive->statement->ref_count); i++)
-            if (member->primitive->cell[i] == cell)
+            if (member->primitive->tensor[i] == tensor)
                 unread -= bytes_touched(member, i);
     return SW_MAX(0, SW_MIN(unread, bytes_touched(reader, ref)));
 }
 
-double sw_member_bytes(const sw_area *area, const sw_member *member)
+double sw_member_bytes(const sw_fusion_group *group, const sw_member *member)
 {
     const sw_primitive *p = member->primitive;
-    assert(*p->cell); /* a result is always a tensor */
+    assert(*p->tensor); /* a result is always a tensor */
     double bytes = p->statement->ref->address_count ? 2 * bytes_touched(member, 0) : 0;
     for (int i = 0; i < p->statement->ref_count; i++)
-        if (p->cell[i])
-            bytes += i >= p->statement->result_count ? bytes_read(area, member, i)
-                     : sw_area_stores(area, member)  ? p->cell[i]->bytes
-                                                     : 0;
+        if (p->tensor[i])
+            bytes += i >= p->statement->result_count         ? bytes_read(group, member, i)
+                     : sw_fusion_group_stores(group, member) ? p->tensor[i]->bytes
+                                                             : 0;
     return bytes;
 }

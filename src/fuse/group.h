@@ -1,4 +1,4 @@
-/* area.h - statements that will run as one kernel, over one nest of loops.
+/* group.h - statements that will run as one kernel, over one nest of loops.
  *
  * 1. An area's axes refine the factors of all its members, so that a value passes from one member
  *    to the next at the same point of the loops, whatever views lay between.
@@ -6,8 +6,8 @@
  *    only the others runs once for each of their results.
  * 3. Any other member is evaluated where it is needed, perhaps many times, and is never stored.
  */
-#ifndef SW_FUSE_AREA_H
-#define SW_FUSE_AREA_H
+#ifndef SW_FUSE_GROUP_H
+#define SW_FUSE_GROUP_H
 
 #include "fuse/fused.h"
 #include "graph/lowering.h"
@@ -23,25 +23,25 @@ typedef struct {
 } sw_frame;
 
 /* A tensor that is written once: a value, one component of a statistic, or a temporary. */
-typedef struct sw_cell {
+typedef struct sw_fusion_tensor {
     int value; /* SW_NONE for a temporary */
     int component, width;
     sw_dtype dtype;
-    double bytes;         /* on the first device */
-    int rank;             /* of its sizes above 1 */
-    bool is_needed;       /* after the step */
-    bool is_copied;       /* each kernel that reads it computes it */
-    struct sw_cell *same; /* the cell whose memory this is, by another name; or NULL */
-    sw_area *producer;
-    SW_VEC(sw_area *) readers;
+    double bytes;                  /* on the first device */
+    int rank;                      /* of its sizes above 1 */
+    bool is_needed;                /* after the step */
+    bool is_copied;                /* each kernel that reads it computes it */
+    struct sw_fusion_tensor *same; /* the cell whose memory this is, by another name; or NULL */
+    sw_fusion_group *producer;
+    SW_VEC(sw_fusion_group *) readers;
     int buffer;
-} sw_cell;
+} sw_fusion_tensor;
 
 typedef struct {
     const sw_statement *statement;
     const sw_frame *frame;
-    sw_cell **cell; /* by reference; NULL for an index or the number 1 */
-    int number;     /* in the order of the program */
+    sw_fusion_tensor **tensor; /* by reference; NULL for an index or the number 1 */
+    int number;                /* in the order of the program */
 } sw_primitive;
 
 typedef struct {
@@ -66,8 +66,8 @@ typedef enum {
 
 extern const char *const sw_class_names[SW_CLASSES];
 
-struct sw_area {
-    sw_area *merged_into;
+struct sw_fusion_group {
+    sw_fusion_group *merged_into;
     const sw_instruction *instruction; /* the one that it began as */
     int position;                      /* areas can run in ascending order of this */
     sw_class class;
@@ -79,7 +79,7 @@ struct sw_area {
 
 /* An area that is being tried. */
 typedef struct {
-    sw_area area;
+    sw_fusion_group group;
     int64_t size[2 * SW_MAX_RANK];
     sw_member member[SW_MOST_MEMBERS];
 } sw_trial;
@@ -89,23 +89,25 @@ typedef struct {
     uint8_t axis[SW_MAX_RANK];
 } sw_axis_list;
 
-sw_area *sw_area_of(sw_area *merged);
-void sw_area_begin(sw_area *area, sw_arena *arena, const sw_primitive *primitive);
-void sw_area_keep(sw_area *area, sw_arena *arena, const sw_trial *trial);
+sw_fusion_group *sw_fusion_group_of(sw_fusion_group *merged);
+void sw_fusion_group_begin(sw_fusion_group *group, sw_arena *arena, const sw_primitive *primitive);
+void sw_fusion_group_keep(sw_fusion_group *group, sw_arena *arena, const sw_trial *trial);
 
 /* Lays the loops of `first`, which reads nothing of `second`, over those. False if they differ. */
-bool sw_area_overlay(sw_trial *out, const sw_area *first, const sw_area *second);
+bool sw_fusion_group_overlay(sw_trial *out, const sw_fusion_group *first,
+                             const sw_fusion_group *second);
 
 /* Whether an overlay can run as one kernel. `parts` is the areas that it stands for, up to a NULL.
  */
-bool sw_trial_is_sound(sw_trial *trial, const sw_area *const *parts);
+bool sw_trial_is_sound(sw_trial *trial, const sw_fusion_group *const *parts);
 
 /* Whether anything outside the `parts` needs the cell. */
-bool sw_cell_escapes(const sw_cell *cell, const sw_area *const *parts);
-bool sw_area_stores(const sw_area *area, const sw_member *member);
+bool sw_fusion_tensor_escapes(const sw_fusion_tensor *tensor, const sw_fusion_group *const *parts);
+bool sw_fusion_group_stores(const sw_fusion_group *group, const sw_member *member);
 
 /* The member before `reader` that computes the cell; or NULL. */
-const sw_member *sw_area_source(const sw_area *area, const sw_member *reader, const sw_cell *cell);
+const sw_member *sw_fusion_group_source(const sw_fusion_group *group, const sw_member *reader,
+                                        const sw_fusion_tensor *tensor);
 
 unsigned sw_member_axes(const sw_member *member, sw_factors factors);
 
@@ -113,11 +115,11 @@ unsigned sw_member_axes(const sw_member *member, sw_factors factors);
 sw_axis_list sw_member_order(const sw_member *member, const sw_access *access);
 
 /* From outermost to innermost, as the largest tensor in memory lies. */
-sw_axis_list sw_area_order(const sw_area *area);
+sw_axis_list sw_fusion_group_order(const sw_fusion_group *group);
 
 /* On the first device: the points of a member's domain, and the bytes that it adds to the traffic.
  */
 double sw_member_points(const sw_member *member);
-double sw_member_bytes(const sw_area *area, const sw_member *member);
+double sw_member_bytes(const sw_fusion_group *group, const sw_member *member);
 
 #endif
