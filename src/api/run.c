@@ -48,7 +48,7 @@ static sw_status take_steps(figures *f, sw_run_job *job, sw_executor *executor, 
 
 static sw_status tally(figures *f, const sw_executor *x, sw_error *err)
 {
-    int64_t most[] = {x->launches, x->agenda.memory_bytes, sw_executor_workspace(x)};
+    int64_t most[] = {x->launches, x->schedule.memory_bytes, sw_executor_workspace(x)};
     int64_t sums[] = {x->world->bytes_sent, sw_kernels_compiled(x->kernels)};
     SW_TRY(sw_world_tally(x->world, most, SW_COUNT(most), SW_TALLY_MOST, err));
     SW_TRY(sw_world_tally(x->world, sums, SW_COUNT(sums), SW_TALLY_SUM, err));

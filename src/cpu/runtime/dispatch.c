@@ -12,7 +12,7 @@ typedef struct {
 } member;
 
 struct sw_dispatch {
-    sw_team *team;
+    sw_process_group *pg;
     member *members;
     bool combines;
     sw_dtype dtype, router_dtype;
@@ -29,25 +29,25 @@ static void list_rows(member *m, sw_arena *arena, const sw_selection *dealt, int
         m->row[i] = sw_cursor_take(&cursor, row).start / row;
 }
 
-sw_dispatch *sw_dispatch_make(sw_arena *arena, sw_team *team, const sw_move_order *order)
+sw_dispatch *sw_dispatch_make(sw_arena *arena, sw_process_group *pg, const sw_move_order *order)
 {
     const sw_node *node = order->experts;
     const bool combines = order->step->kind == SW_COMBINE;
-    const int rank = team->world->place.rank;
+    const int rank = pg->world->place.rank;
     const int64_t row = order->step->sparsity.row;
     sw_arena *scratch = sw_arena_child(arena);
     const sw_shard all =
         sw_shard_of(scratch, combines ? order->from : &order->step->to, order->shape, rank);
     sw_dispatch *d = SW_NEW(arena, sw_dispatch, 1);
-    *d = (sw_dispatch){team,
-                       SW_NEW(arena, member, team->size),
+    *d = (sw_dispatch){pg,
+                       SW_NEW(arena, member, pg->size),
                        combines,
                        order->dtype,
                        node->input[node->op->router]->dtype,
                        row,
                        row * sw_dtype_bytes(order->dtype)};
-    for (int i = 0; i < team->size; i++) {
-        const int device = sw_group_member(&team->group, rank, i);
+    for (int i = 0; i < pg->size; i++) {
+        const int device = sw_group_member(&pg->group, rank, i);
         const sw_shard own =
             sw_shard_of(scratch, combines ? &order->step->to : order->from, order->shape, device);
         const sw_selection dealt = sw_select(scratch, &all, &own);
@@ -101,24 +101,24 @@ sw_status sw_dispatch_run(const sw_dispatch *dispatch, const sw_dispatch_round *
                           sw_error *err)
 {
     const sw_dispatch *d = dispatch;
-    sw_team *team = d->team;
+    sw_process_group *pg = d->pg;
     char *packed = round->outgoing;
     int64_t offset[2];
-    for (int i = 0; i < team->size; i++) {
-        walk sent = start_walk(d, round, team->member, i),
-             received = start_walk(d, round, i, team->member);
-        team->sent.count[i] = team->received.count[i] = 0;
+    for (int i = 0; i < pg->size; i++) {
+        walk sent = start_walk(d, round, pg->member, i),
+             received = start_walk(d, round, i, pg->member);
+        pg->sent.count[i] = pg->received.count[i] = 0;
         for (; next_row(offset, &sent, d, round->router); packed += d->row_bytes) {
             memcpy(packed, round->source + offset[0], (size_t)d->row_bytes);
-            team->sent.count[i] += (int)d->row_bytes;
+            pg->sent.count[i] += (int)d->row_bytes;
         }
         while (next_row(offset, &received, d, round->router))
-            team->received.count[i] += (int)d->row_bytes;
+            pg->received.count[i] += (int)d->row_bytes;
     }
-    SW_TRY(sw_team_all_to_all(team, round->outgoing, round->incoming, err));
+    SW_TRY(sw_process_group_all_to_all(pg, round->outgoing, round->incoming, err));
     packed = round->incoming;
-    for (int i = 0; i < team->size; i++)
-        for (walk w = start_walk(d, round, i, team->member); next_row(offset, &w, d, round->router);
+    for (int i = 0; i < pg->size; i++)
+        for (walk w = start_walk(d, round, i, pg->member); next_row(offset, &w, d, round->router);
              packed += d->row_bytes)
             if (d->combines)
                 sw_elements_merge(round->target + offset[1], packed, d->dtype, d->row, SW_SUM);

@@ -10,7 +10,7 @@
 
 typedef struct sw_dispatch sw_dispatch;
 
-sw_dispatch *sw_dispatch_make(sw_arena *arena, sw_team *team, const sw_move_order *order);
+sw_dispatch *sw_dispatch_make(sw_arena *arena, sw_process_group *pg, const sw_move_order *order);
 
 /* The most elements that can pass between two members. */
 int64_t sw_dispatch_most(const sw_dispatch *dispatch);

@@ -23,12 +23,12 @@ static const sw_buffer *buffer_of(const sw_executor *x, int value)
 
 static void *address_of(const sw_executor *x, int value)
 {
-    return sw_agenda_address(&x->agenda, value, 0);
+    return sw_rank_schedule_address(&x->schedule, value, 0);
 }
 
 static char *on_shelf(const sw_executor *x, int value, int microbatch)
 {
-    return x->shelves[value] + microbatch * sw_agenda_bytes(&x->agenda, value);
+    return x->shelves[value] + microbatch * sw_rank_schedule_bytes(&x->schedule, value);
 }
 
 void *sw_executor_result(const sw_executor *executor, int value, int microbatch)
@@ -39,13 +39,13 @@ void *sw_executor_result(const sw_executor *executor, int value, int microbatch)
 
 int64_t sw_executor_workspace(const sw_executor *executor)
 {
-    return executor->mover.staging_bytes + executor->mail.staging_bytes + executor->shelf_bytes +
+    return executor->mover.staging_bytes + executor->p2p.staging_bytes + executor->shelf_bytes +
            (int64_t)sw_kernels_workspace(executor->kernels);
 }
 
 static sw_status add_shelf(sw_executor *x, int value, sw_error *err)
 {
-    int64_t bytes = x->agenda.microbatches * sw_agenda_bytes(&x->agenda, value);
+    int64_t bytes = x->schedule.microbatches * sw_rank_schedule_bytes(&x->schedule, value);
     x->shelf_bytes += bytes;
     return sw_machine_allocate(&x->shelves[value], x->arena, bytes, err);
 }
@@ -54,13 +54,13 @@ static sw_status load_leaf(const sw_executor *x, int number, sw_error *err)
 {
     const sw_value *value = x->fused->program->values.at[number];
     bool is_state = value->part == SW_OPTIMIZER_STATE;
-    int copies = x->shelves[number] ? x->agenda.microbatches : value->is_resident;
+    int copies = x->shelves[number] ? x->schedule.microbatches : value->is_resident;
     if (!buffer_of(x, number) || (is_state && !sw_has_master_copy(value->node->dtype)))
         return SW_OK;
     for (int m = 0; m < copies; m++)
         SW_TRY(sw_leaf_load(sw_executor_result(x, number, m),
                             is_state ? SW_F32 : buffer_of(x, number)->dtype, x->arena, value->node,
-                            &value->layout, x->agenda.device, m, err));
+                            &value->layout, x->schedule.device, m, err));
     return SW_OK;
 }
 
@@ -69,7 +69,7 @@ static sw_status load_leaves(const sw_executor *x, bool only_inputs, sw_error *e
     const sw_program *program = x->fused->program;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
-        if (at->opcode == SW_LOAD && sw_agenda_has(&x->agenda, at->chunk) &&
+        if (at->opcode == SW_LOAD && sw_rank_schedule_has(&x->schedule, at->chunk) &&
             (!only_inputs || sw_use_value(program, at, 0)->node->kind == SW_INPUT))
             SW_TRY(load_leaf(x, at->use[0].value, err));
     return SW_OK;
@@ -91,7 +91,7 @@ static sw_status prepare_update(sw_prepared_task *prepared, sw_executor *x,
     enum { STATE, GRADIENT, TIED };
     const sw_program *program = x->fused->program;
     const sw_value_use *use = instruction->use;
-    int result = instruction->use_count - 1, device = x->agenda.device;
+    int result = instruction->use_count - 1, device = x->schedule.device;
     const sw_value *updated = sw_use_value(program, instruction, result);
     const sw_node *node = updated->node;
     sw_shape own = sw_shard_shape(&updated->layout, &node->shape, device);
@@ -146,10 +146,10 @@ static sw_status prepare_tasks(sw_executor *x, sw_error *err)
     int *weights = SW_NEW(x->arena, int, x->fused->program->sharding->sgraph->graph->nodes.count);
     for (int task = 0; task < x->fused->tasks.count; task++) {
         const sw_task *at = &x->fused->tasks.at[task];
-        if (!sw_agenda_has(&x->agenda, at->chunk))
+        if (!sw_rank_schedule_has(&x->schedule, at->chunk))
             continue;
         if (at->kernel)
-            x->launches += sw_pass_is_per_microbatch(at->pass) ? x->agenda.microbatches : 1;
+            x->launches += sw_pass_is_per_microbatch(at->pass) ? x->schedule.microbatches : 1;
         else
             SW_TRY(prepare_task(&x->prepared[task], x, at->instruction, weights, err));
     }
@@ -162,7 +162,7 @@ static sw_status prepare_outputs(sw_executor *x, sw_error *err)
     const sw_program *program = x->fused->program;
     for (int i = 0; i < program->values.count && program->has_loop; i++) {
         const sw_value *value = program->values.at[i];
-        if (!value->is_output || !sw_agenda_has(&x->agenda, value->chunk) ||
+        if (!value->is_output || !sw_rank_schedule_has(&x->schedule, value->chunk) ||
             buffer_of(x, i)->is_resident)
             continue;
         SW_PUSH(x->arena, x->prepared[buffer_of(x, i)->last].handed_over, i);
@@ -174,13 +174,13 @@ static sw_status prepare_outputs(sw_executor *x, sw_error *err)
 static sw_status prepare(sw_executor *x, int threads, sw_error *err)
 {
     const int rank = x->world->place.rank;
-    SW_TRY(sw_agenda_make(&x->agenda, x->arena, x->fused, rank, err));
-    x->mover = (sw_mover){x->arena, x->world, SW_ROUND_BYTES, x->agenda.stage};
-    SW_TRY(sw_mail_make(&x->mail, x->arena, x->world, &x->agenda, err));
+    SW_TRY(sw_rank_schedule_make(&x->schedule, x->arena, x->fused, rank, err));
+    x->mover = (sw_mover){x->arena, x->world, SW_ROUND_BYTES, x->schedule.stage};
+    SW_TRY(sw_p2p_make(&x->p2p, x->arena, x->world, &x->schedule, err));
     SW_TRY(prepare_tasks(x, err));
     SW_TRY(load_leaves(x, false, err));
     SW_TRY(prepare_outputs(x, err));
-    SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, rank, x->agenda.addresses[0], threads,
+    SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, rank, x->schedule.addresses[0], threads,
                            err));
     sw_kernels_pack_weights(x->kernels, x->arena);
     return SW_OK;
@@ -206,8 +206,8 @@ static void load_fleeting(const sw_executor *x, int number, int microbatch)
 {
     const sw_value *value = x->fused->program->values.at[number];
     const sw_buffer *buffer = buffer_of(x, number);
-    void *target = sw_agenda_address(&x->agenda, number, microbatch);
-    int64_t bytes = sw_agenda_bytes(&x->agenda, number);
+    void *target = sw_rank_schedule_address(&x->schedule, number, microbatch);
+    int64_t bytes = sw_rank_schedule_bytes(&x->schedule, number);
     if (is_filled(value->node))
         sw_elements_fill(target, buffer->dtype, bytes / buffer->element_bytes,
                          *value->node->data.numbers);
@@ -235,16 +235,17 @@ static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer
     const sw_value_use *use = instruction->use;
     switch (instruction->opcode) {
     case SW_SEND:
-        return sw_mail_send(&x->mail, instruction, item.microbatch, err);
+        return sw_p2p_send(&x->p2p, instruction, item.microbatch, err);
     case SW_RECEIVE:
-        return sw_mail_receive(&x->mail, instruction, item.microbatch, err);
+        return sw_p2p_receive(&x->p2p, instruction, item.microbatch, err);
     case SW_MOVE:
-        sw_move_bind(
-            prepared->move, sw_agenda_address(&x->agenda, use[0].value, item.microbatch),
-            sw_agenda_address(&x->agenda, use[instruction->use_count - 1].value, item.microbatch));
+        sw_move_bind(prepared->move,
+                     sw_rank_schedule_address(&x->schedule, use[0].value, item.microbatch),
+                     sw_rank_schedule_address(&x->schedule, use[instruction->use_count - 1].value,
+                                              item.microbatch));
         if (instruction->node)
-            sw_move_bind_router(prepared->move,
-                                sw_agenda_address(&x->agenda, use[1].value, item.microbatch));
+            sw_move_bind_router(prepared->move, sw_rank_schedule_address(&x->schedule, use[1].value,
+                                                                         item.microbatch));
         return sw_move_run(&x->mover, prepared->move, err);
     case SW_UPDATE:
         if (prepared->move)
@@ -265,8 +266,8 @@ static void hand_over(const sw_executor *x, sw_item item)
     for (int i = 0; i < prepared->handed_over.count; i++) {
         int value = prepared->handed_over.at[i];
         memcpy(on_shelf(x, value, item.microbatch),
-               sw_agenda_address(&x->agenda, value, item.microbatch),
-               (size_t)sw_agenda_bytes(&x->agenda, value));
+               sw_rank_schedule_address(&x->schedule, value, item.microbatch),
+               (size_t)sw_rank_schedule_bytes(&x->schedule, value));
     }
 }
 
@@ -277,7 +278,7 @@ static void hand_over(const sw_executor *x, sw_item item)
 sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_optimizer *optimizer,
                            sw_error *err)
 {
-    const sw_agenda *agenda = &executor->agenda;
+    const sw_rank_schedule *schedule = &executor->schedule;
     sw_status status = sw_world_agree(executor->world, SW_OK, 0, err);
     double start = sw_now();
     int failed_at = 0;
@@ -286,21 +287,21 @@ sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_opti
         sw_elements_fill(address_of(executor, executor->counters.at[i]), SW_I64, 1,
                          (double)executor->steps_taken);
     executor->steps_taken++;
-    for (const sw_item *item = agenda->items.at; item < agenda->items.at + agenda->items.count;
-         item++) {
+    for (const sw_item *item = schedule->items.at;
+         item < schedule->items.at + schedule->items.count; item++) {
         int moment = item->microbatch * executor->fused->tasks.count + item->task;
         if (!executor->fused->tasks.at[item->task].kernel) {
             SW_TRY(act(executor, *item, optimizer, err));
         } else if (status == SW_OK || moment < failed_at) {
-            sw_kernels_bind(executor->kernels, agenda->addresses[item->microbatch]);
+            sw_kernels_bind(executor->kernels, schedule->addresses[item->microbatch]);
             sw_status own = sw_kernels_launch(executor->kernels, item->task, err);
             status = own == SW_OK ? status : own;
             failed_at = own == SW_OK ? failed_at : moment;
         }
         hand_over(executor, *item);
-        SW_TRY(sw_mail_advance(&executor->mail, err));
+        SW_TRY(sw_p2p_advance(&executor->p2p, err));
     }
-    SW_TRY(sw_mail_finish(&executor->mail, err));
+    SW_TRY(sw_p2p_finish(&executor->p2p, err));
     int64_t nanoseconds = llround((sw_now() - start) * 1e9);
     SW_TRY(sw_world_agree(executor->world, status, failed_at, err));
     SW_TRY(sw_world_tally(executor->world, &nanoseconds, 1, SW_TALLY_MOST, err));

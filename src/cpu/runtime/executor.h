@@ -7,8 +7,8 @@
 #define SW_CPU_RUNTIME_EXECUTOR_H
 
 #include "cpu/codegen/kernels.h"
-#include "cpu/runtime/mail.h"
 #include "cpu/runtime/move.h"
+#include "cpu/runtime/p2p.h"
 #include "cpu/runtime/update.h"
 
 typedef struct sw_prepared_task sw_prepared_task;
@@ -17,10 +17,10 @@ typedef struct {
     sw_arena *arena;
     const sw_fused *fused;
     sw_world *world;
-    sw_agenda agenda;
+    sw_rank_schedule schedule;
     sw_kernels *kernels;
     sw_mover mover;
-    sw_mail mail;
+    sw_p2p p2p;
     char *
         *shelves; /* by value: the shards of all micro-batches of an input or an output; or NULL */
     int64_t shelf_bytes;

@@ -27,7 +27,7 @@ struct sw_move {
     bool yields;  /* another replica keeps the value */
     traffic kept; /* copied without a collective */
 
-    sw_team *team;
+    sw_process_group *pg;
     traffic *with;         /* by member */
     int64_t piece, rounds; /* elements for each member in a round */
 
@@ -35,16 +35,17 @@ struct sw_move {
     const char *router;
 };
 
-static sw_team *find_team(sw_mover *mover, const sw_group *group)
+static sw_process_group *find_team(sw_mover *mover, const sw_group *group)
 {
-    for (int i = 0; i < mover->teams.count; i++) {
-        const sw_group *known = &mover->teams.at[i]->group;
+    for (int i = 0; i < mover->process_groups.count; i++) {
+        const sw_group *known = &mover->process_groups.at[i]->group;
         if (known->count == group->count &&
             !memcmp(known->axis, group->axis, (size_t)group->count * sizeof(sw_axis)))
-            return mover->teams.at[i];
+            return mover->process_groups.at[i];
     }
-    SW_PUSH(mover->arena, mover->teams, sw_team_make(mover->arena, mover->world, group));
-    return mover->teams.at[mover->teams.count - 1];
+    SW_PUSH(mover->arena, mover->process_groups,
+            sw_process_group_make(mover->arena, mover->world, group));
+    return mover->process_groups.at[mover->process_groups.count - 1];
 }
 
 /* Members that hold the same shard of the source are the replicas of one holding. */
@@ -61,12 +62,12 @@ static bool hold_alike(const sw_layout *layout, int device, int other)
 }
 
 /* Returns how many replicas each holding has. */
-static int number_holders(holder *out, sw_arena *scratch, const sw_team *team,
+static int number_holders(holder *out, sw_arena *scratch, const sw_process_group *pg,
                           const sw_layout *from)
 {
-    int *first = SW_NEW(scratch, int, team->size), *replicas = SW_NEW(scratch, int, team->size);
-    for (int i = 0, holdings = 0; i < team->size; i++) {
-        int device = sw_group_member(&team->group, team->world->place.rank, i), h = 0;
+    int *first = SW_NEW(scratch, int, pg->size), *replicas = SW_NEW(scratch, int, pg->size);
+    for (int i = 0, holdings = 0; i < pg->size; i++) {
+        int device = sw_group_member(&pg->group, pg->world->place.rank, i), h = 0;
         while (h < holdings && !hold_alike(from, first[h], device))
             h++;
         if (h == holdings)
@@ -87,22 +88,22 @@ static bool serves(holder sender, holder receiver, int replicas)
 static int64_t list_traffic(sw_move *move, sw_arena *arena, const sw_move_order *order,
                             const sw_shard *source, const sw_shard *target)
 {
-    const sw_team *team = move->team;
+    const sw_process_group *pg = move->pg;
     sw_arena *scratch = sw_arena_child(arena);
-    holder *holders = SW_NEW(scratch, holder, team->size);
-    int replicas = number_holders(holders, scratch, team, order->from);
+    holder *holders = SW_NEW(scratch, holder, pg->size);
+    int replicas = number_holders(holders, scratch, pg, order->from);
     bool gathers = move->kind == SW_ALL_GATHER, scatters = move->kind == SW_REDUCE_SCATTER;
     int64_t most = 0;
-    move->with = SW_NEW(arena, traffic, team->size);
-    for (int i = 0; i < team->size; i++) {
+    move->with = SW_NEW(arena, traffic, pg->size);
+    for (int i = 0; i < pg->size; i++) {
         sw_arena *shards = sw_arena_child(scratch);
-        int device = sw_group_member(&team->group, team->world->place.rank, i);
+        int device = sw_group_member(&pg->group, pg->world->place.rank, i);
         traffic *t = &move->with[i];
-        if (scatters || (!gathers && serves(holders[team->member], holders[i], replicas))) {
+        if (scatters || (!gathers && serves(holders[pg->member], holders[i], replicas))) {
             sw_shard wanted = sw_shard_of(shards, &order->step->to, order->shape, device);
             t->sent = sw_select(arena, source, &wanted);
         }
-        if (gathers || (!scatters && serves(holders[i], holders[team->member], replicas))) {
+        if (gathers || (!scatters && serves(holders[i], holders[pg->member], replicas))) {
             sw_shard held = sw_shard_of(shards, order->from, order->shape, device);
             t->received = sw_select(arena, target, &held);
         }
@@ -116,10 +117,10 @@ static int64_t list_traffic(sw_move *move, sw_arena *arena, const sw_move_order 
 static void plan_collective(sw_move *move, sw_mover *mover, const sw_move_order *order,
                             const sw_shard *source, const sw_shard *target)
 {
-    move->team = find_team(mover, &order->step->group);
-    const int64_t members = move->team->size, row = order->step->sparsity.row,
+    move->pg = find_team(mover, &order->step->group);
+    const int64_t members = move->pg->size, row = order->step->sparsity.row,
                   unit = row ? row : sw_combiners[move->combiner].width;
-    move->dispatch = row ? sw_dispatch_make(mover->arena, move->team, order) : NULL;
+    move->dispatch = row ? sw_dispatch_make(mover->arena, move->pg, order) : NULL;
     int64_t most = row ? sw_dispatch_most(move->dispatch)
                    : move->kind == SW_ALL_REDUCE
                        ? (move->source_count / unit + members - 1) / members * unit
@@ -182,8 +183,8 @@ static sw_status connect_within(sw_mover *mover, sw_communicator stage, sw_error
     int count = mover->collectives.count;
     int64_t *rounds = SW_NEW(mover->arena, int64_t, count);
     mover->staging = SW_NEW(mover->arena, char, mover->staging_bytes);
-    for (int i = 0; i < mover->teams.count; i++)
-        SW_TRY(sw_team_connect(mover->teams.at[i], stage, err));
+    for (int i = 0; i < mover->process_groups.count; i++)
+        SW_TRY(sw_process_group_connect(mover->process_groups.at[i], stage, err));
     for (int i = 0; i < count; i++)
         rounds[i] = mover->collectives.at[i]->rounds;
     if (count)
@@ -216,12 +217,12 @@ static int64_t in_round(int64_t count, int64_t each, int64_t round)
 static void pack(const sw_move *move, int64_t round, char *staging)
 {
     sw_cursor packed = sw_cursor_at(staging, move->width, NULL);
-    for (int i = 0; i < move->team->size; i++) {
+    for (int i = 0; i < move->pg->size; i++) {
         traffic *t = &move->with[i];
         int64_t sent = in_round(t->sent.count, move->piece, round);
         sw_cursor_copy(&packed, &t->reader, sent);
-        move->team->sent.count[i] = (int)sent * move->width;
-        move->team->received.count[i] =
+        move->pg->sent.count[i] = (int)sent * move->width;
+        move->pg->received.count[i] =
             (int)in_round(t->received.count, move->piece, round) * move->width;
     }
 }
@@ -237,8 +238,8 @@ static void add_received(const sw_move *move, sw_cursor *to, const char *terms, 
 
 static void unpack(const sw_move *move, const char *staging)
 {
-    for (int i = 0; i < move->team->size; staging += move->team->received.count[i++]) {
-        const int64_t count = move->team->received.count[i] / move->width;
+    for (int i = 0; i < move->pg->size; staging += move->pg->received.count[i++]) {
+        const int64_t count = move->pg->received.count[i] / move->width;
         sw_cursor packed = sw_cursor_at(staging, move->width, NULL);
         if (move->kind == SW_HALO_SUM)
             add_received(move, &move->with[i].writer, staging, count);
@@ -251,12 +252,13 @@ static sw_status run_round(const sw_mover *mover, const sw_move *move, int64_t r
 {
     char *outgoing = mover->staging, *incoming = outgoing + mover->staging_bytes / 2;
     sw_combining how = {move->dtype, move->combiner, incoming};
-    int64_t each = move->piece * (move->kind == SW_ALL_REDUCE ? move->team->size : 1);
+    int64_t each = move->piece * (move->kind == SW_ALL_REDUCE ? move->pg->size : 1);
     const char *source = move->source + SW_MIN(round * each, move->source_count) * move->width;
     char *target = move->target + SW_MIN(round * each, move->target_count) * move->width;
     if (move->kind == SW_ALL_REDUCE) {
         int bytes = (int)in_round(move->source_count, each, round) * move->width;
-        return bytes ? sw_team_all_reduce(move->team, source, target, bytes, &how, err) : SW_OK;
+        return bytes ? sw_process_group_all_reduce(move->pg, source, target, bytes, &how, err)
+                     : SW_OK;
     }
     if (move->dispatch)
         return sw_dispatch_run(move->dispatch,
@@ -266,9 +268,10 @@ static sw_status run_round(const sw_mover *mover, const sw_move *move, int64_t r
     assert(move->with);
     pack(move, round, outgoing);
     if (move->kind == SW_REDUCE_SCATTER)
-        return sw_team_reduce_scatter(move->team, outgoing, target, &how, err);
-    SW_TRY(move->kind == SW_ALL_GATHER ? sw_team_all_gather(move->team, source, incoming, err)
-                                       : sw_team_all_to_all(move->team, outgoing, incoming, err));
+        return sw_process_group_reduce_scatter(move->pg, outgoing, target, &how, err);
+    SW_TRY(move->kind == SW_ALL_GATHER
+               ? sw_process_group_all_gather(move->pg, source, incoming, err)
+               : sw_process_group_all_to_all(move->pg, outgoing, incoming, err));
     unpack(move, incoming);
     return SW_OK;
 }
@@ -288,7 +291,7 @@ sw_status sw_move_run(const sw_mover *mover, const sw_move *move, sw_error *err)
         sw_elements_fill_identity(move->target, move->dtype, move->target_count, move->combiner);
     if (move->dispatch)
         memset(move->target, 0, (size_t)(move->target_count * move->width));
-    for (int i = 0; move->rounds && move->with && i < move->team->size; i++)
+    for (int i = 0; move->rounds && move->with && i < move->pg->size; i++)
         rewind_cursors(&move->with[i], move, &move->with[i]);
     for (int64_t round = 0; round < move->rounds; round++)
         SW_TRY(run_round(mover, move, round, err));

@@ -7,7 +7,7 @@
 #ifndef SW_CPU_RUNTIME_MOVE_H
 #define SW_CPU_RUNTIME_MOVE_H
 
-#include "cpu/runtime/team.h"
+#include "cpu/runtime/process_group.h"
 #include "graph/graph.h"
 #include "layout/resharding.h"
 
@@ -19,7 +19,7 @@ typedef struct {
     sw_world *world;
     int64_t round_bytes; /* what a rank sends, or receives, in a round */
     int stage;
-    SW_VEC(sw_team *) teams;
+    SW_VEC(sw_process_group *) process_groups;
     SW_VEC(sw_move *) collectives;
     int64_t staging_bytes;
     char *staging;

@@ -61,9 +61,9 @@ static sw_status fetch_part(void **out, sw_arena *scratch, const writer *w, int 
     const sw_value *value = x->fused->program->values.at[number];
     const sw_shape *shape = &value->node->shape;
     sw_dtype held = value->part == SW_OPTIMIZER_STATE ? SW_F32 : value->node->dtype;
-    SW_TRY(sw_collect(out, scratch, x->world, sw_agenda_first_rank(&x->agenda, value->chunk),
-                      sw_executor_result(x, number, microbatch), held, &value->layout, shape,
-                      w->err));
+    SW_TRY(
+        sw_collect(out, scratch, x->world, sw_rank_schedule_first_rank(&x->schedule, value->chunk),
+                   sw_executor_result(x, number, microbatch), held, &value->layout, shape, w->err));
     if (*out && held != wanted) {
         void *converted =
             sw_alloc(scratch, (size_t)sw_shape_elements(shape), (size_t)sw_dtype_bytes(wanted));

@@ -1,0 +1,43 @@
+/* rank_schedule.h - what one rank does in a step, in order, and where each micro-batch's buffers
+ * lie.
+ *
+ * Rank r is device r % n of stage r / n. It runs its stage's start, turns and update.
+ */
+#ifndef SW_CPU_RUNTIME_RANK_SCHEDULE_H
+#define SW_CPU_RUNTIME_RANK_SCHEDULE_H
+
+#include "fuse/fused.h"
+
+/* What runs once a step goes with the first micro-batch, or for the update with the last. */
+typedef struct {
+    int task, microbatch;
+} sw_item;
+
+typedef struct {
+    const sw_fused *fused;
+    int stages, stage, device, microbatches;
+    SW_VEC(sw_item) items;
+    void ***addresses; /* by micro-batch, then by buffer; NULL for another stage's buffer */
+    int64_t memory_bytes;
+} sw_rank_schedule;
+
+/* Gives every buffer a place in one allocation, which lives as long as the arena. */
+sw_status sw_rank_schedule_make(sw_rank_schedule *out, sw_arena *arena, const sw_fused *fused,
+                                int rank, sw_error *err);
+
+static inline bool sw_rank_schedule_has(const sw_rank_schedule *schedule, int chunk)
+{
+    return chunk % schedule->stages == schedule->stage;
+}
+
+/* The rank of the first device of the chunk's stage. */
+static inline int sw_rank_schedule_first_rank(const sw_rank_schedule *schedule, int chunk)
+{
+    return chunk % schedule->stages * sw_network_devices(schedule->fused->program->network);
+}
+
+/* The place and the size of this rank's shard of a value that has a buffer. */
+void *sw_rank_schedule_address(const sw_rank_schedule *schedule, int value, int microbatch);
+int64_t sw_rank_schedule_bytes(const sw_rank_schedule *schedule, int value);
+
+#endif
