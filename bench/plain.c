@@ -4,7 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "planner/plan.h"
+#include "api/entry.h"
+#include "api/options.h"
+#include "planner/best.h"
+#include "planner/choose.h"
 
 typedef struct {
     const char *model_path;
@@ -16,8 +19,9 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
     const order *o = context;
     sw_request request;
     sw_findings found;
-    SW_TRY(sw_plan_start(plan, o->model_path, o->options, err));
-    SW_TRY(sw_plan_request(&request, plan->arena, &plan->graph, &plan->cluster, o->options, err));
+    SW_TRY(sw_plan_start(plan, o->model_path, &o->options->plan, err));
+    SW_TRY(sw_plan_request(&request, plan->arena, &plan->graph, &plan->cluster, &o->options->plan,
+                           err));
     request.is_plain = true;
     SW_TRY(sw_search_best(&found, plan->arena, &request, err));
     plan->sharding = found.sharding;

@@ -5,7 +5,7 @@
 #include "fuzz.h"
 #include "onnx_mutator.h"
 #include "passes/prepare.h"
-#include "planner/best.h"
+#include "search/random.h"
 #include "verify/verify.h"
 
 enum { MOST_PLANNED_NODES = 200, ANY_SIZE = 3 };
@@ -46,7 +46,7 @@ static sw_status read_model(sw_arena *arena, void *path, sw_error *err)
     sw_graph graph = {.arena = arena};
     SW_TRY(sw_onnx_read(&model, arena, path, err));
     sw_job job = {bind_sizes(arena, model)};
-    SW_TRY(sw_onnx_import(&graph, model, &job.dims, err));
+    SW_TRY(sw_onnx_import(&graph, model, &job, err));
     job.train = sw_graph_parameters(&graph) > 0 && sw_dtype_is_float(graph.outputs.at[0]->dtype);
     SW_TRY(sw_graph_prepare(&graph, &job, err));
     return graph.nodes.count <= MOST_PLANNED_NODES ? plan(arena, &graph, err) : SW_OK;

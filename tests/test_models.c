@@ -40,7 +40,7 @@ static sw_graph import_file(sw_arena *arena, const char *path, int sizes, int da
     sw_binding dims[] = {{"batch", data_set ? 3 : 8}, {"sequence", data_set ? 13 : 24}};
     sw_graph graph = {.arena = arena};
     CHECK_OK(sw_onnx_read(&model, arena, path, &err));
-    CHECK_OK(sw_onnx_import(&graph, model, &(sw_bindings){dims, sizes, sizes}, &err));
+    CHECK_OK(sw_onnx_import(&graph, model, &(sw_job){{dims, sizes, sizes}}, &err));
     return graph;
 }
 
@@ -226,7 +226,7 @@ static void one_model_imports_at_several_sizes(void **state)
     for (int64_t size = 1; size <= 4096; size *= 8) {
         sw_binding dims[] = {{"sequence", size}, {"batch", size + 1}};
         sw_graph graph = {.arena = *state};
-        CHECK_OK(sw_onnx_import(&graph, model, &(sw_bindings){dims, 2, 2}, &err));
+        CHECK_OK(sw_onnx_import(&graph, model, &(sw_job){{dims, 2, 2}}, &err));
         assert_true(
             sw_shape_equal(&graph.outputs.at[0]->shape, &(sw_shape){3, {size + 1, size, 251}}));
         SW_EACH_NODE (node, graph.nodes)

@@ -28,7 +28,7 @@ static sw_status open_step(step *out, sw_arena *arena, const char *name, int kin
     const sw_onnx_model *model;
     *out = (step){start_graph(arena)->graph};
     SW_TRY(sw_onnx_read(&model, arena, sw_format(arena, "examples/tiny/%s/model.onnx", name), err));
-    SW_TRY(sw_onnx_import(out->graph, model, &job.dims, err));
+    SW_TRY(sw_onnx_import(out->graph, model, &job, err));
     if (kind != WHOLE)
         SW_TRY(sw_graph_serve(&out->caches, out->graph, (sw_serving_step)kind, err));
     return sw_graph_prepare(out->graph, &job, err);

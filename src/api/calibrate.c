@@ -4,9 +4,9 @@
 
 #include "api/ranks.h"
 #include "base/file.h"
-#include "base/units.h"
 #include "cpu/runtime/launch.h"
 #include "cpu/runtime/measure.h"
+#include "report/calibration.h"
 
 typedef struct {
     const char *path;
@@ -25,24 +25,6 @@ static void round_reals(json_t *value)
         round_reals(json_object_iter_value(at));
 }
 
-static void summarise(sw_text *out, const sw_cluster *cluster, int threads, const char *path)
-{
-    sw_arena *arena = out->arena;
-    const sw_network *network = &cluster->network;
-    sw_text_add(out, "Cluster\t%s, with --threads %d\n", sw_cluster_text(arena, cluster), threads);
-    sw_text_add(out, "Memory\t%s a device, at %.3g GB/s\n",
-                sw_show_bytes(arena, cluster->memory_limit), network->memory_bandwidth / 1e9);
-    sw_text_add(out, "GFLOP/s\t%.0f in products, %.0f in attention, %.0f otherwise\n",
-                cluster->matrix_flops_32 / 1e9, cluster->attention_flops_32 / 1e9,
-                cluster->vector_flops / 1e9);
-    for (int i = 0; i < network->level_count; i++)
-        if (network->level[i].devices > 1)
-            sw_text_add(out, "%s\t%.3g GB/s, %s a round\n", i ? "Between nodes" : "Inside a node",
-                        network->level[i].bandwidth / 1e9,
-                        sw_show_seconds(arena, network->level[i].latency));
-    sw_text_add(out, "Wrote\t%s\n", path);
-}
-
 static sw_status start_ranks(sw_text *out, int devices, const order *o, sw_error *err)
 {
     sw_strings words = {0};
@@ -59,8 +41,8 @@ static sw_status calibrate(sw_text *out, sw_world *world, const void *context, s
     const order *o = context;
     int threads = sw_options_threads(o->options, world), devices = world->place.size;
     sw_cluster cluster;
-    if (o->options->cluster) {
-        SW_TRY(sw_options_cluster(&cluster, out->arena, o->options, err));
+    if (o->options->plan.cluster) {
+        SW_TRY(sw_plan_options_cluster(&cluster, out->arena, &o->options->plan, err));
         devices = sw_network_devices(&cluster.network);
     }
     if (devices != world->place.size)
@@ -76,7 +58,7 @@ static sw_status calibrate(sw_text *out, sw_world *world, const void *context, s
         sw_text_add(out, "%s", text);
         return SW_OK;
     }
-    summarise(out, &cluster, threads, o->path);
+    sw_write_calibration(out, &cluster, threads, o->path);
     return sw_world_agree(
         world, world->place.rank ? SW_OK : sw_file_replace(out->arena, o->path, text, err), 0, err);
 }

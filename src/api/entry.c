@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "planner/plan.h"
+
 const char *sw_version(void)
 {
     return SW_VERSION;
@@ -51,4 +53,25 @@ sw_status sw_return_text(char **out, sw_writer *write, const void *context, sw_e
 {
     *out = NULL;
     return sw_enter(write_text, &(call){out, write, context}, err);
+}
+
+typedef struct {
+    sw_plan *plan;
+    sw_plan_filler *fill;
+    const void *context;
+} creation;
+
+static sw_status create_plan(sw_arena *arena, void *context, sw_error *err)
+{
+    creation *c = context;
+    c->plan = sw_plan_new(arena);
+    return c->fill(c->plan, c->context, err);
+}
+
+sw_status sw_return_plan(sw_plan **out, sw_plan_filler *fill, const void *context, sw_error *err)
+{
+    creation c = {NULL, fill, context};
+    sw_status status = sw_enter_keeping(create_plan, &c, err);
+    *out = status == SW_OK ? c.plan : NULL;
+    return status;
 }

@@ -17,4 +17,8 @@ typedef sw_status sw_writer(sw_text *out, const void *context, sw_error *err);
 /* Gives the caller what `write` writes, with its columns aligned. */
 sw_status sw_return_text(char **out, sw_writer *write, const void *context, sw_error *err);
 
+/* Runs `fill` on a new plan, which the caller gets if that succeeds. */
+typedef sw_status sw_plan_filler(sw_plan *plan, const void *context, sw_error *err);
+sw_status sw_return_plan(sw_plan **out, sw_plan_filler *fill, const void *context, sw_error *err);
+
 #endif

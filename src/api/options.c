@@ -7,25 +7,11 @@
 #include "api/entry.h"
 #include "base/units.h"
 
-const char *const sw_method_names[] = {"best", "recursive", "propagate", "random", NULL};
-
-sw_status sw_options_cluster(sw_cluster *out, sw_arena *arena, const sw_options *options,
-                             sw_error *err)
-{
-    if (!options->cluster)
-        return sw_fail(err, SW_EINPUT, "give a cluster, such as --cluster h100:8");
-    SW_TRY(sw_cluster_parse(out, arena, options->cluster, err));
-    if (options->framework && !(options->framework->features & SW_HAS_TENSOR_OVERLAP))
-        out->tensor_overlap = 0;
-    out->memory_limit = options->memory > 0 ? options->memory : out->memory_limit;
-    return SW_OK;
-}
-
 static sw_status set_cluster(sw_options *options, const char *value, sw_error *err)
 {
-    if (options->cluster && strcmp(options->cluster, value) != 0)
-        return sw_fail(err, SW_EINPUT, "the cluster is already %s", options->cluster);
-    options->cluster = value;
+    if (options->plan.cluster && strcmp(options->plan.cluster, value) != 0)
+        return sw_fail(err, SW_EINPUT, "the cluster is already %s", options->plan.cluster);
+    options->plan.cluster = value;
     return SW_OK;
 }
 
@@ -43,7 +29,7 @@ static sw_status set_dim(sw_options *options, const char *value, sw_error *err)
     if (!equals || equals == value)
         return sw_fail(err, SW_EINPUT, "write NAME=N, such as batch=8");
     SW_TRY(sw_parse_integer(&size, equals + 1, 1, SW_MAX_ELEMENTS, err));
-    return sw_job_bind(&options->job, options->arena,
+    return sw_job_bind(&options->plan.job, options->arena,
                        sw_format(options->arena, "%.*s", (int)(equals - value), value), size, err);
 }
 
@@ -52,7 +38,7 @@ static sw_status set_search(sw_options *options, const char *value, sw_error *er
     int method = sw_word_index(value, sw_method_names);
     if (method < 0)
         return sw_fail_unknown(err, "search", value, sw_method_names);
-    options->method = (sw_search_method)method;
+    options->plan.method = (sw_search_method)method;
     return SW_OK;
 }
 
@@ -62,7 +48,7 @@ static sw_status set_goal(sw_options *options, const char *value, sw_error *err)
     int goal = sw_word_index(value, goals);
     if (goal < 0)
         return sw_fail_unknown(err, "goal", value, goals);
-    options->wants_throughput = goal == 1;
+    options->serve.wants_throughput = goal == 1;
     return SW_OK;
 }
 
@@ -88,39 +74,40 @@ enum { MOST_THREADS = 1024, MOST_STEPS = 100000000 };
 
 static sw_status set_dtype(sw_options *options, const char *value, sw_error *err)
 {
-    return sw_dtype_parse_float(&options->job.dtype, value, err);
+    return sw_dtype_parse_float(&options->plan.job.dtype, value, err);
 }
 
 static sw_status set_framework(sw_options *options, const char *value, sw_error *err)
 {
-    return sw_framework_find(&options->framework, value, err);
+    return sw_framework_find(&options->plan.framework, value, err);
 }
 
 static sw_status set_memory(sw_options *options, const char *value, sw_error *err)
 {
-    return sw_parse_bytes(&options->memory, value, err);
+    return sw_parse_bytes(&options->plan.memory, value, err);
 }
 
 static sw_status set_mesh(sw_options *options, const char *value, sw_error *err)
 {
-    if (options->mesh.count)
+    if (options->plan.mesh.count)
         return sw_fail(err, SW_EINPUT, "there is a mesh already; give all its axes at once");
-    return sw_mesh_parse(&options->mesh, options->arena, value, err);
+    return sw_mesh_parse(&options->plan.mesh, options->arena, value, err);
 }
 
 static sw_status set_recipe(sw_options *options, const char *value, sw_error *err)
 {
-    if (options->has_recipe)
+    if (options->plan.has_recipe)
         return sw_fail(err, SW_EINPUT, "there is a recipe already; give all its keys at once");
-    SW_TRY(sw_recipe_parse(&options->recipe, options->arena, value, err));
-    options->has_recipe = true;
-    options->job.attention = (sw_attention_form)SW_MAX(options->recipe.value[SW_KEY_ATTENTION], 0);
+    SW_TRY(sw_recipe_parse(&options->plan.recipe, options->arena, value, err));
+    options->plan.has_recipe = true;
+    options->plan.job.attention =
+        (sw_attention_form)SW_MAX(options->plan.recipe.value[SW_KEY_ATTENTION], 0);
     return SW_OK;
 }
 
 static sw_status set_time_limit(sw_options *options, const char *value, sw_error *err)
 {
-    return parse_positive(&options->time_limit, value, " of seconds, such as 2.5", err);
+    return parse_positive(&options->plan.time_limit, value, " of seconds, such as 2.5", err);
 }
 
 static sw_status set_learning_rate(sw_options *options, const char *value, sw_error *err)
@@ -146,21 +133,22 @@ static const option table[] = {
     {"devices", PARSED, set_devices},
     {"dim", PARSED, set_dim},
     {"dtype", PARSED, set_dtype},
+    {"dump", TEXT, FIELD(dump)},
     {"for", PARSED, set_framework},
-    {"freeze", TEXTS, FIELD(job.freeze)},
-    {"generate", INTEGER, FIELD(generated), 1, MOST_STEPS},
+    {"freeze", TEXTS, FIELD(plan.job.freeze)},
+    {"generate", INTEGER, FIELD(serve.generated), 1, MOST_STEPS},
     {"goal", PARSED, set_goal},
-    {"loss", TEXT, FIELD(job.loss)},
+    {"loss", TEXT, FIELD(plan.job.loss)},
     {"memory", PARSED, set_memory},
     {"mesh", PARSED, set_mesh},
-    {"pin", TEXTS, FIELD(pins)},
+    {"pin", TEXTS, FIELD(plan.pins)},
     {"recipe", PARSED, set_recipe},
     {"rounds", SWITCH, FIELD(wants_rounds)},
     {"search", PARSED, set_search},
-    {"seed", INTEGER, FIELD(seed), 0, INT64_MAX},
+    {"seed", INTEGER, FIELD(plan.seed), 0, INT64_MAX},
     {"time-limit", PARSED, set_time_limit},
-    {"train", SWITCH, FIELD(job.train)},
-    {"json", SWITCH, FIELD(run.wants_json), .is_for_ranks = true},
+    {"train", SWITCH, FIELD(plan.job.train)},
+    {"json", SWITCH, FIELD(wants_json), .is_for_ranks = true},
     {"inputs", TEXT, FIELD(run.inputs), .is_for_ranks = true},
     {"learning-rate", PARSED, set_learning_rate, .is_for_ranks = true},
     {"optimizer", PARSED, set_optimizer, .is_for_ranks = true},
@@ -254,6 +242,6 @@ void sw_options_free(sw_options *options)
 
 void sw_options_on_progress(sw_options *options, sw_progress_fn *report, void *context)
 {
-    options->report = report;
-    options->context = context;
+    options->plan.report = report;
+    options->plan.context = context;
 }

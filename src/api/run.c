@@ -9,6 +9,7 @@
 #include "cpu/runtime/launch.h"
 #include "cpu/runtime/measure.h"
 #include "cpu/runtime/results.h"
+#include "report/run.h"
 
 #define DEFAULT_LEARNING_RATE 1e-3
 
@@ -17,15 +18,8 @@ typedef struct {
     const sw_options *options;
 } order;
 
-/* Bytes held are the fullest rank's; what is sent and compiled is summed over the ranks. */
-typedef struct {
-    int devices, threads;
-    int64_t steps, kernels, memory, workspace, traffic, compiled;
-    double seconds, *losses; /* a loss for each step of training; or NULL */
-    sw_results written;
-} figures;
-
-static sw_status take_steps(figures *f, sw_run_job *job, sw_executor *executor, sw_error *err)
+static sw_status take_steps(sw_run_figures *f, sw_run_job *job, sw_executor *executor,
+                            sw_error *err)
 {
     const sw_run_options *run = &job->options->run;
     double rate = run->learning_rate ? run->learning_rate : DEFAULT_LEARNING_RATE;
@@ -46,7 +40,7 @@ static sw_status take_steps(figures *f, sw_run_job *job, sw_executor *executor, 
     return SW_OK;
 }
 
-static sw_status tally(figures *f, const sw_executor *x, sw_error *err)
+static sw_status tally(sw_run_figures *f, const sw_executor *x, sw_error *err)
 {
     int64_t most[] = {x->launches, x->schedule.memory_bytes, sw_executor_workspace(x)};
     int64_t sums[] = {x->world->bytes_sent, sw_kernels_compiled(x->kernels)};
@@ -60,74 +54,23 @@ static sw_status tally(figures *f, const sw_executor *x, sw_error *err)
     return SW_OK;
 }
 
-static void write_json(sw_text *out, const figures *f, const sw_run_options *run)
-{
-    sw_arena *arena = out->arena;
-    json_t *root = sw_json_own(arena, json_object());
-    sw_json_set(arena, root, "devices", json_integer(f->devices));
-    sw_json_set(arena, root, "threads", json_integer(f->threads));
-    sw_json_set(arena, root, "kernels", json_integer(f->kernels));
-    sw_json_set(arena, root, "compiled_units", json_integer(f->compiled));
-    sw_json_set(arena, root, "step_time_s", sw_json_number(f->seconds));
-    sw_json_set(arena, root, "peak_memory_bytes", json_integer(f->memory));
-    sw_json_set(arena, root, "workspace_bytes", json_integer(f->workspace));
-    sw_json_set(arena, root, "comm_bytes", json_integer(f->traffic));
-    if (f->losses)
-        sw_json_set(arena, root, "loss", sw_json_number(f->losses[f->steps - 1]));
-    json_t *losses = run->steps ? sw_json_set(arena, root, "losses", json_array()) : NULL;
-    for (int64_t step = 0; losses && f->losses && step < f->steps; step++)
-        sw_json_append(arena, losses, sw_json_number(f->losses[step]));
-    sw_text_add(out, "%s", sw_json_text(arena, root, 1));
-}
-
-static const char *counted(sw_arena *arena, int64_t count, const char *noun)
-{
-    return sw_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
-}
-
-static void write_summary(sw_text *out, const figures *f, const sw_run_options *run)
-{
-    sw_arena *arena = out->arena;
-    sw_text_add(out, "Ran on\t%s of %s\n", counted(arena, f->devices, "device"),
-                counted(arena, f->threads, "thread"));
-    sw_text_add(out, "Step time\t%s%s\n", sw_show_seconds(arena, f->seconds),
-                f->steps > 1 ? sw_format(arena, ", the median of %" PRId64, f->steps) : "");
-    sw_text_add(out, "Kernels\t%" PRId64 " a step; %s of C compiled\n", f->kernels,
-                counted(arena, f->compiled, "unit"));
-    sw_text_add(out, "Peak memory\t%s, and %s of workspace\n",
-                sw_show_bytes(arena, (double)f->memory),
-                sw_show_bytes(arena, (double)f->workspace));
-    sw_text_add(out, "Traffic\t%s a step\n", sw_show_bytes(arena, (double)f->traffic));
-    if (f->losses && run->steps > 1)
-        sw_text_add(out, "Loss\t%.6g at the first step, %.6g at the last\n", f->losses[0],
-                    f->losses[f->steps - 1]);
-    else if (f->losses)
-        sw_text_add(out, "Loss\t%.6g\n", f->losses[0]);
-    sw_text_add(out, "Wrote\t%s%s%s to %s\n", counted(arena, f->written.outputs, "output"),
-                f->losses ? " and " : "",
-                run->steps  ? SW_TRAINED_MODEL
-                : f->losses ? counted(arena, f->written.gradients, "gradient")
-                            : "",
-                run->outputs);
-}
-
 static sw_status execute(sw_text *out, sw_world *world, sw_run_job *job, sw_error *err)
 {
     sw_arena *arena = out->arena;
     const sw_plan *plan = job->plan;
     const sw_run_options *run = &job->options->run;
-    figures f = {world->place.size, sw_options_threads(job->options, world),
-                 SW_MAX(run->steps + run->repeat, 1)};
+    sw_run_figures f = {world->place.size, sw_options_threads(job->options, world),
+                        SW_MAX(run->steps + run->repeat, 1), .updates = run->steps > 0};
     sw_executor *executor;
     SW_TRY(sw_executor_make(&executor, arena, &plan->estimate.fused, world, f.threads, err));
     SW_TRY(take_steps(&f, job, executor, err));
     SW_TRY(tally(&f, executor, err));
-    SW_TRY(sw_results_write(&f.written, executor, plan->model, run->outputs,
+    SW_TRY(sw_results_write(&f.written, executor, &plan->source, run->outputs,
                             run->steps        ? SW_WITH_WEIGHTS
                             : plan->job.train ? SW_WITH_GRADIENTS
                                               : SW_ONLY_OUTPUTS,
                             err));
-    (run->wants_json ? write_json : write_summary)(out, &f, run);
+    sw_write_run(out, &f, run->outputs, job->options->wants_json);
     return SW_OK;
 }
 
@@ -144,7 +87,7 @@ static sw_status prepare(sw_run_job *job, sw_arena *arena, const sw_world *world
     int devices = sw_sharding_devices(&job->plan->sharding);
     if (started && started != devices)
         return sw_fail(err, SW_EINPUT, "%s is for %s, but %d %s started", o->plan_path,
-                       counted(arena, devices, "device"), started,
+                       sw_show_counted(arena, devices, "device"), started,
                        started == 1 ? "rank was" : "ranks were");
     return world->place.rank ? SW_OK : sw_folder_prepare(arena, o->options->run.outputs, err);
 }

@@ -6,7 +6,6 @@
 #include "base/map.h"
 #include "cpu/runtime/load.h"
 #include "cpu/runtime/results.h"
-#include "import/onnx/feed.h"
 #include "planner/store.h"
 
 static sw_status check_options(const sw_options *options, sw_error *err)
@@ -39,16 +38,17 @@ static sw_strings list_batches(sw_arena *arena, const sw_run_options *run)
 static sw_status plan_alone(sw_run_job *job, sw_arena *arena, const char *model_path,
                             const sw_feed *feed, sw_error *err)
 {
-    const sw_job *given = &job->options->job;
+    const sw_job *given = &job->options->plan.job;
     sw_plan *plan = job->plan;
+    sw_model_source *source = &plan->source;
     SW_TRY(sw_job_check(given, err));
-    *plan = (sw_plan){.arena = arena, .model_path = model_path, .job = *given};
+    plan->job = *given;
     SW_TRY(sw_cluster_parse(&plan->cluster, arena, "cpu:1", err));
-    SW_TRY(sw_onnx_read(&plan->model, arena, model_path, err));
+    SW_TRY(sw_source_open(source, arena, model_path, err));
     if (job->batches.count == 1)
-        SW_TRY(sw_feed_settle(&plan->model, arena, feed, plan->model, err));
-    SW_TRY(sw_feed_sizes(&plan->job.dims, arena, feed, plan->model, err));
-    SW_TRY(sw_plan_make_graph(&plan->graph, arena, plan, &plan->job, err));
+        SW_TRY(source->format->settle_feed(&source->model, arena, feed, source->model, err));
+    SW_TRY(source->format->feed_sizes(&plan->job.dims, arena, feed, source->model, err));
+    SW_TRY(sw_source_graph(&plan->graph, arena, &plan->source, &plan->job, err));
     plan->sharding = sw_sharding_whole(arena, &plan->graph);
     sw_plan_evaluate(plan);
     return SW_OK;
@@ -80,8 +80,8 @@ sw_status sw_run_job_make(sw_run_job *out, sw_arena *arena, const char *model_pa
     SW_TRY(check_options(options, err));
     *out = (sw_run_job){options, .batches = list_batches(arena, &options->run)};
     SW_TRY(sw_feed_read(&feed, arena, out->batches.at[0], err));
-    sw_plan *plan = out->plan = sw_copy(arena, &(sw_plan){.arena = arena}, 1, sizeof *plan);
-    SW_TRY(plan_path ? sw_plan_read(plan, plan_path, model_path, options, err)
+    sw_plan *plan = out->plan = sw_plan_new(arena);
+    SW_TRY(plan_path ? sw_plan_read(plan, plan_path, model_path, &options->plan, err)
                      : plan_alone(out, arena, model_path, feed, err));
     if (options->run.steps && !plan->job.train)
         return sw_fail(err, SW_EINPUT, "--steps needs --train");
@@ -89,7 +89,7 @@ sw_status sw_run_job_make(sw_run_job *out, sw_arena *arena, const char *model_pa
         sw_file_same(model_path, sw_format(arena, "%s/" SW_TRAINED_MODEL, options->run.outputs)))
         return sw_fail(err, SW_EINPUT, "training would write over '%s'; give other --outputs",
                        model_path);
-    SW_TRY(sw_feed_attach(&plan->graph, feed, plan->model, err));
+    SW_TRY(plan->source.format->attach_feed(&plan->graph, feed, plan->source.model, err));
     SW_TRY_AT(check_graph(arena, &plan->graph, err), err, "'%s'", model_path);
     return SW_OK;
 }
@@ -101,5 +101,5 @@ sw_status sw_run_job_feed(sw_run_job *job, int64_t step, sw_error *err)
     sw_arena_free(job->batch_arena);
     job->batch_arena = sw_arena_child(graph->arena);
     SW_TRY(sw_feed_read(&feed, job->batch_arena, job->batches.at[step % job->batches.count], err));
-    return sw_feed_attach(graph, feed, job->plan->model, err);
+    return job->plan->source.format->attach_feed(graph, feed, job->plan->source.model, err);
 }

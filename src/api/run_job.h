@@ -2,6 +2,7 @@
 #ifndef SW_API_RUN_JOB_H
 #define SW_API_RUN_JOB_H
 
+#include "api/options.h"
 #include "planner/plan.h"
 
 typedef struct {

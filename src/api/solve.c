@@ -5,6 +5,7 @@
 #include "api/options.h"
 #include "base/cores.h"
 #include "base/units.h"
+#include "report/solution.h"
 #include "solver/iopddl/contest.h"
 
 /* Steps of search when there is no time limit. */
@@ -28,9 +29,11 @@ static bool go_on(void *context, double cost, double bound)
     const sw_options *options = j->options;
     const double left = j->deadline - sw_now();
     const sw_progress progress = {
-        options->time_limit > 0 ? 1 - fmax(left, 0) / options->time_limit : 0, cost, bound};
-    j->is_stopped = j->is_stopped || left < 0 ||
-                    (options->report && !options->report(options->context, &progress));
+        options->plan.time_limit > 0 ? 1 - fmax(left, 0) / options->plan.time_limit : 0, cost,
+        bound};
+    j->is_stopped =
+        j->is_stopped || left < 0 ||
+        (options->plan.report && !options->plan.report(options->plan.context, &progress));
     return !j->is_stopped;
 }
 
@@ -41,34 +44,16 @@ static bool stops_reading(void *context)
 
 static int count_threads(const sw_options *options)
 {
-    if (options->time_limit <= 0) /* only one thread repeats itself exactly */
+    if (options->plan.time_limit <= 0) /* only one thread repeats itself exactly */
         return 1;
     const int cores = sw_cores();
     return (int)(options->run.threads ? options->run.threads : SW_MIN(cores, MOST_DEFAULT_THREADS));
 }
 
-/* By hand, since Jansson has no integers of 128 bits. */
-static void write_answer(sw_text *out, const sw_answer *answer, int nodes, bool as_json)
-{
-    const char *cost = sw_total_text(out->arena, answer->cost),
-               *bound = sw_total_text(out->arena, answer->bound);
-    /* In whole numbers, since "%f" follows the locale. */
-    int gap = answer->cost ? (int)((answer->cost - answer->bound) * 100000 / answer->cost) : 0;
-    if (as_json)
-        sw_text_add(out, "{\"cost\": %s, \"lower_bound\": %s, \"solution\": ", cost, bound);
-    else
-        sw_text_add(out, "Cost\t\r%s\nLower bound\t\r%s\nGap\t\r%d.%03d%%\n", cost, bound,
-                    gap / 1000, gap % 1000);
-    sw_text_add(out, "[");
-    for (int v = 0; v < nodes; v++)
-        sw_text_add(out, "%s%d", v ? ", " : "", answer->choice[v]);
-    sw_text_add(out, as_json ? "]}\n" : "]\n");
-}
-
 static sw_status solve(sw_text *out, const void *context, sw_error *err)
 {
     job j = *(const job *)context;
-    double seconds = j.options->time_limit;
+    double seconds = j.options->plan.time_limit;
     sw_solve_options options = {.context = &j,
                                 .effort = seconds > 0 ? INFINITY : DEFAULT_EFFORT,
                                 .threads = count_threads(j.options),
@@ -86,7 +71,7 @@ static sw_status solve(sw_text *out, const void *context, sw_error *err)
         sw_instance_read(&instance, out->arena, j.path, &(sw_meter){0, stops_reading, &j}, err),
         err, "%s", j.path);
     SW_TRY_AT(sw_contest_solve(&answer, out->arena, &instance, &options, err), err, "%s", j.path);
-    write_answer(out, &answer, instance.costs.count, j.options->run.wants_json);
+    sw_write_solution(out, &answer, instance.costs.count, j.options->wants_json);
     return SW_OK;
 }
 

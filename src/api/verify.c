@@ -5,8 +5,11 @@
 #include <math.h>
 
 #include "api/entry.h"
+#include "api/options.h"
 #include "base/units.h"
-#include "planner/plan.h"
+#include "planner/best.h"
+#include "planner/choose.h"
+#include "search/random.h"
 
 enum { RANDOM_PLANS = 4 };
 
@@ -16,7 +19,7 @@ static double load_with(sw_arena *arena, const sw_plan *plan, const sw_job *job,
     sw_arena *scratch = sw_arena_child(arena);
     sw_graph graph;
     sw_error ignored;
-    double load = sw_plan_make_graph(&graph, scratch, plan, job, &ignored) == SW_OK
+    double load = sw_source_graph(&graph, scratch, &plan->source, job, &ignored) == SW_OK
                       ? sw_verify_load(&graph, devices)
                       : INFINITY;
     sw_arena_free(scratch);
@@ -44,7 +47,7 @@ static sw_status check_size(sw_arena *arena, const sw_plan *plan, sw_error *err)
     for (int i = 0; i < job.dims.count; i++)
         job.dims.at[i].size = 1;
     sw_graph least;
-    if (sw_plan_make_graph(&least, arena, plan, &job, err) != SW_OK)
+    if (sw_source_graph(&least, arena, &plan->source, &job, err) != SW_OK)
         least = plan->graph;
     while (fewer > 2 && sw_verify_load(&least, fewer) > 1)
         fewer = SW_MAX(fewer / 2, 2);
@@ -54,14 +57,14 @@ static sw_status check_size(sw_arena *arena, const sw_plan *plan, sw_error *err)
             err, SW_EINPUT,
             "%s is too large to verify at any size: it has %s parameters, and about %s would do. "
             "Export the same architecture with fewer or narrower layers, and verify that",
-            plan->model_path, sw_show_count(arena, parameters),
+            plan->source.path, sw_show_count(arena, parameters),
             sw_show_count(arena, parameters / load));
     job = sw_job_copy(arena, &plan->job);
     for (bool shrinks = true; shrinks && load_with(arena, plan, &job, fewer) > 1;)
         shrinks = halve_largest(&job.dims);
     return sw_fail(err, SW_EINPUT,
                    "%s is too large to verify at these sizes. These would do: --devices %d %s",
-                   plan->model_path, fewer, sw_bindings_text(arena, &job.dims, "--dim "));
+                   plan->source.path, fewer, sw_bindings_text(arena, &job.dims, "--dim "));
 }
 
 static sw_status check_plan(sw_text *out, const char *label, const sw_program *program,
@@ -102,7 +105,7 @@ static sw_status verify_plan(sw_text *out, const void *context, sw_error *err)
     sw_oracle oracle;
     SW_TRY(check_size(out->arena, plan, err));
     SW_TRY_AT(sw_oracle_make(&oracle, out->arena, &plan->graph, t->seed, err), err, "%s",
-              plan->model_path);
+              plan->source.path);
     SW_TRY(check_plan(out, "the plan", &plan->program, &oracle, err));
     conclude(out, plan, &oracle);
     return SW_OK;
@@ -110,8 +113,8 @@ static sw_status verify_plan(sw_text *out, const void *context, sw_error *err)
 
 sw_status sw_plan_verify(char **out, const sw_plan *plan, const sw_options *options, sw_error *err)
 {
-    return sw_return_text(out, verify_plan, &(trial){plan, options ? (uint64_t)options->seed : 0},
-                          err);
+    return sw_return_text(out, verify_plan,
+                          &(trial){plan, options ? (uint64_t)options->plan.seed : 0}, err);
 }
 
 typedef struct {
@@ -126,15 +129,17 @@ static sw_status verify_model(sw_text *out, const void *context, sw_error *err)
     sw_request request;
     sw_findings found;
     sw_oracle oracle;
-    SW_TRY(sw_plan_start(&plan, o->model_path, o->options, err));
+    SW_TRY(sw_plan_start(&plan, o->model_path, &o->options->plan, err));
     SW_TRY(check_size(plan.arena, &plan, err));
-    SW_TRY(sw_plan_request(&request, plan.arena, &plan.graph, &plan.cluster, o->options, err));
+    SW_TRY(
+        sw_plan_request(&request, plan.arena, &plan.graph, &plan.cluster, &o->options->plan, err));
     SW_TRY(sw_search_best(&found, plan.arena, &request, err));
-    SW_TRY_AT(sw_oracle_make(&oracle, plan.arena, &plan.graph, (uint64_t)o->options->seed, err),
-              err, "%s", plan.model_path);
+    SW_TRY_AT(
+        sw_oracle_make(&oracle, plan.arena, &plan.graph, (uint64_t)o->options->plan.seed, err), err,
+        "%s", plan.source.path);
     plan.sharding = found.sharding;
     for (int i = 0; i <= RANDOM_PLANS; i++) {
-        uint64_t seed = (uint64_t)o->options->seed + (uint64_t)i;
+        uint64_t seed = (uint64_t)o->options->plan.seed + (uint64_t)i;
         if (i)
             SW_TRY(sw_search_random(&plan.sharding, plan.arena, &request, seed, err));
         sw_plan_evaluate(&plan);

@@ -94,3 +94,8 @@ double sw_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+const char *sw_show_counted(sw_arena *arena, int64_t count, const char *noun)
+{
+    return sw_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+}

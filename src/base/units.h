@@ -23,6 +23,9 @@ const char *sw_show_bytes(sw_arena *arena, double bytes);
 const char *sw_show_seconds(sw_arena *arena, double seconds);
 const char *sw_show_count(sw_arena *arena, double count);
 
+/* "1 device", "8 devices" */
+const char *sw_show_counted(sw_arena *arena, int64_t count, const char *noun);
+
 /* Seconds on a clock that never goes back. */
 double sw_now(void);
 

@@ -39,6 +39,7 @@ static const flag flags[] = {
     {"--search", "METHOD", "best (the default), recursive (quick), propagate (pins) or random"},
     {"--seed", "N", "for random plans and values"},
     {"--time-limit", "SECONDS", "stop searching after about this long"},
+    {"--dump", "DIR", "for contributors: write the graph after each pass, and the program"},
     {"--generate", "N", "decode steps after each prompt; 128 by default"},
     {"--goal", "GOAL", "latency (the default), or throughput, which also chooses the batch"},
     {"--inputs", "DIR", "the folder of input_0.pb, input_1.pb and so on"},

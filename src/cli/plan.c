@@ -75,6 +75,6 @@ const command plan_command = {
     1,
     1,
     "--cluster --memory --dim --dtype --train --loss --freeze --mesh --pin --recipe --for "
-    "--search --seed --time-limit -o --json",
+    "--search --seed --time-limit --dump -o --json",
     "llama.onnx --cluster h100:8 --dim batch=8 --dim sequence=4096 --train -o plan.json",
     run};

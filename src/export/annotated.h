@@ -8,9 +8,6 @@
 
 #include "export/export.h"
 
-sw_status sw_export_onnx(sw_text *out, const sw_exported *plan, sw_error *err);
-
-/* The object of a plan file, or that in an annotated model, which is then its own model. */
-sw_status sw_plan_file_read(json_t **out, sw_arena *arena, const char *path, sw_error *err);
+sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 #endif

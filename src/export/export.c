@@ -23,7 +23,8 @@ static const struct {
     {"iopddl", sw_export_iopddl},
 };
 
-sw_status sw_export(sw_arena *arena, const sw_exported *plan, const char *target, sw_error *err)
+sw_status sw_export(sw_arena *arena, const sw_plan *plan, const char *target, const char *path,
+                    sw_error *err)
 {
     const char *names[SW_COUNT(targets) + 1] = {0};
     for (int i = 0; i < SW_COUNT(targets); i++)
@@ -32,7 +33,7 @@ sw_status sw_export(sw_arena *arena, const sw_exported *plan, const char *target
     if (chosen < 0)
         return sw_fail_unknown(err, "target", target, names);
     sw_text text = {.arena = arena};
-    SW_TRY(targets[chosen].write(&text, plan, err));
+    SW_TRY(targets[chosen].write(&text, plan, path, err));
     return sw_file_replace_bytes(
-        arena, plan->path, (sw_bytes){(const uint8_t *)sw_text_string(&text), text.length}, err);
+        arena, path, (sw_bytes){(const uint8_t *)sw_text_string(&text), text.length}, err);
 }

@@ -20,10 +20,10 @@ static const int *policies_by_layer(sw_arena *arena, const sw_sharding *sharding
     return policies;
 }
 
-static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_framework *framework,
+static sw_status hand_over(sw_text *out, const sw_plan *plan, const sw_framework *framework,
                            void (*write)(sw_text *, const sw_export_context *), sw_error *err)
 {
-    const sw_sharding *sharding = plan->sharding;
+    const sw_sharding *sharding = &plan->sharding;
     const sw_graph *graph = sharding->sgraph->graph;
     const sw_space space = sw_space_of_sharding(out->arena, sharding, framework);
     sw_global_settings globals;
@@ -33,7 +33,7 @@ static sw_status hand_over(sw_text *out, const sw_exported *plan, const sw_frame
         return sw_fail(err, SW_EINPUT, "%s cannot express this plan: %s. Plan again with --for %s",
                        framework->name, reason, framework->name);
     }
-    write(out, &(sw_export_context){sharding, plan->cluster, &space, space.constraints->structure,
+    write(out, &(sw_export_context){sharding, &plan->cluster, &space, space.constraints->structure,
                                     space.constraints->degrees, globals,
                                     sw_list_styles(out->arena, &space, sharding),
                                     sw_graph_microbatches(graph), main_dtype(graph),
@@ -56,27 +56,32 @@ const char *sw_torch_schedule_name(const sw_pipeline *pipeline)
                                           : "1F1B";
 }
 
-sw_status sw_export_torch(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_torch(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
+    (void)path;
     return hand_over(out, plan, &sw_frameworks[SW_TORCH], sw_write_torch, err);
 }
 
-sw_status sw_export_transformers(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_transformers(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
+    (void)path;
     return hand_over(out, plan, &sw_frameworks[SW_TRANSFORMERS], sw_write_transformers, err);
 }
 
-sw_status sw_export_jax(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_jax(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
+    (void)path;
     return hand_over(out, plan, &sw_frameworks[SW_JAX], sw_write_jax, err);
 }
 
-sw_status sw_export_megatron(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_megatron(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
+    (void)path;
     return hand_over(out, plan, &sw_frameworks[SW_MEGATRON], sw_write_megatron, err);
 }
 
-sw_status sw_export_torchtitan(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_torchtitan(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
+    (void)path;
     return hand_over(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
 }

@@ -182,10 +182,11 @@ sw_status sw_iopddl_write(sw_text *out, const sw_problem *problem, double limit,
     return SW_OK;
 }
 
-sw_status sw_export_iopddl(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_iopddl(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
-    const sw_sharding *sharding = plan->sharding;
-    const sw_cluster stage = sw_stage_cluster(plan->cluster, &sharding->pipeline);
+    (void)path;
+    const sw_sharding *sharding = &plan->sharding;
+    const sw_cluster stage = sw_stage_cluster(&plan->cluster, &sharding->pipeline);
     const sw_strategy_graph sgraph =
         sw_strategy_graph_in_pipeline(sharding->sgraph, &sharding->pipeline);
     sw_axes_list meshes = sw_list_meshes(out->arena, &stage.network, &sharding->mesh);

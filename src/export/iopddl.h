@@ -13,6 +13,6 @@
 sw_status sw_iopddl_write(sw_text *out, const sw_problem *problem, double limit, sw_error *err);
 
 /* The tables for the plan's model, cluster, stages and mesh. */
-sw_status sw_export_iopddl(sw_text *out, const sw_exported *plan, sw_error *err);
+sw_status sw_export_iopddl(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 #endif

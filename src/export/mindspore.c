@@ -288,12 +288,13 @@ static sw_status add_operator(const writer *w, int site)
     return SW_OK;
 }
 
-sw_status sw_export_mindspore(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_mindspore(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
+    (void)path;
     sw_arena *arena = out->arena;
-    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
+    const sw_strategy_graph *sgraph = plan->sharding.sgraph;
     json_t *root = sw_json_own(arena, json_object());
-    writer w = {arena, plan->sharding, sw_site_chunks(arena, sgraph, &plan->sharding->pipeline),
+    writer w = {arena, &plan->sharding, sw_site_chunks(arena, sgraph, &plan->sharding.pipeline),
                 .err = err};
     sw_json_set(arena, root, "current_stage", json_integer(1));
     w.strategies = sw_json_set(arena, root, "parallel_strategy_item", json_object());

@@ -9,6 +9,6 @@
 
 #include "export/export.h"
 
-sw_status sw_export_mindspore(sw_text *out, const sw_exported *plan, sw_error *err);
+sw_status sw_export_mindspore(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 #endif

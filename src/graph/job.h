@@ -15,6 +15,11 @@ typedef SW_VEC(sw_binding) sw_bindings;
 /* Older stacks write the scores out, and keep them or make them again for the backward pass. */
 typedef enum { SW_FUSED_ATTENTION, SW_STORED_ATTENTION, SW_RECOMPUTED_ATTENTION } sw_attention_form;
 
+/* A plan file names operators as they are after import and the passes, so those are numbered. A new
+ * pattern or a changed translation that renames, adds or drops a node goes in a new set, and a plan
+ * is read with the set that it was made with. */
+enum { SW_NEWEST_PASS_SET = 1 };
+
 typedef struct {
     sw_bindings dims;
     sw_dtype dtype; /* SW_NO_DTYPE keeps the file's types */
@@ -22,12 +27,18 @@ typedef struct {
     const char *loss; /* an output's name, "cross-entropy", or NULL for the default */
     sw_strings freeze;
     sw_attention_form attention;
+    int pass_set; /* 0 stands for the newest */
 } sw_job;
 
 /* What its float tensors are held in. */
 static inline sw_dtype sw_job_tensor_dtype(const sw_job *job)
 {
     return job->dtype == SW_FP8 ? SW_BF16 : job->dtype;
+}
+
+static inline int sw_job_pass_set(const sw_job *job)
+{
+    return job->pass_set ? job->pass_set : SW_NEWEST_PASS_SET;
 }
 
 #endif

@@ -97,17 +97,18 @@ static sw_node *rotary(sw_builder *b, const sw_match *match)
 static const struct {
     const char *pattern;
     sw_node *(*build)(sw_builder *b, const sw_match *match);
+    int since; /* the first set of passes that has it */
 } compounds[] = {
-    {"mul(x, sigmoid(x))", silu},
-    {HALF_OF("add(erf(div(x, 1.41421356)|mul(x, 0.70710678)), 1)"), gelu},
-    {HALF_OF("add(t=tanh(mul(add(x, mul(" CUBE ", 0.044715)), 0.79788456)), 1)"), gelu},
-    {"div(" SHIFTED ", s=reduce_sum(" SHIFTED "))|div(exp(x), s=reduce_sum(exp(x)))", softmax},
-    {NORMALISED("sub(x, m=mean(x))"), norm},
-    {NORMALISED("x"), norm},
-    {"mul(n=rms_norm(x, 1)|n=layer_norm(x, 1, 0), g)|add(n=layer_norm(x, g, 0), b)", affine},
-    {"add(mul(x, c), mul(j=concat(neg(h=slice(x)), l=slice(x)), s))", rotary},
-    {"o=matmul(s=softmax(x)|where(is_nan(s), 0, s=softmax(x)), v)", sw_recognise_attention},
-    {"s=reduce_sum(x)", sw_recognise_experts},
+    {"mul(x, sigmoid(x))", silu, 1},
+    {HALF_OF("add(erf(div(x, 1.41421356)|mul(x, 0.70710678)), 1)"), gelu, 1},
+    {HALF_OF("add(t=tanh(mul(add(x, mul(" CUBE ", 0.044715)), 0.79788456)), 1)"), gelu, 1},
+    {"div(" SHIFTED ", s=reduce_sum(" SHIFTED "))|div(exp(x), s=reduce_sum(exp(x)))", softmax, 1},
+    {NORMALISED("sub(x, m=mean(x))"), norm, 1},
+    {NORMALISED("x"), norm, 1},
+    {"mul(n=rms_norm(x, 1)|n=layer_norm(x, 1, 0), g)|add(n=layer_norm(x, g, 0), b)", affine, 1},
+    {"add(mul(x, c), mul(j=concat(neg(h=slice(x)), l=slice(x)), s))", rotary, 1},
+    {"o=matmul(s=softmax(x)|where(is_nan(s), 0, s=softmax(x)), v)", sw_recognise_attention, 1},
+    {"s=reduce_sum(x)", sw_recognise_experts, 1},
 };
 
 static void recognise(sw_graph *graph, sw_node *node, const sw_pattern *const *patterns)
@@ -116,8 +117,9 @@ static void recognise(sw_graph *graph, sw_node *node, const sw_pattern *const *p
         sw_error ignored; /* what cannot be built is no compound */
         sw_builder b = {graph, &ignored, node->name, node->module};
         sw_match match;
-        sw_node *whole =
-            sw_pattern_match(&match, patterns[i], node) ? compounds[i].build(&b, &match) : NULL;
+        sw_node *whole = patterns[i] && sw_pattern_match(&match, patterns[i], node)
+                             ? compounds[i].build(&b, &match)
+                             : NULL;
         if (whole && sw_shape_equal(&whole->shape, &node->shape)) {
             sw_node_become(node, whole);
             return;
@@ -125,12 +127,13 @@ static void recognise(sw_graph *graph, sw_node *node, const sw_pattern *const *p
     }
 }
 
-void sw_recognise_compounds(sw_graph *graph)
+void sw_recognise_compounds(sw_graph *graph, int pass_set)
 {
     sw_arena *scratch = sw_arena_child(graph->arena);
     const sw_pattern *patterns[SW_COUNT(compounds)];
     for (int i = 0; i < SW_COUNT(compounds); i++)
-        patterns[i] = sw_pattern_parse(scratch, compounds[i].pattern);
+        patterns[i] =
+            compounds[i].since <= pass_set ? sw_pattern_parse(scratch, compounds[i].pattern) : NULL;
     for (int id = 0, count = graph->nodes.count; id < count; id++) {
         sw_node *node = graph->nodes.at[id];
         if (node->kind == SW_OPERATOR && sw_dtype_is_float(node->dtype) &&

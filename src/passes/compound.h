@@ -6,7 +6,7 @@
 #include "passes/pattern.h"
 
 /* The graph must be compact, with its views still in place. It needs compacting again after. */
-void sw_recognise_compounds(sw_graph *graph);
+void sw_recognise_compounds(sw_graph *graph, int pass_set);
 
 /* From the match of s=softmax(..) and of o, its product with the values v; or NULL. */
 sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);

@@ -2,6 +2,7 @@
  * of its inputs. A pass backwards finds what is asked for, and a pass forwards builds it. */
 #include "passes/serving.h"
 
+#include "graph/job.h"
 #include "ops/family.h"
 #include "passes/compound.h"
 
@@ -319,7 +320,7 @@ sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step
                        "a decoder's first output is [batch, positions, ...], with at least two "
                        "positions, but '%s' is %s",
                        logits->tensor, sw_shape_text(graph->arena, shape));
-    sw_recognise_compounds(graph);
+    sw_recognise_compounds(graph, SW_NEWEST_PASS_SET);
     SW_EACH_NODE (output, graph->outputs)
         output->is_output = false;
     graph->outputs.count = 1;

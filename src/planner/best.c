@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include "cost/overlap.h"
-#include "fuse/peak.h"
 #include "planner/outer.h"
 #include "planner/within.h"
 
@@ -18,49 +16,6 @@
 
 /* On more devices than this, only the settings are searched. */
 enum { MOST_DEVICES_FOR_EVERY_MESH = 32, MOST_CAPS = 4 };
-
-sw_status sw_request_check_devices(sw_arena *arena, const sw_request *request, sw_error *err)
-{
-    const sw_mesh *mesh = request->mesh;
-    int devices = sw_network_devices(&request->cluster->network);
-    int64_t given = mesh ? (int64_t)sw_mesh_devices(mesh) * sw_request_stages(request) : devices;
-    if (given != devices)
-        return sw_fail(
-            err, SW_EINPUT, "--mesh %s has %d devices, but the cluster has %d",
-            sw_sharding_mesh_text(
-                arena, &(sw_sharding){.mesh = *mesh, .pipeline.stages = request->stages}),
-            (int)given, devices);
-    return SW_OK;
-}
-
-sw_status sw_fail_to_stage(const sw_request *request, sw_error *err)
-{
-    return sw_fail(err, SW_EINPUT, "the model has too few operators for %d stages",
-                   request->stages);
-}
-
-sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request *request,
-                            sw_error *err)
-{
-    SW_TRY(sw_request_check_devices(arena, request, err));
-    const sw_network stage =
-        sw_stage_network(&request->cluster->network, SW_MAX(request->stages, 1));
-    *out = sw_list_meshes(arena, &stage, request->mesh);
-    if (!out->count)
-        return sw_fail(err, SW_EINPUT,
-                       "--mesh: the search takes at most %d axes of more than one device",
-                       SW_SEARCHED_AXES);
-    while (request->most_axes &&
-           out->at[out->count - 1].count > SW_MAX(request->most_axes, out->at->count))
-        out->count--;
-    return SW_OK;
-}
-
-double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster)
-{
-    sw_program program = sw_program_make(scratch, sharding, &cluster->network);
-    return sw_program_peak(scratch, &program).bytes + round(sw_overlap_bytes(cluster, &program));
-}
 
 static void try_baselines(sw_searcher *s, bool is_coarsest)
 {
@@ -125,7 +80,7 @@ static void search_mesh(sw_searcher *s, const sw_configuration *config, bool is_
     if (sw_searcher_open(s, config, false, &unused) != SW_OK)
         return;
     try_baselines(s, is_coarsest);
-    const sw_subproblems parts = sw_list_subproblems(s);
+    const sw_variant_bounds parts = sw_rank_variants(s);
     for (int i = 0; i < parts.count && !(s->request->any_fit && s->found->fits); i++) {
         sw_solution solution = solve(s, &parts.at[i].problem, false);
         s->multiplier = solution.multiplier > 0 ? solution.multiplier : s->multiplier;

@@ -11,64 +11,9 @@
 #ifndef SW_PLANNER_BEST_H
 #define SW_PLANNER_BEST_H
 
-#include "cost/cluster.h"
-#include "frameworks/framework.h"
-#include "plan/sharding.h"
-#include "space/space.h"
-
-typedef struct {
-    const sw_space *space;
-    const sw_cluster *cluster;
-    const sw_mesh *mesh; /* or NULL */
-    double time_limit;   /* or 0 */
-    bool any_fit;        /* only whether anything fits matters; there may be no sharding */
-    sw_progress_fn *report;
-    void *context;
-    int stages;                    /* that `mesh` is the mesh of one of; 0 stands for 1 */
-    bool is_plain;                 /* one stage, one micro-batch, and no recomputation */
-    int most_axes;                 /* of a mesh, unless the coarsest has more; 0 for no limit */
-    const sw_framework *framework; /* that has to express the result; or NULL */
-} sw_request;
-
-/* 0 if the search may choose. */
-static inline int sw_request_stages(const sw_request *request)
-{
-    return request->mesh || request->is_plain ? SW_MAX(request->stages, 1) : 0;
-}
-
-typedef struct {
-    const char *family, *name;
-    double seconds, peak;
-} sw_baseline_result;
-
-typedef SW_VEC(sw_baseline_result) sw_baseline_results;
-
-typedef struct {
-    sw_sharding sharding;
-    bool fits;
-    double bound;
-    sw_baseline_results baselines;
-} sw_findings;
+#include "search/request.h"
 
 sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *request,
                          sw_error *err);
-
-/* Draws a mesh and every choice, until at least half of the operators are split and the forward
- * pass has a collective, if the graph allows that. Memory is not considered. */
-sw_status sw_search_random(sw_sharding *out, sw_arena *arena, const sw_request *request,
-                           uint64_t seed, sw_error *err);
-
-/* The memory that the sharding's program needs. */
-double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster);
-
-/* Fails if the request has a mesh of another size than the cluster. */
-sw_status sw_request_check_devices(sw_arena *arena, const sw_request *request, sw_error *err);
-
-/* For a request with more stages than operators. */
-sw_status sw_fail_to_stage(const sw_request *request, sw_error *err);
-
-/* Fails if the request's mesh does not suit the cluster or the search. */
-sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request *request,
-                            sw_error *err);
 
 #endif

@@ -28,10 +28,10 @@ sw_status sw_job_check(const sw_job *job, sw_error *err)
 
 sw_job sw_job_copy(sw_arena *arena, const sw_job *job)
 {
-    sw_job copy = {.dtype = job->dtype,
-                   .train = job->train,
-                   .attention = job->attention,
-                   .loss = keep(arena, job->loss)};
+    sw_job copy = *job;
+    copy.loss = keep(arena, job->loss);
+    copy.dims = (sw_bindings){0};
+    copy.freeze = (sw_strings){0};
     for (int i = 0; i < job->dims.count; i++)
         SW_PUSH(arena, copy.dims,
                 (sw_binding){keep(arena, job->dims.at[i].name), job->dims.at[i].size});

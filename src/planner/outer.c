@@ -111,8 +111,8 @@ static void deepen(outer *o, candidate *c)
     } else if (c->depth == UNLIMITED) {
         solve_limited(o, c);
     } else {
-        const sw_subproblems parts = sw_list_subproblems(o->s);
-        for (const sw_subproblem *at = parts.at; at < parts.at + parts.count; at++)
+        const sw_variant_bounds parts = sw_rank_variants(o->s);
+        for (const sw_variant_bound *at = parts.at; at < parts.at + parts.count; at++)
             if (!o->s->found->fits || at->least_cost < o->s->seconds)
                 fit(o, &at->problem);
         c->depth = PRICED;

@@ -1,16 +1,11 @@
-/* A saved plan, at other sizes or on another number of devices. */
+#include "planner/reprice.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "cost/anticipate.h"
 #include "passes/microbatch.h"
 #include "plan/resize.h"
-#include "planner/plan.h"
-
-typedef struct {
-    const sw_plan *saved;
-    const sw_options *options;
-} order;
 
 static sw_status bind_anew(sw_job *job, sw_arena *arena, const sw_bindings *given, sw_error *err)
 {
@@ -60,7 +55,7 @@ static int count_microbatches(const sw_plan *saved, const sw_plan *plan,
 static void list_sizes(sw_resizing *resizing, const sw_plan *saved, const sw_plan *plan,
                        int microbatches)
 {
-    const char *batch = sw_onnx_size_name(plan->model, 0);
+    const char *batch = sw_source_size_name(&plan->source, 0);
     const int before = sw_graph_microbatches(saved->sharding.sgraph->graph);
     for (int is_batch = 1; is_batch >= 0; is_batch--)
         for (int i = 0; i < plan->job.dims.count && resizing->count < SW_MAX_RESIZED; i++)
@@ -72,10 +67,9 @@ static void list_sizes(sw_resizing *resizing, const sw_plan *saved, const sw_pla
             }
 }
 
-static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
+sw_status sw_plan_resize(sw_plan *plan, const sw_plan *saved, const sw_plan_options *options,
+                         sw_error *err)
 {
-    const sw_plan *saved = ((const order *)context)->saved;
-    const sw_options *options = ((const order *)context)->options;
     sw_arena *arena = plan->arena;
     sw_resizing resizing = {0};
     const sw_graph *graph;
@@ -84,9 +78,9 @@ static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
     plan->cluster = saved->cluster;
     plan->cluster.device = sw_format(arena, "%s", saved->cluster.device);
     if (options->cluster)
-        SW_TRY(sw_options_cluster(&plan->cluster, arena, options, err));
+        SW_TRY(sw_plan_options_cluster(&plan->cluster, arena, options, err));
     SW_TRY(grow_first_axis(&resizing, saved, plan, err));
-    SW_TRY(sw_plan_open_model(plan, saved->model_path, err));
+    SW_TRY(sw_plan_open_model(plan, saved->source.path, err));
     const int microbatches = count_microbatches(saved, plan, &resizing);
     SW_TRY(sw_pipeline_check(&saved->sharding.pipeline, microbatches, err));
     SW_TRY(sw_graph_microbatch(&graph, arena, &plan->graph, microbatches, err));
@@ -94,24 +88,8 @@ static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
     SW_TRY(sw_sharding_resize(&plan->sharding, arena, &saved->sharding, graph, &resizing, err));
     for (int i = 0; i < plan->sharding.mesh.count; i++)
         plan->sharding.mesh.name[i] = sw_format(arena, "%s", plan->sharding.mesh.name[i]);
-    plan->method = "file";
+    plan->origin.method = "file";
     plan->sharding.sgraph = sw_anticipate_fusion(arena, plan->sharding.sgraph);
     sw_plan_evaluate(plan);
     return SW_OK;
-}
-
-sw_status sw_plan_price(sw_plan **out, const char *path, const char *model_path,
-                        const sw_options *options, sw_error *err)
-{
-    if (!options || (!options->cluster && !options->job.dims.count))
-        return sw_plan_load(out, path, model_path, options, err);
-    sw_options as_saved = *options;
-    sw_plan *saved;
-    as_saved.cluster = NULL;
-    as_saved.job.dims.count = 0;
-    *out = NULL;
-    SW_TRY(sw_plan_load(&saved, path, model_path, &as_saved, err));
-    sw_status status = sw_return_plan(out, resize, &(order){saved, options}, err);
-    sw_plan_free(saved);
-    return status;
 }

@@ -4,10 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "api/entry.h"
 #include "base/file.h"
 #include "cost/anticipate.h"
-#include "export/annotated.h"
 #include "plan/file.h"
 
 #define FORMAT "shardwright-plan"
@@ -17,7 +15,7 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
 {
     const sw_job *job = &plan->job;
     sw_json_set(arena, model, "path",
-                sw_json_string(arena, sw_path_from(arena, path, plan->model_path)));
+                sw_json_string(arena, sw_path_from(arena, path, plan->source.path)));
     json_t *dims = sw_json_set(arena, model, "dims", json_object());
     for (int i = 0; i < job->dims.count; i++)
         sw_json_set(arena, dims, job->dims.at[i].name, json_integer(job->dims.at[i].size));
@@ -28,36 +26,27 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
     sw_json_set(arena, model, "freeze", sw_json_strings(arena, &job->freeze));
     if (job->attention)
         sw_json_set(arena, model, "attention", json_string(sw_attention_names[job->attention]));
+    if (sw_job_pass_set(job) > 1)
+        sw_json_set(arena, model, "passes", json_integer(sw_job_pass_set(job)));
 }
 
-json_t *sw_plan_document(sw_arena *arena, const sw_plan *plan, const char *path)
+json_t *sw_plan_document(sw_arena *arena, const sw_plan *plan, json_t *figures, const char *path)
 {
     json_t *root = sw_json_own(arena, json_object());
     sw_json_set(arena, root, "format", json_string(FORMAT));
     sw_json_set(arena, root, "version", json_integer(VERSION));
     write_model(arena, sw_json_set(arena, root, "model", json_object()), plan, path);
     sw_json_set(arena, root, "cluster", sw_cluster_to_json(arena, &plan->cluster));
-    sw_json_set(arena, root, "figures", json_incref(sw_plan_figures(arena, plan)));
+    sw_json_set(arena, root, "figures", json_incref(figures));
     sw_sharding_write(arena, root, &plan->sharding);
     return root;
 }
 
-typedef struct {
-    const sw_plan *plan;
-    const char *path;
-} saving;
-
-static sw_status save(sw_arena *arena, void *context, sw_error *err)
+void sw_document_name_model(sw_arena *arena, json_t *document, const char *path)
 {
-    const saving *s = context;
-    SW_TRY(sw_plan_check_output(s->plan, s->path, err));
-    json_t *root = sw_plan_document(arena, s->plan, s->path);
-    return sw_file_replace(arena, s->path, sw_json_text(arena, root, 2), err);
-}
-
-sw_status sw_plan_save(const sw_plan *plan, const char *path, sw_error *err)
-{
-    return sw_enter(save, &(saving){plan, path}, err);
+    json_t *model = json_object_get(document, "model");
+    if (json_is_object(model))
+        sw_json_set(arena, model, "path", sw_json_string(arena, sw_path_name(path)));
 }
 
 static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, json_t *model,
@@ -65,10 +54,10 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
 {
     json_t *dims = NULL, *train = NULL;
     const char *dtype = NULL;
-    SW_TRY(sw_json_check_keys(
-        model,
-        (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze", "attention", NULL},
-        err));
+    SW_TRY(sw_json_check_keys(model,
+                              (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze",
+                                               "attention", "passes", NULL},
+                              err));
     SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
     SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
     for (void *at = json_object_iter(dims); at; at = json_object_iter_next(dims, at)) {
@@ -90,6 +79,13 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     if (form < 0)
         return sw_fail_unknown(err, "attention", attention, sw_attention_names);
     job->attention = (sw_attention_form)form;
+    int64_t passes = 1;
+    SW_TRY(sw_json_get_integer(&passes, model, "passes", 1, INT32_MAX, SW_OPTIONAL, err));
+    if (passes > SW_NEWEST_PASS_SET)
+        return sw_fail(err, SW_EINPUT,
+                       "set %d of the passes needs a newer Shardwright (this one has up to %d)",
+                       (int)passes, SW_NEWEST_PASS_SET);
+    job->pass_set = (int)passes;
     return sw_json_get_strings(&job->freeze, arena, model, "freeze", err);
 }
 
@@ -118,7 +114,7 @@ static sw_status check_agreement(sw_arena *arena, const sw_job *own, const sw_jo
 
 typedef struct {
     const char *path, *model_path;
-    const sw_options *options;
+    const sw_plan_options *options;
 } loading;
 
 static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_error *err)
@@ -126,7 +122,7 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     static const char *const keys[] = {"format",    "version", "model",        "cluster",
                                        "figures",   "mesh",    "microbatches", "pipeline",
                                        "recompute", "tensors", "operators",    NULL};
-    const sw_options *options = l->options ? l->options : &(sw_options){0};
+    const sw_plan_options *options = l->options;
     sw_arena *arena = plan->arena;
     json_t *model, *cluster;
     const char *named_path;
@@ -138,7 +134,7 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     SW_TRY(sw_json_get(&cluster, root, "cluster", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY_AT(sw_cluster_from_json(&plan->cluster, arena, cluster, err), err, "\"cluster\"");
     if (options->cluster)
-        SW_TRY(sw_options_cluster(&plan->cluster, arena, options, err));
+        SW_TRY(sw_plan_options_cluster(&plan->cluster, arena, options, err));
     plan->cluster.memory_limit = options->memory > 0 ? options->memory : plan->cluster.memory_limit;
     SW_TRY(sw_plan_open_model(
         plan, l->model_path ? l->model_path : sw_path_beside(arena, l->path, named_path), err));
@@ -150,27 +146,30 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     return SW_OK;
 }
 
-static sw_status load(sw_plan *plan, const void *context, sw_error *err)
+static sw_status read_document(json_t **out, sw_arena *arena, sw_arena *scratch, const char *path,
+                               sw_error *err)
 {
-    const loading *l = context;
-    json_t *root;
-    SW_TRY(sw_plan_file_read(&root, plan->arena, l->path, err));
-    SW_TRY_AT(read_plan(plan, l, root, err), err, "%s", l->path);
-    plan->method = "file";
-    plan->recorded = json_object_get(root, "figures");
-    plan->sharding.sgraph = sw_anticipate_fusion(plan->arena, plan->sharding.sgraph);
-    sw_plan_evaluate(plan);
+    const char *text;
+    SW_TRY(sw_source_read_plan(&text, scratch, path, err));
+    if (!text)
+        return sw_json_read(out, arena, path, err);
+    SW_TRY(sw_json_parse(out, arena, (sw_bytes){(const uint8_t *)text, strlen(text)},
+                         sw_format(scratch, "the plan in %s", path), err));
+    sw_document_name_model(arena, *out, path);
     return SW_OK;
 }
 
 sw_status sw_plan_read(sw_plan *plan, const char *path, const char *model_path,
-                       const sw_options *options, sw_error *err)
+                       const sw_plan_options *options, sw_error *err)
 {
-    return load(plan, &(loading){path, model_path, options}, err);
-}
-
-sw_status sw_plan_load(sw_plan **out, const char *path, const char *model_path,
-                       const sw_options *options, sw_error *err)
-{
-    return sw_return_plan(out, load, &(loading){path, model_path, options}, err);
+    sw_arena *scratch = sw_arena_child(plan->arena);
+    json_t *root;
+    SW_TRY(read_document(&root, plan->arena, scratch, path, err));
+    sw_arena_free(scratch);
+    SW_TRY_AT(read_plan(plan, &(loading){path, model_path, options}, root, err), err, "%s", path);
+    plan->origin.method = "file";
+    plan->origin.recorded = json_object_get(root, "figures");
+    plan->sharding.sgraph = sw_anticipate_fusion(plan->arena, plan->sharding.sgraph);
+    sw_plan_evaluate(plan);
+    return SW_OK;
 }

@@ -4,11 +4,14 @@
 
 #include "planner/plan.h"
 
-/* The object of a plan file that lies at `path`. The arena owns it. */
-json_t *sw_plan_document(sw_arena *arena, const sw_plan *plan, const char *path);
+/* The object of a plan file that lies at `path`, with these "figures". The arena owns it. */
+json_t *sw_plan_document(sw_arena *arena, const sw_plan *plan, json_t *figures, const char *path);
 
-/* Like sw_plan_load, into a plan that has only an arena. */
+/* For a document that lies inside its model's file. */
+void sw_document_name_model(sw_arena *arena, json_t *document, const char *path);
+
+/* Like sw_plan_load, into a new plan. The file may be a model that has a plan inside. */
 sw_status sw_plan_read(sw_plan *plan, const char *path, const char *model_path,
-                       const sw_options *options, sw_error *err);
+                       const sw_plan_options *options, sw_error *err);
 
 #endif

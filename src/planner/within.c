@@ -10,11 +10,11 @@ enum { MOST_DRAWS = 50 };
 #define A_BROKEN_SITE 1e4
 #define A_BROKEN_LINK 1e6
 
-sw_subproblems sw_list_subproblems(sw_searcher *s)
+sw_variant_bounds sw_rank_variants(sw_searcher *s)
 {
-    sw_subproblems list = {0};
+    sw_variant_bounds list = {0};
     if (!s->request->framework) {
-        SW_PUSH(s->scratch, list, (sw_subproblem){s->tables.problem});
+        SW_PUSH(s->scratch, list, (sw_variant_bound){s->tables.problem});
         return list;
     }
     const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
@@ -24,10 +24,10 @@ sw_subproblems sw_list_subproblems(sw_searcher *s)
         if (!fastest.choice)
             continue;
         int at = list.count;
-        SW_PUSH(s->scratch, list, (sw_subproblem){0});
+        SW_PUSH(s->scratch, list, (sw_variant_bound){0});
         for (; at && list.at[at - 1].least_cost > fastest.cost; at--)
             list.at[at] = list.at[at - 1];
-        list.at[at] = (sw_subproblem){problem, fastest.cost};
+        list.at[at] = (sw_variant_bound){problem, fastest.cost};
     }
     return list;
 }

@@ -9,12 +9,12 @@
 typedef struct {
     sw_problem problem;
     double least_cost; /* with memory ignored */
-} sw_subproblem;
+} sw_variant_bound;
 
-typedef SW_VEC(sw_subproblem) sw_subproblems;
+typedef SW_VEC(sw_variant_bound) sw_variant_bounds;
 
 /* The dialect's variants that have a solution, cheapest first. Without a dialect, the tables. */
-sw_subproblems sw_list_subproblems(sw_searcher *s);
+sw_variant_bounds sw_rank_variants(sw_searcher *s);
 
 /* False if the dialect does not have the scheme. */
 bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *baseline);

@@ -14,7 +14,7 @@ enum { MOST_SHOWN = 5 };
 
 static sw_conflicts conflicts_of(sw_arena *arena, const sw_plan *plan)
 {
-    return strcmp(plan->method, sw_method_names[SW_PROPAGATE]) != 0
+    return strcmp(plan->origin.method, sw_method_names[SW_PROPAGATE]) != 0
                ? (sw_conflicts){0}
                : sw_find_conflicts(arena, &plan->sharding);
 }

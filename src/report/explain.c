@@ -1,19 +1,13 @@
-/* Each site's layouts, its collectives with their causes, and its next best choice. */
+#include "report/explain.h"
+
 #include <math.h>
 
-#include "api/entry.h"
 #include "base/units.h"
 #include "layout/notation.h"
-#include "planner/plan.h"
 #include "report/words.h"
 #include "space/runner_up.h"
 
 typedef SW_VEC(const sw_instruction *) instructions;
-
-typedef struct {
-    const sw_plan *plan;
-    const char *glob;
-} question;
 
 static void write_collective(sw_text *out, const sw_plan *plan, const sw_instruction *at)
 {
@@ -84,12 +78,11 @@ static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space,
         write_runner_up(out, plan, space, number);
 }
 
-static sw_status write_explanation(sw_text *out, const void *context, sw_error *err)
+sw_status sw_write_explanation(sw_text *out, const sw_plan *plan, const char *glob, sw_error *err)
 {
-    const question *q = context;
-    const sw_program *program = &q->plan->program;
-    const sw_strategy_graph staged = sw_strategy_graph_in_pipeline(q->plan->sharding.sgraph,
-                                                                   &q->plan->sharding.pipeline),
+    const sw_program *program = &plan->program;
+    const sw_strategy_graph staged = sw_strategy_graph_in_pipeline(plan->sharding.sgraph,
+                                                                   &plan->sharding.pipeline),
                             *sgraph = &staged;
     sw_space space = sw_space_make(out->arena, sgraph, NULL);
     instructions *by_site = SW_NEW(out->arena, instructions, sgraph->sites.count);
@@ -97,24 +90,11 @@ static sw_status write_explanation(sw_text *out, const void *context, sw_error *
          at++)
         SW_PUSH(out->arena, by_site[at->site], at);
     for (int site = 0; site < sgraph->sites.count; site++)
-        if (!q->glob || sw_node_matches(sgraph->sites.at[site].node, q->glob, out->arena))
-            write_site(out, q->plan, &space, site, &by_site[site]);
+        if (!glob || sw_node_matches(sgraph->sites.at[site].node, glob, out->arena))
+            write_site(out, plan, &space, site, &by_site[site]);
     if (!out->length)
         return sw_fail(err, SW_EINPUT,
                        "no operator or parameter matches '%s'; leave it out to list them all",
-                       q->glob);
+                       glob);
     return SW_OK;
-}
-
-static sw_status write_rounds(sw_text *out, const void *context, sw_error *err)
-{
-    const question *q = context;
-    return sw_write_rounds(out, q->plan, q->glob, err);
-}
-
-sw_status sw_plan_explain(char **out, const sw_plan *plan, const char *glob,
-                          const sw_options *options, sw_error *err)
-{
-    return sw_return_text(out, options && options->wants_rounds ? write_rounds : write_explanation,
-                          &(question){plan, glob}, err);
 }

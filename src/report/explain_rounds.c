@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "layout/notation.h"
-#include "planner/plan.h"
+#include "report/explain.h"
 #include "report/words.h"
 #include "search/primes.h"
 #include "search/reduced.h"

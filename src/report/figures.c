@@ -1,8 +1,8 @@
-/* A plan's figures, for programs. */
+#include "report/figures.h"
+
 #include <math.h>
 
 #include "cost/terms.h"
-#include "planner/plan.h"
 #include "report/conflicts.h"
 
 static json_t *bytes_json(double bytes)
@@ -14,14 +14,14 @@ static void add_search(sw_arena *arena, json_t *root, const sw_plan *plan)
 {
     json_t *search = sw_json_set(arena, root, "search", json_object());
     double cost = sw_sharding_totals(&plan->cluster, &plan->sharding).cost;
-    sw_json_set(arena, search, "method", json_string(plan->method));
+    sw_json_set(arena, search, "method", json_string(plan->origin.method));
     sw_json_set(arena, search, "cost", sw_json_number(cost));
     sw_json_set(arena, search, "lower_bound",
-                sw_json_number(plan->bound > cost ? cost : plan->bound));
+                sw_json_number(plan->origin.bound > cost ? cost : plan->origin.bound));
     sw_add_conflicts(arena, search, plan);
     json_t *baselines = sw_json_set(arena, root, "baselines", json_array());
-    for (const sw_baseline_result *at = plan->baselines.at;
-         at < plan->baselines.at + plan->baselines.count; at++) {
+    for (const sw_baseline_result *at = plan->origin.baselines.at;
+         at < plan->origin.baselines.at + plan->origin.baselines.count; at++) {
         json_t *entry = sw_json_append(arena, baselines, json_object());
         sw_json_set(arena, entry, "name", json_string(at->name));
         sw_json_set(arena, entry, "step_time_s", sw_json_number(at->seconds));
@@ -53,16 +53,17 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
         if (node->unknown_type)
             sw_json_append(arena, unruled, sw_json_string(arena, node->name));
     add_search(arena, root, plan);
-    if (plan->framework) {
-        sw_json_set(arena, root, "target", json_string(plan->framework->name));
+    if (plan->origin.framework) {
+        sw_json_set(arena, root, "target", json_string(plan->origin.framework->name));
         sw_json_set(arena, root, "unrestricted_step_time_s",
-                    plan->unrestricted > 0 ? sw_json_number(plan->unrestricted) : json_null());
+                    plan->origin.unrestricted > 0 ? sw_json_number(plan->origin.unrestricted)
+                                                  : json_null());
     }
-    if (plan->recipe) {
-        sw_json_set(arena, root, "recipe", json_string(plan->recipe));
+    if (plan->origin.recipe) {
+        sw_json_set(arena, root, "recipe", json_string(plan->origin.recipe));
         sw_json_set(arena, root, "searched_step_time_s",
-                    plan->searched ? sw_json_number(plan->searched->estimate.seconds)
-                                   : json_null());
+                    plan->origin.searched ? sw_json_number(plan->origin.searched->estimate.seconds)
+                                          : json_null());
     }
     return root;
 }

@@ -1,7 +1,7 @@
-/* A plan's kernels, as a list and as C. */
+#include "report/kernels.h"
+
 #include <ctype.h>
 
-#include "api/entry.h"
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/units.h"
@@ -9,13 +9,7 @@
 #include "cpu/codegen/source.h"
 #include "cpu/codegen/toolchain.h"
 #include "layout/notation.h"
-#include "planner/plan.h"
 #include "report/words.h"
-
-typedef struct {
-    const sw_plan *plan;
-    const char *folder;
-} question;
 
 static const char *operator_words(sw_arena *arena, const sw_frame *frame)
 {
@@ -124,14 +118,8 @@ static sw_status emit(sw_text *out, const sw_fused *fused, const char *folder, s
     return SW_OK;
 }
 
-static sw_status write_kernels(sw_text *out, const void *context, sw_error *err)
+sw_status sw_write_kernels(sw_text *out, const sw_plan *plan, const char *folder, sw_error *err)
 {
-    const question *q = context;
-    list_tasks(out, q->plan);
-    return q->folder ? emit(out, &q->plan->estimate.fused, q->folder, err) : SW_OK;
-}
-
-sw_status sw_plan_kernels(char **out, const sw_plan *plan, const char *folder, sw_error *err)
-{
-    return sw_return_text(out, write_kernels, &(question){plan, folder}, err);
+    list_tasks(out, plan);
+    return folder ? emit(out, &plan->estimate.fused, folder, err) : SW_OK;
 }

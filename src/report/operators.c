@@ -1,8 +1,8 @@
-/* The list of operators. All that it says of one is read off the rows that its example becomes. */
+#include "report/operators.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
-#include "api/entry.h"
 #include "ops/catalog/catalog.h"
 #include "passes/prepare.h"
 
@@ -103,7 +103,7 @@ static sw_status write_operator(sw_text *out, const sw_operator *op, const sw_st
     return SW_OK;
 }
 
-static sw_status write_operators(sw_text *out, const void *glob, sw_error *err)
+sw_status sw_write_operators(sw_text *out, const char *glob, sw_error *err)
 {
     const sw_operator *op;
     for (int i = 0; (op = sw_operator_at(i)); i++) {
@@ -119,9 +119,4 @@ static sw_status write_operators(sw_text *out, const void *glob, sw_error *err)
     sw_builder b = {&(sw_graph){.arena = out->arena}, err};
     sw_operator_find(&b, glob);
     return b.status;
-}
-
-sw_status sw_ops(char **out, const char *glob, sw_error *err)
-{
-    return sw_return_text(out, write_operators, glob, err);
 }

@@ -17,9 +17,9 @@ static const char *page_file(const char *name)
 }
 
 /* In JSON, '<' occurs only within strings. Escaped, no name can close the element around them. */
-static void add_data(sw_text *out, const sw_exported *plan)
+static void add_data(sw_text *out, const sw_plan *plan, const char *path)
 {
-    const char *json = sw_json_inline(out->arena, sw_report_data(out->arena, plan));
+    const char *json = sw_json_inline(out->arena, sw_report_data(out->arena, plan, path));
     for (const char *next; (next = strchr(json, '<')) != NULL; json = next + 1) {
         sw_text_add_bytes(out, json, (size_t)(next - json));
         sw_text_add(out, "\\u003c");
@@ -28,7 +28,7 @@ static void add_data(sw_text *out, const sw_exported *plan)
 }
 
 /* In page.html, {{plan}} stands for the data, and {{NAME}} for the file of that name. */
-sw_status sw_export_html(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_html(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     const char *rest = page_file("page.html");
     (void)err;
@@ -36,7 +36,7 @@ sw_status sw_export_html(sw_text *out, const sw_exported *plan, sw_error *err)
         const char *name = sw_format(out->arena, "%.*s", (int)strcspn(open + 2, "}"), open + 2);
         sw_text_add_bytes(out, rest, (size_t)(open - rest));
         if (!strcmp(name, "plan"))
-            add_data(out, plan);
+            add_data(out, plan, path);
         else
             sw_text_add(out, "%s", page_file(name));
     }

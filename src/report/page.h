@@ -6,14 +6,14 @@
 #ifndef SW_REPORT_PAGE_H
 #define SW_REPORT_PAGE_H
 
-#include "export/export.h"
+#include "planner/plan.h"
 
 /* What the page's scripts read. The arena owns it. */
-json_t *sw_report_data(sw_arena *arena, const sw_exported *plan);
+json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path);
 
-sw_status sw_export_html(sw_text *out, const sw_exported *plan, sw_error *err);
+sw_status sw_export_html(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 /* In Chrome's trace event format. */
-sw_status sw_export_trace(sw_text *out, const sw_exported *plan, sw_error *err);
+sw_status sw_export_trace(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 #endif

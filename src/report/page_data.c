@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "layout/notation.h"
+#include "planner/store.h"
+#include "report/figures.h"
 #include "report/page.h"
 #include "report/timeline.h"
 #include "report/words.h"
@@ -12,7 +14,7 @@ enum { MOST_SPANS = 60000, MOST_SAMPLES = 8000, FINEST_CURVE = 640, COARSEST_CUR
 
 typedef struct {
     sw_arena *arena;
-    const sw_exported *plan;
+    const sw_plan *plan;
     sw_timed_step step;
 } reporter;
 
@@ -78,7 +80,7 @@ typedef struct {
 
 static site_time *time_sites(const reporter *r)
 {
-    site_time *times = SW_NEW(r->arena, site_time, r->plan->sharding->sgraph->sites.count);
+    site_time *times = SW_NEW(r->arena, site_time, r->plan->sharding.sgraph->sites.count);
     for (const sw_timed_phase *phase = r->step.phases; phase < r->step.phases + r->step.phase_count;
          phase++)
         for (int i = 0; i < phase->tasks.count; i++) {
@@ -91,7 +93,7 @@ static site_time *time_sites(const reporter *r)
 
 static void add_sites(const reporter *r, json_t *list)
 {
-    const sw_sharding *sharding = r->plan->sharding;
+    const sw_sharding *sharding = &r->plan->sharding;
     const sw_strategy_graph *sgraph = sharding->sgraph;
     const int *chunks = sw_site_chunks(r->arena, sgraph, &sharding->pipeline);
     const site_time *times = time_sites(r);
@@ -118,8 +120,8 @@ static void add_sites(const reporter *r, json_t *list)
 
 static void add_collective(const reporter *r, json_t *row, const sw_timed_task *timed, int runs)
 {
-    const sw_program *program = r->plan->estimate->fused.program;
-    const sw_mesh *mesh = &r->plan->sharding->mesh;
+    const sw_program *program = r->plan->estimate.fused.program;
+    const sw_mesh *mesh = &r->plan->sharding.mesh;
     const sw_instruction *at = timed->task->instruction;
     const sw_value *from = sw_use_value(program, at, 0),
                    *to = sw_use_value(program, at, at->use_count - 1);
@@ -188,7 +190,7 @@ static void hold(curve *c, const sw_held *held, double from, double to)
 static void add_curve(const reporter *r, json_t *list, int stage)
 {
     const int count = SW_MAX(SW_MIN(MOST_SAMPLES / r->step.stages, FINEST_CURVE), COARSEST_CURVE);
-    curve c = {SW_NEW(r->arena, sw_held, count), count, r->plan->estimate->seconds};
+    curve c = {SW_NEW(r->arena, sw_held, count), count, r->plan->estimate.seconds};
     sw_held held = r->step.resident[stage];
     double clock = 0;
     for (int64_t i = 0; i < r->step.spans; i++) {
@@ -210,24 +212,24 @@ static void add_curve(const reporter *r, json_t *list, int stage)
     }
 }
 
-json_t *sw_report_data(sw_arena *arena, const sw_exported *plan)
+json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path)
 {
-    const reporter r = {arena, plan, sw_step_lay_out(arena, plan->estimate, plan->cluster)};
+    const json_t *document = sw_plan_document(arena, plan, sw_plan_figures(arena, plan), path);
+    const reporter r = {arena, plan, sw_step_lay_out(arena, &plan->estimate, &plan->cluster)};
     static const char *const copied[] = {"model", "cluster", "figures", "pipeline"};
     json_t *root = sw_json_own(arena, json_object());
     for (int i = 0; i < SW_COUNT(copied); i++)
-        if (json_object_get(plan->document, copied[i]))
-            sw_json_set(arena, root, copied[i],
-                        json_incref(json_object_get(plan->document, copied[i])));
-    if (plan->recorded)
-        sw_json_set(arena, root, "recorded", json_deep_copy(plan->recorded));
+        if (json_object_get(document, copied[i]))
+            sw_json_set(arena, root, copied[i], json_incref(json_object_get(document, copied[i])));
+    if (plan->origin.recorded)
+        sw_json_set(arena, root, "recorded", json_deep_copy(plan->origin.recorded));
     add_words(&r, new_list(&r, root, "passes"), sw_pass_words, SW_PASSES);
     add_words(&r, new_list(&r, root, "memoryKinds"), sw_memory_words, SW_MEMORY_KINDS);
     add_words(&r, new_list(&r, root, "causes"), sw_cause_words, SW_CAUSES);
     json_t *peak = new_list(&r, root, "peak");
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
-        put_number(&r, peak, plan->estimate->peak.by_kind[kind]);
-    sw_json_set(arena, root, "fullestStage", json_integer(plan->estimate->peak.stage));
+        put_number(&r, peak, plan->estimate.peak.by_kind[kind]);
+    sw_json_set(arena, root, "fullestStage", json_integer(plan->estimate.peak.stage));
     add_times(&r, new_list(&r, root, "times"));
     add_sites(&r, new_list(&r, root, "sites"));
     add_collectives(&r, new_list(&r, root, "collectives"));

@@ -1,14 +1,13 @@
-/* A plan on one screen. */
+#include "report/summary.h"
+
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/entry.h"
 #include "base/map.h"
 #include "base/units.h"
 #include "cost/terms.h"
-#include "planner/plan.h"
 #include "report/conflicts.h"
 #include "report/words.h"
 
@@ -134,7 +133,7 @@ static void write_modules(sw_text *out, const sw_plan *plan)
                     all.count - MOST_MODULES);
 }
 
-static void write_price(sw_text *out, const sw_plan *plan)
+static void write_estimate(sw_text *out, const sw_plan *plan)
 {
     sw_arena *arena = out->arena;
     const sw_estimate *estimate = &plan->estimate;
@@ -168,15 +167,15 @@ static void write_price(sw_text *out, const sw_plan *plan)
 /* A recipe's keys are too long for the table, and go below it. */
 static void write_baselines(sw_text *out, const sw_plan *plan)
 {
-    const sw_baseline_result *end = plan->baselines.at + plan->baselines.count;
-    if (plan->baselines.count)
+    const sw_baseline_result *end = plan->origin.baselines.at + plan->origin.baselines.count;
+    if (plan->origin.baselines.count)
         sw_text_add(out, "\nBaseline\t\rStep\t\rvs plan\t\rMemory\n");
-    for (const sw_baseline_result *at = plan->baselines.at; at < end; at++)
+    for (const sw_baseline_result *at = plan->origin.baselines.at; at < end; at++)
         sw_text_add(out, "%.*s\t\r%s\t\r%.2fx\t\r%s\t%s\n", (int)strcspn(at->name, ":"), at->name,
                     sw_show_seconds(out->arena, at->seconds), at->seconds / plan->estimate.seconds,
                     sw_show_bytes(out->arena, at->peak),
                     at->peak <= plan->cluster.memory_limit ? "" : "does not fit");
-    for (const sw_baseline_result *at = plan->baselines.at; at < end; at++)
+    for (const sw_baseline_result *at = plan->origin.baselines.at; at < end; at++)
         if (strchr(at->name, ':'))
             sw_text_add(out, " %s\n", strchr(at->name, ':') + 1);
 }
@@ -220,21 +219,21 @@ static void write_unruled(sw_text *out, const sw_plan *plan)
 
 static void write_restriction(sw_text *out, const sw_plan *plan)
 {
-    if (plan->unrestricted > 0)
+    if (plan->origin.unrestricted > 0)
         sw_text_add(
             out, "\nKeeping to what %s can express costs %.1f%%: without --for, a step takes %s.\n",
-            plan->framework->name, 100 * (plan->estimate.seconds / plan->unrestricted - 1),
-            sw_show_seconds(out->arena, plan->unrestricted));
+            plan->origin.framework->name,
+            100 * (plan->estimate.seconds / plan->origin.unrestricted - 1),
+            sw_show_seconds(out->arena, plan->origin.unrestricted));
 }
 
-static sw_status write_summary(sw_text *out, const void *context, sw_error *err)
+void sw_write_summary(sw_text *out, const sw_plan *plan)
 {
-    const sw_plan *plan = context;
     const sw_job *job = &plan->job;
-    const char *slash = strrchr(plan->model_path, '/');
+    const char *slash = strrchr(plan->source.path, '/');
     sw_arena *arena = out->arena;
-    (void)err;
-    sw_text_add(out, "%s: %s parameters, %s%s%s%s%s\n", slash ? slash + 1 : plan->model_path,
+
+    sw_text_add(out, "%s: %s parameters, %s%s%s%s%s\n", slash ? slash + 1 : plan->source.path,
                 sw_show_count(arena, (double)sw_graph_parameters(&plan->graph)),
                 job->train ? "training" : "inference", job->dtype ? " in " : "",
                 job->dtype ? sw_dtype_name(job->dtype) : "", job->dims.count ? ", " : "",
@@ -243,35 +242,22 @@ static sw_status write_summary(sw_text *out, const void *context, sw_error *err)
                 sw_sharding_mesh_text(arena, &plan->sharding),
                 sw_cluster_text(arena, &plan->cluster),
                 sw_show_bytes(arena, sw_program_bytes(&plan->program)));
-    if (plan->recipe)
-        sw_text_add(out, "Recipe %s\n", plan->recipe);
+    if (plan->origin.recipe)
+        sw_text_add(out, "Recipe %s\n", plan->origin.recipe);
     sw_write_schedule(out, plan);
     write_modules(out, plan);
-    write_price(out, plan);
-    if (!plan->recipe)
+    write_estimate(out, plan);
+    if (!plan->origin.recipe)
         write_baselines(out, plan);
     sw_write_comparison(out, plan);
     sw_write_conflicts(out, plan);
     write_unruled(out, plan);
     write_bounded(out, plan);
     write_restriction(out, plan);
-    if (!isnan(plan->bound)) {
-        double gap = 1 - plan->bound / sw_sharding_totals(&plan->cluster, &plan->sharding).cost;
+    if (!isnan(plan->origin.bound)) {
+        double gap =
+            1 - plan->origin.bound / sw_sharding_totals(&plan->cluster, &plan->sharding).cost;
         sw_text_add(out, "%sGap: no plan in the searched space is more than %.2f%% faster.\n",
-                    plan->unrestricted > 0 ? "" : "\n", 100 * fmax(gap, 0));
+                    plan->origin.unrestricted > 0 ? "" : "\n", 100 * fmax(gap, 0));
     }
-    return SW_OK;
-}
-
-static sw_status write_figures(sw_text *out, const void *plan, sw_error *err)
-{
-    (void)err;
-    sw_text_add(out, "%s", sw_json_text(out->arena, sw_plan_figures(out->arena, plan), 2));
-    return SW_OK;
-}
-
-sw_status sw_plan_summary(char **out, const sw_plan *plan, const sw_options *options, sw_error *err)
-{
-    return sw_return_text(out, options && options->run.wants_json ? write_figures : write_summary,
-                          plan, err);
 }

@@ -1,6 +1,6 @@
 /* The lines of the summary that concern stages, recomputation and recipes. */
 #include "base/units.h"
-#include "planner/plan.h"
+#include "report/summary.h"
 #include "report/words.h"
 
 static void write_stages(sw_text *out, const sw_plan *plan)
@@ -49,8 +49,8 @@ static void write_gain(sw_text *out, const char *what, double own, double search
 
 void sw_write_comparison(sw_text *out, const sw_plan *plan)
 {
-    const sw_plan *searched = plan->searched;
-    if (!plan->recipe)
+    const sw_plan *searched = plan->origin.searched;
+    if (!plan->origin.recipe)
         return;
     if (!searched) {
         sw_text_add(out, "\nThe search finds no plan that fits.\n");

@@ -122,11 +122,12 @@ static int64_t add_span(const tracer *t, const sw_timed_span *span, sw_held *hel
     return end;
 }
 
-sw_status sw_export_trace(sw_text *out, const sw_exported *plan, sw_error *err)
+sw_status sw_export_trace(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
-    const sw_timed_step step = sw_step_lay_out(out->arena, plan->estimate, plan->cluster);
-    const int detailed = SW_MAX(MOST_TASKS / SW_MAX(plan->estimate->fused.tasks.count, 1), 1),
-              devices = sw_mesh_devices(&plan->sharding->mesh);
+    (void)path;
+    const sw_timed_step step = sw_step_lay_out(out->arena, &plan->estimate, &plan->cluster);
+    const int detailed = SW_MAX(MOST_TASKS / SW_MAX(plan->estimate.fused.tasks.count, 1), 1),
+              devices = sw_mesh_devices(&plan->sharding.mesh);
     if (step.spans * step.stages > MOST_SPANS)
         return sw_fail(err, SW_EINPUT,
                        "the step's %" PRId64 " turns are more than a trace's limit of %d",

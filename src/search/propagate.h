@@ -11,7 +11,7 @@
 #ifndef SW_SEARCH_PROPAGATE_H
 #define SW_SEARCH_PROPAGATE_H
 
-#include "planner/best.h"
+#include "search/request.h"
 
 /* Fails if nothing is pinned. */
 sw_status sw_search_propagate(sw_findings *out, sw_arena *arena, const sw_request *request,

@@ -1,5 +1,5 @@
-/* Plans drawn from all the legal ones, for verification. */
-#include "planner/best.h"
+#include "search/random.h"
+
 #include "space/choices.h"
 #include "spmd/program.h"
 

@@ -9,7 +9,7 @@
 #ifndef SW_SEARCH_RECURSIVE_H
 #define SW_SEARCH_RECURSIVE_H
 
-#include "planner/best.h"
+#include "search/request.h"
 
 sw_status sw_search_recursive(sw_findings *out, sw_arena *arena, const sw_request *request,
                               sw_error *err);

@@ -8,6 +8,8 @@
 #include "layout/resize.h"
 #include "passes/prepare.h"
 #include "passes/serving.h"
+#include "planner/best.h"
+#include "planner/choose.h"
 
 /* The prefill may need room that the fastest decode step leaves none of. */
 enum { MOST_TRIES = 3 };
@@ -24,15 +26,13 @@ static sw_status open_step(step *out, sw_arena *arena, const sw_service_request 
 {
     const sw_plan *base = request->plan;
     sw_plan *plan = &out->plan;
-    *plan = (sw_plan){.arena = arena,
-                      .job = sw_job_copy(arena, &base->job),
-                      .cluster = base->cluster,
-                      .graph.arena = arena};
+    *plan =
+        (sw_plan){.arena = arena, .job = sw_job_copy(arena, &base->job), .cluster = base->cluster};
     plan->job.dims.at[request->batch_dim].size = out->batch;
     plan->job.dims.at[request->sequence_dim].size = out->positions;
-    SW_TRY(sw_onnx_import(&plan->graph, base->model, &plan->job.dims, err));
-    SW_TRY_AT(sw_graph_serve(&out->caches, &plan->graph, kind, err), err, "%s", base->model_path);
-    SW_TRY_AT(sw_graph_prepare(&plan->graph, &plan->job, err), err, "%s", base->model_path);
+    SW_TRY(sw_source_import(&plan->graph, arena, &base->source, &plan->job, err));
+    SW_TRY_AT(sw_graph_serve(&out->caches, &plan->graph, kind, err), err, "%s", base->source.path);
+    SW_TRY_AT(sw_graph_prepare(&plan->graph, &plan->job, err), err, "%s", base->source.path);
     return SW_OK;
 }
 

@@ -10,10 +10,15 @@
 
 #include "planner/plan.h"
 
+typedef struct {
+    int64_t generated; /* tokens for each prompt, after the first; 0 for the default */
+    bool wants_throughput;
+} sw_serve_options;
+
 /* The plan gives the model, the cluster and the job. */
 typedef struct {
     const sw_plan *plan;
-    const sw_options *options;
+    const sw_plan_options *options;
     int batch_dim, sequence_dim; /* among the job's */
     int64_t generated;           /* tokens for each prompt, after the first */
 } sw_service_request;

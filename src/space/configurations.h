@@ -2,7 +2,7 @@
 #ifndef SW_SPACE_CONFIGURATIONS_H
 #define SW_SPACE_CONFIGURATIONS_H
 
-#include "planner/best.h"
+#include "search/request.h"
 
 enum { SW_MOST_INTERLEAVE = 8 };
 

@@ -41,7 +41,7 @@ sw_graph *open_model(sw_arena *arena, const char *path, const sw_job *job)
     const sw_onnx_model *model;
     sw_graph *graph = start_graph(arena)->graph;
     CHECK_OK(sw_onnx_read(&model, arena, path, &err));
-    CHECK_OK(sw_onnx_import(graph, model, &job->dims, &err));
+    CHECK_OK(sw_onnx_import(graph, model, job, &err));
     CHECK_OK(sw_graph_prepare(graph, job, &err));
     return graph;
 }

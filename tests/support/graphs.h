@@ -7,6 +7,7 @@
 #include "graph/job.h"
 #include "ops/build.h"
 #include "planner/best.h"
+#include "search/random.h"
 #include "support/check.h"
 #include "verify/oracle.h"
 

@@ -124,7 +124,7 @@ static sw_status run_tool(sw_arena *arena, void *words, sw_error *err)
         SW_TRY(sw_feed_settle(&model, arena, feed, model, err));
         SW_TRY(sw_feed_sizes(&asked.job.dims, arena, feed, model, err));
     }
-    SW_TRY(sw_onnx_import(&graph, model, &asked.job.dims, err));
+    SW_TRY(sw_onnx_import(&graph, model, &asked.job, err));
     if (asked.prepare)
         SW_TRY(sw_graph_prepare(&graph, &asked.job, err));
     if (feed)

@@ -7,7 +7,6 @@
 #include "base/map.h"
 #include "cpu/runtime/collect.h"
 #include "cpu/runtime/elements.h"
-#include "import/onnx/write/write.h"
 
 /* The values that outlast a step, by number; or SW_NONE. */
 typedef struct {
@@ -18,14 +17,14 @@ typedef struct {
     sw_arena *arena;
     const sw_executor *executor;
     const sw_graph *graph;
-    const sw_onnx_model *model;
+    const sw_model_source *source;
     const lasting *of; /* by node id */
     sw_folder *folder; /* NULL but on rank 0 */
     sw_results written;
     sw_error *err;
 } writer;
 
-static writer make_writer(const sw_executor *executor, const sw_onnx_model *model, sw_error *err)
+static writer make_writer(const sw_executor *executor, const sw_model_source *source, sw_error *err)
 {
     const sw_program *program = executor->fused->program;
     const sw_graph *graph = program->sharding->sgraph->graph;
@@ -45,7 +44,7 @@ static writer make_writer(const sw_executor *executor, const sw_onnx_model *mode
         else if (value->part == SW_OPTIMIZER_STATE)
             own->state = i;
     }
-    return (writer){arena, executor, graph, model, of, .err = err};
+    return (writer){arena, executor, graph, source, of, .err = err};
 }
 
 static sw_status agree(const writer *w, sw_status status)
@@ -116,10 +115,10 @@ static sw_status write_file(const writer *w, sw_arena *scratch, const char *pref
 static sw_status write_outputs(writer *w)
 {
     SW_EACH_NODE (node, w->graph->outputs) {
-        if (w->written.outputs == sw_onnx_output_count(w->model))
+        if (w->written.outputs == w->source->format->output_count(w->source->model))
             break; /* a loss that the job added */
         sw_arena *scratch = sw_arena_child(w->arena);
-        sw_dtype declared = sw_onnx_output_type(w->model, w->written.outputs);
+        sw_dtype declared = w->source->format->output_type(w->source->model, w->written.outputs);
         sw_dtype dtype = file_type(node, declared);
         void *whole;
         SW_TRY(fetch(&whole, scratch, w, w->of[node->id].value, dtype));
@@ -163,7 +162,7 @@ static sw_status write_gradients(writer *w)
     SW_EACH_NODE (node, w->graph->nodes) {
         if (node->kind != SW_PARAMETER || node->frozen || !sw_dtype_is_float(node->dtype))
             continue;
-        const char *name = sw_onnx_stored_name(w->model, node->tensor);
+        const char *name = w->source->format->stored_name(w->source->model, node->tensor);
         sw_nodes *own = &copies[sw_map_add(&names, name, strlen(name) + 1, NULL)];
         SW_PUSH(w->arena, *own, node);
     }
@@ -172,7 +171,7 @@ static sw_status write_gradients(writer *w)
     return SW_OK;
 }
 
-static sw_status replace_weights(const writer *w, sw_onnx_copy *copy, const sw_node *node)
+static sw_status replace_weights(const writer *w, void *copy, const sw_node *node)
 {
     sw_arena *scratch = sw_arena_child(w->arena);
     const lasting *own = &w->of[node->id];
@@ -182,25 +181,25 @@ static sw_status replace_weights(const writer *w, sw_onnx_copy *copy, const sw_n
     void *whole;
     SW_TRY(fetch(&whole, scratch, w, has_master ? own->state : own->value, dtype));
     weights.elements = whole;
-    SW_TRY(agree(w, copy ? sw_onnx_copy_replace(copy, &weights, w->err) : SW_OK));
+    SW_TRY(agree(w, copy ? w->source->format->copy_replace(copy, &weights, w->err) : SW_OK));
     sw_arena_free(scratch);
     return SW_OK;
 }
 
 static sw_status write_model(const writer *w)
 {
-    sw_onnx_copy *copy = NULL;
-    SW_TRY(agree(w, w->folder
-                        ? sw_onnx_copy_start(&copy, w->arena, w->model,
-                                             sw_folder_add(w->folder, SW_TRAINED_MODEL), w->err)
-                        : SW_OK));
+    void *copy = NULL;
+    SW_TRY(agree(w, w->folder ? w->source->format->copy_start(
+                                    &copy, w->arena, w->source->model,
+                                    sw_folder_add(w->folder, SW_TRAINED_MODEL), w->err)
+                              : SW_OK));
     /* A frozen copy of a trained initializer needs one of its own too. */
     SW_EACH_NODE (node, w->graph->nodes)
         if (node->kind == SW_PARAMETER &&
             (w->of[node->id].state != SW_NONE ||
-             sw_onnx_stored_name(w->model, node->tensor) != node->tensor))
+             w->source->format->stored_name(w->source->model, node->tensor) != node->tensor))
             SW_TRY(replace_weights(w, copy, node));
-    return agree(w, copy ? sw_onnx_copy_finish(copy, w->err) : SW_OK);
+    return agree(w, copy ? w->source->format->copy_finish(copy, w->err) : SW_OK);
 }
 
 static sw_status write_all(writer *w, const char *folder, sw_results_kind kind)
@@ -221,10 +220,11 @@ static sw_status write_all(writer *w, const char *folder, sw_results_kind kind)
     return SW_OK;
 }
 
-sw_status sw_results_write(sw_results *out, const sw_executor *executor, const sw_onnx_model *model,
-                           const char *folder, sw_results_kind kind, sw_error *err)
+sw_status sw_results_write(sw_results *out, const sw_executor *executor,
+                           const sw_model_source *source, const char *folder, sw_results_kind kind,
+                           sw_error *err)
 {
-    writer w = make_writer(executor, model, err);
+    writer w = make_writer(executor, source, err);
     sw_status status = write_all(&w, folder, kind);
     *out = w.written;
     sw_arena_free(w.arena);

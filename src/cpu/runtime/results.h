@@ -4,7 +4,7 @@
 #define SW_CPU_RUNTIME_RESULTS_H
 
 #include "cpu/runtime/executor.h"
-#include "import/onnx/import.h"
+#include "import/source.h"
 
 #define SW_TRAINED_MODEL "trained.onnx"
 
@@ -15,8 +15,9 @@ typedef struct {
     int outputs, gradients;
 } sw_results;
 
-sw_status sw_results_write(sw_results *out, const sw_executor *executor, const sw_onnx_model *model,
-                           const char *folder, sw_results_kind kind, sw_error *err);
+sw_status sw_results_write(sw_results *out, const sw_executor *executor,
+                           const sw_model_source *source, const char *folder, sw_results_kind kind,
+                           sw_error *err);
 
 /* *out is set on rank 0. */
 sw_status sw_results_loss(double *out, const sw_executor *executor, sw_error *err);

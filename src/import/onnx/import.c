@@ -394,13 +394,12 @@ static sw_status import_graph(importer *im)
     return SW_OK;
 }
 
-sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_bindings *dims,
+sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_job *job,
                          sw_error *err)
 {
-    static const sw_bindings none = {0};
     sw_arena *scratch = sw_arena_child(graph->arena);
     importer im = {.graph = graph,
-                   .dims = dims ? dims : &none,
+                   .dims = &job->dims,
                    .err = err,
                    .ledger = &(ledger){.unpacked = {.arena = scratch}}};
     sw_status status = sw_onnx_survey_make(&im.survey, scratch, model, err);

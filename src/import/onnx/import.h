@@ -18,7 +18,7 @@ sw_status sw_onnx_read(const sw_onnx_model **out, sw_arena *arena, const char *p
 const char *sw_onnx_size_name(const sw_onnx_model *model, int axis);
 
 /* Fills an empty graph, and compacts it. */
-sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_bindings *dims,
+sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_job *job,
                          sw_error *err);
 
 /* Reads a tensor file, as in ONNX test data, into a new constant of `graph`. */

@@ -1,0 +1,107 @@
+/* The public functions that make, load, save and export a plan. */
+#include "api/entry.h"
+#include "api/options.h"
+#include "base/file.h"
+#include "export/export.h"
+#include "planner/choose.h"
+#include "planner/reprice.h"
+#include "planner/store.h"
+#include "report/dump.h"
+#include "report/figures.h"
+#include "report/refusal.h"
+
+typedef struct {
+    const char *path, *model_path;
+    const sw_options *options;
+    const sw_plan *saved;
+} order;
+
+static sw_status search(sw_plan *plan, const void *context, sw_error *err)
+{
+    const order *o = context;
+    const sw_plan_options *options = &o->options->plan;
+    bool is_refused;
+    if (o->options->dump)
+        SW_TRY(sw_dump_graphs(plan->arena, o->options->dump, o->model_path, &options->job, err));
+    SW_TRY(sw_plan_start(plan, o->model_path, options, err));
+    SW_TRY(sw_plan_choose(&is_refused, plan, options, err));
+    if (o->options->dump)
+        SW_TRY(sw_dump_programs(plan->arena, o->options->dump, &plan->program, err));
+    if (!is_refused)
+        return SW_OK;
+    const sw_advice advice = sw_plan_advise(plan, options);
+    return sw_fail_to_fit(plan, &options->pins, &advice, err);
+}
+
+sw_status sw_plan_search(sw_plan **out, const char *model_path, const sw_options *options,
+                         sw_error *err)
+{
+    return sw_return_plan(out, search, &(order){NULL, model_path, options}, err);
+}
+
+static sw_status load(sw_plan *plan, const void *context, sw_error *err)
+{
+    const order *o = context;
+    return sw_plan_read(plan, o->path, o->model_path,
+                        o->options ? &o->options->plan : &(sw_plan_options){0}, err);
+}
+
+sw_status sw_plan_load(sw_plan **out, const char *path, const char *model_path,
+                       const sw_options *options, sw_error *err)
+{
+    return sw_return_plan(out, load, &(order){path, model_path, options}, err);
+}
+
+static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
+{
+    const order *o = context;
+    return sw_plan_resize(plan, o->saved, &o->options->plan, err);
+}
+
+sw_status sw_plan_price(sw_plan **out, const char *path, const char *model_path,
+                        const sw_options *options, sw_error *err)
+{
+    if (!options || (!options->plan.cluster && !options->plan.job.dims.count))
+        return sw_plan_load(out, path, model_path, options, err);
+    sw_options as_saved = *options;
+    sw_plan *saved;
+    as_saved.plan.cluster = NULL;
+    as_saved.plan.job.dims.count = 0;
+    *out = NULL;
+    SW_TRY(sw_plan_load(&saved, path, model_path, &as_saved, err));
+    sw_status status =
+        sw_return_plan(out, resize, &(order){.options = options, .saved = saved}, err);
+    sw_plan_free(saved);
+    return status;
+}
+
+void sw_plan_free(sw_plan *plan)
+{
+    if (plan)
+        sw_arena_free(plan->arena);
+}
+
+typedef struct {
+    const sw_plan *plan;
+    const char *path, *target; /* a NULL target is the plan file */
+} delivery;
+
+static sw_status deliver(sw_arena *arena, void *context, sw_error *err)
+{
+    const delivery *d = context;
+    SW_TRY(sw_plan_check_output(d->plan, d->path, err));
+    if (d->target)
+        return sw_export(arena, d->plan, d->target, d->path, err);
+    json_t *root = sw_plan_document(arena, d->plan, sw_plan_figures(arena, d->plan), d->path);
+    return sw_file_replace(arena, d->path, sw_json_text(arena, root, 2), err);
+}
+
+sw_status sw_plan_save(const sw_plan *plan, const char *path, sw_error *err)
+{
+    return sw_enter(deliver, &(delivery){plan, path}, err);
+}
+
+sw_status sw_plan_export(const sw_plan *plan, const char *target, const char *path, sw_error *err)
+{
+    return sw_enter(deliver, &(delivery){plan, path, target}, err);
+}

@@ -1,0 +1,152 @@
+#include "planner/choose.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "frameworks/conform.h"
+#include "planner/best.h"
+#include "planner/recipe_search.h"
+#include "planner/within.h"
+#include "search/propagate.h"
+#include "search/random.h"
+#include "search/recursive.h"
+#include "space/pins.h"
+
+/* An axis pp gives the stages, and the others the mesh of each. */
+static sw_status take_mesh(sw_request *request, sw_arena *arena, const sw_mesh *given,
+                           sw_error *err)
+{
+    sw_mesh *mesh = SW_NEW(arena, sw_mesh, 1);
+    for (int i = 0; i < given->count; i++) {
+        if (strcmp(given->name[i], "pp") != 0) {
+            mesh->name[mesh->count] = sw_format(arena, "%s", given->name[i]);
+            mesh->size[mesh->count++] = given->size[i];
+        } else if (i) {
+            return sw_fail(err, SW_EINPUT, "--mesh: pp gives the stages, so it must come first");
+        } else {
+            request->stages = given->size[i];
+        }
+    }
+    if (!mesh->count)
+        *mesh = (sw_mesh){1, {"dp"}, {1}};
+    request->mesh = mesh;
+    return SW_OK;
+}
+
+sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *graph,
+                          const sw_cluster *cluster, const sw_plan_options *options, sw_error *err)
+{
+    sw_space *space = SW_NEW(arena, sw_space, 1);
+    *out = (sw_request){.space = space,
+                        .cluster = cluster,
+                        .time_limit = options->time_limit,
+                        .report = options->report,
+                        .context = options->context,
+                        .stages = 1,
+                        .framework = options->framework};
+    if (options->mesh.count)
+        SW_TRY(take_mesh(out, arena, &options->mesh, err));
+    SW_TRY(sw_space_with_pins(space, arena, graph, &options->pins, out->mesh, err));
+    return options->framework
+               ? sw_check_model(options->framework,
+                                sw_model_structure_make(arena, space->sgraph, options->framework),
+                                graph, err)
+               : SW_OK;
+}
+
+sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *request,
+                        const sw_plan_options *options, sw_error *err)
+{
+    if (request->stages > 1 && (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE))
+        return sw_fail(err, SW_EINPUT,
+                       "--search %s makes no pipelines, so its --mesh can have no axis pp",
+                       sw_method_names[options->method]);
+    if (request->framework && (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE))
+        return sw_fail(err, SW_EINPUT, "--search %s cannot keep to a framework; leave it out",
+                       sw_method_names[options->method]);
+    switch (options->method) {
+    case SW_RECURSIVE:
+        return sw_search_recursive(out, arena, request, err);
+    case SW_PROPAGATE:
+        return sw_search_propagate(out, arena, request, err);
+    case SW_RANDOM:
+        *out = (sw_findings){.fits = true, .bound = NAN};
+        SW_TRY(sw_request_check_devices(arena, request, err));
+        return (request->framework ? sw_draw_within : sw_search_random)(
+            &out->sharding, arena, request, (uint64_t)options->seed, err);
+    default:
+        return sw_search_best(out, arena, request, err);
+    }
+}
+
+static sw_status follow_recipe(sw_plan *plan, const sw_request *request,
+                               const sw_plan_options *options, sw_error *err)
+{
+    sw_findings found;
+    if (options->mesh.count || options->pins.count || options->method != SW_BEST)
+        return sw_fail(
+            err, SW_EINPUT,
+            "--recipe is a whole plan, so it goes with none of --mesh, --pin and --search");
+    SW_TRY_AT(sw_search_recipe(&found, plan->arena, request, &options->recipe, err), err,
+              "--recipe");
+    sw_plan *searched = sw_copy(plan->arena, plan, 1, sizeof *plan);
+    plan->origin.method = "recipe";
+    plan->origin.recipe = found.baselines.at->name;
+    plan->sharding = found.sharding;
+    sw_plan_evaluate(plan);
+    sw_request without = *request;
+    if (searched->job.attention) { /* that too is the recipe's */
+        searched->job.attention = SW_FUSED_ATTENTION;
+        SW_TRY(sw_source_graph(&searched->graph, plan->arena, &plan->source, &searched->job, err));
+        SW_TRY(
+            sw_plan_request(&without, plan->arena, &searched->graph, &plan->cluster, options, err));
+    }
+    SW_TRY(sw_search_best(&found, plan->arena, &without, err));
+    plan->origin.baselines = found.baselines;
+    searched->sharding = found.sharding;
+    sw_plan_evaluate(searched);
+    plan->origin.searched = found.fits ? searched : NULL;
+    return SW_OK;
+}
+
+/* A search on a budget may miss what the narrower one found. */
+static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan_options options,
+                                      sw_error *err)
+{
+    sw_plan free_plan = *plan;
+    sw_findings found;
+    free_plan.arena = sw_arena_child(plan->arena);
+    request.framework = options.framework = NULL;
+    request.cluster = &free_plan.cluster;
+    SW_TRY(sw_plan_options_cluster(&free_plan.cluster, free_plan.arena, &options, err));
+    SW_TRY(sw_search_best(&found, free_plan.arena, &request, err));
+    free_plan.sharding = found.sharding;
+    sw_plan_evaluate(&free_plan);
+    plan->origin.unrestricted =
+        fmin(found.fits ? free_plan.estimate.seconds : INFINITY, plan->estimate.seconds);
+    sw_arena_free(free_plan.arena);
+    return SW_OK;
+}
+
+sw_status sw_plan_choose(bool *is_refused, sw_plan *plan, const sw_plan_options *options,
+                         sw_error *err)
+{
+    sw_request request;
+    sw_findings found;
+    *is_refused = false;
+    SW_TRY(sw_plan_request(&request, plan->arena, &plan->graph, &plan->cluster, options, err));
+    plan->origin.framework = options->framework;
+    request.time_limit /= options->framework ? 2 : 1; /* there are two searches */
+    if (options->has_recipe)
+        return follow_recipe(plan, &request, options, err);
+    SW_TRY(sw_run_search(&found, plan->arena, &request, options, err));
+    plan->origin.method = sw_method_names[options->method];
+    plan->sharding = found.sharding;
+    plan->origin.bound = found.bound;
+    plan->origin.baselines = found.baselines;
+    sw_plan_evaluate(plan);
+    if (found.fits && options->framework && options->method == SW_BEST)
+        return estimate_restriction(plan, request, *options, err);
+    *is_refused = !found.fits;
+    return SW_OK;
+}

@@ -1,0 +1,34 @@
+/* options.h - what a user asks of the planner. NULL or 0 stands for what was left out. */
+#ifndef SW_PLANNER_OPTIONS_H
+#define SW_PLANNER_OPTIONS_H
+
+#include "cost/cluster.h"
+#include "frameworks/framework.h"
+#include "planner/job.h"
+#include "planner/recipe.h"
+
+typedef enum { SW_BEST, SW_RECURSIVE, SW_PROPAGATE, SW_RANDOM } sw_search_method;
+
+extern const char *const sw_method_names[];
+
+typedef struct {
+    sw_job job;
+    const char *cluster; /* a preset or a file */
+    double memory;       /* bytes on a device, in place of the cluster's */
+    sw_mesh mesh;        /* may have no axes */
+    sw_strings pins;
+    sw_search_method method;
+    const sw_framework *framework;
+    bool has_recipe;
+    sw_recipe recipe;
+    int64_t seed;
+    double time_limit;
+    sw_progress_fn *report;
+    void *context;
+} sw_plan_options;
+
+/* The options' cluster, under their memory limit, and with the overlap that their framework has. */
+sw_status sw_plan_options_cluster(sw_cluster *out, sw_arena *arena, const sw_plan_options *options,
+                                  sw_error *err);
+
+#endif

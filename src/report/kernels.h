@@ -1,0 +1,10 @@
+/* kernels.h - a plan's fused kernels, as a list and as C. */
+#ifndef SW_REPORT_KERNELS_H
+#define SW_REPORT_KERNELS_H
+
+#include "planner/plan.h"
+
+/* Unless `folder` is NULL, also writes them there. */
+sw_status sw_write_kernels(sw_text *out, const sw_plan *plan, const char *folder, sw_error *err);
+
+#endif

@@ -1,0 +1,13 @@
+/* summary.h - a plan on one screen. */
+#ifndef SW_REPORT_SUMMARY_H
+#define SW_REPORT_SUMMARY_H
+
+#include "planner/plan.h"
+
+void sw_write_summary(sw_text *out, const sw_plan *plan);
+
+/* Two parts of it: stages and recomputation, and a recipe beside the searched plan. */
+void sw_write_schedule(sw_text *out, const sw_plan *plan);
+void sw_write_comparison(sw_text *out, const sw_plan *plan);
+
+#endif

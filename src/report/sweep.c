@@ -1,0 +1,68 @@
+#include "report/sweep.h"
+
+#include <math.h>
+
+#include "base/units.h"
+
+static double utilization(const sw_sweep_row *r)
+{
+    return r->busy_seconds / r->devices / r->seconds;
+}
+
+static void write_json(sw_text *out, const sw_sweep *s)
+{
+    sw_arena *arena = out->arena;
+    json_t *root = sw_json_own(arena, json_object());
+    sw_json_set(arena, root, "fewest_devices", json_integer(s->fewest));
+    json_t *rows = sw_json_set(arena, root, "rows", json_array());
+    for (const sw_sweep_row *r = s->rows.at; r < s->rows.at + s->rows.count; r++) {
+        json_t *entry = sw_json_append(arena, rows, json_object());
+        sw_json_set(arena, entry, "devices", json_integer(r->devices));
+        sw_json_set(arena, entry, "fits", json_boolean(r->fits));
+        sw_json_set(arena, entry, "peak_memory_bytes",
+                    r->peak < 0x1p62 ? json_integer((json_int_t)llround(r->peak))
+                                     : sw_json_number(r->peak));
+        if (!r->fits)
+            continue;
+        sw_json_set(arena, entry, "mesh", sw_json_string(arena, r->mesh));
+        sw_json_set(arena, entry, "step_time_s", sw_json_number(r->seconds));
+        sw_json_set(arena, entry, r->counts_tokens ? "tokens_per_s" : "samples_per_s",
+                    sw_json_number(r->items / r->seconds));
+        sw_json_set(arena, entry, "device_flops_per_s",
+                    sw_json_number(r->flops / r->devices / r->seconds));
+        sw_json_set(arena, entry, "utilization", sw_json_number(utilization(r)));
+    }
+    sw_text_add(out, "%s", sw_json_text(arena, root, 2));
+}
+
+static void write_table(sw_text *out, const sw_sweep *s)
+{
+    sw_arena *arena = out->arena;
+    sw_text_add(out, "\rDevices\t\rMemory\t\rStep\t\r%s/s\t\rFLOP/s each\t\rUtilization\tMesh\n",
+                s->rows.at->counts_tokens ? "Tokens" : "Samples");
+    for (const sw_sweep_row *r = s->rows.at; r < s->rows.at + s->rows.count; r++) {
+        sw_text_add(out, "\r%d\t\r%s\t", r->devices, sw_show_bytes(arena, r->peak));
+        if (r->fits)
+            sw_text_add(out, "\r%s\t\r%.0f\t\r%.3g T\t\r%.0f%%\t%s\n",
+                        sw_show_seconds(arena, r->seconds), r->items / r->seconds,
+                        r->flops / r->devices / r->seconds / 1e12, 100 * utilization(r), r->mesh);
+        else
+            sw_text_add(out, "\t\t\t\tdoes not fit\n");
+    }
+    sw_text_add(out, "\nThe fewest devices that fit in %s each: %d\n",
+                sw_show_bytes(arena, s->whole.cluster.memory_limit), s->fewest);
+}
+
+sw_status sw_write_sweep(sw_text *out, const sw_sweep *sweep, bool as_json, sw_error *err)
+{
+    const sw_cluster *cluster = &sweep->whole.cluster;
+    if (!sweep->fewest)
+        return sw_fail(err, SW_EUNMET,
+                       "nothing fits in %s, even on all of %s, where the smallest plan found needs "
+                       "%s; sweep a larger cluster",
+                       sw_show_bytes(out->arena, cluster->memory_limit),
+                       sw_cluster_text(out->arena, cluster),
+                       sw_show_bytes(out->arena, sweep->rows.at[sweep->rows.count - 1].peak));
+    (as_json ? write_json : write_table)(out, sweep);
+    return SW_OK;
+}
