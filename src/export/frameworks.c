@@ -27,17 +27,17 @@ static sw_status hand_over(sw_text *out, const sw_plan *plan, const sw_framework
     const sw_graph *graph = sharding->sgraph->graph;
     const sw_space space = sw_space_of_sharding(out->arena, sharding, framework);
     sw_global_settings globals;
-    SW_TRY(sw_check_model(framework, space.constraints->structure, graph, err));
+    SW_TRY(sw_check_model(framework, sw_constraints_of(&space)->structure, graph, err));
     if (sw_check_sharding(&globals, out->arena, &space, sharding, err) != SW_OK) {
         const char *reason = sw_format(out->arena, "%.2000s", err->message);
         return sw_fail(err, SW_EINPUT, "%s cannot express this plan: %s. Plan again with --for %s",
                        framework->name, reason, framework->name);
     }
-    write(out, &(sw_export_context){sharding, &plan->cluster, &space, space.constraints->structure,
-                                    space.constraints->degrees, globals,
-                                    sw_list_styles(out->arena, &space, sharding),
-                                    sw_graph_microbatches(graph), main_dtype(graph),
-                                    policies_by_layer(out->arena, sharding)});
+    write(out, &(sw_export_context){
+                   sharding, &plan->cluster, &space, sw_constraints_of(&space)->structure,
+                   sw_constraints_of(&space)->degrees, globals,
+                   sw_list_styles(out->arena, &space, sharding), sw_graph_microbatches(graph),
+                   main_dtype(graph), policies_by_layer(out->arena, sharding)});
     return SW_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "frameworks/instance.h"
 
 typedef struct {
     sw_arena *arena;
@@ -93,7 +94,7 @@ static sw_status check_cuts(const checker *c)
 {
     const sw_pipeline *pipeline = &c->sharding->pipeline;
     for (int i = 0; i < sw_pipeline_chunks(pipeline) - 1; i++)
-        if (sw_stack_position(c->space->constraints->structure, pipeline->starts[i]) < 1)
+        if (sw_stack_position(sw_constraints_of(c->space)->structure, pipeline->starts[i]) < 1)
             return sw_fail(c->err, SW_EUNMET,
                            "a stage begins at %s: stages can meet only between layers that hand on "
                            "one tensor",
@@ -108,9 +109,10 @@ static sw_status find_zero(int *out, const checker *c)
     *out = 0;
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_node *node = sgraph->sites.at[site].node;
-        const int stage = node->kind == SW_PARAMETER ? sw_zero_stage(c->space->constraints, node,
-                                                                     &c->sharding->choice[site])
-                                                     : SW_NONE;
+        const int stage =
+            node->kind == SW_PARAMETER
+                ? sw_zero_stage(sw_constraints_of(c->space), node, &c->sharding->choice[site])
+                : SW_NONE;
         if (stage == SW_NONE)
             continue;
         if (first && stage != *out)
@@ -144,7 +146,7 @@ static sw_status find_recompute(int *out, const checker *c)
 
 static sw_status check_styles(sw_global_settings *globals, const checker *c)
 {
-    const sw_framework_constraints *constraints = c->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(c->space);
     const sw_styled_units units = sw_list_styles(c->arena, c->space, c->sharding);
     const sw_styled_unit **first = SW_NEW(c->arena, const sw_styled_unit *, units.count),
                          *reducer = NULL;
@@ -171,7 +173,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
                             const sw_sharding *sharding, sw_error *err)
 {
     const checker c = {scratch, space, sharding, err};
-    const sw_framework_constraints *constraints = space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(space);
     const sw_graph *graph = space->sgraph->graph;
     const int microbatches = sw_graph_microbatches(graph);
     const char *reason =
@@ -237,11 +239,12 @@ sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
                               const sw_framework *framework)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
-    sw_framework_constraints *constraints = SW_NEW(arena, sw_framework_constraints, 1);
+    sw_framework_constraints *constraints = sw_framework_constraints_make(arena, framework);
     const sw_space space = {sgraph, .candidates = sw_find_split_candidates(arena, sgraph),
-                            .constraints = constraints};
+                            .constraints = &constraints->callbacks};
     const int data = find_data_degree(&space, sharding);
     *constraints = (sw_framework_constraints){
+        constraints->callbacks,
         framework,
         sw_model_structure_make(arena, sgraph, framework),
         {data, data, sw_mesh_devices(&sharding->mesh) / data},

@@ -67,10 +67,10 @@ bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw
 
 static const char *refuse_data_split(const sw_space *space, int site, const sw_layout *split)
 {
-    const sw_axis axis = sw_data_axis(&space->constraints->degrees);
+    const sw_axis axis = sw_data_axis(&sw_constraints_of(space)->degrees);
     const sw_layout along = sw_layout_along(split, axis);
     const sw_rule *rule = &space->sgraph->sites.at[site].node->rule;
-    const bool is_loss = space->constraints->structure->role[site].kind == SW_LOSS;
+    const bool is_loss = sw_constraints_of(space)->structure->role[site].kind == SW_LOSS;
     if (has_batch(space, site) ? !sw_splits_batch(space, site, split, axis)
                                : along.count && !is_loss)
         return "each replica must do all the work for its own samples, and no other";
@@ -138,7 +138,7 @@ static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_nod
 
 static const char *refuse_operator(const sw_space *space, int site, const sw_layout *split)
 {
-    const sw_framework_constraints *constraints = space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(space);
     const sw_module_role *role = &constraints->structure->role[site];
     const sw_node *node = space->sgraph->sites.at[site].node;
     const sw_axis axis = sw_tensor_axis(&constraints->degrees);
@@ -285,14 +285,14 @@ const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int t
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice)
 {
     const sw_site *at = &space->sgraph->sites.at[site];
-    const sw_module_role *role = &space->constraints->structure->role[site];
-    if (!(sw_framework_recomputes(space->constraints) >> choice->recompute & 1))
+    const sw_module_role *role = &sw_constraints_of(space)->structure->role[site];
+    if (!(sw_framework_recomputes(sw_constraints_of(space)) >> choice->recompute & 1))
         return "it has no such way of recomputing this layer";
     if (at->is_operator)
         return refuse_operator(space, site, choice->layout);
     return at->node->kind == SW_PARAMETER
-               ? refuse_parameter(space->constraints, at->node, role, choice)
-               : refuse_fanout(space->constraints, role, choice);
+               ? refuse_parameter(sw_constraints_of(space), at->node, role, choice)
+               : refuse_fanout(sw_constraints_of(space), role, choice);
 }
 
 /* Whether an operand's layout splits the dimension between the batch and the features. */
@@ -300,10 +300,10 @@ static bool splits_sequence(const sw_space *space, int site, int operand, const 
 {
     const sw_node *node = space->sgraph->sites.at[site].node,
                   *tensor = sw_operand_node(node, operand);
-    const sw_module_role *role = &space->constraints->structure->role[site];
+    const sw_module_role *role = &sw_constraints_of(space)->structure->role[site];
     const sw_layout split = sw_rule_lift(&node->rule, operand, &tensor->shape, along);
     const sw_access *weight = &node->rule.operand[role->weight];
-    if (!sw_framework_has(space->constraints, SW_HAS_SEQUENCE) || split.count != 1 ||
+    if (!sw_framework_has(sw_constraints_of(space), SW_HAS_SEQUENCE) || split.count != 1 ||
         !sw_cut_is_even(split.cut) || sw_access_has(weight, split.cut->dim) ||
         tensor->shape.rank > 3)
         return false;
@@ -324,13 +324,14 @@ typedef struct {
 static bool sums_gradients(const passage *p, const sw_choice *fanout)
 {
     return fanout->gradient &&
-           is_partial_along(fanout->gradient, sw_tensor_axis(&p->space->constraints->degrees));
+           is_partial_along(fanout->gradient,
+                            sw_tensor_axis(&sw_constraints_of(p->space)->degrees));
 }
 
 /* A gathered input is kept as its shard, and gathered again for the backward pass. */
 static bool readers_can_move(const passage *p)
 {
-    const sw_framework_constraints *constraints = p->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const sw_module_role *target = &constraints->structure->role[p->link->to];
     const bool is_shared = p->link->operand == SW_TO_FANOUT && target->feeds_linears &&
                            (!p->link->has_gradient || sums_gradients(p, p->to));
@@ -348,7 +349,7 @@ static bool readers_can_move(const passage *p)
 
 static bool maker_can_move(const passage *p)
 {
-    const sw_framework_constraints *constraints = p->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const sw_module_role *source = &constraints->structure->role[p->link->from];
     const bool is_first = source->kind == SW_LINEAR || source->kind == SW_LOOKUP,
                is_reduced = p->made.count && p->made.cut->combiner;
@@ -364,7 +365,7 @@ static bool maker_can_move(const passage *p)
 
 static const char *refuse_read(const passage *p, const sw_port *target)
 {
-    const sw_framework_constraints *constraints = p->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const bool slices_fused_bias = !p->made.count && p->read.count &&
                                    constraints->structure->role[p->link->to].kind == SW_BIAS &&
                                    sw_cut_parts(p->read.cut, &p->link->tensor->shape) > 1 &&
@@ -380,8 +381,8 @@ static const char *refuse_read(const passage *p, const sw_port *target)
 const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to)
 {
-    const sw_parallel_degrees *degrees = &space->constraints->degrees;
-    const sw_module_role *module_roles = space->constraints->structure->role;
+    const sw_parallel_degrees *degrees = &sw_constraints_of(space)->degrees;
+    const sw_module_role *module_roles = sw_constraints_of(space)->structure->role;
     const sw_axis tensor = sw_tensor_axis(degrees), data = sw_data_axis(degrees);
     const sw_port source = sw_link_source(space->sgraph, link, from),
                   target = sw_link_target(space->sgraph, link, to);

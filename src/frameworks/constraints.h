@@ -12,14 +12,21 @@
 
 #include "frameworks/structure.h"
 #include "plan/sharding.h"
-#include "space/space.h"
+#include "space/constraints.h"
 
-struct sw_framework_constraints {
+typedef struct {
+    sw_constraints callbacks; /* first, so that a space can point to the whole */
     const sw_framework *framework;
     const sw_model_structure *structure;
     sw_parallel_degrees degrees;
     sw_step_form form;
-};
+} sw_framework_constraints;
+
+/* The space must keep to a framework. */
+static inline const sw_framework_constraints *sw_constraints_of(const sw_space *space)
+{
+    return (const sw_framework_constraints *)space->constraints;
+}
 
 static inline bool sw_framework_has(const sw_framework_constraints *constraints, unsigned features)
 {

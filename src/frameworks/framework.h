@@ -8,7 +8,7 @@
 #define SW_FRAMEWORKS_FRAMEWORK_H
 
 #include "plan/pipeline.h"
-#include "space/meshes.h"
+#include "space/configurations.h"
 
 typedef enum {
     SW_NEEDS_MODULES = 1 << 0,      /* only a layer that is a module of its own can be split */
@@ -44,11 +44,6 @@ enum { SW_TORCH, SW_TRANSFORMERS, SW_JAX, SW_MEGATRON, SW_TORCHTITAN, SW_FRAMEWO
 extern const sw_framework sw_frameworks[SW_FRAMEWORKS];
 
 sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error *err);
-
-/* The degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of `data`. */
-typedef struct {
-    int data, shards, tensor;
-} sw_parallel_degrees;
 
 typedef SW_VEC(sw_parallel_degrees) sw_degrees_list;
 

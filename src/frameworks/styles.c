@@ -18,12 +18,12 @@ static sw_converter mover_of(const stylist *s, const sw_link *link)
 
 static sw_layout along_tensor_axis(const stylist *s, const sw_layout *layout)
 {
-    return sw_layout_along(layout, sw_tensor_axis(&s->space->constraints->degrees));
+    return sw_layout_along(layout, sw_tensor_axis(&sw_constraints_of(s->space)->degrees));
 }
 
 static sw_placement find_output(const stylist *s, int site, sw_tp_style tp_style)
 {
-    const int bias = s->space->constraints->structure->bias[site];
+    const int bias = sw_constraints_of(s->space)->structure->bias[site];
     const sw_link *link = s->leaving[bias != SW_NONE && tp_style != SW_BY_ROW ? bias : site];
     if (mover_of(s, link) != SW_ITS_MAKER)
         return tp_style == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE;
@@ -60,7 +60,7 @@ static bool stores_bias_whole(const stylist *s, const sw_node *product, int site
 
 static sw_styled_unit describe(const stylist *s, int site)
 {
-    const sw_framework_constraints *constraints = s->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(s->space);
     const sw_module_role *role = &constraints->structure->role[site];
     const sw_node *node = s->space->sgraph->sites.at[site].node,
                   *weight = node->input[role->weight];
@@ -89,12 +89,12 @@ sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_
         s.leaving[link->from] = link;
         s.readers[link->from]++;
         s.column_readers[link->from] +=
-            space->constraints->structure->role[link->to].kind == SW_LINEAR &&
-            sw_unit_tp_style(space->constraints, sgraph->sites.at[link->to].node,
+            sw_constraints_of(space)->structure->role[link->to].kind == SW_LINEAR &&
+            sw_unit_tp_style(sw_constraints_of(space), sgraph->sites.at[link->to].node,
                              sharding->choice[link->to].layout) == SW_BY_COLUMN;
     }
     for (int site = 0; site < sgraph->sites.count; site++) {
-        const sw_module_kind kind = space->constraints->structure->role[site].kind;
+        const sw_module_kind kind = sw_constraints_of(space)->structure->role[site].kind;
         if (kind == SW_LINEAR || kind == SW_LOOKUP)
             SW_PUSH(arena, units, describe(&s, site));
     }

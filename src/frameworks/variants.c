@@ -40,7 +40,8 @@ static void refine_classes(sw_arena *arena, sw_space *space)
     for (int i = 0; i < sgraph->sites.count; i++) {
         const sw_node *node = sgraph->sites.at[i].node;
         sw_key_add(&key, space->sites.of[i]);
-        sw_key_add_bytes(&key, &space->constraints->structure->role[i], sizeof(sw_module_role));
+        sw_key_add_bytes(&key, &sw_constraints_of(space)->structure->role[i],
+                         sizeof(sw_module_role));
         for (int k = 0; k < node->input_count; k++)
             sw_key_add(&key,
                        2 * node->input[k]->kind + (sgraph->info[node->id].input[k] != SW_NONE));
@@ -57,16 +58,15 @@ static void refine_classes(sw_arena *arena, sw_space *space)
     sw_arena_free(scratch);
 }
 
-const sw_space *sw_space_within(sw_arena *arena, const sw_space *space,
-                                const sw_framework *framework)
+const sw_space *sw_space_within(sw_arena *arena, const sw_space *space)
 {
+    sw_framework_constraints *own = sw_copy(arena, sw_constraints_of(space), 1, sizeof *own);
     sw_space within =
-        framework->features & SW_RETURNS_OUTPUTS
+        own->framework->features & SW_RETURNS_OUTPUTS
             ? sw_space_make(arena, with_outputs_placed(arena, space->sgraph), space->pins)
             : *space;
-    const sw_framework_constraints constraints = {
-        framework, sw_model_structure_make(arena, within.sgraph, framework)};
-    within.constraints = sw_copy(arena, &constraints, 1, sizeof constraints);
+    own->structure = sw_model_structure_make(arena, within.sgraph, own->framework);
+    within.constraints = &own->callbacks;
     refine_classes(arena, &within);
     return sw_copy(arena, &within, 1, sizeof within);
 }
@@ -126,7 +126,7 @@ static sw_layout with_shards(const sw_framework_constraints *constraints, const 
 /* Micro-batches add their gradients up before replicas reduce them. */
 static void offer_stages(lister *l, const sw_layout *own, int use)
 {
-    const sw_framework_constraints *constraints = l->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(l->space);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_layout sharded =
         with_shards(constraints, l->space->sgraph->sites.at[l->site].node, own);
@@ -153,7 +153,7 @@ static void offer_stages(lister *l, const sw_layout *own, int use)
 
 static void list_for_parameter(lister *l)
 {
-    const sw_axis axis = sw_tensor_axis(&l->space->constraints->degrees);
+    const sw_axis axis = sw_tensor_axis(&sw_constraints_of(l->space)->degrees);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_split_candidates uses = sw_list_uses(l->arena, l->space, l->site);
     for (const sw_split_candidate *use = uses.at; use < uses.at + uses.count; use++) {
@@ -208,7 +208,7 @@ void sw_forbid_refused(sw_tables *tables)
 
 bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
 {
-    const sw_framework_constraints *constraints = space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(space);
     const unsigned trained = space->sgraph->graph->loss ? ~0U : 1 | 1U << 3,
                    zeros = constraints->degrees.shards > 1
                                ? constraints->framework->zeros[constraints->form]
@@ -223,7 +223,7 @@ bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
 
 sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
 {
-    const sw_framework_constraints *constraints = space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(space);
     const int zeros = sw_framework_has(constraints, SW_HAS_MIXED_ZERO) ? 1 : 4,
               policies =
                   sw_framework_has(constraints, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTE_POLICIES,
@@ -247,7 +247,7 @@ static double departures(const void *context, const sw_tables *tables, int numbe
                          const sw_option *option)
 {
     const sw_variant *variant = context;
-    const sw_framework_constraints *constraints = tables->space->constraints;
+    const sw_framework_constraints *constraints = sw_constraints_of(tables->space);
     const sw_site *site = &tables->space->sgraph->sites.at[number];
     const sw_node *node = site->node;
     const unsigned uses =

@@ -12,8 +12,7 @@
 
 /* The same space, with classes that agree on their duties, and with the outputs as sites if the
  * dialect returns them. Its limits have no roles or form yet. */
-const sw_space *sw_space_within(sw_arena *arena, const sw_space *space,
-                                const sw_framework *framework);
+const sw_space *sw_space_within(sw_arena *arena, const sw_space *space);
 
 /* For the tables. A site that has no choice left keeps one, which they then forbid. */
 sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,

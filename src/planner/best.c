@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "planner/outer.h"
-#include "planner/within.h"
+#include "planner/variants.h"
 
 /* A mesh of more axes is harder to read and to export, so it has to gain this share. */
 #define WORTH_A_MESH 1e-3
@@ -74,18 +74,18 @@ static void try_caps(sw_searcher *s, double bound)
     }
 }
 
-static void search_mesh(sw_searcher *s, const sw_configuration *config, bool is_coarsest)
+static void search_mesh(sw_searcher *s, const sw_configuration *config)
 {
     sw_error unused; /* only a dialect can refuse one micro-batch */
     if (sw_searcher_open(s, config, false, &unused) != SW_OK)
         return;
-    try_baselines(s, is_coarsest);
+    try_baselines(s, config->is_coarsest);
     const sw_variant_bounds parts = sw_rank_variants(s);
     for (int i = 0; i < parts.count && !(s->request->any_fit && s->found->fits); i++) {
         sw_solution solution = solve(s, &parts.at[i].problem, false);
         s->multiplier = solution.multiplier > 0 ? solution.multiplier : s->multiplier;
         s->found->bound = fmin(s->found->bound, solution.bound);
-        if (!s->request->framework)
+        if (!s->tables.space->constraints->has_fixed_axes)
             try_caps(s, solution.bound);
     }
     if (!s->found->fits)
@@ -99,7 +99,8 @@ static void search_meshes(sw_searcher *s, const sw_configurations *meshes, const
     const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
     for (int i = 0; i < meshes->count && !(request->any_fit && s->found->fits); i++) {
         /* A third axis takes most of the time, and seldom decides whether anything fits. */
-        bool is_too_fine = (is_hopeless || request->any_fit) && !request->framework &&
+        bool is_too_fine = (is_hopeless || request->any_fit) &&
+                           !request->space->constraints->has_fixed_axes &&
                            meshes->at[i].axes.count == SW_SEARCHED_AXES;
         if (i && (sw_searcher_is_spent(s, FOR_MESHES) || is_too_fine)) {
             s->found->bound = is_hopeless
@@ -107,7 +108,7 @@ static void search_meshes(sw_searcher *s, const sw_configurations *meshes, const
                                   : fmin(s->found->bound, ideal->per_microbatch + ideal->per_step);
             return;
         }
-        search_mesh(s, &meshes->at[i], request->framework ? meshes->at[i].axes.count < 2 : i == 0);
+        search_mesh(s, &meshes->at[i]);
         sw_searcher_report(s, (i + 1.0) / (meshes->count + !request->is_plain));
     }
 }
@@ -117,10 +118,9 @@ static sw_status list_plain_configs(sw_configurations *out, sw_arena *arena,
 {
     sw_axes_list meshes;
     SW_TRY(sw_request_meshes(&meshes, arena, request, err));
-    *out =
-        request->framework ? sw_list_plain_configurations(arena, request) : (sw_configurations){0};
-    for (int i = 0; i < meshes.count && !request->framework; i++)
-        SW_PUSH(arena, *out, (sw_configuration){{0}, 1, meshes.at[i]});
+    sw_configuration_lister lister = sw_request_lister(arena, request);
+    lister.constraints->add_plain_configurations(&lister, &meshes);
+    *out = lister.list;
     return SW_OK;
 }
 
@@ -139,9 +139,8 @@ sw_status sw_search_best(sw_findings *out, sw_arena *arena, const sw_request *re
         search_meshes(&s, &meshes, &ideal);
     if (!request->is_plain && !(request->any_fit && out->fits))
         out->bound = fmin(out->bound, sw_search_configurations(&s, &ideal, FOR_CONFIGURATIONS));
-    if (s.peak == INFINITY && !request->any_fit && request->framework)
-        return sw_fail_to_express(&s, err);
-    if (s.peak == INFINITY && !request->any_fit)
-        return sw_fail_to_stage(request, err);
-    return SW_OK;
+    if (s.peak < INFINITY || request->any_fit)
+        return SW_OK;
+    return request->space->constraints->name ? sw_fail_to_express(&s, err)
+                                             : sw_fail_to_stage(request, err);
 }

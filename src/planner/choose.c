@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "frameworks/conform.h"
+#include "frameworks/instance.h"
 #include "planner/best.h"
 #include "planner/recipe_search.h"
-#include "planner/within.h"
+#include "planner/variants.h"
 #include "search/propagate.h"
 #include "search/random.h"
 #include "search/recursive.h"
@@ -42,16 +43,16 @@ sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *grap
                         .time_limit = options->time_limit,
                         .report = options->report,
                         .context = options->context,
-                        .stages = 1,
-                        .framework = options->framework};
+                        .stages = 1};
     if (options->mesh.count)
         SW_TRY(take_mesh(out, arena, &options->mesh, err));
     SW_TRY(sw_space_with_pins(space, arena, graph, &options->pins, out->mesh, err));
-    return options->framework
-               ? sw_check_model(options->framework,
-                                sw_model_structure_make(arena, space->sgraph, options->framework),
-                                graph, err)
-               : SW_OK;
+    if (!options->framework)
+        return SW_OK;
+    space->constraints = &sw_framework_constraints_make(arena, options->framework)->callbacks;
+    return sw_check_model(options->framework,
+                          sw_model_structure_make(arena, space->sgraph, options->framework), graph,
+                          err);
 }
 
 sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *request,
@@ -61,7 +62,7 @@ sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *req
         return sw_fail(err, SW_EINPUT,
                        "--search %s makes no pipelines, so its --mesh can have no axis pp",
                        sw_method_names[options->method]);
-    if (request->framework && (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE))
+    if (options->framework && (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE))
         return sw_fail(err, SW_EINPUT, "--search %s cannot keep to a framework; leave it out",
                        sw_method_names[options->method]);
     switch (options->method) {
@@ -72,7 +73,7 @@ sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *req
     case SW_RANDOM:
         *out = (sw_findings){.fits = true, .bound = NAN};
         SW_TRY(sw_request_check_devices(arena, request, err));
-        return (request->framework ? sw_draw_within : sw_search_random)(
+        return (options->framework ? sw_draw_within : sw_search_random)(
             &out->sharding, arena, request, (uint64_t)options->seed, err);
     default:
         return sw_search_best(out, arena, request, err);
@@ -116,7 +117,10 @@ static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan
     sw_plan free_plan = *plan;
     sw_findings found;
     free_plan.arena = sw_arena_child(plan->arena);
-    request.framework = options.framework = NULL;
+    sw_space space = *request.space;
+    space.constraints = &sw_unconstrained;
+    request.space = &space;
+    options.framework = NULL;
     request.cluster = &free_plan.cluster;
     SW_TRY(sw_plan_options_cluster(&free_plan.cluster, free_plan.arena, &options, err));
     SW_TRY(sw_search_best(&found, free_plan.arena, &request, err));

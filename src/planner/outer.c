@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "planner/recipe_search.h"
-#include "planner/within.h"
+#include "planner/variants.h"
 
 /* A pipeline or a loop is harder to run, so it has to gain this share. */
 #define WORTH_A_CONFIGURATION 0.01
@@ -166,7 +166,8 @@ static void try_recipes(outer *o)
 double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double budget)
 {
     const sw_request *request = s->request;
-    const sw_configurations configs = sw_list_configurations(s->arena, request);
+    const sw_configurations configs =
+        sw_list_configurations(sw_request_lister(s->arena, request), sw_request_stages(request));
     const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
     const double start = s->work;
     outer o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};

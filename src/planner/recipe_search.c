@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "planner/within.h"
+#include "planner/variants.h"
 
 enum { MOST_PRICED = 4 };
 
@@ -154,9 +154,9 @@ static sw_status check_recipe(const sw_request *request, const int *value, sw_er
         return sw_fail(err, SW_EINPUT,
                        "dp, tp, pp and cp multiply to %.0f, but the cluster has %d devices",
                        product, devices);
-    if (request->framework && value[SW_KEY_EP] * value[SW_KEY_CP] > 1)
+    if (request->space->constraints->has_fixed_axes && value[SW_KEY_EP] * value[SW_KEY_CP] > 1)
         return sw_fail(err, SW_EUNMET, "no plan with ep or cp can be exported to %s",
-                       request->framework->name);
+                       request->space->constraints->name);
     if (value[SW_KEY_EP] > 1)
         SW_TRY(check_experts(sgraph->graph, value, err));
     if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
@@ -235,7 +235,7 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
             status = add_interleaves(&all, &s, own, (int)(each / size), err);
     }
     estimate_variants(&s, &all, "", 2);
-    if (s.peak == INFINITY && request->framework &&
+    if (s.peak == INFINITY && request->space->constraints->name &&
         (status == SW_OK || s.refusal || s.step_refusal))
         return sw_fail_to_express(&s, err);
     if (s.peak == INFINITY)

@@ -5,10 +5,6 @@
 
 #include "base/units.h"
 #include "cost/estimate.h"
-#include "frameworks/conform.h"
-#include "frameworks/variants.h"
-#include "planner/within.h"
-#include "space/cuts.h"
 
 /* Counted work, for each site. */
 enum { WORK_TO_SOLVE = 3, WORK_TO_PRICE = 25 };
@@ -31,24 +27,21 @@ static sw_status find_space(const sw_space **out, sw_searcher *s, int microbatch
                                   microbatches);
         }
     sw_status status = sw_space_microbatch(out, s->arena, s->request->space, microbatches, err);
-    if (*out && s->request->framework)
-        *out = sw_space_within(s->arena, *out, s->request->framework);
+    if (*out)
+        *out = (*out)->constraints->adapt_space(s->arena, *out);
     SW_PUSH(s->arena, s->spaces, (sw_known_space){microbatches, *out});
     s->work += microbatches > 1 ? 2.0 * WORK_TO_SOLVE * s->request->space->sgraph->sites.count : 0;
     return status;
 }
 
-static sw_status check_step(sw_searcher *s, const sw_configuration *config,
-                            const sw_framework_constraints *constraints, sw_error *err)
+static sw_status check_configuration(sw_searcher *s, const sw_constraints *constraints,
+                                     const sw_configuration *config, sw_error *err)
 {
-    const char *reason =
-        sw_refuse_step(constraints->framework, &config->degrees, &config->pipeline,
-                       config->microbatches, sw_graph_batch(s->request->space->sgraph->graph));
-    reason =
-        reason ? reason : sw_refuse_degrees(constraints, config->degrees.tensor, &config->pipeline);
+    const char *reason = constraints->refuse_configuration(
+        constraints, config, sw_graph_batch(s->request->space->sgraph->graph));
     s->step_refusal = s->step_refusal ? s->step_refusal : reason;
-    return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s",
-                            constraints->framework->name, reason)
+    return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s", constraints->name,
+                            reason)
                   : SW_OK;
 }
 
@@ -57,8 +50,7 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_configuration *config, bool 
 {
     const sw_space *plain;
     SW_TRY(find_space(&plain, s, config->microbatches, err));
-    if (plain->constraints)
-        SW_TRY(check_step(s, config, plain->constraints, err));
+    SW_TRY(check_configuration(s, plain->constraints, config, err));
     s->scratch = sw_arena_child(s->arena);
     s->config = *config;
     s->holds_best = false;
@@ -68,13 +60,7 @@ sw_status sw_searcher_open(sw_searcher *s, const sw_configuration *config, bool 
     sw_space *space = sw_copy(s->scratch, plain, 1, sizeof *plain);
     space->sgraph = sw_copy(s->scratch, &staged, 1, sizeof staged);
     space->recomputes = recomputes && staged.graph->loss;
-    if (plain->constraints)
-        space->constraints =
-            sw_copy(s->scratch,
-                    &(sw_framework_constraints){
-                        plain->constraints->framework, plain->constraints->structure,
-                        config->degrees, sw_step_form_of(&config->pipeline, config->microbatches)},
-                    1, sizeof(sw_framework_constraints));
+    space->constraints = plain->constraints->configure(s->scratch, plain->constraints, config);
     s->tables = sw_tables_make(s->scratch, space, &stage, &config->axes);
     s->work += s->tables.reshardings;
     return SW_OK;
@@ -180,23 +166,25 @@ static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, 
     if (chunks == 1)
         return true;
     double *seconds = site_seconds(arena, &s->tables.problem, *choice);
-    const sw_model_structure *structure = plain->constraints ? plain->constraints->structure : NULL;
     for (int site = 0; site < out->sgraph->sites.count; site++) /* a refused choice is cut too */
         seconds[site] = seconds[site] < INFINITY ? seconds[site] : 0;
-    out->pipeline.starts = structure ? sw_balance_layers(arena, out->sgraph, seconds, chunks,
-                                                         structure->starts, structure->layer_count)
-                                     : sw_balance_chunks(arena, out->sgraph, seconds, chunks);
+    out->pipeline.starts = plain->constraints->cut_chunks(arena, plain, seconds, chunks);
     return out->pipeline.starts != NULL;
 }
 
-static bool is_expressible(sw_searcher *s, sw_arena *scratch, sw_sharding sharding)
+static sw_mesh mesh_of(const sw_searcher *s, sw_arena *arena, const int *choice)
 {
-    sw_global_settings unused;
+    return s->request->mesh ? *s->request->mesh
+                            : s->tables.space->constraints->name_mesh(arena, &s->tables, choice);
+}
+
+static bool is_expressible(sw_searcher *s, sw_arena *scratch, sw_sharding sharding,
+                           const int *choice)
+{
+    const sw_space *space = s->tables.space;
     sw_error why;
-    if (!s->request->framework)
-        return true;
-    sharding.mesh = s->request->mesh ? *s->request->mesh : sw_degrees_mesh(&s->config.degrees);
-    if (sw_check_sharding(&unused, scratch, s->tables.space, &sharding, &why) == SW_OK)
+    sharding.mesh = mesh_of(s, scratch, choice);
+    if (space->constraints->check_sharding(scratch, space, &sharding, &why) == SW_OK)
         return true;
     s->refusal = s->refusal ? s->refusal : sw_format(s->arena, "%s", why.message);
     return false;
@@ -214,34 +202,11 @@ double sw_true_memory(void *searcher, const int *choice)
     return bytes;
 }
 
-/* An axis is named for what the most work splits along it. */
-static sw_mesh name_axes(const sw_searcher *s, const int *choice)
-{
-    const sw_tables *tables = &s->tables;
-    sw_mesh mesh = {SW_MAX(tables->axes.count, 1), {"dp"}, {1}};
-    int taken[SW_AXIS_USES] = {0};
-    for (int axis = 0; axis < tables->axes.count; axis++) {
-        double seconds[SW_AXIS_USES] = {0};
-        for (int site = 0; site < tables->problem.choices.count; site++) {
-            int use = __builtin_ctz(sw_tables_option(tables, site, choice)->uses[axis] |
-                                    1U << SW_REPLICATE);
-            if (tables->space->sgraph->sites.at[site].is_operator)
-                seconds[use] +=
-                    tables->problem.tables.at[tables->space->sites.of[site]].cost[choice[site]];
-        }
-        mesh.name[axis] = sw_axis_name(s->arena, seconds, taken);
-        mesh.size[axis] = tables->axes.axis[axis].size;
-    }
-    return mesh;
-}
-
 static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_baseline_result priced)
 {
     sw_arena_free(s->best_arena);
     s->best_arena = sw_arena_child(s->arena);
-    sharding.mesh = s->request->mesh        ? *s->request->mesh
-                    : s->request->framework ? sw_degrees_mesh(&s->config.degrees)
-                                            : name_axes(s, choice);
+    sharding.mesh = mesh_of(s, s->arena, choice);
     s->found->sharding = sw_sharding_copy(s->best_arena, &sharding);
     s->found->fits = s->holds_best = priced.peak <= s->request->cluster->memory_limit;
     s->seconds = priced.seconds;
@@ -255,7 +220,8 @@ sw_baseline_result sw_consider(sw_searcher *s, const int *choice, double margin)
     sw_arena *scratch = sw_arena_child(s->scratch);
     sw_baseline_result priced = {.seconds = INFINITY, .peak = INFINITY};
     sw_sharding sharding;
-    if (make_sharding(&sharding, &choice, s, scratch) && is_expressible(s, scratch, sharding)) {
+    if (make_sharding(&sharding, &choice, s, scratch) &&
+        is_expressible(s, scratch, sharding, choice)) {
         sw_program program = sw_program_make(scratch, &sharding, &cluster->network);
         sw_estimate estimate = sw_program_estimate(scratch, &program, cluster);
         priced = (sw_baseline_result){.seconds = estimate.seconds, .peak = estimate.peak.bytes};
@@ -278,17 +244,6 @@ static double bytes_over_cap(const void *cap, const sw_tables *tables, int site,
 sw_problem sw_capped_problem(sw_searcher *s, double cap)
 {
     return sw_tables_restrict(s->scratch, &s->tables, bytes_over_cap, &cap);
-}
-
-void sw_consider_least_memory(sw_searcher *s)
-{
-    if (s->request->framework) {
-        sw_consider_least_memory_variant(s);
-        return;
-    }
-    sw_problem capped = sw_capped_problem(s, 0);
-    sw_consider(s, sw_solve_least_memory(s->scratch, &s->tables.problem), 0);
-    sw_consider(s, sw_solve_least_memory(s->scratch, &capped), 0);
 }
 
 void sw_record_baseline(sw_searcher *s, sw_baseline_result result)

@@ -2,9 +2,8 @@
 #ifndef SW_PLANNER_SEARCHER_H
 #define SW_PLANNER_SEARCHER_H
 
+#include "search/request.h"
 #include "solver/solve.h"
-#include "space/configurations.h"
-#include "space/tables.h"
 
 typedef struct {
     int microbatches;
@@ -55,9 +54,6 @@ double sw_true_memory(void *searcher, const int *choice);
  * with that much memory meets it again.
  */
 sw_baseline_result sw_consider(sw_searcher *s, const int *choice, double margin);
-
-/* The choices of least memory, which do not depend on the limit. */
-void sw_consider_least_memory(sw_searcher *s);
 
 /* The problem with no site's working set above the cap, unless that is its least. */
 sw_problem sw_capped_problem(sw_searcher *s, double cap);

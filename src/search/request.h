@@ -3,9 +3,8 @@
 #define SW_SEARCH_REQUEST_H
 
 #include "cost/cluster.h"
-#include "frameworks/framework.h"
 #include "plan/sharding.h"
-#include "space/space.h"
+#include "space/constraints.h"
 
 typedef struct {
     const sw_space *space;
@@ -15,16 +14,20 @@ typedef struct {
     bool any_fit;        /* only whether anything fits matters; there may be no sharding */
     sw_progress_fn *report;
     void *context;
-    int stages;                    /* that `mesh` is the mesh of one of; 0 stands for 1 */
-    bool is_plain;                 /* one stage, one micro-batch, and no recomputation */
-    int most_axes;                 /* of a mesh, unless the coarsest has more; 0 for no limit */
-    const sw_framework *framework; /* that has to express the result; or NULL */
+    int stages;    /* that `mesh` is the mesh of one of; 0 stands for 1 */
+    bool is_plain; /* one stage, one micro-batch, and no recomputation */
+    int most_axes; /* of a mesh, unless the coarsest has more; 0 for no limit */
 } sw_request;
 
 /* 0 if the search may choose. */
 static inline int sw_request_stages(const sw_request *request)
 {
     return request->mesh || request->is_plain ? SW_MAX(request->stages, 1) : 0;
+}
+
+static inline sw_configuration_lister sw_request_lister(sw_arena *arena, const sw_request *request)
+{
+    return sw_lister_start(arena, request->space, &request->cluster->network, request->mesh);
 }
 
 typedef struct {

@@ -2,15 +2,23 @@
 #ifndef SW_SPACE_CONFIGURATIONS_H
 #define SW_SPACE_CONFIGURATIONS_H
 
-#include "search/request.h"
+#include "plan/pipeline.h"
+#include "space/meshes.h"
+#include "space/space.h"
 
 enum { SW_MOST_INTERLEAVE = 8 };
+
+/* The degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of `data`. */
+typedef struct {
+    int data, shards, tensor;
+} sw_parallel_degrees;
 
 typedef struct {
     sw_pipeline pipeline; /* without its cuts */
     int microbatches;
     sw_axes axes;
-    sw_parallel_degrees degrees; /* of those axes, if the request has a dialect */
+    sw_parallel_degrees degrees; /* of those axes, where they are fixed */
+    bool is_coarsest;            /* of the meshes on which a baseline can use every axis alike */
 } sw_configuration;
 
 typedef SW_VEC(sw_configuration) sw_configurations;
@@ -19,12 +27,32 @@ typedef SW_VEC(sw_configuration) sw_configurations;
  * the batch if `has_data_axis`. */
 sw_axes sw_axes_of(const int *sizes, int count, bool has_data_axis);
 
-/* Each has a major axis over whole nodes, and a minor one that is usually within a node. Where the
- * batch is too small for the major axis and the stages, a third lies between them. */
-sw_configurations sw_list_configurations(sw_arena *arena, const sw_request *request);
+/* A list of configurations in the making. */
+typedef struct {
+    sw_arena *arena;
+    const sw_constraints *constraints;
+    const sw_network *network; /* of the whole cluster */
+    const sw_mesh *mesh;       /* of a stage, if the user gave one; or NULL */
+    int64_t batch;
+    int layers;
+    sw_configurations list;
+} sw_configuration_lister;
 
-/* One stage and one micro-batch, on each mesh that the request's dialect has. */
-sw_configurations sw_list_plain_configurations(sw_arena *arena, const sw_request *request);
+sw_configuration_lister sw_lister_start(sw_arena *arena, const sw_space *space,
+                                        const sw_network *network, const sw_mesh *mesh);
+
+/* Lists those that the constraints allow, with so many stages, or with any number if that is 0. */
+sw_configurations sw_list_configurations(sw_configuration_lister lister, int stages);
+
+/* Adds `base` with each useful count of micro-batches down to `fewest`, and each interleave. A
+ * micro-batch has a sample for each of the `replicas`. Returns the largest count, or 0. */
+int sw_add_microbatches(sw_configuration_lister *lister, sw_configuration base, int replicas,
+                        int fewest);
+
+/* Adds meshes that have a major axis over whole nodes, and a minor one that is usually within a
+ * node. Where the batch is too small for the major axis and the stages, a third lies between them.
+ */
+void sw_add_free_meshes(sw_configuration_lister *lister, int stages);
 
 /* Whether `chunks` can take nearly equal numbers of layers. */
 bool sw_divides_layers(int layers, int chunks);

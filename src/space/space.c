@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "plan/sharding.h"
+#include "space/constraints.h"
 
 const sw_layout *sw_space_pin(const sw_space *space, int site)
 {
@@ -120,7 +121,7 @@ sw_space sw_space_make(sw_arena *arena, const sw_strategy_graph *sgraph,
                        const sw_layout *const *pins)
 {
     sw_space space = {sgraph, pins, sw_find_split_candidates(arena, sgraph),
-                      SW_NEW(arena, bool, sgraph->sites.count)};
+                      SW_NEW(arena, bool, sgraph->sites.count), .constraints = &sw_unconstrained};
     find_deferrals(&space);
     space.sites = classify(arena, &space, sgraph->sites.count, describe_site);
     space.links = classify(arena, &space, sgraph->links.count, describe_link);
@@ -152,7 +153,8 @@ sw_status sw_space_microbatch(const sw_space **out, sw_arena *arena, const sw_sp
     SW_EACH_NODE (node, graph->nodes)
         memcpy(sgraph->info[node->id].fused, whole->info[node->whole->id].fused,
                sizeof sgraph->info->fused);
-    const sw_space part = sw_space_make(arena, sgraph, pins);
+    sw_space part = sw_space_make(arena, sgraph, pins);
+    part.constraints = space->constraints;
     *out = sw_copy(arena, &part, 1, sizeof part);
     return SW_OK;
 }

@@ -10,7 +10,7 @@ typedef struct {
     SW_VEC(int) sample; /* by class */
 } sw_classes;
 
-typedef struct sw_framework_constraints sw_framework_constraints;
+typedef struct sw_constraints sw_constraints;
 
 typedef struct {
     const sw_strategy_graph *sgraph;
@@ -19,11 +19,10 @@ typedef struct {
     bool *defers;                    /* by site: whether SW_DEFER_SUM can pay */
     sw_classes sites, links;
     bool recomputes; /* whether sites in a layer choose that too */
-    const sw_framework_constraints
-        *constraints; /* of the framework that has to run the plan; or NULL */
+    const sw_constraints *constraints;
 } sw_space;
 
-/* `pins` may be NULL. */
+/* The space is unconstrained. `pins` may be NULL. */
 sw_space sw_space_make(sw_arena *arena, const sw_strategy_graph *sgraph,
                        const sw_layout *const *pins);
 

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "cost/work.h"
-#include "frameworks/variants.h"
+#include "space/constraints.h"
 
 typedef struct {
     sw_sparsity sparsity;
@@ -150,8 +150,7 @@ static void add_sites(sw_arena *arena, sw_tables *tables, const sw_cluster *clus
     for (int i = 0; i < space->sites.sample.count; i++) {
         int site = space->sites.sample.at[i];
         sw_option_list options = tables->options[i] =
-            space->constraints ? sw_list_allowed(arena, space, site, &tables->axes)
-                               : sw_list_choices(arena, space, site, &tables->axes, false);
+            space->constraints->list_choices(arena, space, site, &tables->axes);
         sw_problem_add_table(problem, options.count, 1);
         for (int row = 0; row < options.count; row++) {
             sw_totals totals =
@@ -174,8 +173,7 @@ sw_tables sw_tables_make(sw_arena *arena, const sw_space *space, const sw_cluste
     sw_arena *scratch = sw_arena_child(arena);
     add_sites(arena, &tables, cluster);
     add_links(&(builder){scratch, &tables, cluster, .key.arena = scratch, .kinds.arena = scratch});
-    if (space->constraints)
-        sw_forbid_refused(&tables);
+    space->constraints->forbid_refused(&tables);
     sw_arena_free(scratch);
     return tables;
 }

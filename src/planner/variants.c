@@ -1,8 +1,6 @@
-#include "planner/within.h"
+#include "planner/variants.h"
 
 #include <math.h>
-
-#include "frameworks/variants.h"
 
 enum { MOST_DRAWS = 50 };
 
@@ -10,16 +8,21 @@ enum { MOST_DRAWS = 50 };
 #define A_BROKEN_SITE 1e4
 #define A_BROKEN_LINK 1e6
 
+static sw_problems list_variants(const sw_searcher *s)
+{
+    return s->tables.space->constraints->list_variants(s->scratch, &s->tables);
+}
+
 sw_variant_bounds sw_rank_variants(sw_searcher *s)
 {
+    const sw_problems variants = list_variants(s);
     sw_variant_bounds list = {0};
-    if (!s->request->framework) {
-        SW_PUSH(s->scratch, list, (sw_variant_bound){s->tables.problem});
+    if (variants.count == 1) {
+        SW_PUSH(s->scratch, list, (sw_variant_bound){variants.at[0]});
         return list;
     }
-    const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
     for (int i = 0; i < variants.count; i++) {
-        const sw_problem problem = sw_variant_problem(s->scratch, &s->tables, &variants.at[i]);
+        const sw_problem problem = variants.at[i];
         const sw_solution fastest = sw_searcher_solve(s, &problem, INFINITY, 0);
         if (!fastest.choice)
             continue;
@@ -34,28 +37,16 @@ sw_variant_bounds sw_rank_variants(sw_searcher *s)
 
 bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *baseline)
 {
-    const sw_parallel_degrees *degrees = &s->config.degrees;
-    if (!s->request->framework) {
-        *out = sw_baseline_problem(s->scratch, &s->tables, baseline);
-        return true;
-    }
-    const sw_variant variant = {degrees->data > 1 ? baseline->zero : 0, (int)baseline->recompute,
-                                degrees->tensor > 1 && baseline->splits_sequence,
-                                degrees->tensor > 1};
-    if (baseline->data_axes != s->tables.axes.data_axes || degrees->shards < degrees->data ||
-        !sw_variant_is_allowed(s->tables.space, &variant))
-        return false;
-    *out = sw_variant_problem(s->scratch, &s->tables, &variant);
-    return true;
+    return s->tables.space->constraints->follow_baseline(out, s->scratch, &s->tables, baseline);
 }
 
-void sw_consider_least_memory_variant(sw_searcher *s)
+void sw_consider_least_memory(sw_searcher *s)
 {
-    const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
+    const sw_problems variants = list_variants(s);
     const int *smallest = NULL;
     double least = INFINITY;
     for (int i = 0; i < variants.count; i++) {
-        const sw_problem problem = sw_variant_problem(s->scratch, &s->tables, &variants.at[i]);
+        const sw_problem problem = variants.at[i];
         const int *choice = sw_solve_least_memory(s->scratch, &problem);
         const sw_totals totals = sw_problem_totals(&problem, choice);
         if (totals.cost < INFINITY && totals.memory <= least) {
@@ -67,6 +58,10 @@ void sw_consider_least_memory_variant(sw_searcher *s)
         sw_consider(s, smallest, 0);
     else
         sw_note_refusal(s, &s->tables.problem);
+    if (!s->tables.space->constraints->has_fixed_axes) {
+        const sw_problem capped = sw_capped_problem(s, 0);
+        sw_consider(s, sw_solve_least_memory(s->scratch, &capped), 0);
+    }
 }
 
 /* The same problem, with costs of its own for the caller to change. */
@@ -81,7 +76,7 @@ static sw_problem copy_costs(sw_arena *arena, sw_problem problem)
 
 void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
 {
-    if (!s->request->framework || s->refusal || s->peak < INFINITY)
+    if (!s->request->space->constraints->name || s->refusal || s->peak < INFINITY)
         return;
     const sw_problem lenient = copy_costs(s->scratch, *problem);
     for (int i = 0; i < lenient.tables.count; i++) {
@@ -99,18 +94,17 @@ void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
 sw_status sw_fail_to_express(const sw_searcher *s, sw_error *err)
 {
     const char *reason = s->refusal ? s->refusal : s->step_refusal;
-    return sw_fail(err, SW_EUNMET, "%s can express no such plan%s%s", s->request->framework->name,
-                   reason ? ": " : "", reason ? reason : "");
+    return sw_fail(err, SW_EUNMET, "%s can express no such plan%s%s",
+                   s->request->space->constraints->name, reason ? ": " : "", reason ? reason : "");
 }
 
 static void consider_at_random(sw_searcher *s, sw_random *random)
 {
-    const sw_variants variants = sw_list_variants(s->scratch, s->tables.space);
+    const sw_problems variants = list_variants(s);
     if (!variants.count)
         return;
-    const sw_variant *variant = &variants.at[sw_random_below(random, variants.count)];
     const sw_problem problem =
-        copy_costs(s->scratch, sw_variant_problem(s->scratch, &s->tables, variant));
+        copy_costs(s->scratch, variants.at[sw_random_below(random, variants.count)]);
     for (sw_table *at = problem.tables.at; at < problem.tables.at + problem.tables.count; at++)
         for (size_t entry = 0; entry < sw_table_entries(at); entry++)
             if (at->cost[entry] < INFINITY)
@@ -128,7 +122,8 @@ sw_status sw_draw_within(sw_sharding *out, sw_arena *arena, const sw_request *re
     sw_findings found;
     sw_random random = {seed};
     sw_searcher s = sw_searcher_start(&found, arena, request);
-    const sw_configurations configs = sw_list_configurations(arena, request);
+    const sw_configurations configs =
+        sw_list_configurations(sw_request_lister(arena, request), sw_request_stages(request));
     /* Where few settings will do, the draws may miss them all; then each is tried in turn. */
     for (int i = -MOST_DRAWS; i < configs.count && configs.count && s.peak == INFINITY; i++) {
         const int number = i < 0 ? (int)sw_random_below(&random, configs.count) : i;

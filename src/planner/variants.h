@@ -1,10 +1,9 @@
-/* within.h - the steps of a search that differ when the request has a dialect. Each works on the
- * searcher's open setting. */
-#ifndef SW_PLANNER_WITHIN_H
-#define SW_PLANNER_WITHIN_H
+/* variants.h - the steps of a search that work on the variants of its open configuration, and on
+ * what its constraints refuse. */
+#ifndef SW_PLANNER_VARIANTS_H
+#define SW_PLANNER_VARIANTS_H
 
 #include "planner/searcher.h"
-#include "space/baselines.h"
 
 typedef struct {
     sw_problem problem;
@@ -13,13 +12,14 @@ typedef struct {
 
 typedef SW_VEC(sw_variant_bound) sw_variant_bounds;
 
-/* The dialect's variants that have a solution, cheapest first. Without a dialect, the tables. */
+/* Of several variants, those that have a solution, cheapest first. */
 sw_variant_bounds sw_rank_variants(sw_searcher *s);
 
-/* False if the dialect does not have the scheme. */
+/* False if the constraints do not allow the baseline. */
 bool sw_searcher_follow(sw_problem *out, sw_searcher *s, const sw_baseline *baseline);
 
-void sw_consider_least_memory_variant(sw_searcher *s);
+/* Considers the choices of least memory, which do not depend on the limit. */
+void sw_consider_least_memory(sw_searcher *s);
 
 /* Records why a problem has no solution, from the choice that breaks the fewest limits. */
 void sw_note_refusal(sw_searcher *s, const sw_problem *problem);
