@@ -82,7 +82,7 @@ target_include_directories(shardwright PUBLIC include PRIVATE src)
 target_include_directories(shardwright SYSTEM PRIVATE ${generated})
 target_compile_definitions(shardwright PRIVATE SW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardwright PUBLIC ${dependencies})
-compile_with(src/solver/minimise/pass.c COMPILE_OPTIONS -O3)
+compile_with(src/solver/minimise/bucket_elimination.c COMPILE_OPTIONS -O3)
 compile_with(src/cpu/runtime/update.c COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The static library is for the command and the tests. Others get this one, which exports only the

@@ -189,8 +189,8 @@ static void true_memory_equals_brute_force(void **state)
 
 static void branching_closes_the_gap_of_a_relaxation(void **state)
 {
-    check_exact(solve_many(*state, 4, (sw_solve_options){.widest = 1}, false));
-    check_exact(solve_many(*state, 5, (sw_solve_options){.widest = 1}, true));
+    check_exact(solve_many(*state, 4, (sw_solve_options){.bucket_limit = 1}, false));
+    check_exact(solve_many(*state, 5, (sw_solve_options){.bucket_limit = 1}, true));
 }
 
 static void without_branching_the_bound_still_holds(void **state)
@@ -198,7 +198,7 @@ static void without_branching_the_bound_still_holds(void **state)
     const sw_solve_options cases[] = {
         {.quick = true},
         {.quick = true, .true_memory = memory_with_peak},
-        {.quick = true, .widest = 1},
+        {.quick = true, .bucket_limit = 1},
     };
     for (int i = 0; i < SW_COUNT(cases); i++) {
         tally seen = solve_many(*state, 6, cases[i], true);
@@ -226,7 +226,7 @@ static void a_cutoff_stops_only_searches_that_cannot_beat_it(void **state)
     assert_true(stopped > 100);
 }
 
-static void the_leanest_choice_has_the_least_memory(void **state)
+static void the_least_memory_choice_equals_brute_force(void **state)
 {
     sw_random random = {9};
     for (int round = 0; round < ROUNDS; round++) {
@@ -334,7 +334,7 @@ static void repeated_layers_share_their_work(void **state)
     }
 }
 
-static void a_tight_limit_mixes_layers(void **state)
+static void a_tight_limit_takes_layers_from_two_solutions(void **state)
 {
     enum { LAYERS = 32 };
     for (uint64_t seed = 1; seed <= 4; seed++) {
@@ -361,11 +361,11 @@ int main(void)
         ARENA_TEST(branching_closes_the_gap_of_a_relaxation),
         ARENA_TEST(without_branching_the_bound_still_holds),
         ARENA_TEST(a_cutoff_stops_only_searches_that_cannot_beat_it),
-        ARENA_TEST(the_leanest_choice_has_the_least_memory),
+        ARENA_TEST(the_least_memory_choice_equals_brute_force),
         ARENA_TEST(units_do_not_change_the_answer),
         ARENA_TEST(a_problem_without_variables_costs_nothing),
         ARENA_TEST(repeated_layers_share_their_work),
-        ARENA_TEST(a_tight_limit_mixes_layers),
+        ARENA_TEST(a_tight_limit_takes_layers_from_two_solutions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "solver/minimise/messages.h"
-#include "solver/presolve/reduce.h"
+#include "solver/presolve/presolve.h"
 #include "solver/problem/profile.h"
 #include "solver/solve.h"
 #include "support/cases.h"
@@ -11,15 +11,15 @@
 
 enum { ROUNDS = 600, MOST_VARIABLES = 8, MOMENTS = 6 };
 
-typedef enum { PLAIN, FORBIDDING, DICTATING, SEPARABLE, HOLDING, KINDS } table_kind;
+typedef enum { PLAIN, FORBIDDING, FUNCTIONAL, SEPARABLE, HOLDING, KINDS } table_kind;
 
-static void add_span(sw_problem *problem, sw_random *random, sw_table *table)
+static void add_interval(sw_problem *problem, sw_random *random, sw_table *table)
 {
     double *memory = SW_NEW(problem->arena, double, table->rows * table->columns);
     int start = random_below(random, MOMENTS);
     for (int i = 0; i < table->rows * table->columns; i++)
         memory[i] = random_below(random, 12);
-    SW_PUSH(problem->arena, table->spans,
+    SW_PUSH(problem->arena, table->intervals,
             (sw_live_interval){start, start + 1 + random_below(random, MOMENTS - start), memory});
 }
 
@@ -30,14 +30,14 @@ static void add_term(sw_problem *problem, sw_random *random, int a, int b, table
     for (int i = 0; i < table.rows; i++)
         for (int j = 0, partner = random_below(random, table.columns); j < table.columns; j++) {
             bool is_forbidden =
-                kind == DICTATING ? j != partner : kind == FORBIDDING && !random_below(random, 4);
+                kind == FUNCTIONAL ? j != partner : kind == FORBIDDING && !random_below(random, 4);
             table.cost[i * table.columns + j] = is_forbidden ? INFINITY
                                                 : kind == SEPARABLE
                                                     ? (double)(3 * i % 4 + 5 * j % 3)
                                                     : (double)random_below(random, 20);
         }
     if (kind == HOLDING)
-        add_span(problem, random, &table);
+        add_interval(problem, random, &table);
     sw_problem_attach(problem, table, a, b);
 }
 
@@ -67,9 +67,9 @@ static sw_totals add_up(const sw_problem *problem, const int *choice)
         int at = choice[term.row_variable] * table.columns +
                  (term.column_variable < 0 ? 0 : choice[term.column_variable]);
         cost += table.cost[at];
-        for (int s = 0; s < table.spans.count; s++)
-            for (int t = table.spans.at[s].start; t < table.spans.at[s].end; t++)
-                held[t] += table.spans.at[s].memory[at];
+        for (int s = 0; s < table.intervals.count; s++)
+            for (int t = table.intervals.at[s].start; t < table.intervals.at[s].end; t++)
+                held[t] += table.intervals.at[s].memory[at];
     }
     for (int t = 0; t <= problem->last_moment; t++)
         peak = fmax(peak, held[t] + (problem->fixed_memory ? problem->fixed_memory[t] : 0));
@@ -131,7 +131,7 @@ static void the_search_equals_brute_force(void **state)
     for (int round = 0; round < ROUNDS; round++) {
         sw_problem problem = small_problem(*state, &random);
         sw_solve_options options = {tight_limit(&random, &problem), .effort = INFINITY,
-                                    .threads = 1 + (round % 8 == 0), .widest = round % 2};
+                                    .threads = 1 + (round % 8 == 0), .bucket_limit = round % 2};
         double best = brute_force(&problem, options.memory_limit).cost;
         sw_solution got = sw_solve(*state, &problem, &options);
         check_answer(&problem, &got, options.memory_limit, best);
@@ -148,7 +148,7 @@ static void a_search_that_is_cut_short_claims_nothing_false(void **state)
     int none_found = 0, unproved = 0;
     for (int round = 0; round < ROUNDS; round++) {
         sw_problem problem = random_problem(*state, &random, MOST_VARIABLES, 10);
-        sw_solve_options options = {tight_limit(&random, &problem), .widest = 1,
+        sw_solve_options options = {tight_limit(&random, &problem), .bucket_limit = 1,
                                     .effort = pow(10, 4 + 2 * sw_random_unit(&random))};
         double best = brute_force(&problem, options.memory_limit).cost;
         sw_solution got = sw_solve(*state, &problem, &options);
@@ -159,55 +159,55 @@ static void a_search_that_is_cut_short_claims_nothing_false(void **state)
     assert_true(none_found > 10 && unproved > 3);
 }
 
-static void reduction_keeps_the_optimum(void **state)
+static void presolve_keeps_the_optimum(void **state)
 {
     sw_random random = {3};
     int before = 0, after = 0;
     for (int round = 0; round < 2 * ROUNDS; round++) {
         sw_problem problem = small_problem(*state, &random);
-        sw_values all = sw_values_make(*state, &problem, true);
+        sw_domains all = sw_domains_make(*state, &problem, true);
         double limit = round % 3 ? tight_limit(&random, &problem) : INFINITY,
                best = brute_force(&problem, limit).cost;
-        sw_reduction reduction;
+        sw_presolved presolved;
         optimum found = {INFINITY};
-        if (sw_reduce(&reduction, *state, &problem, &all, limit, &(sw_meter){0}))
-            found = brute_force(&reduction.core->problem, limit);
+        if (sw_presolve(&presolved, *state, &problem, &all, limit, &(sw_meter){0}))
+            found = brute_force(&presolved.reduced->problem, limit);
         assert_true(found.cost == best);
         if (best == INFINITY)
             continue;
-        sw_totals lifted = add_up(&problem, sw_reduction_lift(*state, &reduction, found.choice));
+        sw_totals lifted = add_up(&problem, sw_postsolve(*state, &presolved, found.choice));
         assert_true(lifted.cost == best && lifted.memory <= limit);
         before += problem.choices.count;
-        after += reduction.core->problem.choices.count;
+        after += presolved.reduced->problem.choices.count;
     }
     assert_in_range(after, 1, before / 3);
 }
 
-static void no_choice_beats_the_messages_bound_and_margins(void **state)
+static void no_choice_beats_the_message_bound_or_reduced_costs(void **state)
 {
     sw_random random = {4};
     int tight = 0, telling = 0;
     for (int round = 0; round < ROUNDS; round++) {
-        sw_problem whole = small_problem(*state, &random);
-        sw_values all = sw_values_make(*state, &whole, true);
-        sw_part part = sw_part_make(*state, &whole, &all, INFINITY, false);
-        sw_meter meter = {0};
-        sw_messages *messages = sw_messages_make(*state, &part, &meter);
-        double bound = sw_messages_run(messages, &(sw_prices){1}, 0, INFINITY, 1e-6);
-        double best = brute_force(&whole, INFINITY).cost;
+        sw_problem parent = small_problem(*state, &random);
+        sw_domains all = sw_domains_make(*state, &parent, true);
+        sw_subproblem sub = sw_subproblem_make(*state, &parent, &all, INFINITY, false);
+        sw_meter work = {0};
+        sw_messages *messages = sw_messages_make(*state, &sub, &work);
+        double bound = sw_messages_run(messages, &(sw_multipliers){1}, 0, INFINITY, 1e-6);
+        double best = brute_force(&parent, INFINITY).cost;
         assert_true(bound <= best + 1e-9);
         if (best == INFINITY)
             continue;
-        const double *margins = sw_messages_margins(messages);
-        const int *first = sw_values_make(*state, &part.problem, false).first;
+        const double *reduced_costs = sw_messages_reduced_costs(messages);
+        const int *first = sw_domains_make(*state, &sub.problem, false).first;
         int choice[MOST_VARIABLES] = {0};
         do {
-            double cost = add_up(&part.problem, choice).cost;
-            for (int v = 0; v < part.problem.choices.count; v++)
-                assert_true(bound + margins[first[v] + choice[v]] <= cost + 1e-9);
-        } while (advance(choice, &part.problem));
+            double cost = add_up(&sub.problem, choice).cost;
+            for (int v = 0; v < sub.problem.choices.count; v++)
+                assert_true(bound + reduced_costs[first[v] + choice[v]] <= cost + 1e-9);
+        } while (advance(choice, &sub.problem));
         tight += bound > best - 1e-2;
-        telling += part.problem.choices.count && fmax(margins[0], margins[1]) > 1;
+        telling += sub.problem.choices.count && fmax(reduced_costs[0], reduced_costs[1]) > 1;
     }
     assert_true(tight > ROUNDS / 2 && telling > ROUNDS / 2);
 }
@@ -227,7 +227,7 @@ static void a_profile_equals_a_plain_array(void **state)
                 peak = fmax(peak, plain[t]);
                 plain[t] += t >= start && t < end ? bytes : 0;
             }
-            assert_true(sw_profile_most(&profile, start, end) == most &&
+            assert_true(sw_profile_max(&profile, start, end) == most &&
                         sw_profile_peak(&profile) == peak);
             sw_profile_add(&profile, start, end, bytes);
         }
@@ -267,13 +267,13 @@ static void counted_effort_repeats_exactly_and_more_of_it_helps(void **state)
 /* As the planner calls it: one moment, and no effort named. */
 static void a_problem_too_wide_to_eliminate_goes_on_to_the_search(void **state)
 {
-    sw_solve_options options = {.widest = 1e6, .quick = true};
+    sw_solve_options options = {.bucket_limit = 1e6, .quick = true};
     sw_problem problem = hard_problem(*state, &options.memory_limit);
     problem.last_moment = 0;
     for (int t = 0; t < problem.tables.count; t++)
-        for (int s = 0; s < problem.tables.at[t].spans.count; s++)
-            problem.tables.at[t].spans.at[s] =
-                (sw_live_interval){0, 1, problem.tables.at[t].spans.at[s].memory};
+        for (int s = 0; s < problem.tables.at[t].intervals.count; s++)
+            problem.tables.at[t].intervals.at[s] =
+                (sw_live_interval){0, 1, problem.tables.at[t].intervals.at[s].memory};
     options.memory_limit = 4.0 * problem.choices.count;
     sw_solution relaxed = sw_solve(*state, &problem, &options);
     options.quick = false;
@@ -311,8 +311,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ARENA_TEST(the_search_equals_brute_force),
         ARENA_TEST(a_search_that_is_cut_short_claims_nothing_false),
-        ARENA_TEST(reduction_keeps_the_optimum),
-        ARENA_TEST(no_choice_beats_the_messages_bound_and_margins),
+        ARENA_TEST(presolve_keeps_the_optimum),
+        ARENA_TEST(no_choice_beats_the_message_bound_or_reduced_costs),
         ARENA_TEST(a_profile_equals_a_plain_array),
         ARENA_TEST(counted_effort_repeats_exactly_and_more_of_it_helps),
         ARENA_TEST(a_problem_too_wide_to_eliminate_goes_on_to_the_search),

@@ -11,7 +11,7 @@ struct sw_open_branch {
     sw_open_branch *left, *right;
     double bound;
     size_t bytes;
-    sw_prices prices;
+    sw_multipliers multipliers;
     unsigned char bits[];
 };
 
@@ -38,7 +38,7 @@ static void drop_first(sw_frontier *frontier)
     free(first);
 }
 
-void sw_frontier_cut(sw_frontier *frontier, double cutoff)
+void sw_frontier_prune(sw_frontier *frontier, double cutoff)
 {
     while (frontier->first && frontier->first->bound >= cutoff)
         drop_first(frontier);
@@ -46,7 +46,7 @@ void sw_frontier_cut(sw_frontier *frontier, double cutoff)
 
 static void empty(void *frontier)
 {
-    sw_frontier_cut(frontier, -INFINITY);
+    sw_frontier_prune(frontier, -INFINITY);
 }
 
 sw_frontier *sw_frontier_make(sw_arena *arena)
@@ -57,8 +57,8 @@ sw_frontier *sw_frontier_make(sw_arena *arena)
     return frontier;
 }
 
-void sw_frontier_add(sw_frontier *frontier, const sw_values *values, const sw_prices *prices,
-                     double bound)
+void sw_frontier_add(sw_frontier *frontier, const sw_domains *values,
+                     const sw_multipliers *multipliers, double bound)
 {
     int count = values->first[values->variables];
     size_t bytes = sizeof(sw_open_branch) + (size_t)count / CHAR_BIT + 1;
@@ -69,18 +69,18 @@ void sw_frontier_add(sw_frontier *frontier, const sw_values *values, const sw_pr
     }
     added->bound = bound;
     added->bytes = bytes;
-    added->prices = *prices;
+    added->multipliers = *multipliers;
     for (int i = 0; i < count; i++)
         added->bits[i / CHAR_BIT] |= (unsigned char)(values->has[i] << i % CHAR_BIT);
     frontier->bytes += bytes;
     frontier->first = meld(added, frontier->first);
 }
 
-double sw_frontier_take(sw_frontier *frontier, sw_values *values, sw_prices *prices)
+double sw_frontier_take(sw_frontier *frontier, sw_domains *values, sw_multipliers *multipliers)
 {
     const sw_open_branch *first = frontier->first;
     double bound = first->bound;
-    *prices = first->prices;
+    *multipliers = first->multipliers;
     for (int i = 0; i < values->first[values->variables]; i++)
         values->has[i] = first->bits[i / CHAR_BIT] >> i % CHAR_BIT & 1;
     drop_first(frontier);

@@ -6,7 +6,7 @@
 #ifndef SW_SOLVER_BRANCH_FRONTIER_H
 #define SW_SOLVER_BRANCH_FRONTIER_H
 
-#include "solver/problem/part.h"
+#include "solver/problem/subproblem.h"
 
 typedef struct sw_open_branch sw_open_branch;
 
@@ -19,14 +19,15 @@ typedef struct {
 /* It is emptied when the arena is freed. */
 sw_frontier *sw_frontier_make(sw_arena *arena);
 
-void sw_frontier_add(sw_frontier *frontier, const sw_values *values, const sw_prices *prices,
-                     double bound);
+void sw_frontier_add(sw_frontier *frontier, const sw_domains *values,
+                     const sw_multipliers *multipliers, double bound);
 
-/* Moves the first branch into `values` and `prices`, and returns its bound. There must be one. */
-double sw_frontier_take(sw_frontier *frontier, sw_values *values, sw_prices *prices);
+/* Moves the first branch into `values` and `multipliers`, and returns its bound. There must be one.
+ */
+double sw_frontier_take(sw_frontier *frontier, sw_domains *values, sw_multipliers *multipliers);
 
 /* Forgets every branch if even the first has reached the cutoff. */
-void sw_frontier_cut(sw_frontier *frontier, double cutoff);
+void sw_frontier_prune(sw_frontier *frontier, double cutoff);
 
 double sw_frontier_bound(const sw_frontier *frontier);
 

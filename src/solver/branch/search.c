@@ -8,32 +8,32 @@
 
 #include "solver/branch/branch.h"
 #include "solver/branch/frontier.h"
-#include "solver/presolve/reduce.h"
+#include "solver/presolve/presolve.h"
 
 #define SMALL_GAIN 1e-5
 
 /* Once improving has been barren for so many turns, its steps count this many times. */
-enum { PATIENCE = 60, BARREN_WEIGHT = 4 };
+enum { PATIENCE = 60, STALLED_WEIGHT = 4 };
 
 /* The first branch is scouted so often, to give the other threads something to improve. */
-enum { SCOUTS = 2 };
+enum { PROBES = 2 };
 
-enum { KEPT_GUIDES = 12, NAP_NANOSECONDS = 500000 };
+enum { KEPT_GUIDES = 12, SLEEP_NANOSECONDS = 500000 };
 
-typedef struct team team;
+typedef struct shared shared;
 
 typedef struct {
-    team *team;
+    shared *shared;
     pthread_t thread;
-    sw_meter meter;
+    sw_meter work;
     sw_random random;
-    sw_improver *improver;
+    sw_lns *lns;
     double bound; /* of the branch in hand; under the lock */
 } worker;
 
-struct team {
+struct shared {
     const sw_solve_options *options;
-    const sw_problem *core;
+    const sw_problem *reduced;
     double ceiling; /* a bound above this proves that nothing fits */
     worker *workers;
     int count;
@@ -43,202 +43,203 @@ struct team {
     sw_frontier *frontier;
     int *choice; /* the best; its cost is infinite while there is none */
     double cost, known_cost, known_bound;
-    double branching_steps, improving_steps;
-    int scouts;
+    double branching_steps, lns_steps;
+    int probes;
 
-    sw_prices prices;
-    double *margins;
-    size_t margin_bytes, choice_bytes;
+    sw_multipliers multipliers;
+    double *reduced_costs;
+    size_t reduced_cost_bytes, choice_bytes;
     int *guides[KEPT_GUIDES];
-    int64_t guides_seen, barren_turns; /* the latter since the last gain that was not small */
+    int64_t guides_seen, stalled_iterations; /* the latter since the last gain that was not small */
 };
 
-static double cutoff(const team *t)
+static double cutoff(const shared *s)
 {
-    double wanted = t->options->cutoff > 0 ? t->options->cutoff : INFINITY;
-    return fmin(fmin(t->cost, t->known_cost) * (1 - SW_CLOSE_ENOUGH), fmin(wanted, t->ceiling));
+    double wanted = s->options->cutoff > 0 ? s->options->cutoff : INFINITY;
+    return fmin(fmin(s->cost, s->known_cost) * (1 - SW_CLOSE_ENOUGH), fmin(wanted, s->ceiling));
 }
 
 /* Infinite once no branch is open. */
-static double open_bound(const team *t)
+static double open_bound(const shared *s)
 {
-    double bound = sw_frontier_bound(t->frontier);
-    for (int i = 0; i < t->count; i++)
-        bound = fmin(bound, t->workers[i].bound);
+    double bound = sw_frontier_bound(s->frontier);
+    for (int i = 0; i < s->count; i++)
+        bound = fmin(bound, s->workers[i].bound);
     return bound;
 }
 
-static bool is_any_exploring(const team *t)
+static bool is_any_exploring(const shared *s)
 {
     bool any = false;
-    for (int i = 0; i < t->count; i++)
-        any = any || t->workers[i].bound < INFINITY;
+    for (int i = 0; i < s->count; i++)
+        any = any || s->workers[i].bound < INFINITY;
     return any;
 }
 
-static double proven_bound(const team *t)
+static double proven_bound(const shared *s)
 {
-    double closed = cutoff(t) < t->ceiling ? cutoff(t) : INFINITY;
-    return fmax(t->known_bound, fmin(open_bound(t), closed));
+    double closed = cutoff(s) < s->ceiling ? cutoff(s) : INFINITY;
+    return fmax(s->known_bound, fmin(open_bound(s), closed));
 }
 
-static bool is_spent(void *context)
+static bool should_stop(void *context)
 {
     worker *w = context;
-    team *t = w->team;
-    const sw_solve_options *options = t->options;
-    if (w == t->workers && options->go_on && !t->is_over) {
-        pthread_mutex_lock(&t->lock);
-        double cost = fmin(t->cost, t->known_cost), bound = proven_bound(t);
-        pthread_mutex_unlock(&t->lock);
+    shared *s = w->shared;
+    const sw_solve_options *options = s->options;
+    if (w == s->workers && options->go_on && !s->is_over) {
+        pthread_mutex_lock(&s->lock);
+        double cost = fmin(s->cost, s->known_cost), bound = proven_bound(s);
+        pthread_mutex_unlock(&s->lock);
         if (!options->go_on(options->context, cost, fmin(bound, cost)))
-            t->is_over = true;
+            s->is_over = true;
     }
-    if (w->meter.steps * t->count > options->effort)
-        t->is_over = true;
-    return t->is_over;
+    if (w->work.steps * s->count > options->effort)
+        s->is_over = true;
+    return s->is_over;
 }
 
 /* The choice must fit. One that only ties is kept too, so that the search can cross plateaus. */
-static void offer(team *t, const int *choice)
+static void offer(shared *s, const int *choice)
 {
-    double cost = choice ? sw_problem_totals(t->core, choice).cost : INFINITY;
-    pthread_mutex_lock(&t->lock);
-    if (choice && cost <= t->cost) {
-        t->barren_turns = cost < t->cost * (1 - SMALL_GAIN) ? 0 : t->barren_turns;
-        memcpy(t->choice, choice, t->choice_bytes);
-        t->cost = cost;
+    double cost = choice ? sw_problem_totals(s->reduced, choice).cost : INFINITY;
+    pthread_mutex_lock(&s->lock);
+    if (choice && cost <= s->cost) {
+        s->stalled_iterations = cost < s->cost * (1 - SMALL_GAIN) ? 0 : s->stalled_iterations;
+        memcpy(s->choice, choice, s->choice_bytes);
+        s->cost = cost;
     }
-    pthread_mutex_unlock(&t->lock);
+    pthread_mutex_unlock(&s->lock);
 }
 
-static const int *copy_best(sw_arena *arena, team *t)
+static const int *copy_incumbent(sw_arena *arena, shared *s)
 {
-    int *choice = sw_alloc(arena, t->choice_bytes, 1);
-    pthread_mutex_lock(&t->lock);
-    bool exists = t->cost < INFINITY;
-    memcpy(choice, t->choice, t->choice_bytes);
-    pthread_mutex_unlock(&t->lock);
+    int *choice = sw_alloc(arena, s->choice_bytes, 1);
+    pthread_mutex_lock(&s->lock);
+    bool exists = s->cost < INFINITY;
+    memcpy(choice, s->choice, s->choice_bytes);
+    pthread_mutex_unlock(&s->lock);
     return exists ? choice : NULL;
 }
 
 /* Another thread may have moved on meanwhile; then the two choices are combined. */
-static void deliver(sw_arena *arena, worker *w, const int *start, const int *found,
-                    const sw_advice *advice)
+static void submit(sw_arena *arena, worker *w, const int *start, const int *found,
+                   const sw_guidance *guidance)
 {
-    team *t = w->team;
-    const int *best = copy_best(arena, t);
-    offer(t, found);
-    if (!found || !best || sw_meter_spent(&w->meter))
+    shared *s = w->shared;
+    const int *best = copy_incumbent(arena, s);
+    offer(s, found);
+    if (!found || !best || sw_work_exhausted(&w->work))
         return;
-    if (start && (!memcmp(start, best, t->choice_bytes) ||
-                  sw_problem_totals(t->core, found).cost >= sw_problem_totals(t->core, start).cost))
+    if (start &&
+        (!memcmp(start, best, s->choice_bytes) ||
+         sw_problem_totals(s->reduced, found).cost >= sw_problem_totals(s->reduced, start).cost))
         return;
-    sw_advice both = {advice->prices, advice->margins, 2, {found, best}};
-    offer(t, sw_improve_by_guides(arena, w->improver, copy_best(arena, t), &both));
+    sw_guidance both = {guidance->multipliers, guidance->reduced_costs, 2, {found, best}};
+    offer(s, sw_lns_recombine(arena, w->lns, copy_incumbent(arena, s), &both));
 }
 
-static void improve(sw_arena *arena, worker *w)
+static void run_lns(sw_arena *arena, worker *w)
 {
-    team *t = w->team;
-    const int *start = copy_best(arena, t);
-    double *margins = sw_alloc(arena, t->margin_bytes, 1);
-    int *guides = sw_alloc(arena, t->choice_bytes, SW_MOST_GUIDES);
-    sw_advice advice = {.margins = margins};
-    pthread_mutex_lock(&t->lock);
-    advice.prices = t->prices;
-    memcpy(margins, t->margins, t->margin_bytes);
-    int64_t kept = SW_MIN(t->guides_seen, KEPT_GUIDES);
-    advice.guide_count = kept ? 1 + (int)sw_random_below(&w->random, SW_MOST_GUIDES) : 0;
-    for (int g = 0; g < advice.guide_count; g++, guides += t->core->choices.count)
-        advice.guides[g] =
-            memcpy(guides, t->guides[sw_random_below(&w->random, kept)], t->choice_bytes);
-    pthread_mutex_unlock(&t->lock);
-    deliver(arena, w, start,
-            sw_improve(arena, w->improver, start ? start : advice.guides[0], &advice), &advice);
+    shared *s = w->shared;
+    const int *start = copy_incumbent(arena, s);
+    double *reduced_costs = sw_alloc(arena, s->reduced_cost_bytes, 1);
+    int *guides = sw_alloc(arena, s->choice_bytes, SW_MOST_GUIDES);
+    sw_guidance guidance = {.reduced_costs = reduced_costs};
+    pthread_mutex_lock(&s->lock);
+    guidance.multipliers = s->multipliers;
+    memcpy(reduced_costs, s->reduced_costs, s->reduced_cost_bytes);
+    int64_t kept = SW_MIN(s->guides_seen, KEPT_GUIDES);
+    guidance.guide_count = kept ? 1 + (int)sw_random_below(&w->random, SW_MOST_GUIDES) : 0;
+    for (int g = 0; g < guidance.guide_count; g++, guides += s->reduced->choices.count)
+        guidance.guides[g] =
+            memcpy(guides, s->guides[sw_random_below(&w->random, kept)], s->choice_bytes);
+    pthread_mutex_unlock(&s->lock);
+    submit(arena, w, start,
+           sw_lns_step(arena, w->lns, start ? start : guidance.guides[0], &guidance), &guidance);
 }
 
-static void record(worker *w, const sw_outcome *outcome)
+static void record(worker *w, const sw_branch_outcome *outcome)
 {
-    team *t = w->team;
-    const sw_advice *advice = &outcome->advice;
-    pthread_mutex_lock(&t->lock);
+    shared *s = w->shared;
+    const sw_guidance *guidance = &outcome->guidance;
+    pthread_mutex_lock(&s->lock);
     w->bound = fmax(w->bound, outcome->bound);
-    for (int half = 1; half >= 0; half--)
-        if (outcome->halves[half].has)
-            sw_frontier_add(t->frontier, &outcome->halves[half], &advice->prices, w->bound);
-    if (outcome->is_split || w->bound >= cutoff(t))
+    for (int child = 1; child >= 0; child--)
+        if (outcome->children[child].has)
+            sw_frontier_add(s->frontier, &outcome->children[child], &guidance->multipliers,
+                            w->bound);
+    if (outcome->is_split || w->bound >= cutoff(s))
         w->bound = INFINITY;
     if (outcome->is_split) {
-        t->prices = advice->prices;
-        memcpy(t->margins, advice->margins, t->margin_bytes);
+        s->multipliers = guidance->multipliers;
+        memcpy(s->reduced_costs, guidance->reduced_costs, s->reduced_cost_bytes);
     }
-    for (int g = 0; g < advice->guide_count; g++)
-        memcpy(t->guides[t->guides_seen++ % KEPT_GUIDES], advice->guides[g], t->choice_bytes);
-    pthread_mutex_unlock(&t->lock);
+    for (int g = 0; g < guidance->guide_count; g++)
+        memcpy(s->guides[s->guides_seen++ % KEPT_GUIDES], guidance->guides[g], s->choice_bytes);
+    pthread_mutex_unlock(&s->lock);
 }
 
 static void explore(sw_arena *arena, worker *w, const sw_branch *branch)
 {
-    sw_outcome outcome = sw_branch_explore(arena, branch, &w->random, &w->meter);
+    sw_branch_outcome outcome = sw_branch_explore(arena, branch, &w->random, &w->work);
     const int *found = outcome.choice;
-    offer(w->team, found);
+    offer(w->shared, found);
     record(w, &outcome);
-    if (!outcome.advice.guide_count || sw_meter_spent(&w->meter))
+    if (!outcome.guidance.guide_count || sw_work_exhausted(&w->work))
         return;
-    found = sw_improve_by_guides(arena, w->improver, found ? found : outcome.advice.guides[0],
-                                 &outcome.advice);
-    deliver(arena, w, NULL, found, &outcome.advice);
+    found = sw_lns_recombine(arena, w->lns, found ? found : outcome.guidance.guides[0],
+                             &outcome.guidance);
+    submit(arena, w, NULL, found, &outcome.guidance);
 }
 
-static void take_turn(sw_arena *arena, worker *w)
+static void iterate(sw_arena *arena, worker *w)
 {
-    team *t = w->team;
-    sw_branch branch = {t->core, sw_values_make(arena, t->core, false),
-                        .limit = t->options->memory_limit, t->options->widest};
-    double before = w->meter.steps;
-    pthread_mutex_lock(&t->lock);
-    branch.cutoff = cutoff(t);
-    branch.is_scouted = t->scouts < SCOUTS;
-    sw_frontier_cut(t->frontier, branch.cutoff);
-    bool can_improve = t->cost < INFINITY, is_closed = open_bound(t) >= branch.cutoff;
-    bool branches =
-        t->frontier->first && (!can_improve || t->branching_steps <= t->improving_steps);
-    bool improves = !branches && (can_improve || t->guides_seen);
+    shared *s = w->shared;
+    sw_branch branch = {s->reduced, sw_domains_make(arena, s->reduced, false),
+                        .limit = s->options->memory_limit, s->options->bucket_limit};
+    double before = w->work.steps;
+    pthread_mutex_lock(&s->lock);
+    branch.cutoff = cutoff(s);
+    branch.is_probe = s->probes < PROBES;
+    sw_frontier_prune(s->frontier, branch.cutoff);
+    bool has_incumbent = s->cost < INFINITY, is_closed = open_bound(s) >= branch.cutoff;
+    bool branches = s->frontier->first && (!has_incumbent || s->branching_steps <= s->lns_steps);
+    bool runs_lns = !branches && (has_incumbent || s->guides_seen);
     /* What was left has been abandoned for want of memory. */
-    is_closed = is_closed || (!branches && !improves && !is_any_exploring(t));
-    t->scouts += branches && branch.is_scouted;
+    is_closed = is_closed || (!branches && !runs_lns && !is_any_exploring(s));
+    s->probes += branches && branch.is_probe;
     if (branches)
-        w->bound = sw_frontier_take(t->frontier, &branch.allowed, &branch.prices);
-    pthread_mutex_unlock(&t->lock);
+        w->bound = sw_frontier_take(s->frontier, &branch.allowed, &branch.multipliers);
+    pthread_mutex_unlock(&s->lock);
 
     if (is_closed)
-        t->is_over = true;
+        s->is_over = true;
     else if (branches)
         explore(arena, w, &branch);
-    else if (improves)
-        improve(arena, w);
+    else if (runs_lns)
+        run_lns(arena, w);
     else
-        nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
-    pthread_mutex_lock(&t->lock);
+        nanosleep(&(struct timespec){0, SLEEP_NANOSECONDS}, NULL);
+    pthread_mutex_lock(&s->lock);
     if (branches)
-        t->branching_steps += w->meter.steps - before;
-    else if (improves)
-        t->improving_steps +=
-            (w->meter.steps - before) * (++t->barren_turns > PATIENCE ? BARREN_WEIGHT : 1);
-    pthread_mutex_unlock(&t->lock);
+        s->branching_steps += w->work.steps - before;
+    else if (runs_lns)
+        s->lns_steps +=
+            (w->work.steps - before) * (++s->stalled_iterations > PATIENCE ? STALLED_WEIGHT : 1);
+    pthread_mutex_unlock(&s->lock);
 }
 
-static sw_status work(sw_arena *arena, void *context, sw_error *err)
+static sw_status worker_loop(sw_arena *arena, void *context, sw_error *err)
 {
     worker *w = context;
-    team *t = w->team;
+    shared *s = w->shared;
     (void)err;
-    w->improver = sw_improver_make(arena, t->core, t->options->memory_limit, &w->random, &w->meter);
-    while (!sw_meter_spent(&w->meter)) {
-        sw_arena *turn = sw_arena_child(arena);
-        take_turn(turn, w);
-        sw_arena_free(turn);
+    w->lns = sw_lns_make(arena, s->reduced, s->options->memory_limit, &w->random, &w->work);
+    while (!sw_work_exhausted(&w->work)) {
+        sw_arena *scratch = sw_arena_child(arena);
+        iterate(scratch, w);
+        sw_arena_free(scratch);
     }
     return SW_OK;
 }
@@ -249,62 +250,62 @@ static void *run_worker(void *context)
     worker *w = context;
     sw_error err;
     sw_arena *arena = sw_arena_root();
-    sw_arena_guard(arena, work, w, &err);
+    sw_arena_guard(arena, worker_loop, w, &err);
     sw_arena_free(arena);
-    w->team->is_over = true;
+    w->shared->is_over = true;
     return NULL;
 }
 
-static void search_core(sw_arena *arena, team *t)
+static void search_reduced(sw_arena *arena, shared *s)
 {
-    sw_values all = sw_values_make(arena, t->core, true);
-    t->ceiling = 2 * sw_problem_ceiling(t->core) + 1;
-    t->choice_bytes = (size_t)t->core->choices.count * sizeof *t->choice;
-    t->margin_bytes = (size_t)all.first[all.variables] * sizeof *t->margins;
-    t->choice = sw_alloc(arena, t->choice_bytes, 1);
-    t->margins = sw_alloc(arena, t->margin_bytes, 1);
+    sw_domains all = sw_domains_make(arena, s->reduced, true);
+    s->ceiling = 2 * sw_problem_ceiling(s->reduced) + 1;
+    s->choice_bytes = (size_t)s->reduced->choices.count * sizeof *s->choice;
+    s->reduced_cost_bytes = (size_t)all.first[all.variables] * sizeof *s->reduced_costs;
+    s->choice = sw_alloc(arena, s->choice_bytes, 1);
+    s->reduced_costs = sw_alloc(arena, s->reduced_cost_bytes, 1);
     for (int g = 0; g < KEPT_GUIDES; g++)
-        t->guides[g] = sw_alloc(arena, t->choice_bytes, 1);
-    sw_frontier_add(t->frontier, &all, &t->prices, t->core->fixed_cost);
-    t->workers->bound = INFINITY;
+        s->guides[g] = sw_alloc(arena, s->choice_bytes, 1);
+    sw_frontier_add(s->frontier, &all, &s->multipliers, s->reduced->fixed_cost);
+    s->workers->bound = INFINITY;
     int started = 1;
-    while (started < t->count &&
-           !pthread_create(&t->workers[started].thread, NULL, run_worker, &t->workers[started]))
+    while (started < s->count &&
+           !pthread_create(&s->workers[started].thread, NULL, run_worker, &s->workers[started]))
         started++;
-    run_worker(t->workers);
+    run_worker(s->workers);
     for (int i = 1; i < started; i++)
-        pthread_join(t->workers[i].thread, NULL);
+        pthread_join(s->workers[i].thread, NULL);
 }
 
 sw_solution sw_search(sw_arena *arena, const sw_problem *problem, const sw_solve_options *options,
                       const sw_solution *known)
 {
     int count = SW_MAX(options->threads, 1);
-    team t = {options,
-              .ceiling = INFINITY,
-              SW_NEW(arena, worker, count),
-              count,
-              .lock = PTHREAD_MUTEX_INITIALIZER,
-              sw_frontier_make(arena),
-              .cost = INFINITY,
-              known->cost,
-              known->bound,
-              .prices = {1}};
+    shared s = {options,
+                .ceiling = INFINITY,
+                SW_NEW(arena, worker, count),
+                count,
+                .lock = PTHREAD_MUTEX_INITIALIZER,
+                sw_frontier_make(arena),
+                .cost = INFINITY,
+                known->cost,
+                known->bound,
+                .multipliers = {1}};
     for (int i = 0; i < count; i++)
-        t.workers[i] = (worker){
-            &t, .meter = {0, is_spent, &t.workers[i]}, {(uint64_t)i}, .bound = i ? INFINITY : 0};
-    sw_reduction reduction;
-    sw_values all = sw_values_make(arena, problem, true);
+        s.workers[i] = (worker){
+            &s, .work = {0, should_stop, &s.workers[i]}, {(uint64_t)i}, .bound = i ? INFINITY : 0};
+    sw_presolved presolved;
+    sw_domains all = sw_domains_make(arena, problem, true);
     sw_solution found = {.cost = INFINITY, .bound = INFINITY};
-    if (sw_reduce(&reduction, arena, problem, &all, options->memory_limit, &t.workers->meter)) {
-        t.core = &reduction.core->problem;
-        search_core(arena, &t);
-        found.bound = proven_bound(&t);
-        found.cost = t.cost;
-        found.choice = t.cost < INFINITY ? sw_reduction_lift(arena, &reduction, t.choice) : NULL;
+    if (sw_presolve(&presolved, arena, problem, &all, options->memory_limit, &s.workers->work)) {
+        s.reduced = &presolved.reduced->problem;
+        search_reduced(arena, &s);
+        found.bound = proven_bound(&s);
+        found.cost = s.cost;
+        found.choice = s.cost < INFINITY ? sw_postsolve(arena, &presolved, s.choice) : NULL;
     }
     for (int i = 0; i < count; i++)
-        found.steps += t.workers[i].meter.steps;
-    pthread_mutex_destroy(&t.lock);
+        found.steps += s.workers[i].work.steps;
+    pthread_mutex_destroy(&s.lock);
     return found;
 }

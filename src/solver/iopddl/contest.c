@@ -78,20 +78,20 @@ static sw_total exact_cost(const sw_instance *p, const int *choice)
 static int overflow(const contest *c, const int *choice, sw_total *usage)
 {
     const sw_instance *p = c->instance;
-    sw_total *rise = SW_NEW(c->arena, sw_total, c->moments + 1);
+    sw_total *deltas = SW_NEW(c->arena, sw_total, c->moments + 1);
     for (int v = 0; v < p->costs.count; v++)
         if (c->start[v] < c->end[v]) {
-            rise[c->start[v]] += sw_instance_list(p, p->usages.at[v])[choice[v]];
-            rise[c->end[v]] -= sw_instance_list(p, p->usages.at[v])[choice[v]];
+            deltas[c->start[v]] += sw_instance_list(p, p->usages.at[v])[choice[v]];
+            deltas[c->end[v]] -= sw_instance_list(p, p->usages.at[v])[choice[v]];
         }
     *usage = 0;
     for (int t = 0; t < c->moments; t++)
-        if ((*usage += rise[t]) > p->limit)
+        if ((*usage += deltas[t]) > p->limit)
             return t;
     return -1;
 }
 
-static const int *leanest_choice(const contest *c)
+static const int *least_memory_choice(const contest *c)
 {
     const sw_instance *p = c->instance;
     int *choice = SW_NEW(c->arena, int, p->costs.count);
@@ -110,7 +110,7 @@ static const int *leanest_choice(const contest *c)
 typedef struct {
     sw_problem problem;
     const sw_instance *instance;
-    double ruin;
+    double big_m;
     double **costs, **usages; /* per list, once it is needed */
     int *pair_table;          /* per list, the last table made of it, plus one */
 } translator;
@@ -124,7 +124,7 @@ static double *doubles_of(translator *t, int list, bool is_cost)
     int length = sw_instance_length(t->instance, list);
     *made = SW_NEW(t->problem.arena, double, length);
     for (int i = 0; i < length; i++)
-        (*made)[i] = is_cost && numbers[i] == SW_RUINOUS ? t->ruin : (double)numbers[i];
+        (*made)[i] = is_cost && numbers[i] == SW_RUINOUS ? t->big_m : (double)numbers[i];
     return *made;
 }
 
@@ -147,14 +147,14 @@ static void add_edge(translator *t, int a, int b, int list)
     }
 }
 
-/* `ruin` stands in for each ruinous entry. */
-static sw_problem translate(sw_arena *arena, const contest *c, double ruin)
+/* `big_m` stands in for each ruinous entry. */
+static sw_problem translate(sw_arena *arena, const contest *c, double big_m)
 {
     const sw_instance *p = c->instance;
     int lists = p->lists.keys.count;
     translator t = {{arena, .last_moment = SW_MAX(c->moments, 1) - 1},
                     p,
-                    ruin,
+                    big_m,
                     SW_NEW(arena, double *, lists),
                     SW_NEW(arena, double *, lists),
                     SW_NEW(arena, int, lists)};
@@ -163,7 +163,7 @@ static sw_problem translate(sw_arena *arena, const contest *c, double ruin)
                           doubles_of(&t, p->costs.at[v], true)};
         if (c->start[v] < c->end[v])
             SW_PUSH(
-                arena, table.spans,
+                arena, table.intervals,
                 (sw_live_interval){c->start[v], c->end[v], doubles_of(&t, p->usages.at[v], false)});
         sw_problem_attach(&t.problem, table, sw_problem_add_variable(&t.problem, table.rows),
                           SW_NO_VARIABLE);
@@ -176,7 +176,7 @@ static sw_problem translate(sw_arena *arena, const contest *c, double ruin)
 }
 
 /* Allows for rounding in the solver's sums. */
-static sw_total whole_bound(double bound)
+static sw_total integer_bound(double bound)
 {
     return (sw_total)ceil(fmax(bound, 0) * (1 - SW_CLOSE_ENOUGH) - 1e-3);
 }
@@ -202,7 +202,7 @@ sw_status sw_contest_solve(sw_answer *out, sw_arena *arena, const sw_instance *i
     contest c = {arena, instance};
     sw_total usage;
     find_moments(&c);
-    out->choice = leanest_choice(&c);
+    out->choice = least_memory_choice(&c);
     out->cost = exact_cost(instance, out->choice);
     int moment = overflow(&c, out->choice, &usage);
     if (moment >= 0)
@@ -212,14 +212,14 @@ sw_status sw_contest_solve(sw_answer *out, sw_arena *arena, const sw_instance *i
                        c.times[moment], sw_total_text(arena, usage), instance->limit);
     sw_problem problem = translate(arena, &c, INFINITY);
     double bound = attempt(out, &c, &problem, *options);
-    out->bound = bound < SW_RUINOUS ? whole_bound(bound) : SW_RUINOUS;
+    out->bound = bound < SW_RUINOUS ? integer_bound(bound) : SW_RUINOUS;
     if (bound >= SW_RUINOUS) {
         /* Anything above the sum of all other costs ranks choices alike, and keeps more digits. */
-        double ruin = fmin(2 * sw_problem_ceiling(&problem) + 1, SW_RUINOUS);
-        problem = translate(arena, &c, ruin);
-        sw_total weighed = whole_bound(attempt(out, &c, &problem, *options));
+        double big_m = fmin(2 * sw_problem_ceiling(&problem) + 1, SW_RUINOUS);
+        problem = translate(arena, &c, big_m);
+        sw_total weighed = integer_bound(attempt(out, &c, &problem, *options));
         out->bound =
-            SW_MAX(out->bound, weighed / (sw_total)ruin * SW_RUINOUS + weighed % (sw_total)ruin);
+            SW_MAX(out->bound, weighed / (sw_total)big_m * SW_RUINOUS + weighed % (sw_total)big_m);
     }
     out->bound = SW_MIN(out->bound, out->cost);
     return SW_OK;

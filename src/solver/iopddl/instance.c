@@ -106,10 +106,10 @@ static sw_status check_edges(const sw_instance *p, sw_error *err)
 }
 
 sw_status sw_instance_read(sw_instance *out, sw_arena *arena, const char *path,
-                           const sw_meter *meter, sw_error *err)
+                           const sw_meter *work, sw_error *err)
 {
     sw_arena *scratch = sw_arena_child(arena);
-    reader r = {arena, scratch, out, sw_tokens_open(scratch, path, meter, err), err};
+    reader r = {arena, scratch, out, sw_tokens_open(scratch, path, work, err), err};
     *out = (sw_instance){.lists.arena = arena};
     sw_members object = {(const char *[]){"problem", NULL}};
     while (sw_tokens_member(r.in, &object) >= 0)

@@ -6,7 +6,7 @@
 #define SW_SOLVER_IOPDDL_INSTANCE_H
 
 #include "base/map.h"
-#include "solver/problem/meter.h"
+#include "solver/problem/work_counter.h"
 
 /* The contest's mark for a strategy or a pair that should not be chosen. */
 #define SW_RUINOUS INT64_C(1000000000000000000)
@@ -25,7 +25,7 @@ typedef struct {
 
 /* Plain or gzipped. SW_EUNMET if the meter is spent first. */
 sw_status sw_instance_read(sw_instance *out, sw_arena *arena, const char *path,
-                           const sw_meter *meter, sw_error *err);
+                           const sw_meter *work, sw_error *err);
 
 static inline const int64_t *sw_instance_list(const sw_instance *instance, int list)
 {

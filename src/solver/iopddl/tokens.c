@@ -13,7 +13,7 @@ enum { CHUNK = 1 << 18, DEEPEST = 200, SAFE_DIGITS = 19, MOST_GIB = 8 };
 struct sw_tokens {
     sw_arena *arena;
     gzFile stream;
-    const sw_meter *meter;
+    const sw_meter *work;
     sw_error *err;
     sw_status status;
     char *at, *end; /* a zero byte follows */
@@ -62,7 +62,7 @@ static void refill(sw_tokens *in)
     gzerror(in->stream, &code);
     if (code == Z_MEM_ERROR)
         sw_arena_exhausted(in->arena);
-    if (sw_meter_spent(in->meter))
+    if (sw_work_exhausted(in->work))
         stop(in, sw_fail(in->err, SW_EUNMET, "none found: stopped while reading"));
     else if (in->passed >> 30 >= MOST_GIB)
         stop(in, sw_fail(in->err, SW_EINPUT, "it holds more than the limit of %d GiB", MOST_GIB));
@@ -113,11 +113,11 @@ static void close_stream(void *stream)
     gzclose(stream);
 }
 
-sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *meter, sw_error *err)
+sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *work, sw_error *err)
 {
     sw_tokens *in = SW_NEW(arena, sw_tokens, 1);
     in->arena = arena;
-    in->meter = meter;
+    in->work = work;
     in->err = err;
     in->line = 1;
     in->at = in->end = in->buffer;
@@ -267,7 +267,7 @@ static int find_key(sw_members *object, const char *word)
         return key;
     assert(key < SW_MOST_KEYS);
     object->misspelt |= 1U << key;
-    memcpy(object->slip[key], word, SW_LONGEST_TOKEN);
+    memcpy(object->typo[key], word, SW_LONGEST_TOKEN);
     return -1;
 }
 
@@ -286,7 +286,7 @@ int sw_tokens_member(sw_tokens *in, sw_members *object)
     for (int key = 0; object->keys[key] && in->status == SW_OK; key++)
         if ((object->misspelt & ~object->seen) >> key & 1)
             stop(in, sw_fail(in->err, SW_EINPUT, "unknown key '%s'; did you mean '%s'?",
-                             object->slip[key], object->keys[key]));
+                             object->typo[key], object->keys[key]));
     return -1;
 }
 

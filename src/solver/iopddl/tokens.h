@@ -9,13 +9,13 @@
 
 #include "base/arena.h"
 #include "base/error.h"
-#include "solver/problem/meter.h"
+#include "solver/problem/work_counter.h"
 
 typedef struct sw_tokens sw_tokens;
 
 /* The file stays open until the arena is freed. Once the meter is spent, reads fail with SW_EUNMET.
  */
-sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *meter, sw_error *err);
+sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *work, sw_error *err);
 
 sw_status sw_tokens_status(const sw_tokens *in);
 
@@ -30,7 +30,7 @@ typedef struct {
     const char *const *keys;
     int64_t count;
     unsigned seen, misspelt;
-    char slip[SW_MOST_KEYS][SW_LONGEST_TOKEN]; /* by key, for those that are misspelt */
+    char typo[SW_MOST_KEYS][SW_LONGEST_TOKEN]; /* by key, for those that are misspelt */
 } sw_members;
 
 /* Reads on to the value of one of the keys, and returns its position; or -1 after the last member.

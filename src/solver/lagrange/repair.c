@@ -18,7 +18,7 @@ typedef struct {
     int *choice;
     sw_incidence incidence;
     sw_profile profile;
-    sw_meter *meter;
+    sw_meter *work;
 } repairer;
 
 static double local_cost(const repairer *r, int variable, int value)
@@ -32,16 +32,16 @@ static double local_cost(const repairer *r, int variable, int value)
                     .cost[sw_term_entry(r->problem, term, r->choice, r->choice)];
     }
     r->choice[variable] = held;
-    r->meter->steps += STEPS_PER_MOVE;
+    r->work->steps += STEPS_PER_MOVE;
     return cost;
 }
 
 static double memory_at(const sw_table *own, int moment, int value)
 {
     double bytes = 0;
-    for (int s = 0; s < own->spans.count; s++)
-        if (own->spans.at[s].start <= moment && moment < own->spans.at[s].end)
-            bytes += own->spans.at[s].memory[value];
+    for (int s = 0; s < own->intervals.count; s++)
+        if (own->intervals.at[s].start <= moment && moment < own->intervals.at[s].end)
+            bytes += own->intervals.at[s].memory[value];
     return bytes;
 }
 
@@ -64,10 +64,10 @@ static move best_move(const repairer *r, int variable, int moment, double excess
 static void set_value(repairer *r, int variable, int value)
 {
     const sw_table *own = &r->problem->tables.at[variable];
-    for (int s = 0; s < own->spans.count; s++) {
-        sw_live_interval span = own->spans.at[s];
-        sw_profile_add(&r->profile, span.start, span.end,
-                       span.memory[value] - span.memory[r->choice[variable]]);
+    for (int s = 0; s < own->intervals.count; s++) {
+        sw_live_interval interval = own->intervals.at[s];
+        sw_profile_add(&r->profile, interval.start, interval.end,
+                       interval.memory[value] - interval.memory[r->choice[variable]]);
     }
     r->choice[variable] = value;
 }
@@ -83,13 +83,13 @@ static int compare_moves(const void *left, const void *right)
 /* Returns whether anything moved. */
 static bool lower_peak(repairer *r, move *moves, double limit)
 {
-    int moment = sw_profile_fullest(&r->profile), count = 0;
+    int moment = sw_profile_peak_moment(&r->profile), count = 0;
     double peak = sw_profile_peak(&r->profile), excess = peak - limit;
     for (int v = 0; v < r->problem->choices.count; v++) {
         moves[count] = best_move(r, v, moment, excess);
         count += moves[count].cost_per_byte < INFINITY;
     }
-    r->meter->steps += (double)STEPS_PER_VARIABLE * r->problem->choices.count;
+    r->work->steps += (double)STEPS_PER_VARIABLE * r->problem->choices.count;
     qsort(moves, (size_t)count, sizeof *moves, compare_moves);
     for (const move *m = moves; m < moves + count && excess > 0; m++) {
         int held = r->choice[m->variable];
@@ -98,20 +98,20 @@ static bool lower_peak(repairer *r, move *moves, double limit)
         set_value(r, m->variable, m->value);
         if (sw_profile_peak(&r->profile) > peak)
             set_value(r, m->variable, held);
-        excess = sw_profile_most(&r->profile, moment, moment + 1) - limit;
+        excess = sw_profile_max(&r->profile, moment, moment + 1) - limit;
     }
     return excess < peak - limit;
 }
 
 void sw_repair(sw_arena *arena, const sw_problem *problem, int *choice, double limit,
-               sw_meter *meter)
+               sw_meter *work)
 {
     sw_arena *scratch = sw_arena_child(arena);
     double *usage = SW_NEW(scratch, double, problem->last_moment + 1);
     move *moves = SW_NEW(scratch, move, problem->choices.count);
     sw_problem_usage(usage, problem, choice);
     repairer r = {problem, choice, sw_incidence_make(scratch, problem),
-                  sw_profile_make(scratch, usage, problem->last_moment + 1), meter};
+                  sw_profile_make(scratch, usage, problem->last_moment + 1), work};
     for (int i = 0; i < MOST_PEAKS && sw_profile_peak(&r.profile) > limit; i++)
         if (!lower_peak(&r, moves, limit))
             break;

@@ -3,11 +3,11 @@
 #ifndef SW_SOLVER_LAGRANGE_REPAIR_H
 #define SW_SOLVER_LAGRANGE_REPAIR_H
 
-#include "solver/problem/meter.h"
 #include "solver/problem/problem.h"
+#include "solver/problem/work_counter.h"
 
 /* The problem is a part, and the choice's cost is finite. It may still not fit afterwards. */
 void sw_repair(sw_arena *arena, const sw_problem *problem, int *choice, double limit,
-               sw_meter *meter);
+               sw_meter *work);
 
 #endif

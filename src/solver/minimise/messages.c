@@ -3,65 +3,70 @@
 #include <math.h>
 #include <string.h>
 
-#include "solver/minimise/sweeps.h"
+#include "solver/minimise/trws.h"
 
-enum { MOST_ROUNDS = 300, ROUNDS_PER_LOOK = 4, ROUNDS_PER_GLANCE = 3, SWEEPS_PER_CHECK = 5 };
+enum {
+    MOST_ROUNDS = 300,
+    ROUNDS_PER_TEST = 4,
+    ROUNDS_PER_ESTIMATE = 3,
+    SWEEPS_PER_CERTIFICATE = 5
+};
 
 /* The sweeps' messages to earlier variables are taken as they are. Beliefs and the messages to
  * later variables are made again here, in double precision. */
 struct sw_messages {
     const sw_problem *problem;
-    sw_problem priced;
-    sw_meter *meter;
-    sw_sweeps sweeps;
+    sw_problem lagrangian;
+    sw_meter *work;
+    sw_trws trws;
     int streak;       /* of rounds that raised the bound */
     const int *first; /* per variable, where its values start in the next two */
-    double *beliefs, *margins;
-    double *onward; /* laid out as in the sweeps */
-    double *line, *blame;
+    double *beliefs, *reduced_costs;
+    double *forward; /* laid out as in the sweeps */
+    double *scratch, *excess;
 };
 
-sw_messages *sw_messages_make(sw_arena *arena, const sw_part *part, sw_meter *meter)
+sw_messages *sw_messages_make(sw_arena *arena, const sw_subproblem *sub, sw_meter *work)
 {
-    const sw_problem *problem = &part->problem;
+    const sw_problem *problem = &sub->problem;
     sw_messages *m = SW_NEW(arena, sw_messages, 1);
     int count = problem->choices.count;
     *m = (sw_messages){problem,
                        {arena, problem->choices},
-                       meter,
-                       .first = sw_values_make(arena, problem, false).first};
+                       work,
+                       .first = sw_domains_make(arena, problem, false).first};
     for (int i = 0; i < problem->terms.count; i++) {
         const sw_table *table = &problem->tables.at[i];
-        double *cost = table->spans.count
+        double *cost = table->intervals.count
                            ? sw_copy(arena, table->cost, sw_table_entries(table), sizeof *cost)
                            : table->cost;
-        sw_problem_attach(&m->priced, (sw_table){table->rows, table->columns, cost},
+        sw_problem_attach(&m->lagrangian, (sw_table){table->rows, table->columns, cost},
                           problem->terms.at[i].row_variable, problem->terms.at[i].column_variable);
     }
-    m->sweeps = sw_sweeps_make(arena, &m->priced);
+    m->trws = sw_trws_make(arena, &m->lagrangian);
     for (int v = 0; v < count; v++)
-        sw_sweeps_reload(&m->sweeps, v);
+        sw_trws_reload(&m->trws, v);
     m->beliefs = SW_NEW(arena, double, m->first[count]);
-    m->margins = SW_NEW(arena, double, m->first[count]);
-    m->line = SW_NEW(arena, double, m->first[count]);
-    m->onward = SW_NEW(arena, double, m->sweeps.onward_count);
-    m->blame = SW_NEW(arena, double, count);
+    m->reduced_costs = SW_NEW(arena, double, m->first[count]);
+    m->scratch = SW_NEW(arena, double, m->first[count]);
+    m->forward = SW_NEW(arena, double, m->trws.forward_count);
+    m->excess = SW_NEW(arena, double, count);
     return m;
 }
 
 const sw_problem *sw_messages_problem(const sw_messages *m)
 {
-    return &m->priced;
+    return &m->lagrangian;
 }
 
-static void set_prices(sw_messages *m, const sw_prices *prices)
+static void set_multipliers(sw_messages *m, const sw_multipliers *multipliers)
 {
-    m->priced.fixed_cost = sw_prices_fixed(prices, m->problem);
+    m->lagrangian.fixed_cost = sw_lagrangian_constant(multipliers, m->problem);
     for (int i = 0; i < m->problem->tables.count; i++)
-        if (m->problem->tables.at[i].spans.count) {
-            sw_prices_apply(m->priced.tables.at[i].cost, prices, m->problem,
-                            &m->problem->tables.at[i]);
-            sw_sweeps_reload(&m->sweeps, i);
+        if (m->problem->tables.at[i].intervals.count) {
+            sw_lagrangian_table(m->lagrangian.tables.at[i].cost, multipliers, m->problem,
+                                &m->problem->tables.at[i]);
+            sw_trws_reload(&m->trws, i);
         }
 }
 
@@ -69,20 +74,20 @@ static void set_prices(sw_messages *m, const sw_prices *prices)
 static double next_round(sw_messages *m, double before)
 {
     float momentum = m->streak > 1 ? (float)(m->streak - 1) / (float)(m->streak + 2) : 0;
-    double bound = m->priced.fixed_cost + sw_sweeps_round(&m->sweeps, momentum);
+    double bound = m->lagrangian.fixed_cost + sw_trws_round(&m->trws, momentum);
     m->streak = bound >= before ? m->streak + 1 : 0;
-    m->meter->steps += 2 * m->sweeps.steps;
+    m->work->steps += 2 * m->trws.steps;
     return bound;
 }
 
-double sw_messages_glance(sw_messages *m, const sw_prices *prices, int *choice)
+double sw_messages_sweep(sw_messages *m, const sw_multipliers *multipliers, int *choice)
 {
     double bound = -INFINITY;
-    set_prices(m, prices);
-    for (int round = 0; round < ROUNDS_PER_GLANCE; round++)
+    set_multipliers(m, multipliers);
+    for (int round = 0; round < ROUNDS_PER_ESTIMATE; round++)
         bound = next_round(m, bound);
-    for (int k = 0; k < m->sweeps.count; k++) {
-        const sw_vertex *v = &m->sweeps.vertices[k];
+    for (int k = 0; k < m->trws.count; k++) {
+        const sw_vertex *v = &m->trws.vertices[k];
         for (choice[k] = 0; choice[k] + 1 < v->size && v->belief[choice[k]] > 0;)
             choice[k]++;
     }
@@ -93,36 +98,37 @@ double sw_messages_glance(sw_messages *m, const sw_prices *prices, int *choice)
 typedef struct {
     const double *cost;
     size_t own_stride, other_stride;
-    double *sent;
+    double *outgoing;
     int size;
-} crossing;
+} arc_view;
 
-static crossing cross(const sw_messages *m, const sw_arc *a)
+static arc_view view_arc(const sw_messages *m, const sw_arc *a)
 {
-    const sw_table *table = &m->priced.tables.at[a->term];
+    const sw_table *table = &m->lagrangian.tables.at[a->term];
     size_t columns = (size_t)table->columns;
-    return (crossing){table->cost, a->is_turned ? 1 : columns, a->is_turned ? columns : 1,
-                      m->onward + (a->sent - m->sweeps.onward),
-                      a->is_turned ? table->rows : table->columns};
+    return (arc_view){table->cost, a->is_transposed ? 1 : columns, a->is_transposed ? columns : 1,
+                      m->forward + (a->outgoing - m->trws.forward),
+                      a->is_transposed ? table->rows : table->columns};
 }
 
-static double entry(const crossing *c, int own, int other)
+static double entry(const arc_view *c, int unary, int other)
 {
-    return c->cost[(size_t)own * c->own_stride + (size_t)other * c->other_stride];
+    return c->cost[(size_t)unary * c->own_stride + (size_t)other * c->other_stride];
 }
 
 /* What a value brings to a table towards a later variable. With the table's entry, and less the
  * message, that makes a residue, which is never negative. */
-static double offered(const sw_messages *m, int variable, const sw_arc *a, int value)
+static double cavity(const sw_messages *m, int variable, const sw_arc *a, int value)
 {
-    const sw_vertex *v = &m->sweeps.vertices[variable];
-    return m->beliefs[m->first[variable] + value] / SW_MAX(v->earlier, v->later) - a->heard[value];
+    const sw_vertex *v = &m->trws.vertices[variable];
+    return m->beliefs[m->first[variable] + value] / SW_MAX(v->earlier, v->later) -
+           a->incoming[value];
 }
 
 /* The part of a belief that is not sent on. */
 static double unsent(const sw_messages *m, int variable, int value)
 {
-    const sw_vertex *v = &m->sweeps.vertices[variable];
+    const sw_vertex *v = &m->trws.vertices[variable];
     double belief = m->beliefs[m->first[variable] + value];
     return belief == INFINITY || !v->later
                ? belief
@@ -130,21 +136,22 @@ static double unsent(const sw_messages *m, int variable, int value)
 }
 
 /* A sweep forwards. Each message is added to the receiver's belief as it is made. */
-static double check(sw_messages *m)
+static double certify_bound(sw_messages *m)
 {
-    double bound = m->priced.fixed_cost;
-    m->meter->steps += SWEEPS_PER_CHECK * m->sweeps.steps;
-    for (int k = 0; k < m->sweeps.count; k++)
-        for (int i = 0; i < m->sweeps.vertices[k].size; i++)
-            m->beliefs[m->first[k] + i] =
-                m->sweeps.vertices[k].own[i] < INFINITY ? m->priced.tables.at[k].cost[i] : INFINITY;
-    for (int k = 0; k < m->sweeps.count; k++) {
-        const sw_vertex *v = &m->sweeps.vertices[k];
-        const sw_arc *onward = v->arcs + v->earlier, *end = onward + v->later;
+    double bound = m->lagrangian.fixed_cost;
+    m->work->steps += SWEEPS_PER_CERTIFICATE * m->trws.steps;
+    for (int k = 0; k < m->trws.count; k++)
+        for (int i = 0; i < m->trws.vertices[k].size; i++)
+            m->beliefs[m->first[k] + i] = m->trws.vertices[k].unary[i] < INFINITY
+                                              ? m->lagrangian.tables.at[k].cost[i]
+                                              : INFINITY;
+    for (int k = 0; k < m->trws.count; k++) {
+        const sw_vertex *v = &m->trws.vertices[k];
+        const sw_arc *forward = v->arcs + v->earlier, *end = forward + v->later;
         double *belief = m->beliefs + m->first[k], least = INFINITY;
         for (int i = 0; i < v->size; i++) {
-            for (const sw_arc *a = onward; a < end; a++)
-                belief[i] += a->heard[i];
+            for (const sw_arc *a = forward; a < end; a++)
+                belief[i] += a->incoming[i];
             least = SW_MIN(least, belief[i]);
         }
         if (least == INFINITY)
@@ -152,102 +159,103 @@ static double check(sw_messages *m)
         bound += least;
         for (int i = 0; i < v->size; i++)
             belief[i] -= least;
-        for (const sw_arc *a = onward; a < end; a++) {
-            crossing c = cross(m, a);
+        for (const sw_arc *a = forward; a < end; a++) {
+            arc_view c = view_arc(m, a);
             for (int j = 0; j < c.size; j++)
-                c.sent[j] = INFINITY;
+                c.outgoing[j] = INFINITY;
             for (int i = 0; i < v->size; i++) {
-                double own = offered(m, k, a, i);
-                for (int j = 0; j < c.size && own < INFINITY; j++)
-                    c.sent[j] = SW_MIN(c.sent[j], own + entry(&c, i, j));
+                double from_sender = cavity(m, k, a, i);
+                for (int j = 0; j < c.size && from_sender < INFINITY; j++)
+                    c.outgoing[j] = SW_MIN(c.outgoing[j], from_sender + entry(&c, i, j));
             }
             for (int j = 0; j < c.size; j++) {
-                m->beliefs[m->first[a->to] + j] += c.sent[j];
-                c.sent[j] = c.sent[j] < INFINITY ? c.sent[j] : 0;
+                m->beliefs[m->first[a->to] + j] += c.outgoing[j];
+                c.outgoing[j] = c.outgoing[j] < INFINITY ? c.outgoing[j] : 0;
             }
         }
     }
     return bound;
 }
 
-double sw_messages_run(sw_messages *m, const sw_prices *prices, double charge, double enough,
-                       double tolerance)
+double sw_messages_run(sw_messages *m, const sw_multipliers *multipliers, double limit_penalty,
+                       double target, double tolerance)
 {
-    double bound = -INFINITY, looked = -INFINITY;
-    set_prices(m, prices);
+    double bound = -INFINITY, last_tested = -INFINITY;
+    set_multipliers(m, multipliers);
     m->streak = 0;
-    for (int round = 1; round <= MOST_ROUNDS && bound < enough; round++) {
+    for (int round = 1; round <= MOST_ROUNDS && bound < target; round++) {
         bound = next_round(m, bound);
-        if (round % ROUNDS_PER_LOOK)
+        if (round % ROUNDS_PER_TEST)
             continue;
-        if (fabs(bound - looked) <= ROUNDS_PER_LOOK * tolerance * fabs(bound - charge) ||
-            sw_meter_spent(m->meter))
+        if (fabs(bound - last_tested) <=
+                ROUNDS_PER_TEST * tolerance * fabs(bound - limit_penalty) ||
+            sw_work_exhausted(m->work))
             break;
-        looked = bound;
+        last_tested = bound;
     }
-    return check(m);
+    return certify_bound(m);
 }
 
 /* Against the last sweep, so that each variable has just heard from those still to choose. */
 void sw_messages_decode(sw_messages *m, int *choice)
 {
-    for (int k = m->sweeps.count - 1; k >= 0; k--) {
-        const sw_vertex *v = &m->sweeps.vertices[k];
-        memcpy(m->line, m->beliefs + m->first[k], (size_t)v->size * sizeof *m->line);
+    for (int k = m->trws.count - 1; k >= 0; k--) {
+        const sw_vertex *v = &m->trws.vertices[k];
+        memcpy(m->scratch, m->beliefs + m->first[k], (size_t)v->size * sizeof *m->scratch);
         for (const sw_arc *a = v->arcs + v->earlier; a < v->arcs + v->earlier + v->later; a++) {
-            crossing c = cross(m, a);
+            arc_view c = view_arc(m, a);
             for (int i = 0; i < v->size; i++)
-                m->line[i] += entry(&c, i, choice[a->to]) - a->heard[i];
+                m->scratch[i] += entry(&c, i, choice[a->to]) - a->incoming[i];
         }
         choice[k] = 0;
         for (int i = 1; i < v->size; i++)
-            choice[k] = m->line[i] < m->line[choice[k]] ? i : choice[k];
+            choice[k] = m->scratch[i] < m->scratch[choice[k]] ? i : choice[k];
     }
-    m->meter->steps += m->sweeps.steps;
+    m->work->steps += m->trws.steps;
 }
 
 /* Each variable deals its margins out among its earlier neighbours, so no residue counts twice. */
-const double *sw_messages_margins(sw_messages *m)
+const double *sw_messages_reduced_costs(sw_messages *m)
 {
-    for (int k = m->sweeps.count - 1; k >= 0; k--) {
-        const sw_vertex *v = &m->sweeps.vertices[k];
-        double *margin = m->margins + m->first[k];
+    for (int k = m->trws.count - 1; k >= 0; k--) {
+        const sw_vertex *v = &m->trws.vertices[k];
+        double *reduced_cost = m->reduced_costs + m->first[k];
         for (int i = 0; i < v->size; i++)
-            margin[i] = unsent(m, k, i);
+            reduced_cost[i] = unsent(m, k, i);
         for (const sw_arc *a = v->arcs + v->earlier; a < v->arcs + v->earlier + v->later; a++) {
-            crossing c = cross(m, a);
+            arc_view c = view_arc(m, a);
             for (int j = 0; j < c.size; j++)
-                m->line[j] =
-                    m->margins[m->first[a->to] + j] / m->sweeps.vertices[a->to].earlier - c.sent[j];
+                m->scratch[j] =
+                    m->reduced_costs[m->first[a->to] + j] / m->trws.vertices[a->to].earlier -
+                    c.outgoing[j];
             for (int i = 0; i < v->size; i++) {
                 double least = INFINITY;
                 for (int j = 0; j < c.size; j++)
-                    least = SW_MIN(least, entry(&c, i, j) + m->line[j]);
-                margin[i] += offered(m, k, a, i) + least;
+                    least = SW_MIN(least, entry(&c, i, j) + m->scratch[j]);
+                reduced_cost[i] += cavity(m, k, a, i) + least;
             }
         }
     }
-    m->meter->steps += SWEEPS_PER_CHECK * m->sweeps.steps;
-    return m->margins;
+    m->work->steps += SWEEPS_PER_CERTIFICATE * m->trws.steps;
+    return m->reduced_costs;
 }
 
-int sw_messages_culprit(sw_messages *m, const int *choice, const sw_values *among)
+int sw_messages_branching_variable(sw_messages *m, const int *choice, const sw_domains *among)
 {
-    int culprit = SW_NO_VARIABLE;
-    double *blame = memset(m->blame, 0, (size_t)m->sweeps.count * sizeof *blame);
-    for (int k = 0; k < m->sweeps.count; k++) {
-        const sw_vertex *v = &m->sweeps.vertices[k];
-        blame[k] += unsent(m, k, choice[k]);
+    int worst = SW_NO_VARIABLE;
+    double *excess = memset(m->excess, 0, (size_t)m->trws.count * sizeof *excess);
+    for (int k = 0; k < m->trws.count; k++) {
+        const sw_vertex *v = &m->trws.vertices[k];
+        excess[k] += unsent(m, k, choice[k]);
         for (const sw_arc *a = v->arcs + v->earlier; a < v->arcs + v->earlier + v->later; a++) {
-            crossing c = cross(m, a);
-            double residue = offered(m, k, a, choice[k]) + entry(&c, choice[k], choice[a->to]) -
-                             c.sent[choice[a->to]];
-            blame[k] += residue;
-            blame[a->to] += residue;
+            arc_view c = view_arc(m, a);
+            double residual = cavity(m, k, a, choice[k]) + entry(&c, choice[k], choice[a->to]) -
+                              c.outgoing[choice[a->to]];
+            excess[k] += residual;
+            excess[a->to] += residual;
         }
-        if ((culprit == SW_NO_VARIABLE || blame[k] > blame[culprit]) &&
-            sw_values_count(among, k) > 1)
-            culprit = k;
+        if ((worst == SW_NO_VARIABLE || excess[k] > excess[worst]) && sw_domain_size(among, k) > 1)
+            worst = k;
     }
-    return culprit;
+    return worst;
 }

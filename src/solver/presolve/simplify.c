@@ -9,22 +9,22 @@
 /* Eliminating a variable may make a table this much larger than the two that it replaces. */
 enum { MOST_GROWTH = 2, SMALL_TABLE = 1024, MOST_SWEEPS = 40, STEPS_PER_VISIT = 100 };
 
-#define LONGEST_ELIMINATION 2e7
+#define MOST_ELIMINATION_STEPS 2e7
 
 typedef struct {
     int end[2];
     const double *cost; /* NULL once it has gone */
-    int checked;        /* when, by the clock of changes */
+    int checked_at;     /* when, by the clock of changes */
 } edge;
 
 typedef struct {
     int size, count, *alive;
     double *cost; /* infinite for values that have gone */
-    sw_spans spans;
+    sw_live_intervals intervals;
     SW_VEC(edge *) edges;
-    int narrowed; /* when it last lost a value */
-    bool is_due, is_gone;
-    bool is_tied; /* to a neighbour, by memory that the rules do not follow */
+    int shrunk_at; /* when it last lost a value */
+    bool is_dirty, is_removed;
+    bool has_pair_memory; /* to a neighbour, by memory that the rules do not follow */
 } node;
 
 /* An edge as one of its ends sees it. */
@@ -49,8 +49,8 @@ typedef struct {
     SW_VEC(double) buffer;
     double *least[2]; /* per value of an edge's two ends */
     int *partner, clock;
-    bool is_empty;
-    sw_meter *meter;
+    bool is_infeasible;
+    sw_meter *work;
 } simplifier;
 
 static view view_from(const simplifier *s, const edge *e, int variable)
@@ -81,17 +81,17 @@ static void drop_forbidden(simplifier *s, node *n)
         if (n->cost[n->alive[i]] < INFINITY)
             n->alive[kept++] = n->alive[i];
     if (kept < n->count) {
-        n->narrowed = ++s->clock;
-        n->is_due = true;
+        n->shrunk_at = ++s->clock;
+        n->is_dirty = true;
     }
     n->count = kept;
-    s->is_empty = s->is_empty || !kept;
+    s->is_infeasible = s->is_infeasible || !kept;
 }
 
 static void drop_edge(simplifier *s, edge *e)
 {
     e->cost = NULL;
-    s->nodes[e->end[0]].is_due = s->nodes[e->end[1]].is_due = true;
+    s->nodes[e->end[0]].is_dirty = s->nodes[e->end[1]].is_dirty = true;
 }
 
 /* Zeros, so that the entries of values that have gone do not tell equal tables apart. */
@@ -102,11 +102,11 @@ static double *blank_table(simplifier *s, int rows, int columns)
         s->buffer.at = SW_NEW(s->arena, double, 2 * entries);
         s->buffer.capacity = (int)SW_MIN(2 * entries, (size_t)INT32_MAX);
     }
-    s->meter->steps += 4 * (double)entries;
+    s->work->steps += 4 * (double)entries;
     return memset(s->buffer.at, 0, entries * sizeof(double));
 }
 
-static const double *keep_table(simplifier *s, int rows, int columns)
+static const double *intern_table(simplifier *s, int rows, int columns)
 {
     size_t bytes = (size_t)rows * (size_t)columns * sizeof(double);
     int number = sw_map_add(&s->tables, s->buffer.at, bytes, NULL);
@@ -126,7 +126,7 @@ static edge *find_edge(const simplifier *s, int a, int b)
 }
 
 /* Adds to any edge that the two have already. The table may be the buffer. */
-static void join(simplifier *s, int a, int b, const double *cost)
+static void add_edge(simplifier *s, int a, int b, const double *cost)
 {
     node *rows = &s->nodes[a], *columns = &s->nodes[b];
     edge *e = find_edge(s, a, b);
@@ -146,8 +146,9 @@ static void join(simplifier *s, int a, int b, const double *cost)
         SW_PUSH(s->arena, rows->edges, e);
         SW_PUSH(s->arena, columns->edges, e);
     }
-    *e = (edge){{a, b}, cost == s->buffer.at ? keep_table(s, rows->size, columns->size) : cost, -1};
-    rows->is_due = columns->is_due = true;
+    *e = (edge){
+        {a, b}, cost == s->buffer.at ? intern_table(s, rows->size, columns->size) : cost, -1};
+    rows->is_dirty = columns->is_dirty = true;
 }
 
 static void remove_node(simplifier *s, int variable, const view *views, int count)
@@ -157,13 +158,13 @@ static void remove_node(simplifier *s, int variable, const view *views, int coun
     *removal = (sw_removal){s->out->last_removal, variable, n->size, count, n->cost};
     memcpy(removal->views, views, (size_t)count * sizeof *views);
     s->out->last_removal = removal;
-    n->is_gone = true;
+    n->is_removed = true;
     for (int i = 0; i < n->edges.count; i++)
         drop_edge(s, n->edges.at[i]);
 }
 
 /* Whether each value of `variable` allows one value across the edge, which goes to `partner`. */
-static bool dictates(simplifier *s, const edge *e, int variable)
+static bool determines(simplifier *s, const edge *e, int variable)
 {
     view w = view_from(s, e, variable);
     const node *own = &s->nodes[variable], *other = &s->nodes[w.other];
@@ -177,10 +178,10 @@ static bool dictates(simplifier *s, const edge *e, int variable)
         if (allowed != 1)
             return false;
     }
-    return !other->is_tied;
+    return !other->has_pair_memory;
 }
 
-static void absorb(simplifier *s, edge *e, int keeper)
+static void substitute(simplifier *s, edge *e, int keeper)
 {
     view across = view_from(s, e, keeper);
     int variable = across.other;
@@ -190,15 +191,15 @@ static void absorb(simplifier *s, edge *e, int keeper)
     drop_edge(s, e);
     for (const int *i = first; i < end; i++)
         own->cost[*i] += n->cost[s->partner[*i]] + at(&across, *i, s->partner[*i]);
-    for (int k = 0; k < n->spans.count; k++) {
-        sw_live_interval span = n->spans.at[k];
+    for (int k = 0; k < n->intervals.count; k++) {
+        sw_live_interval interval = n->intervals.at[k];
         double *memory = blank_table(s, own->size, 1);
         for (const int *i = first; i < end; i++)
-            memory[*i] = span.memory[s->partner[*i]];
-        span.memory = keep_table(s, own->size, 1);
-        SW_PUSH(s->arena, own->spans, span);
+            memory[*i] = interval.memory[s->partner[*i]];
+        interval.memory = intern_table(s, own->size, 1);
+        SW_PUSH(s->arena, own->intervals, interval);
     }
-    n->spans.count = 0;
+    n->intervals.count = 0;
     for (int k = 0, count = degree(n); k < count; k++) {
         view w = view_from(s, n->edges.at[k], variable);
         const node *far = &s->nodes[w.other];
@@ -206,13 +207,13 @@ static void absorb(simplifier *s, edge *e, int keeper)
         for (const int *i = first; i < end; i++)
             for (const int *j = far->alive; j < far->alive + far->count; j++)
                 cost[(size_t)*i * (size_t)far->size + (size_t)*j] = at(&w, s->partner[*i], *j);
-        join(s, keeper, w.other, cost);
+        add_edge(s, keeper, w.other, cost);
     }
     remove_node(s, variable, &back, 1);
 }
 
 /* Finds each row's least entry, and each column's least beyond that. True if nothing remains. */
-static bool separates(simplifier *s, const edge *e)
+static bool is_separable(simplifier *s, const edge *e)
 {
     const node *rows = &s->nodes[e->end[0]], *columns = &s->nodes[e->end[1]];
     const int *first = columns->alive, *end = first + columns->count;
@@ -235,35 +236,35 @@ static bool separates(simplifier *s, const edge *e)
         }
         is_first = false;
     }
-    s->meter->steps += 3.0 * rows->count * columns->count;
+    s->work->steps += 3.0 * rows->count * columns->count;
     return is_sum;
 }
 
 static void check_edge(simplifier *s, edge *e)
 {
     node *ends[] = {&s->nodes[e->end[0]], &s->nodes[e->end[1]]};
-    if (e->checked >= SW_MAX(ends[0]->narrowed, ends[1]->narrowed))
+    if (e->checked_at >= SW_MAX(ends[0]->shrunk_at, ends[1]->shrunk_at))
         return;
-    bool is_sum = separates(s, e);
+    bool is_sum = is_separable(s, e);
     for (int side = 0; side < 2; side++) {
         node *n = ends[side];
         for (const int *i = n->alive; i < n->alive + n->count; i++)
             if (is_sum || s->least[side][*i] == INFINITY)
                 n->cost[*i] += s->least[side][*i];
         drop_forbidden(s, n);
-        n->is_due = true;
+        n->is_dirty = true;
     }
-    e->checked = s->clock;
-    if (is_sum || s->is_empty) {
+    e->checked_at = s->clock;
+    if (is_sum || s->is_infeasible) {
         drop_edge(s, e);
         return;
     }
-    int busier =
-        ends[1]->edges.count + ends[1]->spans.count > ends[0]->edges.count + ends[0]->spans.count;
-    if (dictates(s, e, e->end[busier]))
-        absorb(s, e, e->end[busier]);
-    else if (dictates(s, e, e->end[!busier]))
-        absorb(s, e, e->end[!busier]);
+    int busier = ends[1]->edges.count + ends[1]->intervals.count >
+                 ends[0]->edges.count + ends[0]->intervals.count;
+    if (determines(s, e, e->end[busier]))
+        substitute(s, e, e->end[busier]);
+    else if (determines(s, e, e->end[!busier]))
+        substitute(s, e, e->end[!busier]);
 }
 
 /* A neighbour's value beside which one value did better than another. It often does again. */
@@ -276,12 +277,12 @@ typedef struct {
 static bool dominates(const simplifier *s, int variable, int better, int worse, witness *last)
 {
     const node *n = &s->nodes[variable];
-    double lead = n->cost[worse] - n->cost[better];
-    if (lead < 0 || (last->edge.cost && lead + at(&last->edge, worse, last->value) <
-                                            at(&last->edge, better, last->value)))
+    double advantage = n->cost[worse] - n->cost[better];
+    if (advantage < 0 || (last->edge.cost && advantage + at(&last->edge, worse, last->value) <
+                                                 at(&last->edge, better, last->value)))
         return false;
-    for (int k = 0; k < n->spans.count; k++)
-        if (n->spans.at[k].memory[better] > n->spans.at[k].memory[worse])
+    for (int k = 0; k < n->intervals.count; k++)
+        if (n->intervals.at[k].memory[better] > n->intervals.at[k].memory[worse])
             return false;
     for (int k = 0; k < n->edges.count; k++) {
         view w = view_from(s, n->edges.at[k], variable);
@@ -291,13 +292,13 @@ static bool dominates(const simplifier *s, int variable, int better, int worse, 
             if (at(&w, worse, *j) == INFINITY)
                 continue;
             double gain = at(&w, worse, *j) - at(&w, better, *j);
-            if (lead + gain < 0) {
+            if (advantage + gain < 0) {
                 *last = (witness){w, *j};
                 return false;
             }
             least = SW_MIN(least, gain);
         }
-        lead += least;
+        advantage += least;
     }
     return true;
 }
@@ -314,15 +315,15 @@ static void drop_dominated(simplifier *s, int variable)
                 break;
             }
     }
-    s->meter->steps += 8.0 * n->count * n->count;
+    s->work->steps += 8.0 * n->count * n->count;
     drop_forbidden(s, n);
 }
 
 static bool memory_varies(const node *n)
 {
-    for (int k = 0; k < n->spans.count; k++)
+    for (int k = 0; k < n->intervals.count; k++)
         for (int i = 1; i < n->count; i++)
-            if (n->spans.at[k].memory[n->alive[i]] != n->spans.at[k].memory[n->alive[0]])
+            if (n->intervals.at[k].memory[n->alive[i]] != n->intervals.at[k].memory[n->alive[0]])
                 return true;
     return false;
 }
@@ -342,7 +343,7 @@ static void eliminate_leaf(simplifier *s, int variable)
     remove_node(s, variable, &w, 1);
 }
 
-static void eliminate_link(simplifier *s, int variable)
+static void eliminate_series(simplifier *s, int variable)
 {
     const node *n = &s->nodes[variable];
     view views[] = {view_from(s, n->edges.at[0], variable), view_from(s, n->edges.at[1], variable)};
@@ -350,7 +351,7 @@ static void eliminate_link(simplifier *s, int variable)
     double entries = (double)rows->count * columns->count;
     double replaced = n->count * (double)(rows->count + columns->count);
     if ((entries > SMALL_TABLE && entries > MOST_GROWTH * replaced) ||
-        entries * n->count > LONGEST_ELIMINATION)
+        entries * n->count > MOST_ELIMINATION_STEPS)
         return;
     double *cost = blank_table(s, rows->size, columns->size);
     const int *first = columns->alive, *end = first + columns->count;
@@ -366,42 +367,42 @@ static void eliminate_link(simplifier *s, int variable)
             }
         }
     }
-    s->meter->steps += entries * n->count;
+    s->work->steps += entries * n->count;
     remove_node(s, variable, views, 2);
-    join(s, views[0].other, views[1].other, cost);
+    add_edge(s, views[0].other, views[1].other, cost);
 }
 
 static void visit(simplifier *s, int variable, bool eliminates)
 {
     node *n = &s->nodes[variable];
-    int narrowed = n->narrowed;
-    s->meter->steps += STEPS_PER_VISIT;
-    for (int k = 0; k < n->edges.count && !s->is_empty; k++)
+    int shrunk_at = n->shrunk_at;
+    s->work->steps += STEPS_PER_VISIT;
+    for (int k = 0; k < n->edges.count && !s->is_infeasible; k++)
         if (n->edges.at[k]->cost)
             check_edge(s, n->edges.at[k]);
-    if (n->is_gone || s->is_empty)
+    if (n->is_removed || s->is_infeasible)
         return;
     int neighbours = degree(n);
-    if (!n->is_tied && eliminates)
+    if (!n->has_pair_memory && eliminates)
         drop_dominated(s, variable);
-    n->is_due = n->narrowed != narrowed;
-    if (n->is_tied || n->is_due || !eliminates || memory_varies(n))
+    n->is_dirty = n->shrunk_at != shrunk_at;
+    if (n->has_pair_memory || n->is_dirty || !eliminates || memory_varies(n))
         return;
     if (neighbours == 1)
         eliminate_leaf(s, variable);
     else if (neighbours == 2)
-        eliminate_link(s, variable);
+        eliminate_series(s, variable);
 }
 
 /* Returns whether any variable was due. */
 static bool sweep(simplifier *s, int count, bool backwards, bool eliminates)
 {
     bool any = false;
-    for (int i = 0; i < count && !s->is_empty; i++) {
+    for (int i = 0; i < count && !s->is_infeasible; i++) {
         int v = backwards ? count - 1 - i : i;
-        if (i % SMALL_TABLE == 0 && sw_meter_spent(s->meter))
+        if (i % SMALL_TABLE == 0 && sw_work_exhausted(s->work))
             return false;
-        if (s->nodes[v].is_due && !s->nodes[v].is_gone) {
+        if (s->nodes[v].is_dirty && !s->nodes[v].is_removed) {
             visit(s, v, eliminates);
             any = true;
         }
@@ -409,7 +410,7 @@ static bool sweep(simplifier *s, int count, bool backwards, bool eliminates)
     return any;
 }
 
-static void load(simplifier *s, const sw_problem *problem, const sw_values *allowed)
+static void load(simplifier *s, const sw_problem *problem, const sw_domains *allowed)
 {
     int count = problem->choices.count, largest = 0;
     for (int v = 0; v < count; v++) {
@@ -419,12 +420,12 @@ static void load(simplifier *s, const sw_problem *problem, const sw_values *allo
                     own->rows,
                     SW_NEW(s->arena, int, own->rows),
                     SW_NEW(s->arena, double, own->rows),
-                    own->spans,
-                    .is_due = true};
-        n->spans.capacity = n->spans.count; /* so that adding one makes a copy */
+                    own->intervals,
+                    .is_dirty = true};
+        n->intervals.capacity = n->intervals.count; /* so that adding one makes a copy */
         for (int i = 0; i < n->size; i++) {
             n->alive[i] = i;
-            n->cost[i] = sw_values_of(allowed, v)[i] ? own->cost[i] : INFINITY;
+            n->cost[i] = sw_domain_of(allowed, v)[i] ? own->cost[i] : INFINITY;
         }
         drop_forbidden(s, n);
         largest = SW_MAX(largest, n->size);
@@ -435,25 +436,26 @@ static void load(simplifier *s, const sw_problem *problem, const sw_values *allo
     for (int i = count; i < problem->terms.count; i++) {
         sw_term term = problem->terms.at[i];
         const sw_table *table = &problem->tables.at[term.table];
-        if (table->spans.count) {
-            s->nodes[term.row_variable].is_tied = s->nodes[term.column_variable].is_tied = true;
+        if (table->intervals.count) {
+            s->nodes[term.row_variable].has_pair_memory =
+                s->nodes[term.column_variable].has_pair_memory = true;
             sw_problem_attach(&s->out->problem, *table, term.row_variable, term.column_variable);
         } else {
-            join(s, term.row_variable, term.column_variable, table->cost);
+            add_edge(s, term.row_variable, term.column_variable, table->cost);
         }
     }
 }
 
-static void store(simplifier *s, sw_values *allowed)
+static void store(simplifier *s, sw_domains *allowed)
 {
     sw_problem *problem = &s->out->problem;
     for (int v = 0; v < allowed->variables; v++) {
         node *n = &s->nodes[v];
         for (int i = 0; i < n->size; i++)
-            sw_values_of(allowed, v)[i] = n->is_gone ? i == n->alive[0] : n->cost[i] < INFINITY;
+            sw_domain_of(allowed, v)[i] = n->is_removed ? i == n->alive[0] : n->cost[i] < INFINITY;
         /* One that was eliminated still holds its memory, which is the same for all its values. */
-        sw_table own = {n->size, 1, n->is_gone ? SW_NEW(s->arena, double, n->size) : n->cost, NULL,
-                        n->spans};
+        sw_table own = {n->size, 1, n->is_removed ? SW_NEW(s->arena, double, n->size) : n->cost,
+                        NULL, n->intervals};
         sw_problem_attach(problem, own, v, SW_NO_VARIABLE);
         for (int k = 0, count = degree(n); k < count; k++) {
             const edge *e = n->edges.at[k];
@@ -465,24 +467,24 @@ static void store(simplifier *s, sw_values *allowed)
     }
 }
 
-bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_part *part, sw_values *allowed,
-                 sw_meter *meter)
+bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_subproblem *sub, sw_domains *allowed,
+                 sw_meter *work)
 {
-    const sw_problem *given = &part->problem;
+    const sw_problem *given = &sub->problem;
     int count = given->choices.count;
-    simplifier s = {arena, out, SW_NEW(arena, node, count), {.arena = arena}, .meter = meter};
+    simplifier s = {arena, out, SW_NEW(arena, node, count), {.arena = arena}, .work = work};
     *out = (sw_simplified){{arena, given->choices, .last_moment = given->last_moment,
                             given->fixed_cost, given->fixed_memory}};
     load(&s, given, allowed);
     /* Merging comes first: it is cheap, and eliminating would hide what dictates what. */
     sweep(&s, count, false, false);
     for (int v = 0; v < count; v++)
-        s.nodes[v].is_due = true;
+        s.nodes[v].is_dirty = true;
     for (int i = 0; i < MOST_SWEEPS && sweep(&s, count, i % 2 == 0, true);)
         i++;
-    if (!s.is_empty)
+    if (!s.is_infeasible)
         store(&s, allowed);
-    return !s.is_empty;
+    return !s.is_infeasible;
 }
 
 void sw_simplified_complete(const sw_simplified *simplified, int *choice)

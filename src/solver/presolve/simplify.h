@@ -7,8 +7,8 @@
 #ifndef SW_SOLVER_PRESOLVE_SIMPLIFY_H
 #define SW_SOLVER_PRESOLVE_SIMPLIFY_H
 
-#include "solver/problem/meter.h"
-#include "solver/problem/part.h"
+#include "solver/problem/subproblem.h"
+#include "solver/problem/work_counter.h"
 
 typedef struct sw_removal sw_removal;
 
@@ -18,8 +18,8 @@ typedef struct {
 } sw_simplified;
 
 /* Narrows `allowed`, a set of the part's values. False if that leaves a variable with none. */
-bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_part *part, sw_values *allowed,
-                 sw_meter *meter);
+bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_subproblem *sub, sw_domains *allowed,
+                 sw_meter *work);
 
 /* Gives the variables that went their best values. */
 void sw_simplified_complete(const sw_simplified *simplified, int *choice);

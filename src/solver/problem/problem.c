@@ -51,11 +51,11 @@ double sw_problem_usage(double *usage, const sw_problem *problem, const int *cho
     for (int i = 0; i < problem->terms.count; i++) {
         const sw_table *table = &problem->tables.at[problem->terms.at[i].table];
         size_t entry = sw_term_entry(problem, &problem->terms.at[i], choice, choice);
-        for (int s = 0; s < sw_span_count(table); s++) {
-            sw_live_interval span = sw_span_at(problem, table, s);
-            usage[span.start] += span.memory[entry];
-            if (span.end <= problem->last_moment)
-                usage[span.end] -= span.memory[entry];
+        for (int s = 0; s < sw_live_interval_count(table); s++) {
+            sw_live_interval interval = sw_live_interval_at(problem, table, s);
+            usage[interval.start] += interval.memory[entry];
+            if (interval.end <= problem->last_moment)
+                usage[interval.end] -= interval.memory[entry];
         }
     }
     for (int t = 0; t <= problem->last_moment; t++) {

@@ -18,13 +18,13 @@ typedef struct {
     const double *memory;
 } sw_live_interval;
 
-typedef SW_VEC(sw_live_interval) sw_spans;
+typedef SW_VEC(sw_live_interval) sw_live_intervals;
 
 /* Entries are not negative; an infinite cost forbids. A table for one variable has one column. */
 typedef struct {
     int rows, columns;
     double *cost, *memory; /* this memory is held at every moment; it may be NULL */
-    sw_spans spans;
+    sw_live_intervals intervals;
 } sw_table;
 
 enum { SW_NO_VARIABLE = -1 };
@@ -85,16 +85,16 @@ static inline size_t sw_term_entry(const sw_problem *problem, const sw_term *ter
 }
 
 /* These two present both kinds of a table's memory as spans. */
-static inline int sw_span_count(const sw_table *table)
+static inline int sw_live_interval_count(const sw_table *table)
 {
-    return table->spans.count + (table->memory != NULL);
+    return table->intervals.count + (table->memory != NULL);
 }
 
-static inline sw_live_interval sw_span_at(const sw_problem *problem, const sw_table *table,
-                                          int index)
+static inline sw_live_interval sw_live_interval_at(const sw_problem *problem, const sw_table *table,
+                                                   int index)
 {
-    return index < table->spans.count
-               ? table->spans.at[index]
+    return index < table->intervals.count
+               ? table->intervals.at[index]
                : (sw_live_interval){0, problem->last_moment + 1, table->memory};
 }
 

@@ -4,22 +4,22 @@
 
 #include "base/arena.h"
 
-/* A binary tree, rooted at 1. A node's `most` includes its own `added`, but not its ancestors'. */
+/* A binary tree, rooted at 1. A node's `max` includes its own `added`, but not its ancestors'. */
 typedef struct {
     int leaves;
-    double *most, *added;
+    double *max, *added;
 } sw_profile;
 
 sw_profile sw_profile_make(sw_arena *arena, const double *usage, int moments);
 void sw_profile_add(sw_profile *profile, int start, int end, double bytes);
-double sw_profile_most(const sw_profile *profile, int start, int end);
+double sw_profile_max(const sw_profile *profile, int start, int end);
 
 /* The first moment at the peak. */
-int sw_profile_fullest(const sw_profile *profile);
+int sw_profile_peak_moment(const sw_profile *profile);
 
 static inline double sw_profile_peak(const sw_profile *profile)
 {
-    return profile->most[1];
+    return profile->max[1];
 }
 
 #endif

@@ -15,8 +15,8 @@ typedef struct {
     double cutoff; /* stop once the bound reaches this; 0 for never */
     double
         multiplier; /* a Lagrange multiplier on memory to try first, from a similar problem; or 0 */
-    double widest;  /* see sw_elimination_order_make; 0 for the default */
-    bool quick;     /* do not branch */
+    double bucket_limit; /* see sw_elimination_order_make; 0 for the default */
+    bool quick;          /* do not branch */
 
     /* Steps for the search, a nanosecond or two each; may be infinite. With 0, there is a search
      * only if elimination was too wide to be near exact, and it gets as many steps as that took.

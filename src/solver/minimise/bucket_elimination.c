@@ -1,9 +1,9 @@
-#include "solver/minimise/pass.h"
+#include "solver/minimise/bucket_elimination.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "solver/problem/vectors.h"
+#include "solver/problem/simd.h"
 
 /* Axes shorter than this are taken several at a time, up to a block of entries. */
 enum { SHORT_AXIS = 16, BLOCK = 256, MOST_BLOCKED_SOURCES = 16 };
@@ -13,45 +13,45 @@ static int last_size(const sw_derivation *derivation)
     return derivation->rank ? derivation->size[derivation->rank - 1] : 1;
 }
 
-sw_pass sw_pass_make(sw_arena *arena, const sw_elimination_order *schedule)
+sw_eliminator sw_eliminator_make(sw_arena *arena, const sw_elimination_order *order)
 {
-    const sw_problem *problem = schedule->problem;
+    const sw_problem *problem = order->problem;
     int given = problem->tables.count;
-    size_t line = 0, plane = 0;
-    sw_pass pass = {schedule, SW_NEW(arena, double *, given + schedule->derivations.count), NULL,
-                    NULL};
+    size_t vector = 0, matrix = 0;
+    sw_eliminator eliminator = {order, SW_NEW(arena, double *, given + order->derivations.count),
+                                NULL, NULL};
     for (int i = 0; i < given; i++)
-        pass.values[i] = SW_NEW(arena, double, sw_table_entries(&problem->tables.at[i]));
-    for (int i = 0; i < schedule->derivations.count; i++) {
-        const sw_derivation *derivation = &schedule->derivations.at[i];
-        pass.values[given + i] = SW_NEW(arena, double, derivation->entries);
-        line = SW_MAX(line, (size_t)derivation->dropped_size);
-        plane = SW_MAX(plane, (size_t)derivation->dropped_size * (size_t)last_size(derivation));
+        eliminator.values[i] = SW_NEW(arena, double, sw_table_entries(&problem->tables.at[i]));
+    for (int i = 0; i < order->derivations.count; i++) {
+        const sw_derivation *derivation = &order->derivations.at[i];
+        eliminator.values[given + i] = SW_NEW(arena, double, derivation->entries);
+        vector = SW_MAX(vector, (size_t)derivation->dropped_size);
+        matrix = SW_MAX(matrix, (size_t)derivation->dropped_size * (size_t)last_size(derivation));
     }
-    pass.offsets = SW_NEW(arena, unsigned, MOST_BLOCKED_SOURCES *BLOCK);
-    pass.line = SW_NEW(arena, double, line);
-    pass.plane = SW_NEW(arena, double, plane);
-    return pass;
+    eliminator.offsets = SW_NEW(arena, unsigned, MOST_BLOCKED_SOURCES *BLOCK);
+    eliminator.vector = SW_NEW(arena, double, vector);
+    eliminator.matrix = SW_NEW(arena, double, matrix);
+    return eliminator;
 }
 
 /* out[j] = the least over x of line[x] + plane[x][j]. Four rows at a time spare three stores. */
-SW_WIDEST_VECTORS static void min_plus(double *restrict out, const double *restrict line,
-                                       const double *restrict plane, size_t rows, size_t columns)
+SW_SIMD_CLONES static void min_plus(double *restrict out, const double *restrict vector,
+                                    const double *restrict matrix, size_t rows, size_t columns)
 {
     size_t x = 0;
     for (size_t j = 0; j < columns; j++)
         out[j] = INFINITY;
-    for (; x + 4 <= rows; x += 4, plane += 4 * columns)
+    for (; x + 4 <= rows; x += 4, matrix += 4 * columns)
         for (size_t j = 0; j < columns; j++) {
-            double a = line[x] + plane[j], b = line[x + 1] + plane[columns + j];
-            double c = line[x + 2] + plane[2 * columns + j],
-                   d = line[x + 3] + plane[3 * columns + j];
+            double a = vector[x] + matrix[j], b = vector[x + 1] + matrix[columns + j];
+            double c = vector[x + 2] + matrix[2 * columns + j],
+                   d = vector[x + 3] + matrix[3 * columns + j];
             double ab = SW_MIN(a, b), cd = SW_MIN(c, d), least = SW_MIN(ab, cd);
             out[j] = SW_MIN(out[j], least);
         }
-    for (; x < rows; x++, plane += columns)
+    for (; x < rows; x++, matrix += columns)
         for (size_t j = 0; j < columns; j++) {
-            double sum = line[x] + plane[j];
+            double sum = vector[x] + matrix[j];
             out[j] = SW_MIN(out[j], sum);
         }
 }
@@ -70,24 +70,25 @@ static size_t last_stride(const sw_derivation *derivation, const sw_source *sour
 }
 
 /* Sums the sources that vary along the result's last axis (the plane), or the others (the line). */
-static void sum_sources(double *sum, const sw_pass *pass, const sw_derivation *derivation,
-                        const int *at, bool plane)
+static void sum_sources(double *sum, const sw_eliminator *eliminator,
+                        const sw_derivation *derivation, const int *at, bool matrix)
 {
     size_t rows = (size_t)derivation->dropped_size,
-           columns = plane ? (size_t)last_size(derivation) : 1;
+           columns = matrix ? (size_t)last_size(derivation) : 1;
     for (size_t i = 0; i < rows * columns; i++)
         sum[i] = 0;
     for (int s = 0; s < derivation->sources.count; s++) {
         const sw_source *source = &derivation->sources.at[s];
-        const double *values = pass->values[source->table] + outer_offset(derivation, source, at);
+        const double *values =
+            eliminator->values[source->table] + outer_offset(derivation, source, at);
         size_t stride = last_stride(derivation, source);
-        for (size_t x = 0; x < rows && (stride != 0) == plane; x++)
+        for (size_t x = 0; x < rows && (stride != 0) == matrix; x++)
             for (size_t j = 0; j < columns; j++)
                 sum[x * columns + j] += values[x * source->dropped_stride + j * stride];
     }
 }
 
-static bool plane_moves(const sw_derivation *derivation)
+static bool matrix_varies(const sw_derivation *derivation)
 {
     for (int s = 0; s < derivation->sources.count; s++)
         for (int i = 0; i + 1 < derivation->rank; i++)
@@ -108,9 +109,10 @@ static void list_offsets(unsigned *offsets, const sw_derivation *derivation,
             offsets[i] = offsets[i - count] + (unsigned)source->stride[axis];
 }
 
-static void derive_in_blocks(const sw_pass *pass, double *out, const sw_derivation *derivation)
+static void derive_in_blocks(const sw_eliminator *eliminator, double *out,
+                             const sw_derivation *derivation)
 {
-    unsigned(*offsets)[BLOCK] = (void *)pass->offsets;
+    unsigned(*offsets)[BLOCK] = (void *)eliminator->offsets;
     const double *values[MOST_BLOCKED_SOURCES];
     const sw_source *sources = derivation->sources.at;
     int at[SW_MAX_SCOPE] = {0}, first = derivation->rank, count = derivation->sources.count;
@@ -121,7 +123,8 @@ static void derive_in_blocks(const sw_pass *pass, double *out, const sw_derivati
         list_offsets(offsets[s], derivation, &sources[s], first);
     for (double *end = out + derivation->entries; out < end; out += block) {
         for (int s = 0; s < count; s++)
-            values[s] = pass->values[sources[s].table] + outer_offset(derivation, &sources[s], at);
+            values[s] =
+                eliminator->values[sources[s].table] + outer_offset(derivation, &sources[s], at);
         for (size_t x = 0; x < (size_t)derivation->dropped_size; x++) {
             double sum[BLOCK];
             memset(sum, 0, block * sizeof *sum);
@@ -136,86 +139,91 @@ static void derive_in_blocks(const sw_pass *pass, double *out, const sw_derivati
     }
 }
 
-static void derive(const sw_pass *pass, double *out, const sw_derivation *derivation,
-                   const int *held)
+static void derive(const sw_eliminator *eliminator, double *out, const sw_derivation *derivation,
+                   const int *fixed)
 {
     int at[SW_MAX_SCOPE] = {0};
     size_t columns = (size_t)last_size(derivation), first = 0,
            rows = (size_t)derivation->dropped_size;
-    bool moves = plane_moves(derivation);
-    if (held && derivation->relaxed != SW_NO_VARIABLE) {
-        first = (size_t)held[derivation->relaxed];
+    bool varies = matrix_varies(derivation);
+    if (fixed && derivation->relaxed != SW_NO_VARIABLE) {
+        first = (size_t)fixed[derivation->relaxed];
         rows = 1;
-    } else if (derivation->rank > 2 && columns < (moves ? SHORT_AXIS : SHORT_AXIS / 3) &&
+    } else if (derivation->rank > 2 && columns < (varies ? SHORT_AXIS : SHORT_AXIS / 3) &&
                derivation->sources.count <= MOST_BLOCKED_SOURCES) {
-        derive_in_blocks(pass, out, derivation);
+        derive_in_blocks(eliminator, out, derivation);
         return;
     }
     for (size_t done = 0; done < derivation->entries; done += columns) {
-        if (!done || moves)
-            sum_sources(pass->plane, pass, derivation, at, true);
-        sum_sources(pass->line, pass, derivation, at, false);
-        min_plus(out + done, pass->line + first, pass->plane + first * columns, rows, columns);
+        if (!done || varies)
+            sum_sources(eliminator->matrix, eliminator, derivation, at, true);
+        sum_sources(eliminator->vector, eliminator, derivation, at, false);
+        min_plus(out + done, eliminator->vector + first, eliminator->matrix + first * columns, rows,
+                 columns);
         for (int i = derivation->rank - 2; i >= 0 && ++at[i] == derivation->size[i]; i--)
             at[i] = 0;
     }
 }
 
-double sw_pass_run(sw_pass *pass, const sw_prices *prices, const int *held)
+double sw_eliminator_run(sw_eliminator *eliminator, const sw_multipliers *multipliers,
+                         const int *fixed)
 {
-    const sw_elimination_order *schedule = pass->schedule;
-    const sw_problem *problem = schedule->problem;
+    const sw_elimination_order *order = eliminator->order;
+    const sw_problem *problem = order->problem;
     int given = problem->tables.count;
-    double total = sw_prices_fixed(prices, problem);
+    double total = sw_lagrangian_constant(multipliers, problem);
     for (int t = 0; t < given; t++)
-        sw_prices_apply(pass->values[t], prices, problem, &problem->tables.at[t]);
-    for (int i = 0; i < schedule->derivations.count; i++)
-        derive(pass, pass->values[given + i], &schedule->derivations.at[i], held);
+        sw_lagrangian_table(eliminator->values[t], multipliers, problem, &problem->tables.at[t]);
+    for (int i = 0; i < order->derivations.count; i++)
+        derive(eliminator, eliminator->values[given + i], &order->derivations.at[i], fixed);
     for (int i = 0; i < problem->choices.count; i++)
-        for (int j = 0; j < schedule->order[i].results.count; j++)
-            if (!schedule->order[i].results.at[j].rank)
-                total += *pass->values[schedule->order[i].results.at[j].table];
+        for (int j = 0; j < order->sequence[i].results.count; j++)
+            if (!order->sequence[i].results.at[j].rank)
+                total += *eliminator->values[order->sequence[i].results.at[j].table];
     return total;
 }
 
-double sw_pass_sum(const sw_pass *pass, const sw_scoped_list *tables, const int *choice)
+double sw_eliminator_sum(const sw_eliminator *eliminator, const sw_scoped_list *tables,
+                         const int *choice)
 {
-    const int *choices = pass->schedule->problem->choices.at;
+    const int *choices = eliminator->order->problem->choices.at;
     double sum = 0;
-    for (const sw_scoped *scoped = tables->at; scoped < tables->at + tables->count; scoped++) {
+    for (const sw_scoped_table *scoped = tables->at; scoped < tables->at + tables->count;
+         scoped++) {
         size_t at = 0;
         for (const int *v = scoped->variable; v < scoped->variable + scoped->rank; v++)
             at = at * (size_t)choices[*v] + (size_t)choice[*v];
-        sum += pass->values[scoped->table][at];
+        sum += eliminator->values[scoped->table][at];
     }
     return sum;
 }
 
 /* The bucket's sum for each value of its variable, given the choices of the others. */
-static const double *sum_bucket(const sw_pass *pass, const sw_elimination *step, const int *choice)
+static const double *sum_bucket(const sw_eliminator *eliminator, const sw_elimination *step,
+                                const int *choice)
 {
-    const int *choices = pass->schedule->problem->choices.at;
+    const int *choices = eliminator->order->problem->choices.at;
     size_t size = (size_t)choices[step->variable];
-    double *sums = memset(pass->line, 0, size * sizeof *sums);
-    for (const sw_scoped *scoped = step->bucket.at; scoped < step->bucket.at + step->bucket.count;
-         scoped++) {
+    double *sums = memset(eliminator->vector, 0, size * sizeof *sums);
+    for (const sw_scoped_table *scoped = step->bucket.at;
+         scoped < step->bucket.at + step->bucket.count; scoped++) {
         size_t at = 0, stride = 0;
         for (const int *v = scoped->variable; v < scoped->variable + scoped->rank; v++) {
             at = at * (size_t)choices[*v] + (size_t)(*v == step->variable ? 0 : choice[*v]);
             stride = *v == step->variable ? 1 : stride * (size_t)choices[*v];
         }
         for (size_t value = 0; value < size; value++)
-            sums[value] += pass->values[scoped->table][at + value * stride];
+            sums[value] += eliminator->values[scoped->table][at + value * stride];
     }
     return sums;
 }
 
-void sw_pass_recover(const sw_pass *pass, int *choice)
+void sw_eliminator_recover(const sw_eliminator *eliminator, int *choice)
 {
-    const sw_problem *problem = pass->schedule->problem;
+    const sw_problem *problem = eliminator->order->problem;
     for (int i = problem->choices.count - 1; i >= 0; i--) {
-        const sw_elimination *step = &pass->schedule->order[i];
-        const double *sums = sum_bucket(pass, step, choice);
+        const sw_elimination *step = &eliminator->order->sequence[i];
+        const double *sums = sum_bucket(eliminator, step, choice);
         int best = 0;
         /* Rounding must not break a tie, or equal layers would differ for no reason. */
         for (int value = 1; value < problem->choices.at[step->variable]; value++)

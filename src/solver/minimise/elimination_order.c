@@ -1,4 +1,4 @@
-#include "solver/minimise/schedule.h"
+#include "solver/minimise/elimination_order.h"
 
 #include <assert.h>
 
@@ -21,22 +21,22 @@ enum { TOO_WIDE = 4, HUB_MENTIONS = 64 };
 
 typedef struct {
     sw_arena *arena;
-    sw_elimination_order *schedule;
+    sw_elimination_order *order;
     const int *choices;
-    double widest;
-    uint64_t luck; /* or 0 */
+    double bucket_limit;
+    uint64_t seed; /* or 0 */
     sw_scoped_list live;
     SW_VEC(bool) consumed;
     SW_VEC(int) * mentions; /* per variable, positions in `live` */
     int *version, *seen, visit;
-    int *overdue; /* per variable, changes that its rank does not reflect */
+    int *stale_changes; /* per variable, changes that its rank does not reflect */
     SW_VEC(rank) heap;
     sw_map derived, relaxed_kinds;
     SW_VEC(int) first_relaxed;
     sw_key key;
-} scheduler;
+} orderer;
 
-static bool before(const rank *a, const rank *b)
+static bool precedes(const rank *a, const rank *b)
 {
     if (a->width != b->width)
         return a->width < b->width;
@@ -47,22 +47,22 @@ static bool before(const rank *a, const rank *b)
     return a->signature != b->signature ? a->signature < b->signature : a->variable < b->variable;
 }
 
-static void heap_push(scheduler *s, rank item)
+static void heap_push(orderer *s, rank item)
 {
     SW_PUSH(s->arena, s->heap, item);
     int at = s->heap.count - 1;
-    for (; at && before(&item, &s->heap.at[(at - 1) / 2]); at = (at - 1) / 2)
+    for (; at && precedes(&item, &s->heap.at[(at - 1) / 2]); at = (at - 1) / 2)
         s->heap.at[at] = s->heap.at[(at - 1) / 2];
     s->heap.at[at] = item;
 }
 
-static rank heap_pop(scheduler *s)
+static rank heap_pop(orderer *s)
 {
     rank *heap = s->heap.at, top = heap[0], last = heap[--s->heap.count];
     int at = 0;
     for (int child = 1; child < s->heap.count; at = child, child = 2 * at + 1) {
-        child += child + 1 < s->heap.count && before(&heap[child + 1], &heap[child]);
-        if (!before(&heap[child], &last))
+        child += child + 1 < s->heap.count && precedes(&heap[child + 1], &heap[child]);
+        if (!precedes(&heap[child], &last))
             break;
         heap[at] = heap[child];
     }
@@ -70,7 +70,7 @@ static rank heap_pop(scheduler *s)
     return top;
 }
 
-static int position_of(const sw_scoped *scoped, int variable)
+static int position_of(const sw_scoped_table *scoped, int variable)
 {
     for (int i = 0; i < scoped->rank; i++)
         if (scoped->variable[i] == variable)
@@ -78,17 +78,17 @@ static int position_of(const sw_scoped *scoped, int variable)
     return -1;
 }
 
-static void enqueue(scheduler *s, int variable)
+static void enqueue(orderer *s, int variable)
 {
     rank r = {.variable = variable, .version = ++s->version[variable]};
     int kept = 0, neighbours = 0;
     double entries = 1;
     s->seen[variable] = ++s->visit;
-    s->overdue[variable] = 0;
+    s->stale_changes[variable] = 0;
     for (int i = 0; i < s->mentions[variable].count; i++) {
         int index = s->mentions[variable].at[i];
         assert(index >= 0 && index < s->live.count);
-        const sw_scoped *scoped = &s->live.at[index];
+        const sw_scoped_table *scoped = &s->live.at[index];
         if (s->consumed.at[index])
             continue;
         s->mentions[variable].at[kept++] = index;
@@ -106,23 +106,23 @@ static void enqueue(scheduler *s, int variable)
     r.steps = entries * s->choices[variable];
     r.width = SW_MIN(neighbours, TOO_WIDE - 1);
     if (neighbours > 2 &&
-        (neighbours > SW_MAX_SCOPE || r.steps > s->widest || entries > LARGEST_WIDE_TABLE)) {
+        (neighbours > SW_MAX_SCOPE || r.steps > s->bucket_limit || entries > LARGEST_WIDE_TABLE)) {
         r.width = TOO_WIDE;
         r.steps = -neighbours; /* relaxing a hub frees the most */
-        if (s->luck)
-            r.steps *= sw_random_unit(&(sw_random){s->luck + (uint64_t)variable});
+        if (s->seed)
+            r.steps *= sw_random_unit(&(sw_random){s->seed + (uint64_t)variable});
     }
     heap_push(s, r);
 }
 
 /* Ranking a hub anew for each neighbour that goes would take quadratic time. */
-static void note_change(scheduler *s, int variable)
+static void note_change(orderer *s, int variable)
 {
-    if (++s->overdue[variable] * HUB_MENTIONS >= s->mentions[variable].count)
+    if (++s->stale_changes[variable] * HUB_MENTIONS >= s->mentions[variable].count)
         enqueue(s, variable);
 }
 
-static void add_live(scheduler *s, sw_scoped scoped)
+static void add_live(orderer *s, sw_scoped_table scoped)
 {
     for (int i = 0; i < scoped.rank; i++)
         SW_PUSH(s->arena, s->mentions[scoped.variable[i]], s->live.count);
@@ -130,16 +130,16 @@ static void add_live(scheduler *s, sw_scoped scoped)
     SW_PUSH(s->arena, s->consumed, false);
 }
 
-static sw_scoped_list take_bucket(scheduler *s, int variable)
+static sw_scoped_list take_bucket(orderer *s, int variable)
 {
     sw_scoped_list bucket = {0};
     for (int i = 0; i < s->mentions[variable].count; i++) {
         int index = s->mentions[variable].at[i], at = bucket.count;
-        sw_scoped scoped = s->live.at[index];
+        sw_scoped_table scoped = s->live.at[index];
         s->consumed.at[index] = true;
         SW_PUSH(s->arena, bucket, scoped);
         for (; at; at--) {
-            const sw_scoped *left = &bucket.at[at - 1];
+            const sw_scoped_table *left = &bucket.at[at - 1];
             if (left->table < scoped.table ||
                 (left->table == scoped.table &&
                  position_of(left, variable) >= position_of(&scoped, variable)))
@@ -151,12 +151,12 @@ static sw_scoped_list take_bucket(scheduler *s, int variable)
     return bucket;
 }
 
-static sw_scoped derive(scheduler *s, const sw_scoped *sources, int count, int variable,
-                        int relaxed)
+static sw_scoped_table derive(orderer *s, const sw_scoped_table *sources, int count, int variable,
+                              int relaxed)
 {
-    sw_scoped result = {0};
+    sw_scoped_table result = {0};
     sw_key_add(&s->key, relaxed);
-    for (const sw_scoped *source = sources; source < sources + count; source++) {
+    for (const sw_scoped_table *source = sources; source < sources + count; source++) {
         sw_key_add(&s->key, source->table);
         for (const int *v = source->variable; v < source->variable + source->rank; v++) {
             if (*v != variable && position_of(&result, *v) < 0)
@@ -167,7 +167,7 @@ static sw_scoped derive(scheduler *s, const sw_scoped *sources, int count, int v
     if (!count)
         sw_key_add(&s->key, s->choices[variable]);
     bool added;
-    result.table = s->schedule->problem->tables.count + sw_key_finish(&s->key, &s->derived, &added);
+    result.table = s->order->problem->tables.count + sw_key_finish(&s->key, &s->derived, &added);
     if (!added)
         return result;
 
@@ -179,7 +179,7 @@ static sw_scoped derive(scheduler *s, const sw_scoped *sources, int count, int v
         made.size[i] = s->choices[result.variable[i]];
         made.entries *= (size_t)made.size[i];
     }
-    for (const sw_scoped *source = sources; source < sources + count; source++) {
+    for (const sw_scoped_table *source = sources; source < sources + count; source++) {
         sw_source reading = {.table = source->table};
         size_t stride = 1;
         for (int i = source->rank - 1; i >= 0;
@@ -189,16 +189,16 @@ static sw_scoped derive(scheduler *s, const sw_scoped *sources, int count, int v
         }
         SW_PUSH(s->arena, made.sources, reading);
     }
-    s->schedule->steps += (double)made.entries * made.dropped_size;
-    SW_PUSH(s->arena, s->schedule->derivations, made);
+    s->order->steps += (double)made.entries * made.dropped_size;
+    SW_PUSH(s->arena, s->order->derivations, made);
     return result;
 }
 
-static sw_elimination eliminate(scheduler *s, const rank *r)
+static sw_elimination eliminate(orderer *s, const rank *r)
 {
     sw_elimination step = {r->variable, take_bucket(s, r->variable), {0}, r->width == TOO_WIDE};
     if (!step.relaxed) {
-        sw_scoped result =
+        sw_scoped_table result =
             derive(s, step.bucket.at, step.bucket.count, r->variable, SW_NO_VARIABLE);
         SW_PUSH(s->arena, step.results, result);
     } else {
@@ -207,11 +207,11 @@ static sw_elimination eliminate(scheduler *s, const rank *r)
         if (added)
             SW_PUSH(s->arena, s->first_relaxed, r->variable);
         for (int i = 0; i < step.bucket.count; i++) {
-            sw_scoped result =
+            sw_scoped_table result =
                 derive(s, &step.bucket.at[i], 1, r->variable, s->first_relaxed.at[kind]);
             SW_PUSH(s->arena, step.results, result);
         }
-        s->schedule->exact = s->schedule->exact && s->choices[r->variable] == 1;
+        s->order->exact = s->order->exact && s->choices[r->variable] == 1;
     }
     for (int i = 0; i < step.results.count; i++)
         add_live(s, step.results.at[i]);
@@ -222,27 +222,27 @@ static sw_elimination eliminate(scheduler *s, const rank *r)
 }
 
 sw_elimination_order sw_elimination_order_make(sw_arena *arena, const sw_problem *problem,
-                                               double widest, sw_random *random)
+                                               double bucket_limit, sw_random *random)
 {
     int count = problem->choices.count;
-    sw_elimination_order schedule = {problem, SW_NEW(arena, sw_elimination, count), .exact = true};
-    scheduler s = {arena,
-                   &schedule,
-                   problem->choices.at,
-                   widest,
-                   random ? sw_random_bits(random) : 0,
-                   .overdue = SW_NEW(arena, int, count),
-                   .mentions = sw_alloc(arena, (size_t)count, sizeof *s.mentions),
-                   .version = SW_NEW(arena, int, count),
-                   .seen = SW_NEW(arena, int, count),
-                   .derived.arena = arena,
-                   .relaxed_kinds.arena = arena,
-                   .key.arena = arena};
+    sw_elimination_order order = {problem, SW_NEW(arena, sw_elimination, count), .exact = true};
+    orderer s = {arena,
+                 &order,
+                 problem->choices.at,
+                 bucket_limit,
+                 random ? sw_random_bits(random) : 0,
+                 .stale_changes = SW_NEW(arena, int, count),
+                 .mentions = sw_alloc(arena, (size_t)count, sizeof *s.mentions),
+                 .version = SW_NEW(arena, int, count),
+                 .seen = SW_NEW(arena, int, count),
+                 .derived.arena = arena,
+                 .relaxed_kinds.arena = arena,
+                 .key.arena = arena};
     for (int i = 0; i < problem->terms.count; i++) {
         const sw_term *term = &problem->terms.at[i];
-        add_live(&s, (sw_scoped){term->table,
-                                 term->column_variable == SW_NO_VARIABLE ? 1 : 2,
-                                 {term->row_variable, term->column_variable}});
+        add_live(&s, (sw_scoped_table){term->table,
+                                       term->column_variable == SW_NO_VARIABLE ? 1 : 2,
+                                       {term->row_variable, term->column_variable}});
     }
     for (int v = 0; v < count; v++)
         enqueue(&s, v);
@@ -250,10 +250,10 @@ sw_elimination_order sw_elimination_order_make(sw_arena *arena, const sw_problem
         rank next = heap_pop(&s);
         if (next.version != s.version[next.variable])
             continue;
-        if (s.overdue[next.variable])
+        if (s.stale_changes[next.variable])
             enqueue(&s, next.variable);
         else
-            schedule.order[done++] = eliminate(&s, &next);
+            order.sequence[done++] = eliminate(&s, &next);
     }
-    return schedule;
+    return order;
 }

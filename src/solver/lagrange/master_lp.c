@@ -1,4 +1,4 @@
-#include "solver/lagrange/blend.h"
+#include "solver/lagrange/master_lp.h"
 
 #include <math.h>
 
@@ -14,11 +14,11 @@ typedef struct {
     int *of_row, *of_column; /* the unknown, or the slack of a row, that each stands for */
 } tableau;
 
-double sw_point_priced(const sw_blend_point *point, const sw_prices *prices)
+double sw_column_lagrangian(const sw_column *member, const sw_multipliers *multipliers)
 {
-    double sum = point->cost == INFINITY ? INFINITY : prices->cost_weight * point->cost;
-    for (int i = 0; i < prices->count; i++)
-        sum += prices->price[i] * point->usage[prices->moment[i]];
+    double sum = member->cost == INFINITY ? INFINITY : multipliers->cost_weight * member->cost;
+    for (int i = 0; i < multipliers->count; i++)
+        sum += multipliers->lambda[i] * member->usage[multipliers->moment[i]];
     return sum;
 }
 
@@ -75,23 +75,23 @@ static bool maximise(tableau *t)
     return true;
 }
 
-static void fill(tableau *t, const sw_points *points, const sw_prices *lows,
-                 const sw_ranges *ranges, double budget, double unit)
+static void fill(tableau *t, const sw_column_pool *pool, const sw_multipliers *lows,
+                 const sw_multiplier_box *box, double budget, double unit)
 {
     double least = INFINITY;
-    for (int j = 0; j < points->count; j++)
-        least = fmin(least, sw_point_priced(&points->at[j], lows));
-    for (int j = 0; j < points->count; j++) {
+    for (int j = 0; j < pool->count; j++)
+        least = fmin(least, sw_column_lagrangian(&pool->at[j], lows));
+    for (int j = 0; j < pool->count; j++) {
         double *cells = row_of(t, j);
         for (int i = 0; i < lows->count; i++)
-            cells[i] = (budget - points->at[j].usage[lows->moment[i]]) / unit;
+            cells[i] = (budget - pool->at[j].usage[lows->moment[i]]) / unit;
         cells[lows->count] = 1;
-        cells[t->columns] = sw_point_priced(&points->at[j], lows) - least;
+        cells[t->columns] = sw_column_lagrangian(&pool->at[j], lows) - least;
     }
     for (int i = 0; i < lows->count; i++)
-        if (ranges->high[i] < INFINITY) {
-            row_of(t, points->count + i)[i] = 1;
-            row_of(t, points->count + i)[t->columns] = (ranges->high[i] - ranges->low[i]) * unit;
+        if (box->high[i] < INFINITY) {
+            row_of(t, pool->count + i)[i] = 1;
+            row_of(t, pool->count + i)[t->columns] = (box->high[i] - box->low[i]) * unit;
         }
     row_of(t, t->rows)[lows->count] = -1;
     for (int c = 0; c < t->columns; c++)
@@ -100,27 +100,27 @@ static void fill(tableau *t, const sw_points *points, const sw_prices *lows,
         t->of_row[r] = t->columns + r;
 }
 
-bool sw_blend(sw_arena *arena, sw_points *points, sw_prices *prices, const sw_ranges *ranges,
-              double budget)
+bool sw_master_lp_solve(sw_arena *arena, sw_column_pool *pool, sw_multipliers *multipliers,
+                        const sw_multiplier_box *box, double budget)
 {
     sw_arena *scratch = sw_arena_child(arena);
-    int rows = points->count + prices->count, columns = prices->count + 1;
+    int rows = pool->count + multipliers->count, columns = multipliers->count + 1;
     double unit = budget > 0 ? budget : 1;
     tableau t = {rows, columns, SW_NEW(scratch, double, (rows + 1) * (columns + 1)),
                  SW_NEW(scratch, int, rows), SW_NEW(scratch, int, columns)};
-    for (int i = 0; i < prices->count; i++)
-        prices->price[i] = ranges->low[i];
-    fill(&t, points, prices, ranges, budget, unit);
+    for (int i = 0; i < multipliers->count; i++)
+        multipliers->lambda[i] = box->low[i];
+    fill(&t, pool, multipliers, box, budget, unit);
     bool is_bounded = maximise(&t);
     for (int r = 0; r < rows; r++)
-        if (t.of_row[r] < prices->count)
-            prices->price[t.of_row[r]] += fmax(row_of(&t, r)[columns], 0) / unit;
-    for (int j = 0; j < points->count; j++)
-        points->at[j].share = 0;
+        if (t.of_row[r] < multipliers->count)
+            multipliers->lambda[t.of_row[r]] += fmax(row_of(&t, r)[columns], 0) / unit;
+    for (int j = 0; j < pool->count; j++)
+        pool->at[j].weight = 0;
     for (int c = 0; c < columns; c++) {
-        int point = t.of_column[c] - columns;
-        if (point >= 0 && point < points->count && row_of(&t, rows)[c] > TINY)
-            points->at[point].share = row_of(&t, rows)[c];
+        int member = t.of_column[c] - columns;
+        if (member >= 0 && member < pool->count && row_of(&t, rows)[c] > TINY)
+            pool->at[member].weight = row_of(&t, rows)[c];
     }
     sw_arena_free(scratch);
     return is_bounded;

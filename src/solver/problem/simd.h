@@ -1,13 +1,13 @@
-/* vectors.h - marks a function to be compiled for each vector width. Additions, products and
+/* simd.h - marks a function to be compiled for each vector width. Additions, products and
  * comparisons round alike at every width, so all versions agree. */
-#ifndef SW_SOLVER_PROBLEM_VECTORS_H
-#define SW_SOLVER_PROBLEM_VECTORS_H
+#ifndef SW_SOLVER_PROBLEM_SIMD_H
+#define SW_SOLVER_PROBLEM_SIMD_H
 
 #if defined(__x86_64__) && defined(__gnu_linux__) && !defined(__clang__) &&                        \
     !defined(__SANITIZE_THREAD__)
-#define SW_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#define SW_SIMD_CLONES __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
-#define SW_WIDEST_VECTORS
+#define SW_SIMD_CLONES
 #endif
 
 /* For the helpers of such a function, which must be compiled as part of it. */
