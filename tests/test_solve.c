@@ -1,3 +1,4 @@
+/* The solver against brute force and dynamic programming, on problems with one moment. */
 #include <math.h>
 #include <string.h>
 
@@ -346,7 +347,7 @@ static void a_tight_limit_takes_layers_from_two_solutions(void **state)
         double best = best_of_layers(*state, seed, LAYERS, (int)options.memory_limit);
         sw_solution got = sw_solve(*state, &problem, &options);
         assert_true(add_up(&problem, got.choice).memory <= options.memory_limit);
-        /* Mixing may waste the two table entries that join one kind of layer to the other. */
+        /* Crossover may waste the two table entries that join one kind of layer to the other. */
         if (got.bound > best * (1 + 1e-12) || got.bound < 0.97 * best || got.cost > best + 2 * 19)
             fail_msg("bound %g, cost %g, optimum %g", got.bound, got.cost, best);
     }

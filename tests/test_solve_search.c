@@ -1,4 +1,4 @@
-/* The solver's search and its stages, on problems with many moments. */
+/* Branch and bound, presolve and message passing, on problems with many moments. */
 #include <math.h>
 #include <string.h>
 
@@ -234,7 +234,7 @@ static void a_profile_equals_a_plain_array(void **state)
     }
 }
 
-/* Too large for brute force, and too tangled to close. */
+/* Too large for brute force, and too densely connected for the search to close its gap. */
 static sw_problem hard_problem(sw_arena *arena, double *limit)
 {
     enum { COUNT = 120 };

@@ -7,10 +7,12 @@
 #include "solver/lagrange/enumerate.h"
 
 #define DEFAULT_BUCKET_LIMIT 3e7
-/* A price is good enough once the next could raise the bound by no more than this share. */
+/* The dual has converged once new multipliers could raise the bound by at most this fraction. */
 #define DUAL_TOLERANCE 2e-4
-/* If the caller may want to stop, longer passes than this are left to the search, which can. */
+/* Bucket elimination cannot be interrupted. If the caller may want to stop, an order with more
+ * steps than this is left to the search, which can be. */
 #define MOST_DIRECT_STEPS 5e6
+/* An inexact elimination that leaves a relative gap above this is followed by the search. */
 #define GAP_WORTH_SEARCHING 0.01
 
 enum { MOST_EVALUATIONS = 19, MOST_BUDGETS = 8, MOST_BRANCHES = 400000 };
@@ -33,7 +35,8 @@ static const int *best_within(sw_dual *d, double budget)
                : NULL;
 }
 
-/* The tables miss some of the true memory, so their budget is moved by what each try misses. */
+/* Looks for the budget on the tables' memory whose best choice just fits. The tables miss some of
+ * the true memory, so each try moves the budget by what its choice had to spare or lacked. */
 static void search_budgets(sw_dual *d, double budget, double least, double too_much)
 {
     double limit = d->options.memory_limit, enough = 0;
@@ -64,7 +67,8 @@ static int *minimise(sw_dual *d, double cost_weight, double *bound)
     return choice;
 }
 
-/* Sets a bound on the least memory. The second pass only breaks ties, by cost. */
+/* Returns a choice of least memory, and sets `least` to a lower bound on memory. The second
+ * minimisation only breaks ties, by cost. */
 static int *find_least_memory(sw_dual *d, double *least)
 {
     int *smallest = minimise(d, 0, least);
@@ -76,6 +80,7 @@ static int *find_least_memory(sw_dual *d, double *least)
     return sw_problem_usage(d->usage, d->problem, cheaper) <= memory ? cheaper : smallest;
 }
 
+/* Maximises the dual of a problem with one moment, with no presolve. */
 static void solve_directly(sw_dual *d)
 {
     double limit = d->options.memory_limit, least;
@@ -107,7 +112,7 @@ static void solve_directly(sw_dual *d)
         sw_enumerate(d, MOST_BRANCHES);
 }
 
-/* Returns whether the problem is one to price as it stands. */
+/* Sets up the dual. Returns whether the problem suits solve_directly. */
 static bool start(solver *s, sw_arena *arena, const sw_problem *problem,
                   const sw_solve_options *options)
 {
@@ -125,7 +130,8 @@ static bool start(solver *s, sw_arena *arena, const sw_problem *problem,
     return is_direct;
 }
 
-/* Whether the points stayed far above the bound at its own prices. More prices cannot mend that. */
+/* Whether inexact elimination left every column's Lagrangian far above the bound, at the bound's
+ * own multipliers. Other multipliers cannot close such a gap. */
 static bool relaxation_is_loose(const solver *s)
 {
     const sw_dual *d = &s->dual;

@@ -1,9 +1,9 @@
-/* solve.h - choose one value per variable at least total cost, within a memory limit.
+/* solve.h - chooses one value per variable at least total cost, within a memory limit.
  *
- * It knows nothing of tensors or meshes, so it can be checked against brute force on random
- * tables. Prices take the place of the limit (pricing.h). A problem with one moment that variable
- * elimination can take whole is priced as it stands, which is quick for repeated layers. Other
- * problems, and gaps that are left, go to the search (search.h).
+ * The solver knows nothing of tensors or meshes, so it can be checked against brute force on random
+ * tables. It moves the limit into the objective by Lagrangian relaxation (dual.h). A problem with
+ * one moment that bucket elimination can handle is solved that way without presolve, which is quick
+ * for repeated layers. Other problems, and any gap left, go to branch and bound (search.h).
  *
  * 1. A returned choice fits the limit, and no choice that fits costs less than the bound.
  * 2. Work is counted, not timed. On one thread, and unless `go_on` ends the search, equal inputs
@@ -17,7 +17,8 @@
 
 sw_solution sw_solve(sw_arena *arena, const sw_problem *problem, const sw_solve_options *options);
 
-/* The choice of least memory by the tables, and among those a cheap one. For one moment only. */
+/* The choice that needs least memory by the tables; ties go to a cheap one. The problem must have
+ * one moment. */
 const int *sw_solve_least_memory(sw_arena *arena, const sw_problem *problem);
 
 #endif

@@ -19,7 +19,7 @@ enum {
     PROBE_UPDATES = 20,
     MOST_BRANCHES = 50000,
     MOST_ORDERED_VARIABLES = 2000,
-    SWEEPS_PER_ELIMINATION = 30, /* elimination is preferred while it costs no more than this */
+    SWEEPS_PER_ELIMINATION = 30, /* elimination is used if no dearer than so many sweeps */
 };
 
 typedef struct {
@@ -68,7 +68,8 @@ static double penalty_of(const explorer *e, int variable, int value)
                              (size_t)value);
 }
 
-/* Returns how far the blend's points are, on average, from its mean rent for the variable. */
+/* The mean absolute deviation of a variable's memory penalty over the master LP's columns, by their
+ * weights. Also sets the mean. */
 static double penalty_spread(const explorer *e, int variable, double *mean)
 {
     const sw_column *first = e->dual.pool.at, *end = first + e->dual.pool.count;
@@ -83,6 +84,7 @@ static double penalty_spread(const explorer *e, int variable, double *mean)
     return spread;
 }
 
+/* Whether both children would keep a value of the variable. */
 static bool is_proper(const sw_domains *kept, const bool *is_first, int variable)
 {
     bool seen[2] = {false, false};
@@ -91,27 +93,28 @@ static bool is_proper(const sw_domains *kept, const bool *is_first, int variable
     return seen[0] && seen[1];
 }
 
-/* Returns the variable, whose values in the first half are marked; or none if all are fixed. */
+/* Returns the branching variable, and marks the first child's values in `is_first`. Returns
+ * SW_NO_VARIABLE if all variables are fixed. */
 static int choose_split(explorer *e, const sw_domains *kept, const double *reduced_costs,
                         bool *is_first)
 {
     const sw_dual *d = &e->dual;
     const sw_column *heaviest = NULL;
     int variable = SW_NO_VARIABLE, count = e->reduced->choices.count;
-    double widest = 0, threshold = 0, master_cost = 0;
+    double largest_spread = 0, threshold = 0, master_cost = 0;
     for (const sw_column *column = d->pool.at; column < d->pool.at + d->pool.count; column++) {
         master_cost += column->weight * column->cost;
         heaviest = !heaviest || column->weight > heaviest->weight ? column : heaviest;
     }
     for (int v = 0; v < count && heaviest; v++) {
         double mean, spread = penalty_spread(e, v, &mean);
-        if (spread > widest * (1 + 1e-6)) {
-            widest = spread;
+        if (spread > largest_spread * (1 + 1e-6)) {
+            largest_spread = spread;
             threshold = mean;
             variable = v;
         }
     }
-    if (variable != SW_NO_VARIABLE && 2 * widest >= master_cost - d->best.bound) {
+    if (variable != SW_NO_VARIABLE && 2 * largest_spread >= master_cost - d->best.bound) {
         for (int i = 0; i < e->reduced->choices.at[variable]; i++)
             is_first[i] = penalty_of(e, variable, i) <= threshold;
         if (is_proper(kept, is_first, variable))
@@ -176,7 +179,8 @@ static sw_guidance make_guidance(const explorer *e, const double *reduced_costs)
     return guidance;
 }
 
-/* Drops the values whose margins take them past the cutoff. False if a variable has none left. */
+/* Drops each value whose reduced cost reaches `gap`, the cutoff minus the bound. False if a domain
+ * becomes empty. */
 static bool fix_by_reduced_cost(sw_domains *kept, const double *reduced_costs, double gap)
 {
     bool is_open = true;

@@ -6,7 +6,7 @@
 
 enum { MOST_BYTES = 256 << 20 };
 
-/* A skew heap. Among equal bounds the newest comes first, so that the search dives. */
+/* A node of a skew heap. Among equal bounds the newest comes first, so that the search dives. */
 struct sw_open_branch {
     sw_open_branch *left, *right;
     double bound;

@@ -7,18 +7,19 @@
 #include "solver/problem/incidence.h"
 
 #define DUAL_TOLERANCE 1e-7
-/* How much of a shape's record outlives each use, and how often records are ignored. */
+/* The fraction of a neighbourhood's score that survives each use. */
 #define SCORE_DECAY 0.7
+/* The probability of ignoring the scores when drawing a neighbourhood. */
 #define EXPLORING_SHARE 0.4
-/* A record below this share of the cost is forgotten. */
+/* A neighbourhood's gain is forgotten once it is below this fraction of the cost. */
 #define LEAST_GAIN 1e-5
 
 enum { MOST_EVALUATIONS = 7, MOST_BRANCHES = 20000, HUB_DEGREE = 24 };
 
 /* A kind of neighbourhood. */
 typedef struct {
-    int variables; /* around a few centres; 0 for all */
-    int values;    /* per variable, by margin, beside those of the choice and any guides */
+    int variables; /* how many to free, around a few centres; 0 for all */
+    int values;    /* freed per variable by reduced cost, besides the choice's and guides' */
     bool uses_guides;
     double bucket_limit;
 } neighbourhood;
@@ -63,7 +64,8 @@ static const int *solve_restricted(sw_arena *arena, sw_lns *lns, const sw_restri
     return d.best.choice ? sw_subproblem_lift(arena, &conditioned->sub, d.best.choice) : NULL;
 }
 
-/* Grows outwards from random centres. Hubs are seldom crossed: they lead everywhere. */
+/* Picks `wanted` variables breadth-first from random centres. A variable of high degree is seldom
+ * expanded, since it leads everywhere. */
 static int *gather_variables(sw_arena *arena, const sw_lns *lns, int wanted)
 {
     int count = lns->problem->choices.count, found = 0, *list = SW_NEW(arena, int, count);
@@ -110,7 +112,8 @@ static const int *search_neighbourhood(sw_arena *arena, sw_lns *lns, const int *
         &guidance->multipliers);
 }
 
-/* The shape that has lately gained most per step; or, now and then, the one used least. */
+/* Picks the kind of neighbourhood that has lately gained most per step; or, now and then, a random
+ * one, favouring those used least. */
 static int draw_neighbourhood(const sw_lns *lns)
 {
     int best = 0;

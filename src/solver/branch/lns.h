@@ -1,5 +1,6 @@
-/* lns.h - improves a choice by solving a neighbourhood of it: some values of some variables,
- * few enough for elimination, with prices of its own for the memory that the rest leaves. */
+/* lns.h - adaptive large-neighbourhood search (LNS). It improves a choice by freeing some values of
+ * some variables, few enough for exact bucket elimination, and solving that subproblem with
+ * multipliers of its own for the memory that the fixed variables leave. */
 #ifndef SW_SOLVER_BRANCH_LNS_H
 #define SW_SOLVER_BRANCH_LNS_H
 
@@ -9,12 +10,12 @@
 
 enum { SW_MOST_GUIDES = 3 };
 
-/* What branching has learnt. */
+/* What branch and bound has learnt, to guide the search of neighbourhoods. */
 typedef struct {
     sw_multipliers multipliers;
-    const double *reduced_costs; /* per value; see messages.h */
+    const double *reduced_costs; /* per value; see sw_messages_reduced_costs */
     int guide_count;
-    const int *guides[SW_MOST_GUIDES]; /* choices that were good at some prices */
+    const int *guides[SW_MOST_GUIDES]; /* choices that were good at some multipliers */
 } sw_guidance;
 
 typedef struct sw_lns sw_lns;
@@ -22,10 +23,12 @@ typedef struct sw_lns sw_lns;
 sw_lns *sw_lns_make(sw_arena *arena, const sw_problem *problem, double limit, sw_random *random,
                     sw_meter *work);
 
-/* Both return a choice that is no worse, if `choice` fits; and otherwise one that fits, or NULL.
- * The first draws a neighbourhood; the second takes the values that the guides have. */
+/* Searches a randomly drawn neighbourhood of `choice`. If `choice` fits, returns one that is no
+ * worse; otherwise one that fits, or NULL. */
 const int *sw_lns_step(sw_arena *arena, sw_lns *lns, const int *choice,
                        const sw_guidance *guidance);
+
+/* Like sw_lns_step, in the neighbourhood made of the guides' values. */
 const int *sw_lns_recombine(sw_arena *arena, sw_lns *lns, const int *choice,
                             const sw_guidance *guidance);
 

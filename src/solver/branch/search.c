@@ -12,26 +12,27 @@
 
 #define SMALL_GAIN 1e-5
 
-/* Once improving has been barren for so many turns, its steps count this many times. */
+/* After PATIENCE iterations of LNS with no real gain, its steps count STALLED_WEIGHT times, which
+ * shifts effort to branching. */
 enum { PATIENCE = 60, STALLED_WEIGHT = 4 };
 
-/* The first branch is scouted so often, to give the other threads something to improve. */
+/* The root is first probed this many times, to give the other threads a choice to improve. */
 enum { PROBES = 2 };
 
 enum { KEPT_GUIDES = 12, SLEEP_NANOSECONDS = 500000 };
 
-typedef struct shared shared;
+typedef struct shared_state shared_state;
 
 typedef struct {
-    shared *shared;
+    shared_state *shared;
     pthread_t thread;
     sw_meter work;
     sw_random random;
     sw_lns *lns;
-    double bound; /* of the branch in hand; under the lock */
+    double bound; /* of the branch being explored; guarded by the lock */
 } worker;
 
-struct shared {
+struct shared_state {
     const sw_solve_options *options;
     const sw_problem *reduced;
     double ceiling; /* a bound above this proves that nothing fits */
@@ -39,9 +40,9 @@ struct shared {
     int count;
     atomic_bool is_over;
 
-    pthread_mutex_t lock; /* guards the rest; nothing is taken from an arena while it is held */
+    pthread_mutex_t lock; /* guards the fields below; no arena is used while it is held */
     sw_frontier *frontier;
-    int *choice; /* the best; its cost is infinite while there is none */
+    int *choice; /* the incumbent; `cost` is infinite while there is none */
     double cost, known_cost, known_bound;
     double branching_steps, lns_steps;
     int probes;
@@ -50,17 +51,18 @@ struct shared {
     double *reduced_costs;
     size_t reduced_cost_bytes, choice_bytes;
     int *guides[KEPT_GUIDES];
-    int64_t guides_seen, stalled_iterations; /* the latter since the last gain that was not small */
+    int64_t guides_seen;
+    int64_t stalled_iterations; /* of LNS, since the last gain above SMALL_GAIN */
 };
 
-static double cutoff(const shared *s)
+static double cutoff(const shared_state *s)
 {
     double wanted = s->options->cutoff > 0 ? s->options->cutoff : INFINITY;
     return fmin(fmin(s->cost, s->known_cost) * (1 - SW_CLOSE_ENOUGH), fmin(wanted, s->ceiling));
 }
 
-/* Infinite once no branch is open. */
-static double open_bound(const shared *s)
+/* The lowest bound of any open branch, queued or being explored; infinite if there is none. */
+static double open_bound(const shared_state *s)
 {
     double bound = sw_frontier_bound(s->frontier);
     for (int i = 0; i < s->count; i++)
@@ -68,7 +70,7 @@ static double open_bound(const shared *s)
     return bound;
 }
 
-static bool is_any_exploring(const shared *s)
+static bool is_any_exploring(const shared_state *s)
 {
     bool any = false;
     for (int i = 0; i < s->count; i++)
@@ -76,7 +78,7 @@ static bool is_any_exploring(const shared *s)
     return any;
 }
 
-static double proven_bound(const shared *s)
+static double proven_bound(const shared_state *s)
 {
     double closed = cutoff(s) < s->ceiling ? cutoff(s) : INFINITY;
     return fmax(s->known_bound, fmin(open_bound(s), closed));
@@ -85,7 +87,7 @@ static double proven_bound(const shared *s)
 static bool should_stop(void *context)
 {
     worker *w = context;
-    shared *s = w->shared;
+    shared_state *s = w->shared;
     const sw_solve_options *options = s->options;
     if (w == s->workers && options->go_on && !s->is_over) {
         pthread_mutex_lock(&s->lock);
@@ -99,8 +101,9 @@ static bool should_stop(void *context)
     return s->is_over;
 }
 
-/* The choice must fit. One that only ties is kept too, so that the search can cross plateaus. */
-static void offer(shared *s, const int *choice)
+/* Makes a choice, which must fit, the incumbent unless it costs more. Ties are accepted so that the
+ * search can cross plateaus. */
+static void offer(shared_state *s, const int *choice)
 {
     double cost = choice ? sw_problem_totals(s->reduced, choice).cost : INFINITY;
     pthread_mutex_lock(&s->lock);
@@ -112,7 +115,7 @@ static void offer(shared *s, const int *choice)
     pthread_mutex_unlock(&s->lock);
 }
 
-static const int *copy_incumbent(sw_arena *arena, shared *s)
+static const int *copy_incumbent(sw_arena *arena, shared_state *s)
 {
     int *choice = sw_alloc(arena, s->choice_bytes, 1);
     pthread_mutex_lock(&s->lock);
@@ -122,11 +125,12 @@ static const int *copy_incumbent(sw_arena *arena, shared *s)
     return exists ? choice : NULL;
 }
 
-/* Another thread may have moved on meanwhile; then the two choices are combined. */
+/* Offers `found`, which was reached from `start`. If another thread has changed the incumbent
+ * meanwhile, also recombines the two. */
 static void submit(sw_arena *arena, worker *w, const int *start, const int *found,
                    const sw_guidance *guidance)
 {
-    shared *s = w->shared;
+    shared_state *s = w->shared;
     const int *best = copy_incumbent(arena, s);
     offer(s, found);
     if (!found || !best || sw_work_exhausted(&w->work))
@@ -141,7 +145,7 @@ static void submit(sw_arena *arena, worker *w, const int *start, const int *foun
 
 static void run_lns(sw_arena *arena, worker *w)
 {
-    shared *s = w->shared;
+    shared_state *s = w->shared;
     const int *start = copy_incumbent(arena, s);
     double *reduced_costs = sw_alloc(arena, s->reduced_cost_bytes, 1);
     int *guides = sw_alloc(arena, s->choice_bytes, SW_MOST_GUIDES);
@@ -161,7 +165,7 @@ static void run_lns(sw_arena *arena, worker *w)
 
 static void record(worker *w, const sw_branch_outcome *outcome)
 {
-    shared *s = w->shared;
+    shared_state *s = w->shared;
     const sw_guidance *guidance = &outcome->guidance;
     pthread_mutex_lock(&s->lock);
     w->bound = fmax(w->bound, outcome->bound);
@@ -195,7 +199,7 @@ static void explore(sw_arena *arena, worker *w, const sw_branch *branch)
 
 static void iterate(sw_arena *arena, worker *w)
 {
-    shared *s = w->shared;
+    shared_state *s = w->shared;
     sw_branch branch = {s->reduced, sw_domains_make(arena, s->reduced, false),
                         .limit = s->options->memory_limit, s->options->bucket_limit};
     double before = w->work.steps;
@@ -206,7 +210,8 @@ static void iterate(sw_arena *arena, worker *w)
     bool has_incumbent = s->cost < INFINITY, is_closed = open_bound(s) >= branch.cutoff;
     bool branches = s->frontier->first && (!has_incumbent || s->branching_steps <= s->lns_steps);
     bool runs_lns = !branches && (has_incumbent || s->guides_seen);
-    /* What was left has been abandoned for want of memory. */
+    /* With nothing to do and nobody exploring, the open branches were abandoned for lack of
+     * memory. */
     is_closed = is_closed || (!branches && !runs_lns && !is_any_exploring(s));
     s->probes += branches && branch.is_probe;
     if (branches)
@@ -233,7 +238,7 @@ static void iterate(sw_arena *arena, worker *w)
 static sw_status worker_loop(sw_arena *arena, void *context, sw_error *err)
 {
     worker *w = context;
-    shared *s = w->shared;
+    shared_state *s = w->shared;
     (void)err;
     w->lns = sw_lns_make(arena, s->reduced, s->options->memory_limit, &w->random, &w->work);
     while (!sw_work_exhausted(&w->work)) {
@@ -256,7 +261,7 @@ static void *run_worker(void *context)
     return NULL;
 }
 
-static void search_reduced(sw_arena *arena, shared *s)
+static void search_reduced(sw_arena *arena, shared_state *s)
 {
     sw_domains all = sw_domains_make(arena, s->reduced, true);
     s->ceiling = 2 * sw_problem_ceiling(s->reduced) + 1;
@@ -281,16 +286,16 @@ sw_solution sw_search(sw_arena *arena, const sw_problem *problem, const sw_solve
                       const sw_solution *known)
 {
     int count = SW_MAX(options->threads, 1);
-    shared s = {options,
-                .ceiling = INFINITY,
-                SW_NEW(arena, worker, count),
-                count,
-                .lock = PTHREAD_MUTEX_INITIALIZER,
-                sw_frontier_make(arena),
-                .cost = INFINITY,
-                known->cost,
-                known->bound,
-                .multipliers = {1}};
+    shared_state s = {options,
+                      .ceiling = INFINITY,
+                      SW_NEW(arena, worker, count),
+                      count,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      sw_frontier_make(arena),
+                      .cost = INFINITY,
+                      known->cost,
+                      known->bound,
+                      .multipliers = {1}};
     for (int i = 0; i < count; i++)
         s.workers[i] = (worker){
             &s, .work = {0, should_stop, &s.workers[i]}, {(uint64_t)i}, .bound = i ? INFINITY : 0};

@@ -10,7 +10,7 @@
 typedef struct {
     sw_arena *arena;
     const sw_instance *instance;
-    int64_t *times; /* at which a node starts to hold memory, in order: the moments */
+    int64_t *times; /* the moments: the times at which a node's interval starts, sorted */
     int moments;
     int *start, *end; /* per node, in moments */
 } contest;
@@ -111,8 +111,8 @@ typedef struct {
     sw_problem problem;
     const sw_instance *instance;
     double big_m;
-    double **costs, **usages; /* per list, once it is needed */
-    int *pair_table;          /* per list, the last table made of it, plus one */
+    double **costs, **usages; /* per list, converted when first needed */
+    int *pair_table;          /* per list: the last table made from it, plus one */
 } translator;
 
 static double *doubles_of(translator *t, int list, bool is_cost)
@@ -147,7 +147,7 @@ static void add_edge(translator *t, int a, int b, int list)
     }
 }
 
-/* `big_m` stands in for each ruinous entry. */
+/* Builds the solver's problem, with `big_m` in place of each cost of SW_RUINOUS. */
 static sw_problem translate(sw_arena *arena, const contest *c, double big_m)
 {
     const sw_instance *p = c->instance;
@@ -175,13 +175,14 @@ static sw_problem translate(sw_arena *arena, const contest *c, double big_m)
     return t.problem;
 }
 
-/* Allows for rounding in the solver's sums. */
+/* Rounds a bound up to an integer, after allowing for rounding errors in the solver's sums. */
 static sw_total integer_bound(double bound)
 {
     return (sw_total)ceil(fmax(bound, 0) * (1 - SW_CLOSE_ENOUGH) - 1e-3);
 }
 
-/* Returns the solver's bound, and keeps its choice if that is better in exact terms. */
+/* Solves the problem and returns the bound. Keeps the choice if, in exact arithmetic, it fits and
+ * beats `best`. */
 static double attempt(sw_answer *best, const contest *c, const sw_problem *problem,
                       sw_solve_options options)
 {
@@ -214,7 +215,8 @@ sw_status sw_contest_solve(sw_answer *out, sw_arena *arena, const sw_instance *i
     double bound = attempt(out, &c, &problem, *options);
     out->bound = bound < SW_RUINOUS ? integer_bound(bound) : SW_RUINOUS;
     if (bound >= SW_RUINOUS) {
-        /* Anything above the sum of all other costs ranks choices alike, and keeps more digits. */
+        /* Any big M above the sum of all other costs ranks choices alike, and a small one keeps
+         * more digits. */
         double big_m = fmin(2 * sw_problem_ceiling(&problem) + 1, SW_RUINOUS);
         problem = translate(arena, &c, big_m);
         sw_total weighed = integer_bound(attempt(out, &c, &problem, *options));

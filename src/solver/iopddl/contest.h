@@ -1,7 +1,7 @@
-/* contest.h - solves an IOPDDL instance, and answers in exact whole numbers.
+/* contest.h - solves an instance of the IOPDDL contest, and gives its cost in exact integers.
  *
- * The solver works in doubles, and first takes ruinous entries as forbidden. Only if they cannot
- * be avoided does it weigh them.
+ * The solver works in doubles, and first treats entries of SW_RUINOUS as forbidden. Only if they
+ * cannot be avoided does it solve again with a finite cost for them.
  */
 #ifndef SW_SOLVER_IOPDDL_CONTEST_H
 #define SW_SOLVER_IOPDDL_CONTEST_H
@@ -14,8 +14,8 @@ typedef struct {
     sw_total cost, bound;
 } sw_answer;
 
-/* Of the options, takes the effort, the threads and go_on. SW_EUNMET if the instance is infeasible;
- * otherwise there is an answer, since each node's least usage then fits. */
+/* Uses the options' effort, threads and go_on. SW_EUNMET if the instance is infeasible; otherwise
+ * there is always an answer, since each node's least usage then fits. */
 sw_status sw_contest_solve(sw_answer *out, sw_arena *arena, const sw_instance *instance,
                            const sw_solve_options *options, sw_error *err);
 

@@ -1,6 +1,7 @@
-/* instance.h - a problem in the format of the IOPDDL contest, in exact whole numbers.
+/* instance.h - reads and checks a problem in the JSON format of the IOPDDL contest (intra-operator
+ * parallelism for distributed deep learning), in exact integers.
  *
- * A file is streamed, and equal lists of numbers are stored once.
+ * The file is streamed, and equal lists of numbers are stored once.
  */
 #ifndef SW_SOLVER_IOPDDL_INSTANCE_H
 #define SW_SOLVER_IOPDDL_INSTANCE_H
@@ -8,11 +9,12 @@
 #include "base/map.h"
 #include "solver/problem/work_counter.h"
 
-/* The contest's mark for a strategy or a pair that should not be chosen. */
+/* The prohibitive cost with which the contest marks a strategy, or a pair, to be avoided. */
 #define SW_RUINOUS INT64_C(1000000000000000000)
 
 __extension__ typedef __int128 sw_total;
 
+/* Indices into an instance's `lists`. */
 typedef SW_VEC(int) sw_list_numbers;
 
 typedef struct {
@@ -23,7 +25,7 @@ typedef struct {
     int64_t limit;
 } sw_instance;
 
-/* Plain or gzipped. SW_EUNMET if the meter is spent first. */
+/* The file may be gzipped. SW_EUNMET if `work` says to stop before it is read. */
 sw_status sw_instance_read(sw_instance *out, sw_arena *arena, const char *path,
                            const sw_meter *work, sw_error *err);
 

@@ -73,7 +73,8 @@ static void refill(sw_tokens *in)
                          code == Z_BUF_ERROR ? "truncated" : "damaged"));
 }
 
-/* Any word that starts here then lies whole in the buffer. */
+/* Returns the next byte, refilling first so that a token that starts here is whole in the
+ * buffer. */
 static inline char look(sw_tokens *in)
 {
     if (in->end - in->at < SW_LONGEST_TOKEN && !in->is_drained)
@@ -188,8 +189,8 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* Programs that hold numbers as floats write 5.0 and 1e+18. Returns -1 unless the value is whole.
- */
+/* Reads an integer written as a float, such as 5.0 or 1e+18. Returns -1 if it is not an integer, or
+ * overflows. */
 static int64_t read_decimal(char **text)
 {
     char *at = *text, *point = at + strspn(at, "0123456789");

@@ -1,4 +1,4 @@
-/* tokens.h - reads JSON from a plain or gzipped file, a piece at a time, in constant memory.
+/* tokens.h - a streaming JSON reader for plain or gzipped files, in constant memory.
  *
  * The first failure is kept, with its line, and makes every later read return false or zero.
  */
@@ -13,8 +13,8 @@
 
 typedef struct sw_tokens sw_tokens;
 
-/* The file stays open until the arena is freed. Once the meter is spent, reads fail with SW_EUNMET.
- */
+/* The file stays open until the arena is freed. Once `work` says to stop, reads fail with
+ * SW_EUNMET. */
 sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *work, sw_error *err);
 
 sw_status sw_tokens_status(const sw_tokens *in);
@@ -25,21 +25,23 @@ bool sw_tokens_item(sw_tokens *in, int index, int most);
 
 enum { SW_LONGEST_TOKEN = 64, SW_MOST_KEYS = 4 };
 
-/* An object that is being read. Starts as {keys}, which end with NULL. */
+/* The state of a JSON object that is being read. Initialise as {keys}, which end with NULL. */
 typedef struct {
     const char *const *keys;
     int64_t count;
     unsigned seen, misspelt;
-    char typo[SW_MOST_KEYS][SW_LONGEST_TOKEN]; /* by key, for those that are misspelt */
+    char typo[SW_MOST_KEYS][SW_LONGEST_TOKEN]; /* per misspelt key: what the file has */
 } sw_members;
 
-/* Reads on to the value of one of the keys, and returns its position; or -1 after the last member.
- * Nulls and other keys are passed over. It is an error if a key comes twice, or only misspelt. */
+/* Advances to the value of the next wanted key, and returns the key's index; or -1 after the last
+ * member. Nulls and other keys are skipped. It is an error if a key comes twice, or only
+ * misspelt. */
 int sw_tokens_member(sw_tokens *in, sw_members *object);
 
-/* A whole number that is not negative. */
+/* Reads an integer that is not negative. */
 int64_t sw_tokens_number(sw_tokens *in);
 
+/* Fails unless only white space is left. */
 void sw_tokens_end(sw_tokens *in);
 
 #endif

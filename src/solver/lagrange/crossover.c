@@ -6,10 +6,11 @@
 
 #include "solver/problem/profile.h"
 
-/* Connected variables on which the solutions differ. Regions can be switched independently. */
+/* A connected component of the variables on which the two choices differ. Each component can be
+ * swapped independently of the others. */
 typedef struct {
-    int root, first_term; /* terms are chained, and numbered from 1 */
-    double cost, penalty; /* the change that switching makes */
+    int root, first_term; /* terms are linked by `next_term`, and numbered from 1 */
+    double cost, penalty; /* the change in cost and in memory penalty, if it is swapped */
     float cost_per_byte;
 } component;
 
@@ -132,7 +133,8 @@ static void swap_components(crossover *x)
             x->choice[v] = x->other[v];
 }
 
-/* Within one region, such as a chain of layers: takes the variables before the best cut. */
+/* One-point crossover: copies the variables before the best cut. Unlike swap_components it can
+ * divide a component, such as a chain of layers. */
 static void swap_prefix(crossover *x)
 {
     const sw_problem *problem = x->problem;

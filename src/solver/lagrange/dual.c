@@ -98,7 +98,7 @@ sw_column sw_dual_evaluate(sw_dual *d, const sw_multipliers *multipliers)
     sw_query query = {multipliers, hint ? hint->choice : NULL, limit_penalty,
                       target_bound(d) + limit_penalty};
     double lagrangian = sw_minimise(d->arena, &d->minimiser, choice, &query);
-    /* A large charge leaves its rounding errors in the difference. */
+    /* The factor allows for rounding, which a large limit penalty leaves in the difference. */
     double bound = lagrangian - limit_penalty * (1 + 1e-13);
     if (bound > d->best.bound || !d->tried.count) {
         d->best.bound = fmax(bound, d->best.bound);
@@ -122,7 +122,8 @@ void sw_dual_warm_start(sw_dual *d, const sw_multipliers *multipliers)
     sw_dual_evaluate(d, multipliers);
 }
 
-/* Gives a price to the moment at which the blend overflows most, unless it has one. */
+/* Adds a multiplier for the moment at which the master LP's solution exceeds the budget most. False
+ * if that moment has one already, or there is no such moment or no free slot. */
 static bool add_moment(sw_dual *d, double budget)
 {
     sw_multipliers *multipliers = &d->multipliers;
@@ -161,7 +162,7 @@ static bool solve_master(sw_dual *d, double budget)
     return false;
 }
 
-/* Returns whether any price was held back by its range. */
+/* Widens the box wherever a multiplier lies on its boundary. Returns whether any did. */
 static bool widen_box(sw_dual *d)
 {
     bool any = false;

@@ -9,12 +9,13 @@ enum {
 typedef struct {
     sw_dual *dual;
     sw_eliminator memory_only;
-    double limit_penalty, memory_limit; /* the limit, as each pass prices it */
+    double limit_penalty, memory_limit; /* the limit times each eliminator's multipliers */
     int *choice;
     int branches;
 } enumerator;
 
-/* Undoing the eliminations, each pass gives the best that a partial choice can still reach. */
+/* Assigns variables in reverse elimination order. The two eliminators bound the Lagrangian and the
+ * memory of any completion of the partial choice. False if the branches run out. */
 static bool branch(enumerator *e, int position, double lagrangian, double memory)
 {
     sw_dual *d = e->dual;

@@ -6,12 +6,13 @@
 
 enum { MOST_PIVOTS = 2000 };
 
-/* Maximises the least priced point. Unknowns are each price above its low, and then that least
- * sum; there is a row per point and per price, and the objective comes last. */
+/* The simplex tableau of the master LP's dual, which maximises the least Lagrangian in the pool.
+ * The unknowns are each multiplier's excess over its lower bound, then that least Lagrangian. There
+ * is a row per member of the pool and per multiplier, and the objective comes last. */
 typedef struct {
     int rows, columns;
     double *cells;
-    int *of_row, *of_column; /* the unknown, or the slack of a row, that each stands for */
+    int *of_row, *of_column; /* the unknown or slack variable that each stands for */
 } tableau;
 
 double sw_column_lagrangian(const sw_column *member, const sw_multipliers *multipliers)
@@ -47,7 +48,7 @@ static void pivot(tableau *t, int row, int column)
     t->of_column[column] = unknown;
 }
 
-/* The simplex method, with Bland's rule against cycling. False if there is no maximum. */
+/* The simplex method, with Bland's rule against cycling. False if the LP is unbounded. */
 static bool maximise(tableau *t)
 {
     for (int i = 0; i < MOST_PIVOTS; i++) {

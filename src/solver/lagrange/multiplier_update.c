@@ -2,13 +2,14 @@
 
 #include <math.h>
 
-/* A price changes by a share of itself, which grows while it keeps its direction. */
+/* A multiplier changes by a fraction of itself, its step, which grows while the subgradient keeps
+ * its sign and shrinks when that flips. */
 #define LONGEST_STEP 0.5
 #define WARM_STEP 0.05
 #define SHORTEST_STEP 0.004
 #define GROWTH 1.25
 #define SHRINKAGE 0.5
-/* A price below this share of them all is dropped. */
+/* A multiplier below this fraction of the sum of all is dropped. */
 #define NEGLIGIBLE 1e-4
 #define TOLERANCE 3e-4
 
@@ -16,7 +17,7 @@ enum { EARLY_UPDATES = 8, UPDATES_PER_TEST = 10, STEPS_PER_TERM = 40 };
 
 typedef struct {
     sw_multipliers *multipliers;
-    double step[SW_MOST_MULTIPLIERS]; /* negative downwards */
+    double step[SW_MOST_MULTIPLIERS]; /* negative if the multiplier last fell */
 } updater;
 
 static void adjust(updater *u, const double *usage, double limit, double longest)
@@ -36,6 +37,7 @@ static void adjust(updater *u, const double *usage, double limit, double longest
     m->count = kept;
 }
 
+/* Adds a multiplier for the peak moment, if that exceeds the limit and has none. */
 static void add_peak(updater *u, const double *usage, int moments, double limit, double cost)
 {
     sw_multipliers *m = u->multipliers;

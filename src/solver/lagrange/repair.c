@@ -45,7 +45,7 @@ static double memory_at(const sw_table *own, int moment, int value)
     return bytes;
 }
 
-/* Bytes beyond the excess are worth nothing. */
+/* A variable's cheapest move per byte freed at `moment`. Bytes beyond `excess` do not count. */
 static move best_move(const repairer *r, int variable, int moment, double excess)
 {
     const sw_table *own = &r->problem->tables.at[variable];
@@ -80,7 +80,7 @@ static int compare_moves(const void *left, const void *right)
     return a->variable - b->variable;
 }
 
-/* Returns whether anything moved. */
+/* Makes the cheapest moves at the peak moment until it fits. Returns whether its memory fell. */
 static bool lower_peak(repairer *r, move *moves, double limit)
 {
     int moment = sw_profile_peak_moment(&r->profile), count = 0;

@@ -5,7 +5,8 @@
 
 #include "solver/problem/simd.h"
 
-/* Axes shorter than this are taken several at a time, up to a block of entries. */
+/* Axes shorter than SHORT_AXIS are processed several at a time, in blocks of up to BLOCK
+ * entries. */
 enum { SHORT_AXIS = 16, BLOCK = 256, MOST_BLOCKED_SOURCES = 16 };
 
 static int last_size(const sw_derivation *derivation)
@@ -34,7 +35,7 @@ sw_eliminator sw_eliminator_make(sw_arena *arena, const sw_elimination_order *or
     return eliminator;
 }
 
-/* out[j] = the least over x of line[x] + plane[x][j]. Four rows at a time spare three stores. */
+/* out[j] = min over x of vector[x] + matrix[x][j]. Four rows at a time save three stores. */
 SW_SIMD_CLONES static void min_plus(double *restrict out, const double *restrict vector,
                                     const double *restrict matrix, size_t rows, size_t columns)
 {
@@ -69,7 +70,7 @@ static size_t last_stride(const sw_derivation *derivation, const sw_source *sour
     return derivation->rank ? source->stride[derivation->rank - 1] : 0;
 }
 
-/* Sums the sources that vary along the result's last axis (the plane), or the others (the line). */
+/* With `matrix`, sums the sources that vary along the result's last axis; without, the others. */
 static void sum_sources(double *sum, const sw_eliminator *eliminator,
                         const sw_derivation *derivation, const int *at, bool matrix)
 {
@@ -88,6 +89,7 @@ static void sum_sources(double *sum, const sw_eliminator *eliminator,
     }
 }
 
+/* Whether the matrix depends on the result's outer axes, and so must be summed for each row. */
 static bool matrix_varies(const sw_derivation *derivation)
 {
     for (int s = 0; s < derivation->sources.count; s++)
@@ -98,7 +100,7 @@ static bool matrix_varies(const sw_derivation *derivation)
     return false;
 }
 
-/* Lists where a source has each entry of the block that the axes from `first` on make. */
+/* Lists a source's offset for each entry of a block, which spans the axes from `first` on. */
 static void list_offsets(unsigned *offsets, const sw_derivation *derivation,
                          const sw_source *source, int first)
 {
@@ -198,7 +200,7 @@ double sw_eliminator_sum(const sw_eliminator *eliminator, const sw_scoped_list *
     return sum;
 }
 
-/* The bucket's sum for each value of its variable, given the choices of the others. */
+/* A bucket's sum for each value of its variable, with the other variables as in `choice`. */
 static const double *sum_bucket(const sw_eliminator *eliminator, const sw_elimination *step,
                                 const int *choice)
 {

@@ -1,4 +1,5 @@
-/* bucket_elimination.h - runs a schedule on numbers: the least priced sum of the tables. */
+/* bucket_elimination.h - minimises the Lagrangian by min-sum bucket elimination, along an order
+ * that is made once and run at many multipliers. */
 #ifndef SW_SOLVER_MINIMISE_BUCKET_ELIMINATION_H
 #define SW_SOLVER_MINIMISE_BUCKET_ELIMINATION_H
 
@@ -7,23 +8,22 @@
 
 typedef struct {
     const sw_elimination_order *order;
-    double **values; /* per table, given and derived */
+    double **values; /* per table: the problem's, then the derived ones */
     double *vector, *matrix;
     unsigned *offsets;
 } sw_eliminator;
 
 sw_eliminator sw_eliminator_make(sw_arena *arena, const sw_elimination_order *order);
 
-/* Returns the least priced sum, or a lower bound on it if the schedule is not exact. With
- * `fixed`, relaxed variables keep their values there instead, and the sum is one that is reached.
- */
+/* Returns the least Lagrangian, or a lower bound on it if the order is not exact. If `fixed` is
+ * given, relaxed variables take their values from it, and some choice attains the result. */
 double sw_eliminator_run(sw_eliminator *eliminator, const sw_multipliers *multipliers,
                          const int *fixed);
 
-/* The choices that the last run found. Ties go to the lower index. */
+/* Back-substitutes to get the last run's choice. Ties go to the lower index. */
 void sw_eliminator_recover(const sw_eliminator *eliminator, int *choice);
 
-/* The last run's tables, summed at `choice`. */
+/* The sum of the given tables at `choice`, with the last run's entries. */
 double sw_eliminator_sum(const sw_eliminator *eliminator, const sw_scoped_list *tables,
                          const int *choice);
 

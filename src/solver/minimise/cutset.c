@@ -10,7 +10,7 @@ sw_conditioned *sw_cutset_condition(sw_arena *arena, const sw_restriction *restr
     const sw_problem *parent = restriction->problem;
     sw_domains *allowed = restriction->allowed;
     sw_domains_include(allowed, restriction->incumbent);
-    /* The order changes as variables go, so later attempts get some leeway. */
+    /* The order changes as variables are fixed, so later attempts get a higher bucket limit. */
     for (int leeway = 1;; leeway = 4) {
         sw_arena *attempt = sw_arena_child(arena);
         sw_conditioned *conditioned = SW_NEW(attempt, sw_conditioned, 1);
@@ -39,7 +39,7 @@ void sw_allow_cheapest(sw_domains *allowed, int variable, const double *reduced_
     int size = allowed->first[variable + 1] - allowed->first[variable];
     const double *reduced_cost = reduced_costs + allowed->first[variable];
     bool *has = sw_domain_of(allowed, variable);
-    int start = (int)sw_random_below(random, size); /* ties are common */
+    int start = (int)sw_random_below(random, size); /* breaks ties, which are common */
     for (int taken = 0; taken < count; taken++) {
         int cheapest = -1;
         for (int k = 0, i = start; k < size; k++, i = i + 1 < size ? i + 1 : 0)

@@ -4,11 +4,12 @@
 
 #include "base/map.h"
 
-/* Whatever the steps, a derived table must stay small enough to keep. */
+/* The most entries in a table derived from over two neighbours, whatever the bucket limit. */
 #define LARGEST_WIDE_TABLE 2e6
 
-/* Lower goes first. Equal buckets rank equally and older tables go before newer ones, so that
- * repeated layers are eliminated in step and a chain of them by repeated squaring. */
+/* A variable's priority; the lowest is eliminated first. Equal buckets rank equally and older
+ * tables go before newer ones, so that repeated layers are eliminated in step, and a chain of them
+ * by repeated squaring. */
 typedef struct {
     int width;
     double steps;
@@ -24,7 +25,7 @@ typedef struct {
     sw_elimination_order *order;
     const int *choices;
     double bucket_limit;
-    uint64_t seed; /* or 0 */
+    uint64_t seed; /* randomises which variables are relaxed; or 0 */
     sw_scoped_list live;
     SW_VEC(bool) consumed;
     SW_VEC(int) * mentions; /* per variable, positions in `live` */
@@ -108,14 +109,15 @@ static void enqueue(orderer *s, int variable)
     if (neighbours > 2 &&
         (neighbours > SW_MAX_SCOPE || r.steps > s->bucket_limit || entries > LARGEST_WIDE_TABLE)) {
         r.width = TOO_WIDE;
-        r.steps = -neighbours; /* relaxing a hub frees the most */
+        r.steps = -neighbours; /* relax the variable of highest degree first */
         if (s->seed)
             r.steps *= sw_random_unit(&(sw_random){s->seed + (uint64_t)variable});
     }
     heap_push(s, r);
 }
 
-/* Ranking a hub anew for each neighbour that goes would take quadratic time. */
+/* Reranks a variable of high degree only now and then: doing so for each eliminated neighbour would
+ * take quadratic time. */
 static void note_change(orderer *s, int variable)
 {
     if (++s->stale_changes[variable] * HUB_MENTIONS >= s->mentions[variable].count)
@@ -151,6 +153,7 @@ static sw_scoped_list take_bucket(orderer *s, int variable)
     return bucket;
 }
 
+/* The table left by minimising `variable` out of the sources' sum. Reuses an equal derivation. */
 static sw_scoped_table derive(orderer *s, const sw_scoped_table *sources, int count, int variable,
                               int relaxed)
 {

@@ -12,17 +12,17 @@ enum {
     SWEEPS_PER_CERTIFICATE = 5
 };
 
-/* The sweeps' messages to earlier variables are taken as they are. Beliefs and the messages to
- * later variables are made again here, in double precision. */
+/* Backward messages are taken from trws.c as they are. Beliefs and forward messages are recomputed
+ * here in double precision, so that the bound is valid. */
 struct sw_messages {
     const sw_problem *problem;
     sw_problem lagrangian;
     sw_meter *work;
     sw_trws trws;
-    int streak;       /* of rounds that raised the bound */
-    const int *first; /* per variable, where its values start in the next two */
+    int streak;       /* consecutive rounds that raised the bound */
+    const int *first; /* per variable: its offset in `beliefs` and `reduced_costs` */
     double *beliefs, *reduced_costs;
-    double *forward; /* laid out as in the sweeps */
+    double *forward; /* forward messages, laid out as in sw_trws */
     double *scratch, *excess;
 };
 
@@ -94,7 +94,7 @@ double sw_messages_sweep(sw_messages *m, const sw_multipliers *multipliers, int 
     return bound;
 }
 
-/* The table and the message of an arc to a later variable. */
+/* The table and the double-precision message of an arc to a later variable. */
 typedef struct {
     const double *cost;
     size_t own_stride, other_stride;
@@ -116,8 +116,8 @@ static double entry(const arc_view *c, int unary, int other)
     return c->cost[(size_t)unary * c->own_stride + (size_t)other * c->other_stride];
 }
 
-/* What a value brings to a table towards a later variable. With the table's entry, and less the
- * message, that makes a residue, which is never negative. */
+/* A value's share of its belief, minus the message that came back along the arc. This, plus a table
+ * entry, minus the forward message, is the entry's residual, which is never negative. */
 static double cavity(const sw_messages *m, int variable, const sw_arc *a, int value)
 {
     const sw_vertex *v = &m->trws.vertices[variable];
@@ -125,7 +125,7 @@ static double cavity(const sw_messages *m, int variable, const sw_arc *a, int va
            a->incoming[value];
 }
 
-/* The part of a belief that is not sent on. */
+/* The part of a value's belief that is not sent to later variables. */
 static double unsent(const sw_messages *m, int variable, int value)
 {
     const sw_vertex *v = &m->trws.vertices[variable];
@@ -135,7 +135,8 @@ static double unsent(const sw_messages *m, int variable, int value)
                : belief * (1 - (double)v->later / SW_MAX(v->earlier, v->later));
 }
 
-/* A sweep forwards. Each message is added to the receiver's belief as it is made. */
+/* Returns the bound from one forward sweep in double precision. Each message is added to its
+ * receiver's belief as it is made. */
 static double certify_bound(sw_messages *m)
 {
     double bound = m->lagrangian.fixed_cost;
@@ -196,7 +197,8 @@ double sw_messages_run(sw_messages *m, const sw_multipliers *multipliers, double
     return certify_bound(m);
 }
 
-/* Against the last sweep, so that each variable has just heard from those still to choose. */
+/* Decoding runs backwards, against the last sweep, so that each variable has fresh messages from
+ * those that are still unassigned. */
 void sw_messages_decode(sw_messages *m, int *choice)
 {
     for (int k = m->trws.count - 1; k >= 0; k--) {
@@ -214,7 +216,8 @@ void sw_messages_decode(sw_messages *m, int *choice)
     m->work->steps += m->trws.steps;
 }
 
-/* Each variable deals its margins out among its earlier neighbours, so no residue counts twice. */
+/* Each variable divides its reduced costs among its earlier neighbours, so that no residual counts
+ * twice. */
 const double *sw_messages_reduced_costs(sw_messages *m)
 {
     for (int k = m->trws.count - 1; k >= 0; k--) {

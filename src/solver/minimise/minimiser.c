@@ -29,7 +29,8 @@ static double lagrangian_at(const sw_problem *problem, const sw_multipliers *mul
     return sum;
 }
 
-/* Where variables were relaxed, holding them at their values gives a better choice of the rest. */
+/* Runs bucket elimination. If the order relaxed any variables, reruns it with those fixed at the
+ * values found, which gives a better choice of the rest. */
 static double eliminate(sw_arena *scratch, sw_minimiser *minimiser, int *choice,
                         const sw_multipliers *multipliers)
 {
@@ -55,7 +56,7 @@ static double eliminate(sw_arena *scratch, sw_minimiser *minimiser, int *choice,
     return bound;
 }
 
-/* Makes forbidden entries merely dear, so that a choice can get rid of them a few at a time. */
+/* Gives forbidden entries a large finite cost, so that a choice can shed them a few at a time. */
 static void soften(sw_arena *arena, sw_problem *problem)
 {
     double big_m = 1 + sw_problem_ceiling(problem);
@@ -67,7 +68,8 @@ static void soften(sw_arena *arena, sw_problem *problem)
     }
 }
 
-/* The best choice among the hint's values, the decoded ones and those that the messages favour. */
+/* Improves a decoded choice by exact elimination over a few values per variable: the choice's, the
+ * hint's, and those of least reduced cost. */
 static void polish(sw_arena *scratch, sw_minimiser *minimiser, int *choice, const int *hint)
 {
     const sw_problem *lagrangian = sw_messages_problem(minimiser->messages);

@@ -1,4 +1,5 @@
-/* minimiser.h - the best choice at given prices, and a bound on how good any can be. */
+/* minimiser.h - the oracle of the Lagrangian dual: at given multipliers, finds a choice of least
+ * Lagrangian and a lower bound on it, by bucket elimination or by message passing. */
 #ifndef SW_SOLVER_MINIMISE_MINIMISER_H
 #define SW_SOLVER_MINIMISE_MINIMISER_H
 
@@ -8,24 +9,25 @@
 typedef struct {
     const sw_problem *problem;
     sw_meter *work;
-    sw_eliminator eliminator; /* elimination is used if this has a schedule */
-    sw_messages *messages;    /* and otherwise these */
-    sw_random *random;        /* for the latter */
-    double tolerance;         /* likewise; see sw_messages_run */
-    int eliminations;         /* run so far */
+    sw_eliminator eliminator; /* used if it has an order */
+    sw_messages *messages;    /* used if the eliminator has none */
+    sw_random *random;        /* for message passing */
+    double tolerance;         /* for sw_messages_run */
+    int eliminations;         /* runs of the eliminator so far */
 } sw_minimiser;
 
 typedef struct {
     const sw_multipliers *multipliers;
     const int *hint;      /* a good choice of finite cost; or NULL */
-    double limit_penalty; /* the price of the limit */
-    double target;        /* a priced bound at which the choice is of no interest */
+    double limit_penalty; /* the multipliers times the memory limit */
+    double target;        /* once the bound reaches this, the choice is not needed */
 } sw_query;
 
-/* Returns a lower bound on the priced sum, which the choice reaches if the schedule is exact. */
+/* Sets `choice`, and returns a lower bound on the Lagrangian. The choice attains the bound if the
+ * elimination order is exact. */
 double sw_minimise(sw_arena *arena, sw_minimiser *minimiser, int *choice, const sw_query *query);
 
-/* The steps of one pass, with what is spent around the tables' entries. */
+/* The steps of one bucket elimination, with the overhead of each derived table. */
 double sw_minimiser_steps(const sw_elimination_order *order);
 
 #endif

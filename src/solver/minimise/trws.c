@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "solver/problem/simd.h"
 
-/* Leaves room for sums, so that only what is forbidden becomes infinite. */
+/* Costs are clamped to this, so that sums stay finite unless an entry is forbidden. */
 #define LARGEST_COST 1e28
 
 enum { LANES = 8, STEPS_PER_ARC = 60, MARKING_ROUNDS = 4, CACHE_LINE = 16, FETCHED_AHEAD = 2 };
@@ -18,7 +18,7 @@ typedef int32_t lane_flags __attribute__((vector_size(sizeof(lanes))));
 #define LESSER(a, b) PICK((a) < (b), a, b)
 #define FORBIDDEN ((lanes){0} + INFINITY)
 
-/* A vector that straddles two cache lines costs twice as much. */
+/* Aligns the floats, since a vector that straddles two cache lines costs twice as much to load. */
 static float *new_floats(sw_arena *arena, size_t count)
 {
     float *floats = SW_NEW(arena, float, count + LANES);
@@ -46,7 +46,7 @@ typedef struct {
     sw_arena *arena;
     sw_map sources;
     SW_VEC(float *) matrices;
-    int *filled; /* per variable, twice: its arcs so far to earlier ones and to later ones */
+    int *filled; /* two per variable: its arcs so far to earlier ones, and to later ones */
 } builder;
 
 static sw_arc *add_arc(sw_trws *s, builder *b, int term, int from, int to)
@@ -59,7 +59,7 @@ static sw_arc *add_arc(sw_trws *s, builder *b, int term, int from, int to)
     const uintptr_t source[] = {(uintptr_t)table->cost, (uintptr_t)table->rows, a->is_transposed};
     bool is_new;
     int number = sw_map_add(&b->sources, source, sizeof source, &is_new);
-    if (is_new) /* rows are read in pairs, hence one to spare */
+    if (is_new) /* rows are read in pairs, so one spare row follows */
         SW_PUSH(b->arena, b->matrices,
                 new_floats(b->arena, ((size_t)v->size + 1) * (size_t)a->width));
     a->matrix = b->matrices.at[number];
@@ -81,7 +81,7 @@ static void add_arcs(sw_trws *s, sw_arena *arena)
     float *forward = s->forward = new_floats(arena, s->forward_count),
           *back = new_floats(arena, back_count);
     s->previous_forward = new_floats(arena, s->forward_count);
-    for (int k = 0; k < s->count; k++) { /* what a variable hears lies together */
+    for (int k = 0; k < s->count; k++) { /* a variable's incoming messages are contiguous */
         inbox[2 * k] = forward;
         inbox[2 * k + 1] = back;
         forward += (size_t)s->vertices[k].earlier * (size_t)s->vertices[k].width;
@@ -147,7 +147,7 @@ void sw_trws_reload(sw_trws *s, int term)
     }
 }
 
-/* Puts the least of the lanes in all of them. */
+/* Broadcasts the minimum of the lanes to all of them. */
 SW_INLINE void spread_least(lanes *values)
 {
     lanes x = *values, y = __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3);
@@ -158,8 +158,9 @@ SW_INLINE void spread_least(lanes *values)
     *values = LESSER(x, y);
 }
 
-/* Returns the least entry, which is taken out. Messages stay finite: what they would forbid is
- * marked at the receiver instead, in the first rounds, which is when that spreads. */
+/* Computes an arc's message, subtracts its minimum, and returns that. Messages stay finite: a value
+ * that one would forbid is marked in the receiver's unary costs instead. That is done only in the
+ * first rounds, which is when such marks spread. */
 SW_INLINE float send(const sw_trws *s, const sw_vertex *v, const sw_arc *a)
 {
     const size_t width = (size_t)a->width, size = (size_t)v->size;
@@ -189,7 +190,7 @@ SW_INLINE float send(const sw_trws *s, const sw_vertex *v, const sw_arc *a)
     return floor[0];
 }
 
-/* Likewise returns the least entry, which is taken out. */
+/* Sums a variable's unary costs and incoming messages, subtracts the minimum, and returns that. */
 SW_INLINE float update_belief(const sw_vertex *v)
 {
     lanes least = FORBIDDEN;
@@ -206,7 +207,7 @@ SW_INLINE float update_belief(const sw_vertex *v)
     return least[0];
 }
 
-/* A large problem waits for memory far more than it computes. */
+/* Prefetches a variable's arcs, since sweeps over a large problem are bound by memory latency. */
 SW_INLINE void prefetch(const sw_vertex *v, bool forwards)
 {
     const sw_arc *first = v->arcs + (forwards ? v->earlier : 0);

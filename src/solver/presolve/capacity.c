@@ -10,10 +10,10 @@ typedef struct {
     const double *memory;
 } change;
 
-/* A run of moments over which one variable holds the same spans. */
+/* A range of moments over which the same live intervals of one variable are live. */
 typedef struct {
     int variable, start, end;
-    double *extra; /* per value, above the least */
+    double *extra; /* per value: its memory above the variable's minimum */
 } segment;
 
 typedef SW_VEC(segment) segments;
@@ -23,7 +23,8 @@ static int compare_changes(const void *left, const void *right)
     return ((const change *)left)->moment - ((const change *)right)->moment;
 }
 
-/* Adds the variable's least memory to `deltas`, the differences from one moment to the next. */
+/* Lists a variable's segments, and adds its least memory to `deltas`, the changes in memory from
+ * one moment to the next. */
 static void list_segments(segments *out, double *deltas, sw_arena *arena, const sw_table *table,
                           int variable)
 {

@@ -4,7 +4,7 @@
 
 #include "solver/presolve/capacity.h"
 
-/* Another round follows while the last one left no more than this share of the values. */
+/* Presolve repeats while a round leaves less than this fraction of the values. */
 #define SHRINKAGE_TO_REPEAT 0.95
 
 enum { MOST_ROUNDS = 8, STEPS_PER_TERM = 500 };
@@ -75,7 +75,7 @@ sw_multipliers sw_postsolve_multipliers(const sw_presolved *presolved,
     return lifted;
 }
 
-/* Turns a variable and a value of the core into those of the whole. */
+/* Maps a variable and a value of the reduced problem to those of the parent. */
 static void lift_value(const sw_presolved *presolved, int *variable, int *value)
 {
     for (int r = presolved->rounds.count - 1; r >= 0; r--) {

@@ -6,34 +6,35 @@
 
 #include "base/map.h"
 
-/* Eliminating a variable may make a table this much larger than the two that it replaces. */
+/* Eliminating a variable may make a table MOST_GROWTH times the two that it replaces. */
 enum { MOST_GROWTH = 2, SMALL_TABLE = 1024, MOST_SWEEPS = 40, STEPS_PER_VISIT = 100 };
 
 #define MOST_ELIMINATION_STEPS 2e7
 
 typedef struct {
     int end[2];
-    const double *cost; /* NULL once it has gone */
-    int checked_at;     /* when, by the clock of changes */
+    const double *cost; /* NULL once the edge is removed */
+    int checked_at;     /* the simplifier's `clock` at the last check_edge */
 } edge;
 
 typedef struct {
     int size, count, *alive;
-    double *cost; /* infinite for values that have gone */
+    double *cost; /* infinite for dropped values */
     sw_live_intervals intervals;
     SW_VEC(edge *) edges;
-    int shrunk_at; /* when it last lost a value */
+    int shrunk_at; /* the simplifier's `clock` when the domain last lost a value */
     bool is_dirty, is_removed;
-    bool has_pair_memory; /* to a neighbour, by memory that the rules do not follow */
+    bool has_pair_memory; /* if so, the rules must keep the variable */
 } node;
 
-/* An edge as one of its ends sees it. */
+/* An edge's table, indexed from one of its ends. */
 typedef struct {
     const double *cost;
     size_t own_stride, other_stride;
     int other;
 } view;
 
+/* What postsolve needs to give a removed variable its value. */
 struct sw_removal {
     const sw_removal *earlier;
     int variable, size, count;
@@ -94,7 +95,8 @@ static void drop_edge(simplifier *s, edge *e)
     s->nodes[e->end[0]].is_dirty = s->nodes[e->end[1]].is_dirty = true;
 }
 
-/* Zeros, so that the entries of values that have gone do not tell equal tables apart. */
+/* Returns the buffer, zeroed so that the entries of dropped values do not tell equal tables
+ * apart. */
 static double *blank_table(simplifier *s, int rows, int columns)
 {
     size_t entries = (size_t)rows * (size_t)columns;
@@ -125,7 +127,7 @@ static edge *find_edge(const simplifier *s, int a, int b)
     return NULL;
 }
 
-/* Adds to any edge that the two have already. The table may be the buffer. */
+/* Joins two variables, adding `cost` to any edge that they have. `cost` may be the buffer. */
 static void add_edge(simplifier *s, int a, int b, const double *cost)
 {
     node *rows = &s->nodes[a], *columns = &s->nodes[b];
@@ -163,7 +165,8 @@ static void remove_node(simplifier *s, int variable, const view *views, int coun
         drop_edge(s, n->edges.at[i]);
 }
 
-/* Whether each value of `variable` allows one value across the edge, which goes to `partner`. */
+/* Whether each value of `variable` allows exactly one value across the edge. Records those values
+ * in `partner`. */
 static bool determines(simplifier *s, const edge *e, int variable)
 {
     view w = view_from(s, e, variable);
@@ -181,6 +184,7 @@ static bool determines(simplifier *s, const edge *e, int variable)
     return !other->has_pair_memory;
 }
 
+/* Merges the edge's other end into `keeper`, which determines it through `partner`. */
 static void substitute(simplifier *s, edge *e, int keeper)
 {
     view across = view_from(s, e, keeper);
@@ -212,7 +216,8 @@ static void substitute(simplifier *s, edge *e, int keeper)
     remove_node(s, variable, &back, 1);
 }
 
-/* Finds each row's least entry, and each column's least beyond that. True if nothing remains. */
+/* Whether the edge's table is a sum of two unary tables. Sets `least` to each row's minimum, and to
+ * each column's minimum once the rows' are subtracted. */
 static bool is_separable(simplifier *s, const edge *e)
 {
     const node *rows = &s->nodes[e->end[0]], *columns = &s->nodes[e->end[1]];
@@ -240,6 +245,7 @@ static bool is_separable(simplifier *s, const edge *e)
     return is_sum;
 }
 
+/* Applies the rules for one edge: arc consistency, separation and substitution. */
 static void check_edge(simplifier *s, edge *e)
 {
     node *ends[] = {&s->nodes[e->end[0]], &s->nodes[e->end[1]]};
@@ -267,13 +273,15 @@ static void check_edge(simplifier *s, edge *e)
         substitute(s, e, e->end[!busier]);
 }
 
-/* A neighbour's value beside which one value did better than another. It often does again. */
+/* A neighbour's value that disproved a dominance. It often disproves the next, so is tried
+ * first. */
 typedef struct {
     view edge;
     int value;
 } witness;
 
-/* Gives up as soon as `better` is behind, although another edge might have made up for it. */
+/* Whether value `better` dominates `worse`. The test is conservative: it fails as soon as `better`
+ * is behind, although a later edge might make up for that. */
 static bool dominates(const simplifier *s, int variable, int better, int worse, witness *last)
 {
     const node *n = &s->nodes[variable];
@@ -343,6 +351,7 @@ static void eliminate_leaf(simplifier *s, int variable)
     remove_node(s, variable, &w, 1);
 }
 
+/* Replaces a variable that has two neighbours by an edge between them, unless that is too large. */
 static void eliminate_series(simplifier *s, int variable)
 {
     const node *n = &s->nodes[variable];
@@ -394,7 +403,7 @@ static void visit(simplifier *s, int variable, bool eliminates)
         eliminate_series(s, variable);
 }
 
-/* Returns whether any variable was due. */
+/* Visits each dirty variable. Returns whether there was one. */
 static bool sweep(simplifier *s, int count, bool backwards, bool eliminates)
 {
     bool any = false;
@@ -422,7 +431,7 @@ static void load(simplifier *s, const sw_problem *problem, const sw_domains *all
                     SW_NEW(s->arena, double, own->rows),
                     own->intervals,
                     .is_dirty = true};
-        n->intervals.capacity = n->intervals.count; /* so that adding one makes a copy */
+        n->intervals.capacity = n->intervals.count; /* so that a push copies the borrowed list */
         for (int i = 0; i < n->size; i++) {
             n->alive[i] = i;
             n->cost[i] = sw_domain_of(allowed, v)[i] ? own->cost[i] : INFINITY;
@@ -453,7 +462,7 @@ static void store(simplifier *s, sw_domains *allowed)
         node *n = &s->nodes[v];
         for (int i = 0; i < n->size; i++)
             sw_domain_of(allowed, v)[i] = n->is_removed ? i == n->alive[0] : n->cost[i] < INFINITY;
-        /* One that was eliminated still holds its memory, which is the same for all its values. */
+        /* An eliminated variable keeps its memory, which is the same for all its values. */
         sw_table own = {n->size, 1, n->is_removed ? SW_NEW(s->arena, double, n->size) : n->cost,
                         NULL, n->intervals};
         sw_problem_attach(problem, own, v, SW_NO_VARIABLE);
@@ -476,7 +485,8 @@ bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_subproblem *sub, 
     *out = (sw_simplified){{arena, given->choices, .last_moment = given->last_moment,
                             given->fixed_cost, given->fixed_memory}};
     load(&s, given, allowed);
-    /* Merging comes first: it is cheap, and eliminating would hide what dictates what. */
+    /* Substitution comes first: it is cheap, and elimination would hide which variable determines
+     * which. */
     sweep(&s, count, false, false);
     for (int v = 0; v < count; v++)
         s.nodes[v].is_dirty = true;

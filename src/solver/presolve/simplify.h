@@ -1,8 +1,10 @@
-/* simplify.h - rewrites a problem by local rules, none of which changes its optimum.
+/* simplify.h - presolve's local rules, none of which changes the optimum.
  *
- * A value goes if nothing can be paired with it, or if another is no worse in cost and memory.
- * A pair's table goes if it is a sum of one for each side. A variable goes if a neighbour dictates
- * it, or if it holds no memory and has at most two neighbours.
+ * 1. Arc consistency: a value is dropped if some neighbour has no value to pair with it.
+ * 2. Dominance: a value is dropped if another is no worse in cost and in memory.
+ * 3. A pairwise table that is the sum of two unary tables is replaced by them.
+ * 4. A variable is substituted out if a neighbour's value determines its own.
+ * 5. A variable is eliminated if its memory is constant and it has at most two neighbours.
  */
 #ifndef SW_SOLVER_PRESOLVE_SIMPLIFY_H
 #define SW_SOLVER_PRESOLVE_SIMPLIFY_H
@@ -13,15 +15,15 @@
 typedef struct sw_removal sw_removal;
 
 typedef struct {
-    sw_problem problem; /* with the same variables; those that went cost nothing */
+    sw_problem problem; /* has the same variables; removed ones cost nothing */
     const sw_removal *last_removal;
 } sw_simplified;
 
-/* Narrows `allowed`, a set of the part's values. False if that leaves a variable with none. */
+/* Shrinks `allowed`, the subproblem's domains. False if a domain becomes empty. */
 bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_subproblem *sub, sw_domains *allowed,
                  sw_meter *work);
 
-/* Gives the variables that went their best values. */
+/* Postsolve: gives each removed variable its best value, given the rest of `choice`. */
 void sw_simplified_complete(const sw_simplified *simplified, int *choice);
 
 #endif

@@ -1,11 +1,12 @@
-/* incidence.h - the terms that join each variable to others. */
+/* incidence.h - adjacency lists of a problem's graph: each variable's pairwise terms and
+ * neighbours, in compressed sparse rows. */
 #ifndef SW_SOLVER_PROBLEM_INCIDENCE_H
 #define SW_SOLVER_PROBLEM_INCIDENCE_H
 
 #include "solver/problem/problem.h"
 
 typedef struct {
-    int *first; /* per variable and one more: where its entries start in the other two */
+    int *first; /* per variable, plus an end: its offset in `term` and `neighbour` */
     int *term, *neighbour;
 } sw_incidence;
 

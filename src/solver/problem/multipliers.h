@@ -1,5 +1,9 @@
-/* multipliers.h - what a byte costs at a few moments. Charging for memory removes the limit from a
- * problem: its least priced sum, less the price of the limit, bounds the optimum from below. */
+/* multipliers.h - Lagrange multipliers on the memory limit, at a few moments.
+ *
+ * A choice's Lagrangian is cost_weight * cost plus its memory penalty: the sum of each multiplier
+ * times the memory in use at its moment. With a cost weight of 1, the least Lagrangian minus the
+ * limit penalty (the multipliers times the limit) is a lower bound on the optimum.
+ */
 #ifndef SW_SOLVER_PROBLEM_MULTIPLIERS_H
 #define SW_SOLVER_PROBLEM_MULTIPLIERS_H
 
@@ -13,7 +17,7 @@ typedef struct {
     double lambda[SW_MOST_MULTIPLIERS];
 } sw_multipliers;
 
-/* The price of a byte that is held from `start` until just before `end`. */
+/* The sum of the multipliers from moment `start` until just before `end`. */
 static inline double sw_multipliers_between(const sw_multipliers *multipliers, int start, int end)
 {
     double sum = 0;
@@ -24,17 +28,17 @@ static inline double sw_multipliers_between(const sw_multipliers *multipliers, i
     return sum;
 }
 
-/* The price of holding `bytes`, which may be infinite, at all moments. */
+/* The sum of all multipliers, times `bytes`, which may be infinite. */
 double sw_multipliers_times(const sw_multipliers *multipliers, double bytes);
 
-/* The priced sum of what no choice changes. */
+/* The Lagrangian of the problem's fixed cost and fixed memory. */
 double sw_lagrangian_constant(const sw_multipliers *multipliers, const sw_problem *problem);
 
-/* A table's priced entries. */
+/* Writes the Lagrangian of each of a table's entries. */
 void sw_lagrangian_table(double *out, const sw_multipliers *multipliers, const sw_problem *problem,
                          const sw_table *table);
 
-/* The price of the memory of one entry. */
+/* The memory penalty of one entry of a table. */
 double sw_memory_penalty(const sw_multipliers *multipliers, const sw_problem *problem,
                          const sw_table *table, size_t entry);
 

@@ -1,10 +1,11 @@
-/* profile.h - memory over time: add to a range of moments, or ask for the most in one. */
+/* profile.h - memory use over time, as a segment tree: adds to a range of moments, or finds the
+ * maximum in one, in logarithmic time. A range excludes its end. */
 #ifndef SW_SOLVER_PROBLEM_PROFILE_H
 #define SW_SOLVER_PROBLEM_PROFILE_H
 
 #include "base/arena.h"
 
-/* A binary tree, rooted at 1. A node's `max` includes its own `added`, but not its ancestors'. */
+/* The root is node 1. A node's `max` includes its own `added`, but not its ancestors'. */
 typedef struct {
     int leaves;
     double *max, *added;

@@ -1,5 +1,5 @@
-/* simd.h - marks a function to be compiled for each vector width. Additions, products and
- * comparisons round alike at every width, so all versions agree. */
+/* simd.h - marks a function to be compiled once for each SIMD width. Additions, products and
+ * comparisons round alike at every width, so all the clones give the same result. */
 #ifndef SW_SOLVER_PROBLEM_SIMD_H
 #define SW_SOLVER_PROBLEM_SIMD_H
 
@@ -10,7 +10,7 @@
 #define SW_SIMD_CLONES
 #endif
 
-/* For the helpers of such a function, which must be compiled as part of it. */
+/* For the helpers of an SW_SIMD_CLONES function, which must be compiled into each clone. */
 #define SW_INLINE static inline __attribute__((always_inline))
 
 #endif

@@ -37,23 +37,23 @@ void sw_domains_include(sw_domains *domains, const int *choice)
         sw_domain_of(domains, v)[choice[v]] = true;
 }
 
-/* What changes at one moment of the whole. */
+/* How memory changes at one moment of the parent. */
 typedef struct {
     double least, extra; /* memory that every choice holds, and the most that one can add */
-    bool starts, ends;   /* whether any span that depends on the choice does */
+    bool starts, ends;   /* whether a choice-dependent live interval starts, or ends, here */
 } event;
 
 typedef struct {
     sw_arena *arena;
     const sw_problem *parent;
     sw_subproblem *sub;
-    int *number; /* per variable of the whole, the part's; or SW_NO_VARIABLE */
+    int *number; /* per parent variable: its index in the subproblem, or SW_NO_VARIABLE */
     event *events;
     double *buffer;
-    sw_map *shared; /* or NULL */
+    sw_map *shared; /* stores equal tables once; or NULL */
 } restrictor;
 
-/* The allowed values of one side of a table. */
+/* The allowed values of a table's row variable or column variable. */
 typedef struct {
     const int *value;
     int count, number;
@@ -85,7 +85,8 @@ static double *store_buffer(const restrictor *r, size_t entries)
     return (double *)r->shared->keys.at[number].bytes;
 }
 
-/* `to` is NULL if both sides are fixed. */
+/* Restricts a table's live intervals. Each one's minimum becomes fixed memory, and the rest goes to
+ * `to`, which is NULL if both variables are fixed. */
 static void restrict_intervals(restrictor *r, sw_table *to, const sw_table *from, side rows,
                                side columns)
 {
@@ -138,8 +139,8 @@ static void restrict_term(restrictor *r, const sw_term *term)
     restrict_intervals(r, to, from, rows, columns);
 }
 
-/* Drops moments that cannot overflow, or not without a neighbour doing so. Returns, for each
- * moment of the whole, how many of those kept come before it. */
+/* Drops each moment that cannot exceed the limit, or only when an adjacent one does too. Returns,
+ * for each moment of the parent, how many kept moments come before it. */
 static const int *keep_binding_moments(restrictor *r, double limit)
 {
     int moments = r->parent->last_moment + 1, kept = 0;
@@ -174,6 +175,7 @@ static int compare_intervals(const void *left, const void *right)
     return a->start != b->start ? a->start - b->start : a->end - b->end;
 }
 
+/* Maps a table's live intervals to the kept moments, and merges those that then coincide. */
 static void renumber_intervals(restrictor *r, sw_table *table, const int *before)
 {
     sw_live_interval *intervals = table->intervals.at;

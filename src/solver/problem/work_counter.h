@@ -1,5 +1,5 @@
-/* work_counter.h - counts work, and asks its owner whether to go on. A step is about one table
- * entry. */
+/* work_counter.h - counts the solver's work in steps, and asks the caller whether to stop. A step
+ * is about one table entry, so a limit on steps acts alike on every machine. */
 #ifndef SW_SOLVER_PROBLEM_WORK_COUNTER_H
 #define SW_SOLVER_PROBLEM_WORK_COUNTER_H
 
@@ -7,7 +7,7 @@
 
 typedef struct {
     double steps;
-    bool (*should_stop)(void *context); /* NULL for never */
+    bool (*should_stop)(void *context); /* or NULL, to never stop */
     void *context;
 } sw_meter;
 
