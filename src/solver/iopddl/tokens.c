@@ -13,7 +13,7 @@ enum { CHUNK = 1 << 18, DEEPEST = 200, SAFE_DIGITS = 19, MOST_GIB = 8 };
 struct sw_tokens {
     sw_arena *arena;
     gzFile stream;
-    const sw_meter *meter;
+    const sw_meter *work;
     sw_error *err;
     sw_status status;
     char *at, *end; /* a zero byte follows */
@@ -62,7 +62,7 @@ static void refill(sw_tokens *in)
     gzerror(in->stream, &code);
     if (code == Z_MEM_ERROR)
         sw_arena_exhausted(in->arena);
-    if (sw_meter_spent(in->meter))
+    if (sw_work_exhausted(in->work))
         stop(in, sw_fail(in->err, SW_EUNMET, "none found: stopped while reading"));
     else if (in->passed >> 30 >= MOST_GIB)
         stop(in, sw_fail(in->err, SW_EINPUT, "it holds more than the limit of %d GiB", MOST_GIB));
@@ -73,7 +73,8 @@ static void refill(sw_tokens *in)
                          code == Z_BUF_ERROR ? "truncated" : "damaged"));
 }
 
-/* Any word that starts here then lies whole in the buffer. */
+/* Returns the next byte, refilling first so that a token that starts here is whole in the
+ * buffer. */
 static inline char look(sw_tokens *in)
 {
     if (in->end - in->at < SW_LONGEST_TOKEN && !in->is_drained)
@@ -113,11 +114,11 @@ static void close_stream(void *stream)
     gzclose(stream);
 }
 
-sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *meter, sw_error *err)
+sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *work, sw_error *err)
 {
     sw_tokens *in = SW_NEW(arena, sw_tokens, 1);
     in->arena = arena;
-    in->meter = meter;
+    in->work = work;
     in->err = err;
     in->line = 1;
     in->at = in->end = in->buffer;
@@ -188,8 +189,8 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* Programs that hold numbers as floats write 5.0 and 1e+18. Returns -1 unless the value is whole.
- */
+/* Reads an integer written as a float, such as 5.0 or 1e+18. Returns -1 if it is not an integer, or
+ * overflows. */
 static int64_t read_decimal(char **text)
 {
     char *at = *text, *point = at + strspn(at, "0123456789");
@@ -267,7 +268,7 @@ static int find_key(sw_members *object, const char *word)
         return key;
     assert(key < SW_MOST_KEYS);
     object->misspelt |= 1U << key;
-    memcpy(object->slip[key], word, SW_LONGEST_TOKEN);
+    memcpy(object->typo[key], word, SW_LONGEST_TOKEN);
     return -1;
 }
 
@@ -286,7 +287,7 @@ int sw_tokens_member(sw_tokens *in, sw_members *object)
     for (int key = 0; object->keys[key] && in->status == SW_OK; key++)
         if ((object->misspelt & ~object->seen) >> key & 1)
             stop(in, sw_fail(in->err, SW_EINPUT, "unknown key '%s'; did you mean '%s'?",
-                             object->slip[key], object->keys[key]));
+                             object->typo[key], object->keys[key]));
     return -1;
 }
 
