@@ -53,7 +53,7 @@ static sw_instance write_and_read(sw_arena *arena, const sw_problem *problem, do
     int file = mkstemp(path);
     assert_int_equal(write(file, text.at, text.length), text.length);
     close(file);
-    sw_status status = sw_instance_read(&instance, arena, path, &(sw_meter){0}, &err);
+    sw_status status = sw_instance_read(&instance, arena, path, &(sw_work_counter){0}, &err);
     unlink(path);
     CHECK_OK(status);
     return instance;
@@ -72,7 +72,7 @@ static void an_exported_problem_has_the_same_optimum(void **state)
         sw_status status = sw_contest_solve(&answer, *state, &instance,
                                             &(sw_solve_options){.effort = INFINITY}, &err);
         if (best == INFINITY) {
-            assert_true(status == SW_EUNMET || answer.bound >= SW_RUINOUS);
+            assert_true(status == SW_EUNMET || answer.bound >= SW_PROHIBITIVE_COST);
             continue;
         }
         CHECK_OK(status);

@@ -170,7 +170,7 @@ static void presolve_keeps_the_optimum(void **state)
                best = brute_force(&problem, limit).cost;
         sw_presolved presolved;
         optimum found = {INFINITY};
-        if (sw_presolve(&presolved, *state, &problem, &all, limit, &(sw_meter){0}))
+        if (sw_presolve(&presolved, *state, &problem, &all, limit, &(sw_work_counter){0}))
             found = brute_force(&presolved.reduced->problem, limit);
         assert_true(found.cost == best);
         if (best == INFINITY)
@@ -191,7 +191,7 @@ static void no_choice_beats_the_message_bound_or_reduced_costs(void **state)
         sw_problem parent = small_problem(*state, &random);
         sw_domains all = sw_domains_make(*state, &parent, true);
         sw_subproblem sub = sw_subproblem_make(*state, &parent, &all, INFINITY, false);
-        sw_meter work = {0};
+        sw_work_counter work = {0};
         sw_messages *messages = sw_messages_make(*state, &sub, &work);
         double bound = sw_messages_run(messages, &(sw_multipliers){1}, 0, INFINITY, 1e-6);
         double best = brute_force(&parent, INFINITY).cost;

@@ -67,9 +67,9 @@ static sw_status solve(sw_text *out, const void *context, sw_error *err)
     j.deadline = seconds > 0
                      ? sw_now() + seconds - fmin(RESERVED_SHARE * seconds, MOST_RESERVED_SECONDS)
                      : INFINITY;
-    SW_TRY_AT(
-        sw_instance_read(&instance, out->arena, j.path, &(sw_meter){0, stops_reading, &j}, err),
-        err, "%s", j.path);
+    SW_TRY_AT(sw_instance_read(&instance, out->arena, j.path,
+                               &(sw_work_counter){0, stops_reading, &j}, err),
+              err, "%s", j.path);
     SW_TRY_AT(sw_contest_solve(&answer, out->arena, &instance, &options, err), err, "%s", j.path);
     sw_write_solution(out, &answer, instance.costs.count, j.options->wants_json);
     return SW_OK;

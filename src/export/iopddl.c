@@ -35,9 +35,9 @@ static const char *list_text(writer *w, const double *values, size_t count, doub
     sw_text text = {.arena = w->arena};
     for (size_t i = 0; i < count; i++) {
         double scaled = values[i] * unit;
-        w->is_too_large |= scaled >= SW_RUINOUS && scaled < INFINITY;
+        w->is_too_large |= scaled >= SW_PROHIBITIVE_COST && scaled < INFINITY;
         sw_text_add(&text, "%c%" PRId64, i ? ',' : '[',
-                    scaled < SW_RUINOUS ? (int64_t)llround(scaled) : SW_RUINOUS);
+                    scaled < SW_PROHIBITIVE_COST ? (int64_t)llround(scaled) : SW_PROHIBITIVE_COST);
     }
     sw_text_add(&text, "]");
     return text.at;
@@ -171,7 +171,7 @@ sw_status sw_iopddl_write(sw_text *out, const sw_problem *problem, double limit,
     for (int v = 0; v < w.costs.count; v++)
         SW_PUSH(w.arena, intervals, "[0,1]");
     sw_text_add(out, "{\"problem\":{\"name\":\"shardwright\",");
-    if (limit < SW_RUINOUS)
+    if (limit < SW_PROHIBITIVE_COST)
         sw_text_add(out, "\"usage_limit\":%" PRId64 ",", (int64_t)limit);
     sw_text_add(out, "\n\"nodes\":{");
     write_lists(out, "intervals", &intervals, ",");

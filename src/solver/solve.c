@@ -18,7 +18,7 @@
 enum { MOST_EVALUATIONS = 19, MOST_BUDGETS = 8, MOST_BRANCHES = 400000 };
 
 typedef struct {
-    sw_meter work;
+    sw_work_counter work;
     sw_elimination_order order;
     sw_dual dual;
 } solver;

@@ -31,7 +31,7 @@ typedef struct {
     sw_dual dual;
 } explorer;
 
-static void solve_dual(explorer *e, sw_random *random, sw_meter *work)
+static void solve_dual(explorer *e, sw_random *random, sw_work_counter *work)
 {
     sw_minimiser minimiser = {e->reduced, work,
                               .messages = sw_messages_make(e->arena, e->presolved.reduced, work),
@@ -192,7 +192,7 @@ static bool fix_by_reduced_cost(sw_domains *kept, const double *reduced_costs, d
 }
 
 sw_branch_outcome sw_branch_explore(sw_arena *arena, const sw_branch *branch, sw_random *random,
-                                    sw_meter *work)
+                                    sw_work_counter *work)
 {
     explorer e = {arena, branch};
     sw_dual *d = &e.dual;

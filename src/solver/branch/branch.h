@@ -27,6 +27,6 @@ typedef struct {
 } sw_branch_outcome;
 
 sw_branch_outcome sw_branch_explore(sw_arena *arena, const sw_branch *branch, sw_random *random,
-                                    sw_meter *work);
+                                    sw_work_counter *work);
 
 #endif

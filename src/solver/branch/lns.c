@@ -34,13 +34,13 @@ struct sw_lns {
     const sw_problem *problem;
     double limit;
     sw_random *random;
-    sw_meter *work;
+    sw_work_counter *work;
     sw_incidence incidence;
     double gained[SW_COUNT(neighbourhoods)], spent[SW_COUNT(neighbourhoods)];
 };
 
 sw_lns *sw_lns_make(sw_arena *arena, const sw_problem *problem, double limit, sw_random *random,
-                    sw_meter *work)
+                    sw_work_counter *work)
 {
     sw_lns made = {problem, limit, random, work, sw_incidence_make(arena, problem)};
     return sw_copy(arena, &made, 1, sizeof made);

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct sw_lns sw_lns;
 
 sw_lns *sw_lns_make(sw_arena *arena, const sw_problem *problem, double limit, sw_random *random,
-                    sw_meter *work);
+                    sw_work_counter *work);
 
 /* Searches a randomly drawn neighbourhood of `choice`. If `choice` fits, returns one that is no
  * worse; otherwise one that fits, or NULL. */

@@ -26,7 +26,7 @@ typedef struct shared_state shared_state;
 typedef struct {
     shared_state *shared;
     pthread_t thread;
-    sw_meter work;
+    sw_work_counter work;
     sw_random random;
     sw_lns *lns;
     double bound; /* of the branch being explored; guarded by the lock */

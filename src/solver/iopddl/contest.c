@@ -17,10 +17,10 @@ typedef struct {
 
 const char *sw_total_text(sw_arena *arena, sw_total total)
 {
-    return total < SW_RUINOUS
+    return total < SW_PROHIBITIVE_COST
                ? sw_format(arena, "%" PRId64, (int64_t)total)
-               : sw_format(arena, "%" PRId64 "%018" PRId64, (int64_t)(total / SW_RUINOUS),
-                           (int64_t)(total % SW_RUINOUS));
+               : sw_format(arena, "%" PRId64 "%018" PRId64, (int64_t)(total / SW_PROHIBITIVE_COST),
+                           (int64_t)(total % SW_PROHIBITIVE_COST));
 }
 
 static int compare_times(const void *left, const void *right)
@@ -124,7 +124,7 @@ static double *doubles_of(translator *t, int list, bool is_cost)
     int length = sw_instance_length(t->instance, list);
     *made = SW_NEW(t->problem.arena, double, length);
     for (int i = 0; i < length; i++)
-        (*made)[i] = is_cost && numbers[i] == SW_RUINOUS ? t->big_m : (double)numbers[i];
+        (*made)[i] = is_cost && numbers[i] == SW_PROHIBITIVE_COST ? t->big_m : (double)numbers[i];
     return *made;
 }
 
@@ -147,7 +147,7 @@ static void add_edge(translator *t, int a, int b, int list)
     }
 }
 
-/* Builds the solver's problem, with `big_m` in place of each cost of SW_RUINOUS. */
+/* Builds the solver's problem, with `big_m` in place of each cost of SW_PROHIBITIVE_COST. */
 static sw_problem translate(sw_arena *arena, const contest *c, double big_m)
 {
     const sw_instance *p = c->instance;
@@ -213,15 +213,15 @@ sw_status sw_contest_solve(sw_answer *out, sw_arena *arena, const sw_instance *i
                        c.times[moment], sw_total_text(arena, usage), instance->limit);
     sw_problem problem = translate(arena, &c, INFINITY);
     double bound = attempt(out, &c, &problem, *options);
-    out->bound = bound < SW_RUINOUS ? integer_bound(bound) : SW_RUINOUS;
-    if (bound >= SW_RUINOUS) {
+    out->bound = bound < SW_PROHIBITIVE_COST ? integer_bound(bound) : SW_PROHIBITIVE_COST;
+    if (bound >= SW_PROHIBITIVE_COST) {
         /* Any big M above the sum of all other costs ranks choices alike, and a small one keeps
          * more digits. */
-        double big_m = fmin(2 * sw_problem_ceiling(&problem) + 1, SW_RUINOUS);
+        double big_m = fmin(2 * sw_problem_ceiling(&problem) + 1, SW_PROHIBITIVE_COST);
         problem = translate(arena, &c, big_m);
         sw_total weighed = integer_bound(attempt(out, &c, &problem, *options));
-        out->bound =
-            SW_MAX(out->bound, weighed / (sw_total)big_m * SW_RUINOUS + weighed % (sw_total)big_m);
+        out->bound = SW_MAX(out->bound, weighed / (sw_total)big_m * SW_PROHIBITIVE_COST +
+                                            weighed % (sw_total)big_m);
     }
     out->bound = SW_MIN(out->bound, out->cost);
     return SW_OK;

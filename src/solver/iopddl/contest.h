@@ -1,7 +1,7 @@
 /* contest.h - solves an instance of the IOPDDL contest, and gives its cost in exact integers.
  *
- * The solver works in doubles, and first treats entries of SW_RUINOUS as forbidden. Only if they
- * cannot be avoided does it solve again with a finite cost for them.
+ * The solver works in doubles, and first treats entries of SW_PROHIBITIVE_COST as forbidden. Only
+ * if they cannot be avoided does it solve again with a finite cost for them.
  */
 #ifndef SW_SOLVER_IOPDDL_CONTEST_H
 #define SW_SOLVER_IOPDDL_CONTEST_H

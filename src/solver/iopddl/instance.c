@@ -106,7 +106,7 @@ static sw_status check_edges(const sw_instance *p, sw_error *err)
 }
 
 sw_status sw_instance_read(sw_instance *out, sw_arena *arena, const char *path,
-                           const sw_meter *work, sw_error *err)
+                           const sw_work_counter *work, sw_error *err)
 {
     sw_arena *scratch = sw_arena_child(arena);
     reader r = {arena, scratch, out, sw_tokens_open(scratch, path, work, err), err};

@@ -10,7 +10,7 @@
 #include "solver/problem/work_counter.h"
 
 /* The prohibitive cost with which the contest marks a strategy, or a pair, to be avoided. */
-#define SW_RUINOUS INT64_C(1000000000000000000)
+#define SW_PROHIBITIVE_COST INT64_C(1000000000000000000)
 
 __extension__ typedef __int128 sw_total;
 
@@ -27,7 +27,7 @@ typedef struct {
 
 /* The file may be gzipped. SW_EUNMET if `work` says to stop before it is read. */
 sw_status sw_instance_read(sw_instance *out, sw_arena *arena, const char *path,
-                           const sw_meter *work, sw_error *err);
+                           const sw_work_counter *work, sw_error *err);
 
 static inline const int64_t *sw_instance_list(const sw_instance *instance, int list)
 {

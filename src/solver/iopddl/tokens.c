@@ -13,7 +13,7 @@ enum { CHUNK = 1 << 18, DEEPEST = 200, SAFE_DIGITS = 19, MOST_GIB = 8 };
 struct sw_tokens {
     sw_arena *arena;
     gzFile stream;
-    const sw_meter *work;
+    const sw_work_counter *work;
     sw_error *err;
     sw_status status;
     char *at, *end; /* a zero byte follows */
@@ -114,7 +114,8 @@ static void close_stream(void *stream)
     gzclose(stream);
 }
 
-sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *work, sw_error *err)
+sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_work_counter *work,
+                          sw_error *err)
 {
     sw_tokens *in = SW_NEW(arena, sw_tokens, 1);
     in->arena = arena;

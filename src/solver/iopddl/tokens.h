@@ -15,7 +15,8 @@ typedef struct sw_tokens sw_tokens;
 
 /* The file stays open until the arena is freed. Once `work` says to stop, reads fail with
  * SW_EUNMET. */
-sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_meter *work, sw_error *err);
+sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_work_counter *work,
+                          sw_error *err);
 
 sw_status sw_tokens_status(const sw_tokens *in);
 

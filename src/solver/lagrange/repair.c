@@ -18,7 +18,7 @@ typedef struct {
     int *choice;
     sw_incidence incidence;
     sw_profile profile;
-    sw_meter *work;
+    sw_work_counter *work;
 } repairer;
 
 static double local_cost(const repairer *r, int variable, int value)
@@ -104,7 +104,7 @@ static bool lower_peak(repairer *r, move *moves, double limit)
 }
 
 void sw_repair(sw_arena *arena, const sw_problem *problem, int *choice, double limit,
-               sw_meter *work)
+               sw_work_counter *work)
 {
     sw_arena *scratch = sw_arena_child(arena);
     double *usage = SW_NEW(scratch, double, problem->last_moment + 1);

@@ -10,6 +10,6 @@
 /* The problem must come from sw_subproblem_make, and the choice's cost finite. The choice may
  * still not fit afterwards. */
 void sw_repair(sw_arena *arena, const sw_problem *problem, int *choice, double limit,
-               sw_meter *work);
+               sw_work_counter *work);
 
 #endif

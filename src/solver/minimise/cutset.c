@@ -5,7 +5,7 @@
 enum { STEPS_PER_PARENT_TERM = 50, STEPS_PER_MOMENT = 5, STEPS_PER_ORDERED_TERM = 1500 };
 
 sw_conditioned *sw_cutset_condition(sw_arena *arena, const sw_restriction *restriction,
-                                    sw_random *random, sw_meter *work)
+                                    sw_random *random, sw_work_counter *work)
 {
     const sw_problem *parent = restriction->problem;
     sw_domains *allowed = restriction->allowed;

@@ -21,7 +21,7 @@ typedef struct {
 } sw_restriction;
 
 sw_conditioned *sw_cutset_condition(sw_arena *arena, const sw_restriction *restriction,
-                                    sw_random *random, sw_meter *work);
+                                    sw_random *random, sw_work_counter *work);
 
 /* Adds to a variable's domain the `count` missing values of least reduced cost, but none whose
  * reduced cost exceeds `largest`. */

@@ -17,7 +17,7 @@ enum {
 struct sw_messages {
     const sw_problem *problem;
     sw_problem lagrangian;
-    sw_meter *work;
+    sw_work_counter *work;
     sw_trws trws;
     int streak;       /* consecutive rounds that raised the bound */
     const int *first; /* per variable: its offset in `beliefs` and `reduced_costs` */
@@ -26,7 +26,7 @@ struct sw_messages {
     double *scratch, *excess;
 };
 
-sw_messages *sw_messages_make(sw_arena *arena, const sw_subproblem *sub, sw_meter *work)
+sw_messages *sw_messages_make(sw_arena *arena, const sw_subproblem *sub, sw_work_counter *work)
 {
     const sw_problem *problem = &sub->problem;
     sw_messages *m = SW_NEW(arena, sw_messages, 1);

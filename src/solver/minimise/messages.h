@@ -13,7 +13,7 @@
 
 typedef struct sw_messages sw_messages;
 
-sw_messages *sw_messages_make(sw_arena *arena, const sw_subproblem *sub, sw_meter *work);
+sw_messages *sw_messages_make(sw_arena *arena, const sw_subproblem *sub, sw_work_counter *work);
 
 /* Runs a few rounds of sweeps, and gives each variable its value of least belief, whether or not
  * those values are compatible. Returns an estimate of the bound. */

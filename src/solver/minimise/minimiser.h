@@ -8,7 +8,7 @@
 
 typedef struct {
     const sw_problem *problem;
-    sw_meter *work;
+    sw_work_counter *work;
     sw_eliminator eliminator; /* used if it has an order */
     sw_messages *messages;    /* used if the eliminator has none */
     sw_random *random;        /* for message passing */

@@ -18,14 +18,14 @@ static int count_values(const sw_problem *problem)
 }
 
 static sw_subproblem restrict_to(sw_arena *arena, const sw_problem *problem,
-                                 const sw_domains *allowed, double limit, sw_meter *work)
+                                 const sw_domains *allowed, double limit, sw_work_counter *work)
 {
     work->steps += 4 * sw_problem_size(problem) + (double)STEPS_PER_TERM * problem->terms.count;
     return sw_subproblem_make(arena, problem, allowed, limit, true);
 }
 
 sw_presolved sw_presolve_skip(sw_arena *arena, const sw_problem *parent, const sw_domains *allowed,
-                              double limit, sw_meter *work)
+                              double limit, sw_work_counter *work)
 {
     sw_presolved presolved = {0};
     SW_PUSH(arena, presolved.rounds,
@@ -35,7 +35,7 @@ sw_presolved sw_presolve_skip(sw_arena *arena, const sw_problem *parent, const s
 }
 
 bool sw_presolve(sw_presolved *out, sw_arena *arena, const sw_problem *parent,
-                 const sw_domains *allowed, double limit, sw_meter *work)
+                 const sw_domains *allowed, double limit, sw_work_counter *work)
 {
     *out = sw_presolve_skip(arena, parent, allowed, limit, work);
     sw_presolve_round round = *out->rounds.at;

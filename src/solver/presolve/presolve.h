@@ -20,11 +20,11 @@ typedef struct {
 
 /* Returns false if presolve proves that no allowed choice fits. */
 bool sw_presolve(sw_presolved *out, sw_arena *arena, const sw_problem *parent,
-                 const sw_domains *allowed, double limit, sw_meter *work);
+                 const sw_domains *allowed, double limit, sw_work_counter *work);
 
 /* Only restricts the problem to `allowed`: for one that is not worth presolving again. */
 sw_presolved sw_presolve_skip(sw_arena *arena, const sw_problem *parent, const sw_domains *allowed,
-                              double limit, sw_meter *work);
+                              double limit, sw_work_counter *work);
 
 /* Map a choice, or multipliers, of the reduced problem to the parent. */
 int *sw_postsolve(sw_arena *arena, const sw_presolved *presolved, const int *choice);

@@ -51,7 +51,7 @@ typedef struct {
     double *least[2]; /* per value of an edge's two ends */
     int *partner, clock;
     bool is_infeasible;
-    sw_meter *work;
+    sw_work_counter *work;
 } simplifier;
 
 static view view_from(const simplifier *s, const edge *e, int variable)
@@ -477,7 +477,7 @@ static void store(simplifier *s, sw_domains *allowed)
 }
 
 bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_subproblem *sub, sw_domains *allowed,
-                 sw_meter *work)
+                 sw_work_counter *work)
 {
     const sw_problem *given = &sub->problem;
     int count = given->choices.count;

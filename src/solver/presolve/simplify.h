@@ -21,7 +21,7 @@ typedef struct {
 
 /* Shrinks `allowed`, the subproblem's domains. False if a domain becomes empty. */
 bool sw_simplify(sw_simplified *out, sw_arena *arena, const sw_subproblem *sub, sw_domains *allowed,
-                 sw_meter *work);
+                 sw_work_counter *work);
 
 /* Postsolve: gives each removed variable its best value, given the rest of `choice`. */
 void sw_simplified_complete(const sw_simplified *simplified, int *choice);

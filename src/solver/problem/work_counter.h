@@ -9,9 +9,9 @@ typedef struct {
     double steps;
     bool (*should_stop)(void *context); /* or NULL, to never stop */
     void *context;
-} sw_meter;
+} sw_work_counter;
 
-static inline bool sw_work_exhausted(const sw_meter *work)
+static inline bool sw_work_exhausted(const sw_work_counter *work)
 {
     return work->should_stop && work->should_stop(work->context);
 }
