@@ -129,7 +129,7 @@ static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_nod
     }
     if (node->rule.factor[cut->dim].role != SW_KEPT)
         return "it would have to communicate in the middle of a module";
-    if (node->op->unit == SW_ATTENTION_UNIT && !(users & SW_OPERAND(1) && users & SW_OPERAND(0)))
+    if (node->op->kind == SW_OP_ATTENTION && !(users & SW_OPERAND(1) && users & SW_OPERAND(0)))
         return "attention is split only by whole key and value heads";
     if (!sw_cut_is_even(cut))
         return "it does not divide evenly";

@@ -86,7 +86,7 @@ int sw_unit_column_dim(const sw_node *node, const sw_module_role *role)
 
 static int find_weight(const sw_node *node)
 {
-    if (node->input_count != 2 || node->unknown_type || has_factor(node, SW_WINDOW))
+    if (node->op->kind != SW_OP_MATMUL && node->op->kind != SW_OP_LOOKUP)
         return SW_NONE;
     const int weight = node->input[1]->kind == SW_PARAMETER;
     return node->input[weight]->kind == SW_PARAMETER && node->input[weight]->shape.rank == 2 &&
@@ -102,7 +102,7 @@ static const sw_node *find_bias(const surveyor *s, const sw_node *product, int w
     if (readers->count != 1 || s->sgraph->info[product->id].place != SW_NONE)
         return NULL;
     const sw_node *sum = readers->at[0];
-    if (sum->input_count != 2 || sum->op->transparent != (SW_OPERAND(0) | SW_OPERAND(1)))
+    if (sum->op->kind != SW_OP_ADD)
         return NULL;
     const sw_node *bias = sum->input[sum->input[0] == product];
     return bias->kind == SW_PARAMETER && bias->shape.rank == 1 &&
@@ -134,8 +134,8 @@ static bool is_own_module(const surveyor *s, const sw_node *node, int weight, co
 static void find_unit(const surveyor *s, const sw_node *node)
 {
     const int weight = find_weight(node);
-    const bool is_product = node->op->unit == SW_MATRIX_UNIT;
-    if (weight == SW_NONE || is_product == has_factor(node, SW_INDEXED))
+    const bool is_product = node->op->kind == SW_OP_MATMUL;
+    if (weight == SW_NONE)
         return;
     const sw_node *sum = is_product ? find_bias(s, node, weight) : NULL;
     if (s->framework->features & SW_NEEDS_MODULES && !is_own_module(s, node, weight, sum))
@@ -167,7 +167,7 @@ static void describe_readers(const surveyor *s, int number)
         role->feeds_slices &= reader->input_count == 1 && has_factor(reader, SW_PIECES);
         role->feeds_linears &= role_of(s, reader)->kind == SW_LINEAR;
         role->feeds_a_linear |= role_of(s, reader)->kind == SW_LINEAR;
-        role->feeds_entropy |= reader->op->statistics && reader->op->combiner;
+        role->feeds_entropy |= reader->op->kind == SW_OP_LOSS;
         is_of_loss &= role_of(s, reader)->kind == SW_LOSS;
     }
     if (is_of_loss && role->kind == SW_FOLLOWER)
@@ -305,7 +305,7 @@ static void find_stack(const surveyor *s, sw_arena *arena)
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_node *node = sgraph->sites.at[site].node;
         if (!sgraph->sites.at[site].is_operator || place[site] != attending ||
-            node->op->unit != SW_ATTENTION_UNIT)
+            node->op->kind != SW_OP_ATTENTION)
             continue;
         const int64_t heads = count_heads(node, sw_graph_batch(sgraph->graph));
         structure->heads = attending++ ? SW_MIN(structure->heads, heads) : heads;

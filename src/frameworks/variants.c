@@ -263,7 +263,7 @@ static double departures(const void *context, const sw_tables *tables, int numbe
         return score;
     if (variant->splits_sequence == 0)
         score += uses == 1U << SW_SPLIT_OTHER;
-    if (variant->splits_sequence == 1 && node->op->statistics && node->op->unit == SW_VECTOR_UNIT)
+    if (variant->splits_sequence == 1 && sw_op_normalises(node->op))
         score += is_in_layer && is_whole;
     if (variant->splits_layers && constraints->structure->role[number].kind == SW_LINEAR)
         score += is_in_layer && is_whole;

@@ -17,6 +17,21 @@ typedef enum { SW_SUMMARISE, SW_FORWARD, SW_SUMMARISE_GRADIENT, SW_BACKWARD, SW_
 /* Which of a device's rates the arithmetic runs at. */
 typedef enum { SW_VECTOR_UNIT, SW_MATRIX_UNIT, SW_ATTENTION_UNIT } sw_unit;
 
+/* What an operator is to a framework or to a library of kernels. */
+typedef enum {
+    SW_OP_OTHER, /* elementwise functions, views, reductions and the rest */
+    SW_OP_ADD,
+    SW_OP_MATMUL,
+    SW_OP_CONVOLUTION,
+    SW_OP_ATTENTION,
+    SW_OP_EXPERTS,
+    SW_OP_LOOKUP,
+    SW_OP_SCATTER,
+    SW_OP_NORM,
+    SW_OP_SOFTMAX,
+    SW_OP_LOSS, /* over classes */
+} sw_op_kind;
+
 enum { SW_MAX_MAP_INPUTS = 5 };
 
 typedef struct {
@@ -38,6 +53,7 @@ typedef struct {
     unsigned differentiable, linear, transparent;
     unsigned reads[SW_MAX_INPUTS]; /* by each input's gradient: this is what training keeps */
 
+    sw_op_kind kind;
     sw_unit unit;
     double work;          /* FLOPs for each point of the loops */
     double gradient_work; /* of one input's gradient, over the forward work; 0 stands for 1 */
@@ -69,6 +85,12 @@ typedef struct {
 static inline double sw_op_gradient_work(const sw_op *op)
 {
     return op->gradient_work > 0 ? op->gradient_work : 1;
+}
+
+/* Whether it scales each row by the row's own statistics, which frameworks do with whole rows. */
+static inline bool sw_op_normalises(const sw_op *op)
+{
+    return op->kind == SW_OP_NORM || op->kind == SW_OP_SOFTMAX;
 }
 
 enum { SW_MAX_SPATIAL = 3 };

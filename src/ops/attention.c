@@ -236,6 +236,7 @@ const sw_op sw_attention_rows[] = {
                    .differentiable = SW_INPUTS,
                    .reads = {ALL, ALL, ALL, ALL},
                    .unit = SW_ATTENTION_UNIT,
+                   .kind = SW_OP_ATTENTION,
                    .sees_positions = true,
                    .work = 2,
                    .gradient_work = 2.5 / 3,

@@ -62,6 +62,7 @@ const sw_op sw_contract_rows[] = {
      .linear = SW_IN0,
      .reads = {SW_IN1, SW_IN0},
      .unit = SW_MATRIX_UNIT,
+     .kind = SW_OP_MATMUL,
      .work = 2,
      .lower = lower},
     {0},

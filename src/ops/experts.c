@@ -169,6 +169,7 @@ const sw_op sw_expert_rows[] = {
      .differentiable = SW_INPUTS & ~SW_IN1,
      .reads = {SW_INPUTS, 0, SW_INPUTS, SW_INPUTS, SW_INPUTS},
      .unit = SW_MATRIX_UNIT,
+     .kind = SW_OP_EXPERTS,
      .work = 2,
      .gradient_work = 8.0 / 3 / 4,
      .points = expected_points,

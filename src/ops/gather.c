@@ -49,6 +49,7 @@ const sw_op sw_gather_rows[] = {
      .differentiable = SW_IN0,
      .linear = SW_IN0,
      .reads = {SW_IN1},
+     .kind = SW_OP_LOOKUP,
      .lower = lower},
     {0},
 };

@@ -72,7 +72,7 @@
     F(next_double, 2, 4, nextafter(A, B),      (0, 0),              FLAT) \
     F(gcd,        2, 32, sw_common_divisor(A, B), (0, 0),           FLAT) \
     F(div_floor,  2,  4, floor(A / B),         (0, 0),              FLAT) \
-    F(add,        2,  1, A + B,                (1, 1),              SMOOTH(BOTH, 0), .linear = BOTH, .transparent = BOTH) \
+    F(add,        2,  1, A + B,                (1, 1),              SMOOTH(BOTH, 0), .linear = BOTH, .transparent = BOTH, .kind = SW_OP_ADD) \
     F(sub,        2,  1, A - B,                (1, -1),             SMOOTH(BOTH, 0), .linear = BOTH, .transparent = SW_IN0) \
     F(mul,        2,  1, A * B,                (B, A),              SMOOTH(BOTH, SW_IN1, SW_IN0), .linear = SW_IN0) \
     F(div,        2,  4, A / B,                (1 / B, -A / B / B), SMOOTH(BOTH, SW_IN1, BOTH), .linear = SW_IN0) \

@@ -125,8 +125,10 @@ static void lower(sw_lowering *l)
     .lower = lower, .reads = {SW_IN0 | SW_IN1 | SW_STATS, SW_IN0 | SW_STATS}
 
 const sw_op sw_norm_rows[] = {
-    {"layer_norm", COMMON, .statistics = SW_MOMENTS, .gradient_statistics = SW_SUM_PAIR, .work = 7},
-    {"rms_norm", COMMON, .statistics = SW_SUM, .gradient_statistics = SW_SUM, .work = 4},
+    {"layer_norm", COMMON, .kind = SW_OP_NORM, .statistics = SW_MOMENTS,
+     .gradient_statistics = SW_SUM_PAIR, .work = 7},
+    {"rms_norm", COMMON, .kind = SW_OP_NORM, .statistics = SW_SUM, .gradient_statistics = SW_SUM,
+     .work = 4},
     {0},
 };
 

@@ -74,6 +74,7 @@ const sw_op sw_scatter_rows[] = {
      .differentiable = SW_IN0 | SW_IN2,
      .linear = SW_IN0 | SW_IN2,
      .reads = {SW_IN1, 0, SW_IN1},
+     .kind = SW_OP_SCATTER,
      .lower = lower},
     {0},
 };

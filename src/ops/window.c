@@ -266,8 +266,8 @@ static void lower_maximum(sw_lowering *l)
     {NULL, pool_forward, NULL, pool_backward}, .differentiable = SW_IN0, .work = 1, .reach = reach
 
 const sw_op sw_window_rows[] = {
-    [CONV] = {"conv", CONVOLUTION},
-    [CONV_TRANSPOSED] = {"conv_transposed", CONVOLUTION},
+    [CONV] = {"conv", CONVOLUTION, .kind = SW_OP_CONVOLUTION},
+    [CONV_TRANSPOSED] = {"conv_transposed", CONVOLUTION, .kind = SW_OP_CONVOLUTION},
     [MAX_POOL] = {"max_pool", POOL, .reads = {SW_IN0}, .lower = lower_maximum},
     [AVERAGE_POOL] = {"average_pool", POOL, .linear = SW_IN0, .lower = lower_average},
     {0},

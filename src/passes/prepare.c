@@ -36,7 +36,7 @@ static bool is_product(const sw_node *node)
 static void mark_biases(sw_graph *graph)
 {
     SW_EACH_NODE (node, graph->nodes)
-        for (int i = 0; i < 2 && sw_node_is(node, "add"); i++)
+        for (int i = 0; i < 2 && node->op && node->op->kind == SW_OP_ADD; i++)
             node->adds_bias |=
                 is_product(node->input[i]) && node->input[1 - i]->kind == SW_PARAMETER;
 }

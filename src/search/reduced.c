@@ -20,12 +20,9 @@ typedef struct {
 
 bool sw_site_is_main(const sw_site *site)
 {
-    if (!site->is_operator)
-        return false;
-    bool looks_up = false;
-    for (int f = 0; f < site->node->rule.count; f++)
-        looks_up |= site->node->rule.factor[f].role == SW_INDEXED;
-    return looks_up || site->node->op->unit != SW_VECTOR_UNIT;
+    const sw_op *op = site->node->op;
+    return site->is_operator &&
+           (op->unit != SW_VECTOR_UNIT || op->kind == SW_OP_LOOKUP || op->kind == SW_OP_SCATTER);
 }
 
 static int join(reducer *r, int a, int b)

@@ -65,14 +65,16 @@ static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, in
         return USE(SW_SPLIT_WIDTH) | USE(SW_REPLICATE);
     /* Whole norms are often faster, but splitting them is what saves the memory. */
     return USE(SW_SPLIT_WIDTH) | USE(SW_SPLIT_OTHER) |
-           (site->node->op->statistics ? 0 : USE(SW_REPLICATE));
+           (sw_op_normalises(site->node->op) || site->node->op->kind == SW_OP_LOSS
+                ? 0
+                : USE(SW_REPLICATE));
 }
 
 /* Megatron keeps the rows of a norm whole, and splits only the loss across its classes. */
 static bool splits_statistics(const sw_node *node, const sw_layout *split)
 {
     SW_EACH_CUT (cut, split)
-        if (node->op->statistics && !node->op->combiner &&
+        if (sw_op_normalises(node->op) &&
             !sw_access_has(&node->rule.operand[SW_STATISTICS], cut->dim))
             return true;
     return false;
@@ -83,7 +85,7 @@ static bool sums_over_normed(const sw_node *node, const sw_layout *split)
 {
     SW_EACH_CUT (cut, split)
         for (int i = 0; i < node->input_count && node->op->unit == SW_MATRIX_UNIT; i++)
-            if (node->input[i]->op && node->input[i]->op->statistics && !cut->combiner &&
+            if (node->input[i]->op && sw_op_normalises(node->input[i]->op) && !cut->combiner &&
                 node->rule.factor[cut->dim].role == SW_REDUCED)
                 return true;
     return false;
