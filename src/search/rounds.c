@@ -2,9 +2,9 @@
 
 #include "base/map.h"
 #include "cost/overlap.h"
-#include "cost/work.h"
 #include "search/reduced.h"
 #include "space/choices.h"
+#include "space/edge_costs.h"
 
 /* A class of site after some moves. */
 typedef struct {
@@ -29,12 +29,12 @@ struct sw_round_solver {
     sw_reduced reduced;
     int *population; /* by class of site */
     sw_key key;
-    sw_map state_keys, slate_keys, offer_keys, table_keys, layout_keys, route_keys;
+    sw_map state_keys, slate_keys, offer_keys, table_keys;
     SW_VEC(state) states;
     SW_VEC(slate) slates;
     SW_VEC(int) offers; /* the slate for a state and a menu */
     SW_VEC(const sw_totals *) tables;
-    SW_VEC(double) reshardings;
+    sw_edge_costs *edge_costs;
 };
 
 sw_round_solver *sw_round_solver_make(sw_arena *arena, const sw_space *space,
@@ -47,8 +47,8 @@ sw_round_solver *sw_round_solver_make(sw_arena *arena, const sw_space *space,
                            sw_reduced_make(arena, space->sgraph),
                            SW_NEW(arena, int, space->sites.sample.count),
                            {.arena = arena}};
-    c->state_keys = c->slate_keys = c->offer_keys = c->table_keys = c->layout_keys = c->route_keys =
-        (sw_map){.arena = arena};
+    c->state_keys = c->slate_keys = c->offer_keys = c->table_keys = (sw_map){.arena = arena};
+    c->edge_costs = sw_edge_costs_make(arena, space->sgraph, cluster);
     for (int site = 0; site < space->sgraph->sites.count; site++)
         c->population[space->sites.of[site]]++;
     return c;
@@ -153,70 +153,26 @@ static int find_offer(sw_round_solver *c, int site, int from, const sw_round *ro
     return c->offers.at[number];
 }
 
-/* One end of a link under one option. */
-typedef struct {
-    sw_port port;
-    int value, gradient; /* numbers for its layouts, shared by tensors of one shape and width */
-    double bytes, add;
-} end;
-
-static int number_layout(sw_round_solver *c, const sw_node *tensor, const sw_layout *layout,
-                         const sw_sparsity *sparsity)
+static const sw_link_end *list_ends(sw_arena *scratch, sw_round_solver *c, const sw_link *link,
+                                    const slate *options, bool is_source)
 {
-    if (sparsity->row)
-        sw_key_add_bytes(&c->key, sparsity, sizeof *sparsity);
-    sw_key_add(&c->key, sw_dtype_bytes(tensor->dtype));
-    sw_key_add(&c->key, tensor->kind == SW_PARAMETER);
-    sw_key_add(&c->key, tensor->shape.rank);
-    sw_key_add_bytes(&c->key, tensor->shape.dim, (size_t)tensor->shape.rank * sizeof(int64_t));
-    sw_key_add_bytes(&c->key, layout, sw_layout_key_size(layout));
-    return sw_key_finish(&c->key, &c->layout_keys, NULL);
-}
-
-static end *list_ends(sw_arena *scratch, sw_round_solver *c, const sw_link *link,
-                      const slate *options, bool is_source)
-{
-    end *ends = SW_NEW(scratch, end, options->count);
-    for (int i = 0; i < options->count; i++) {
-        sw_port port = (is_source ? sw_link_source : sw_link_target)(
-            c->space->sgraph, link, &c->states.at[options->state[i]].choice);
-        ends[i] = (end){port, number_layout(c, link->tensor, &port.value, &port.sparsity),
-                        number_layout(c, link->tensor, &port.gradient, &port.sparsity),
-                        sw_shard_bytes(link->tensor, &port.value),
-                        sw_add_seconds(c->cluster, link->tensor, &port.gradient)};
-    }
+    sw_link_end *ends = SW_NEW(scratch, sw_link_end, options->count);
+    for (int i = 0; i < options->count; i++)
+        ends[i] =
+            sw_link_end_of(c->edge_costs, link, &c->states.at[options->state[i]].choice, is_source);
     return ends;
 }
 
-static double resharding_seconds(sw_round_solver *c, const sw_node *tensor, const end *from,
-                                 const end *to, bool of_gradient)
-{
-    const int key[] = {of_gradient ? from->gradient : from->value,
-                       of_gradient ? to->gradient : to->value};
-    bool is_new;
-    if (key[0] == key[1])
-        return 0;
-    int number = sw_map_add(&c->route_keys, key, sizeof key, &is_new);
-    if (is_new)
-        SW_PUSH(c->arena, c->reshardings,
-                sw_sparse_resharding_seconds(c->cluster, c->space->sgraph, tensor,
-                                             of_gradient ? &from->port.gradient : &from->port.value,
-                                             of_gradient ? &to->port.gradient : &to->port.value,
-                                             from->port.sparsity, to->port.sparsity));
-    return c->reshardings.at[number];
-}
-
 /* A parameter's part in the buckets that are gathered ahead and not yet reduced. */
-static double bucketed_bytes(const sw_round_solver *c, const sw_node *tensor, const end *from,
-                             const end *to)
+static double bucketed_bytes(const sw_round_solver *c, const sw_node *tensor,
+                             const sw_link_end *from, const sw_link_end *to)
 {
     if (tensor->kind != SW_PARAMETER)
         return 0;
-    const bool is_gathered = from->bytes < to->bytes,
+    const bool is_gathered = from->value_bytes < to->value_bytes,
                is_scattered =
-                   c->space->sgraph->graph->loss && sw_shard_bytes(tensor, &from->port.gradient) <
-                                                        sw_shard_bytes(tensor, &to->port.gradient);
-    return (is_gathered + is_scattered) * to->bytes *
+                   c->space->sgraph->graph->loss && from->gradient_bytes < to->gradient_bytes;
+    return (is_gathered + is_scattered) * to->value_bytes *
            sw_overlap_share(c->cluster, c->space->sgraph);
 }
 
@@ -230,16 +186,12 @@ static const sw_totals *find_table(sw_arena *scratch, sw_round_solver *c, int nu
     if (!is_new)
         return c->tables.at[found];
     const slate *rows = &c->slates.at[key[1]], *columns = &c->slates.at[key[2]];
-    const end *sources = list_ends(scratch, c, link, rows, true),
-              *targets = list_ends(scratch, c, link, columns, false);
+    const sw_link_end *sources = list_ends(scratch, c, link, rows, true),
+                      *targets = list_ends(scratch, c, link, columns, false);
     sw_totals *table = SW_NEW(c->arena, sw_totals, rows->count * columns->count), *entry = table;
-    for (const end *from = sources; from < sources + rows->count; from++)
-        for (const end *to = targets; to < targets + columns->count; to++) {
-            *entry =
-                sw_edge_totals(c->space->sgraph, link, SW_RECOMPUTE_NONE, SW_RECOMPUTE_NONE,
-                               &(sw_edge_cost){resharding_seconds(c, link->tensor, from, to, false),
-                                               resharding_seconds(c, link->tensor, to, from, true),
-                                               from->bytes, to->bytes, from->add});
+    for (const sw_link_end *from = sources; from < sources + rows->count; from++)
+        for (const sw_link_end *to = targets; to < targets + columns->count; to++) {
+            *entry = sw_edge_costs_between(c->edge_costs, link, from, to);
             entry++->memory += bucketed_bytes(c, link->tensor, from, to);
         }
     SW_PUSH(c->arena, c->tables, table);

@@ -1,0 +1,125 @@
+#include "space/edge_costs.h"
+
+#include <math.h>
+#include <stddef.h>
+
+#include "base/map.h"
+#include "cost/work.h"
+
+/* A layout that some end has, and the seconds from it to each of the others. */
+typedef struct {
+    sw_sparsity sparsity;
+    sw_layout layout;
+} placement;
+
+typedef struct {
+    const placement *at;
+    double *seconds; /* by target; NaN until timed */
+    int targets;
+} source;
+
+typedef struct {
+    const sw_node *tensor; /* the first of the class */
+    sw_map numbers;        /* of the placements */
+    SW_VEC(source) sources;
+} tensor_class;
+
+struct sw_edge_costs {
+    sw_arena *arena;
+    const sw_strategy_graph *sgraph;
+    const sw_cluster *cluster;
+    sw_key key;
+    sw_map numbers; /* of the classes */
+    SW_VEC(tensor_class) classes;
+    double timed;
+};
+
+sw_edge_costs *sw_edge_costs_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                  const sw_cluster *cluster)
+{
+    const sw_edge_costs costs = {arena, sgraph, cluster, {.arena = arena}, {.arena = arena}};
+    return sw_copy(arena, &costs, 1, sizeof costs);
+}
+
+static int number_class(sw_edge_costs *costs, const sw_node *tensor)
+{
+    bool is_new;
+    sw_key_add(&costs->key, sw_dtype_bytes(tensor->dtype));
+    sw_key_add(&costs->key, tensor->kind == SW_PARAMETER);
+    sw_key_add_bytes(&costs->key, tensor->shape.dim,
+                     (size_t)tensor->shape.rank * sizeof *tensor->shape.dim);
+    const int number = sw_key_finish(&costs->key, &costs->numbers, &is_new);
+    if (is_new)
+        SW_PUSH(costs->arena, costs->classes, (tensor_class){tensor, {.arena = costs->arena}});
+    return number;
+}
+
+static int number_placement(sw_arena *arena, tensor_class *class, const sw_layout *layout,
+                            sw_sparsity sparsity)
+{
+    const placement own = {sparsity, *layout};
+    bool is_new;
+    const int number = sw_map_add(
+        &class->numbers, &own, offsetof(placement, layout) + sw_layout_key_size(layout), &is_new);
+    if (is_new)
+        SW_PUSH(arena, class->sources, (source){sw_copy(arena, &own, 1, sizeof own)});
+    return number;
+}
+
+sw_link_end sw_link_end_of(sw_edge_costs *costs, const sw_link *link, const sw_choice *choice,
+                           bool is_source)
+{
+    const sw_port port = (is_source ? sw_link_source : sw_link_target)(costs->sgraph, link, choice);
+    const int number = number_class(costs, link->tensor);
+    tensor_class *class = &costs->classes.at[number];
+    const int value = number_placement(costs->arena, class, &port.value, port.sparsity);
+    return (sw_link_end){number,
+                         value,
+                         number_placement(costs->arena, class, &port.gradient, port.sparsity),
+                         sw_shard_bytes(link->tensor, &port.value),
+                         sw_shard_bytes(link->tensor, &port.gradient),
+                         sw_add_seconds(costs->cluster, link->tensor, &port.gradient),
+                         choice->recompute};
+}
+
+/* A row at least doubles, so that those which it replaces take no more than it does. */
+static void lengthen(sw_arena *arena, source *row, int targets)
+{
+    targets = SW_MAX(targets, 2 * row->targets);
+    double *seconds = SW_NEW(arena, double, targets);
+    for (int i = 0; i < targets; i++)
+        seconds[i] = i < row->targets ? row->seconds[i] : NAN;
+    row->seconds = seconds;
+    row->targets = targets;
+}
+
+static double resharding_seconds(sw_edge_costs *costs, const tensor_class *class, int from, int to)
+{
+    source *row = &class->sources.at[from];
+    if (to >= row->targets)
+        lengthen(costs->arena, row, class->sources.count);
+    if (isnan(row->seconds[to])) {
+        const placement *goal = class->sources.at[to].at;
+        row->seconds[to] = sw_sparse_resharding_seconds(
+            costs->cluster, costs->sgraph, class->tensor, &row->at->layout, &goal->layout,
+            row->at->sparsity, goal->sparsity);
+        costs->timed++;
+    }
+    return row->seconds[to];
+}
+
+sw_totals sw_edge_costs_between(sw_edge_costs *costs, const sw_link *link, const sw_link_end *from,
+                                const sw_link_end *to)
+{
+    const tensor_class *class = &costs->classes.at[from->tensor_class];
+    return sw_edge_totals(
+        costs->sgraph, link, from->recompute, to->recompute,
+        &(sw_edge_cost){resharding_seconds(costs, class, from->value, to->value),
+                        resharding_seconds(costs, class, to->gradient, from->gradient),
+                        from->value_bytes, to->value_bytes, from->add_seconds});
+}
+
+double sw_edge_costs_timed(const sw_edge_costs *costs)
+{
+    return costs->timed;
+}
