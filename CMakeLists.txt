@@ -83,7 +83,8 @@ target_include_directories(shardwright SYSTEM PRIVATE ${generated})
 target_compile_definitions(shardwright PRIVATE SW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardwright PUBLIC ${dependencies})
 compile_with(src/solver/minimise/bucket_elimination.c COMPILE_OPTIONS -O3)
-compile_with(src/cpu/runtime/update.c COMPILE_OPTIONS "-O3;-fno-math-errno")
+compile_with(src/graph/optimizer.c COMPILE_OPTIONS "-O3;-fno-math-errno")
+compile_with(src/cpu/runtime/update.c COMPILE_OPTIONS -O3)
 
 # The static library is for the command and the tests. Others get this one, which exports only the
 # functions of the public header.

@@ -166,12 +166,15 @@ static void narrow_weights_descend_through_their_master_copy(void **state)
 {
     (void)state;
     uint16_t weights[6], gradient[6], tied[6];
-    float master_and_moments[18] = {1, 1, 1, 1, 1, 1};
+    float master[6] = {1, 1, 1, 1, 1, 1};
     sw_elements_fill(gradient, SW_BF16, 6, 1);
     sw_elements_convert(tied, SW_BF16, (float[]){0, 3, 1, 4, 2, 5}, SW_F32, 6);
-    sw_update update = {SW_BF16, 6, 3, master_and_moments, weights, gradient, tied};
+    const sw_optimizer_spec *sgd;
+    sw_error err;
+    CHECK_OK(sw_optimizer_find(&sgd, "sgd", &err));
+    sw_update update = {sgd, SW_BF16, 6, 3, master, weights, gradient, tied};
     for (int step = 1; step <= 256; step++)
-        sw_update_run(&update, 0, &(sw_optimizer){SW_SGD, 0x1p-14}, step);
+        sw_update_run(&update, 0, 0x1p-14, step);
     for (int i = 0; i < 6; i++)
         assert_true(sw_dtype_load(SW_BF16, weights, i) == 1 - (1 + i) / 64.0);
 }

@@ -61,13 +61,7 @@ static sw_status parse_positive(double *out, const char *value, const char *exam
 
 static sw_status set_optimizer(sw_options *options, const char *value, sw_error *err)
 {
-    static const char *const optimizers[] = {"adamw", "sgd", NULL};
-    int optimizer = sw_word_index(value, optimizers);
-    if (optimizer < 0)
-        return sw_fail_unknown(err, "optimizer", value, optimizers);
-    options->run.optimizer = value;
-    options->run.is_sgd = optimizer == 1;
-    return SW_OK;
+    return sw_optimizer_find(&options->plan.job.optimizer, value, err);
 }
 
 enum { MOST_THREADS = 1024, MOST_STEPS = 100000000 };

@@ -8,10 +8,10 @@
 
 /* NULL or 0 where left out. */
 typedef struct {
-    const char *inputs, *outputs, *optimizer;
+    const char *inputs, *outputs;
     int64_t threads, repeat, steps;
     double learning_rate;
-    bool is_sgd;
+
     sw_strings flags; /* all of these as they were given, for the ranks that we start */
 } sw_run_options;
 

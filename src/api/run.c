@@ -23,7 +23,6 @@ static sw_status take_steps(sw_run_figures *f, sw_run_job *job, sw_executor *exe
 {
     const sw_run_options *run = &job->options->run;
     double rate = run->learning_rate ? run->learning_rate : DEFAULT_LEARNING_RATE;
-    sw_optimizer optimizer = {run->is_sgd ? SW_SGD : SW_ADAMW, run->steps ? rate : 0};
     double *seconds = SW_NEW(executor->arena, double, f->steps);
     f->losses = job->plan->job.train ? SW_NEW(executor->arena, double, f->steps) : NULL;
     for (int64_t step = 0; step < f->steps; step++) {
@@ -32,7 +31,7 @@ static sw_status take_steps(sw_run_figures *f, sw_run_job *job, sw_executor *exe
             SW_TRY(sw_executor_feed(executor, err));
         }
         executor->world->bytes_sent = 0;
-        SW_TRY(sw_executor_step(&seconds[step], executor, &optimizer, err));
+        SW_TRY(sw_executor_step(&seconds[step], executor, run->steps ? rate : 0, err));
         if (f->losses)
             SW_TRY(sw_results_loss(&f->losses[step], executor, err));
     }

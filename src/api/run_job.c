@@ -15,9 +15,9 @@ static sw_status check_options(const sw_options *options, sw_error *err)
         return sw_fail(err, SW_EINPUT, "run needs --inputs DIR and --outputs DIR");
     if (run->steps && run->repeat)
         return sw_fail(err, SW_EINPUT, "--steps already repeats, so leave out --repeat");
-    if (!run->steps && (run->optimizer || run->learning_rate))
+    if (!run->steps && (options->plan.job.optimizer || run->learning_rate))
         return sw_fail(err, SW_EINPUT, "%s needs --steps",
-                       run->optimizer ? "--optimizer" : "--learning-rate");
+                       options->plan.job.optimizer ? "--optimizer" : "--learning-rate");
     return SW_OK;
 }
 

@@ -21,7 +21,8 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
     case SW_ADD:
         return sw_add_seconds(cluster, result->node, &result->layout);
     case SW_UPDATE:
-        return sw_update_seconds(cluster, result->node, &result->layout);
+        return sw_update_seconds(cluster, program->sharding->sgraph->graph, result->node,
+                                 &result->layout);
     default:
         return 0;
     }
@@ -46,7 +47,7 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
     const int stages = sw_pipeline_stages(&program->sharding->pipeline);
     return sw_send_seconds(&cluster->network, stages, sent->chunk % stages, receipt->chunk % stages,
                            (double)sw_shard_elements(&sent->layout, &sent->node->shape) *
-                               sw_part_bytes(sent->node, sent->part));
+                               sent->element_bytes);
 }
 
 /* What one chunk sends to another goes over the same link, one value after another. */
@@ -129,8 +130,7 @@ static double bytes_sent(const sw_program *program, const sw_instruction *send)
         copies /= cut->combiner ? 1 : cut->axis.size;
     if (program->values.at[send->received]->chunk % stages == send->chunk % stages)
         return 0;
-    return (double)sw_shape_elements(&value->node->shape) *
-           sw_part_bytes(value->node, value->part) * copies;
+    return (double)sw_shape_elements(&value->node->shape) * value->element_bytes * copies;
 }
 
 double sw_instruction_bytes(const sw_program *program, const sw_instruction *instruction)
@@ -139,10 +139,9 @@ double sw_instruction_bytes(const sw_program *program, const sw_instruction *ins
         return instruction->opcode == SW_SEND ? bytes_sent(program, instruction) : 0;
     const sw_value *from = sw_use_value(program, instruction, 0);
     sw_shape shape = sw_value_shape(from);
-    return sw_reshard_step_bytes(
-        instruction->step,
-        &(sw_tensor_spec){program->network, &shape, sw_part_bytes(from->node, from->part)},
-        &from->layout);
+    return sw_reshard_step_bytes(instruction->step,
+                                 &(sw_tensor_spec){program->network, &shape, from->element_bytes},
+                                 &from->layout);
 }
 
 double sw_program_bytes(const sw_program *program)

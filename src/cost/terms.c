@@ -58,7 +58,7 @@ static sw_totals summary_totals(const sw_cluster *cluster, const sw_node *node, 
         phase == SW_SUMMARISE ? node->op->statistics : node->op->gradient_statistics;
     sw_shape shape = sw_statistics_shape(node, combiner);
     sw_layout layout = sw_split_statistics(node, combiner, split);
-    sw_tensor_spec spec = {&cluster->network, &shape, sw_part_bytes(node, SW_SUMMARY)};
+    sw_tensor_spec spec = {&cluster->network, &shape, sw_statistic_bytes(node)};
     return (sw_totals){
         sw_phase_seconds(cluster, node, phase, split) +
             (sw_layout_combiner(&layout) ? sw_reshard_step_all_reduce(&spec, &layout).seconds : 0),
@@ -107,11 +107,11 @@ static sw_totals leaf_totals(const sw_cluster *cluster, const sw_strategy_graph 
         return totals;
     totals.cost =
         sw_resharding_seconds(cluster, sgraph, node, choice->gradient, choice->optimizer) +
-        sw_update_seconds(cluster, node, choice->optimizer) +
+        sw_update_seconds(cluster, sgraph->graph, node, choice->optimizer) +
         sw_resharding_seconds(cluster, sgraph, node, choice->optimizer, choice->layout);
     totals.memory += sw_shard_bytes(node, choice->gradient) +
                      (double)sw_shard_elements(choice->optimizer, &node->shape) *
-                         sw_part_bytes(node, SW_OPTIMIZER_STATE);
+                         sw_optimizer_state_bytes(sw_graph_optimizer(sgraph->graph), node->dtype);
     return totals;
 }
 

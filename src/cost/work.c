@@ -166,12 +166,10 @@ double sw_add_seconds(const sw_cluster *cluster, const sw_node *node, const sw_l
                                  (double)sw_shard_elements(layout, &node->shape));
 }
 
-/* Reads the gradient, reads and writes the master weight and both moments, and writes a narrow
- * weight. */
-double sw_update_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *layout)
+double sw_update_seconds(const sw_cluster *cluster, const sw_graph *graph, const sw_node *node,
+                         const sw_layout *layout)
 {
-    int own = sw_dtype_bytes(node->dtype), precise = sw_dtype_bytes(sw_dtype_precise(node->dtype));
-    double bytes = own + 6 * precise + (own < precise ? own : 0);
+    const double bytes = sw_optimizer_update_bytes(sw_graph_optimizer(graph), node->dtype);
     return sw_stream_seconds(&cluster->network,
                              bytes * (double)sw_shard_elements(layout, &node->shape));
 }

@@ -20,8 +20,9 @@ double sw_forward_bytes(const sw_node *node, const sw_layout *split);
 double sw_phase_seconds(const sw_cluster *cluster, const sw_node *node, sw_phase phase,
                         const sw_layout *split);
 
-/* Of one shard of `node`: the sum of two gradients, and Adam's step. */
+/* Of one shard of `node`: the sum of two gradients, and the step of the graph's optimizer. */
 double sw_add_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *layout);
-double sw_update_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *layout);
+double sw_update_seconds(const sw_cluster *cluster, const sw_graph *graph, const sw_node *node,
+                         const sw_layout *layout);
 
 #endif

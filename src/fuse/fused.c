@@ -49,8 +49,7 @@ static int buffer_of_value(scheduler *s, int number)
     sw_shape shape = sw_value_shape(value);
     return *buffer = add_buffer(
                s, (sw_buffer){value, &value->layout, sw_copy(s->arena, &shape, 1, sizeof shape),
-                              tensor->dtype, sw_part_bytes(value->node, value->part),
-                              lasting_kind(value)});
+                              tensor->dtype, value->element_bytes, lasting_kind(value)});
 }
 
 static int add_temporary(scheduler *s, const sw_primitive *p, int ref)

@@ -10,8 +10,7 @@ static void make_cells(sw_fusion_graph *graph, int number)
     bool is_summary = value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY;
     bool is_precise = is_summary || value->part == SW_OPTIMIZER_STATE;
     int width = is_summary ? (int)shape.dim[shape.rank - 1] : 1;
-    double bytes = (double)sw_shard_elements(&value->layout, &shape) *
-                   sw_part_bytes(node, value->part) / width;
+    double bytes = (double)sw_shard_elements(&value->layout, &shape) * value->element_bytes / width;
     int rank = 0;
     for (int d = 0; d < shape.rank - is_summary; d++)
         rank += shape.dim[d] > 1;

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "graph/dtype.h"
 #include "graph/op.h"
+#include "graph/optimizer.h"
 
 typedef enum { SW_INPUT, SW_PARAMETER, SW_CONSTANT, SW_OPERATOR } sw_node_kind;
 
@@ -61,9 +62,10 @@ typedef SW_VEC(sw_node *) sw_nodes;
 typedef struct sw_graph {
     sw_arena *arena;
     sw_nodes nodes, outputs;
-    sw_strings at_bound;          /* the file's nodes whose results' sizes are upper bounds */
-    sw_node *loss;                /* set for training */
-    const struct sw_graph *whole; /* set if this is one of its `microbatches` */
+    sw_strings at_bound;                /* the file's nodes whose results' sizes are upper bounds */
+    sw_node *loss;                      /* set for training */
+    const sw_optimizer_spec *optimizer; /* NULL for the default */
+    const struct sw_graph *whole;       /* set if this is one of its `microbatches` */
     int microbatches;
 } sw_graph;
 
@@ -83,6 +85,11 @@ void sw_graph_compact(sw_graph *graph);
 void sw_graph_mark_gradients(sw_graph *graph);
 
 bool sw_node_is_trained(const sw_graph *graph, const sw_node *node);
+
+static inline const sw_optimizer_spec *sw_graph_optimizer(const sw_graph *graph)
+{
+    return sw_optimizer_or_default(graph->optimizer);
+}
 
 /* The inputs that a node passes a gradient to, and the operands that it reads to do so. */
 unsigned sw_node_gradient_inputs(const sw_node *node);
@@ -112,6 +119,11 @@ double sw_node_flops(const sw_node *node);
 
 /* If the input holds indices, the size of the smallest dimension that they pick from; or 0. */
 int64_t sw_node_index_bound(const sw_node *node, int input);
+
+static inline int sw_statistic_bytes(const sw_node *node)
+{
+    return sw_dtype_bytes(sw_dtype_precise(node->dtype));
+}
 
 /* The shape of a node's statistics under `combiner`. */
 sw_shape sw_statistics_shape(const sw_node *node, sw_combiner combiner);

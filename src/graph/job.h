@@ -3,7 +3,7 @@
 #define SW_GRAPH_JOB_H
 
 #include "base/text.h"
-#include "graph/dtype.h"
+#include "graph/optimizer.h"
 
 typedef struct {
     const char *name;
@@ -26,6 +26,7 @@ typedef struct {
     bool train;
     const char *loss; /* an output's name, "cross-entropy", or NULL for the default */
     sw_strings freeze;
+    const sw_optimizer_spec *optimizer; /* NULL for the default */
     sw_attention_form attention;
     int pass_set; /* 0 stands for the newest */
 } sw_job;

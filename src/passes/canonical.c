@@ -32,7 +32,7 @@ sw_node **sw_graph_canonical(sw_graph *out, sw_arena *arena, const sw_graph *gra
 {
     sw_node **copies = SW_NEW(arena, sw_node *, graph->nodes.count);
     sw_nodes pending = {0};
-    *out = (sw_graph){.arena = arena};
+    *out = (sw_graph){.arena = arena, .optimizer = graph->optimizer};
     SW_EACH_NODE (output, graph->outputs) {
         copy_from(out, copies, output, &pending);
         SW_PUSH(arena, out->outputs, copies[output->id]);

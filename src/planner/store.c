@@ -131,6 +131,7 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     SW_TRY(sw_json_get(&model, root, "model", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY_AT(read_model(&plan->job, &named_path, arena, model, err), err, "\"model\"");
     SW_TRY(check_agreement(arena, &plan->job, &options->job, err));
+    plan->job.optimizer = options->job.optimizer;
     SW_TRY(sw_json_get(&cluster, root, "cluster", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY_AT(sw_cluster_from_json(&plan->cluster, arena, cluster, err), err, "\"cluster\"");
     if (options->cluster)

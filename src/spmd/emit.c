@@ -7,12 +7,21 @@ const sw_site *sw_enter_site(sw_emitter *e, int site)
     return &e->sgraph->sites.at[site];
 }
 
+static int element_bytes(const sw_graph *graph, const sw_node *node, sw_value_part part)
+{
+    if (part == SW_OPTIMIZER_STATE)
+        return sw_optimizer_state_bytes(sw_graph_optimizer(graph), node->dtype);
+    return part == SW_SUMMARY || part == SW_GRADIENT_SUMMARY ? sw_statistic_bytes(node)
+                                                             : sw_dtype_bytes(node->dtype);
+}
+
 int sw_emit_value(sw_emitter *e, const sw_node *node, sw_value_part part, const sw_layout *layout)
 {
     sw_value *value = SW_NEW(e->arena, sw_value, 1);
     value->node = node;
     value->part = part;
     value->chunk = e->chunk;
+    value->element_bytes = element_bytes(e->sgraph->graph, node, part);
     value->over = SW_NONE;
     value->layout = *layout;
     SW_PUSH(e->arena, e->program.values, value);
@@ -100,8 +109,8 @@ static void find_resharding(sw_resharding *out, const sw_emitter *e, int value, 
                             sw_sparsity given, sw_sparsity wanted)
 {
     const sw_value *from = sw_emitted(e, value);
-    const sw_tensor_spec spec = {e->program.network, &from->node->shape,
-                                 sw_part_bytes(from->node, from->part), given, wanted};
+    const sw_tensor_spec spec = {e->program.network, &from->node->shape, from->element_bytes, given,
+                                 wanted};
     out->count = 0;
     if (!sw_layout_equal(&from->layout, to))
         sw_resharding_find(out, &spec, &from->layout, to);
@@ -175,8 +184,7 @@ int sw_emit_summary(sw_emitter *e, const sw_node *node, sw_phase phase, const sw
         /* A route might scatter the values of one statistic, which only combine together. */
         sw_shape shape = sw_value_shape(sw_emitted(e, value));
         sw_reshard_step step = sw_reshard_step_all_reduce(
-            &(sw_tensor_spec){e->program.network, &shape, sw_part_bytes(node, SW_SUMMARY)},
-            &layout);
+            &(sw_tensor_spec){e->program.network, &shape, sw_statistic_bytes(node)}, &layout);
         value = emit_step(e, value, &step, SW_FOR_STATISTICS);
     }
     sw_uses_add(uses, value, SW_READ, SW_STATISTICS, is_gradient);

@@ -9,14 +9,6 @@ sw_shape sw_value_shape(const sw_value *value)
     return node->shape;
 }
 
-int sw_part_bytes(const sw_node *node, sw_value_part part)
-{
-    int own = sw_dtype_bytes(node->dtype), precise = sw_dtype_bytes(sw_dtype_precise(node->dtype));
-    if (part == SW_OPTIMIZER_STATE) /* Adam's two moments, and a master copy of narrow weights */
-        return own < precise ? 3 * precise : 2 * precise;
-    return part == SW_SUMMARY || part == SW_GRADIENT_SUMMARY ? precise : own;
-}
-
 static int *order_by_chunk(sw_arena *arena, const int *chunk_of, int sites, int chunks)
 {
     int *order = SW_NEW(arena, int, sites), *next = SW_NEW(arena, int, chunks + 1);

@@ -30,13 +30,12 @@ typedef struct {
     bool is_resident; /* it holds its memory for the whole step */
     bool is_output;   /* it holds its memory to the end */
     bool has_holes;   /* a device has only the rows that it was sent */
-    int chunk;
+    int chunk, element_bytes;
     int over; /* the value whose memory it shares; or SW_NONE */
     sw_layout layout;
 } sw_value;
 
 sw_shape sw_value_shape(const sw_value *value);
-int sw_part_bytes(const sw_node *node, sw_value_part part); /* of one element */
 
 typedef enum {
     SW_LOAD,    /* a shard of a leaf */

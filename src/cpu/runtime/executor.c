@@ -96,7 +96,8 @@ static sw_status prepare_update(sw_prepared_task *prepared, sw_executor *x,
     const sw_node *node = updated->node;
     sw_shape own = sw_shard_shape(&updated->layout, &node->shape, device);
     prepared->update = SW_NEW(x->arena, sw_update, 1);
-    *prepared->update = (sw_update){node->dtype,
+    *prepared->update = (sw_update){sw_graph_optimizer(program->sharding->sgraph->graph),
+                                    node->dtype,
                                     sw_shape_elements(&own),
                                     own.dim[1],
                                     address_of(x, use[STATE].value),
@@ -217,7 +218,7 @@ static void load_fleeting(const sw_executor *x, int number, int microbatch)
 
 typedef struct {
     const sw_update *update;
-    const sw_optimizer *optimizer;
+    double rate;
     int64_t step;
 } updating;
 
@@ -225,10 +226,10 @@ static void update_part(const void *context, int worker, int64_t part)
 {
     const updating *u = context;
     (void)worker;
-    sw_update_run(u->update, part, u->optimizer, u->step);
+    sw_update_run(u->update, part, u->rate, u->step);
 }
 
-static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer, sw_error *err)
+static sw_status act(sw_executor *x, sw_item item, double rate, sw_error *err)
 {
     const sw_instruction *instruction = x->fused->tasks.at[item.task].instruction;
     const sw_prepared_task *prepared = &x->prepared[item.task];
@@ -251,7 +252,7 @@ static sw_status act(sw_executor *x, sw_item item, const sw_optimizer *optimizer
         if (prepared->move)
             SW_TRY(sw_move_run(&x->mover, prepared->move, err));
         sw_kernels_share(x->kernels, sw_update_parts(prepared->update), update_part,
-                         &(updating){prepared->update, optimizer, x->steps_taken});
+                         &(updating){prepared->update, rate, x->steps_taken});
         return SW_OK;
     default:
         if (sw_pass_is_per_microbatch(instruction->pass))
@@ -275,15 +276,14 @@ static void hand_over(const sw_executor *x, sw_item item)
  * skips the kernels of later moments but keeps moving data, so nobody waits for it. What it sends
  * is wrong and may make others fail, but only at later moments, so the earliest failure is the
  * cause. */
-sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_optimizer *optimizer,
-                           sw_error *err)
+sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, sw_error *err)
 {
     const sw_rank_schedule *schedule = &executor->schedule;
     sw_status status = sw_world_agree(executor->world, SW_OK, 0, err);
     double start = sw_now();
     int failed_at = 0;
     SW_TRY(status);
-    for (int i = 0; i < executor->counters.count && optimizer->rate != 0; i++)
+    for (int i = 0; i < executor->counters.count && rate != 0; i++)
         sw_elements_fill(address_of(executor, executor->counters.at[i]), SW_I64, 1,
                          (double)executor->steps_taken);
     executor->steps_taken++;
@@ -291,7 +291,7 @@ sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_opti
          item < schedule->items.at + schedule->items.count; item++) {
         int moment = item->microbatch * executor->fused->tasks.count + item->task;
         if (!executor->fused->tasks.at[item->task].kernel) {
-            SW_TRY(act(executor, *item, optimizer, err));
+            SW_TRY(act(executor, *item, rate, err));
         } else if (status == SW_OK || moment < failed_at) {
             sw_kernels_bind(executor->kernels, schedule->addresses[item->microbatch]);
             sw_status own = sw_kernels_launch(executor->kernels, item->task, err);

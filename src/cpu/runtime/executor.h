@@ -37,9 +37,8 @@ sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *f
 /* Loads the graph's inputs again, from the data that their nodes now have. */
 sw_status sw_executor_feed(sw_executor *executor, sw_error *err);
 
-/* *seconds is the slowest rank's time. */
-sw_status sw_executor_step(double *seconds, sw_executor *executor, const sw_optimizer *optimizer,
-                           sw_error *err);
+/* *seconds is the slowest rank's time. A learning `rate` of 0 leaves the weights as they are. */
+sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, sw_error *err);
 
 /* After a step, this rank's shard of an output or a resident value; NULL on another stage. */
 void *sw_executor_result(const sw_executor *executor, int value, int microbatch);

@@ -102,8 +102,7 @@ static void tiny_kernels(sw_builder *b, sw_dtype dtype)
 static sw_status step_trial(double *seconds, const bench *b, void *executor)
 {
     int64_t nanoseconds;
-    SW_TRY(sw_world_agree(b->world, sw_executor_step(seconds, executor, &(sw_optimizer){0}, b->err),
-                          0, b->err));
+    SW_TRY(sw_world_agree(b->world, sw_executor_step(seconds, executor, 0, b->err), 0, b->err));
     nanoseconds = llround(*seconds * 1e9);
     SW_TRY(sw_world_tally(b->world, &nanoseconds, 1, SW_TALLY_MOST, b->err));
     *seconds = (double)nanoseconds / 1e9;

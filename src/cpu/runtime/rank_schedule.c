@@ -70,7 +70,7 @@ static int alignment_of(const sw_buffer *buffer, int64_t bytes)
         return PAGE;
     if (bytes >= SMALLEST_ON_A_LINE)
         return CACHE_LINE;
-    return SW_MIN(buffer->element_bytes & -buffer->element_bytes, (int)sizeof(double));
+    return SW_MIN(SW_MAX(buffer->element_bytes & -buffer->element_bytes, 1), (int)sizeof(double));
 }
 
 static sw_slot block_of(const sw_rank_schedule *schedule, const sw_buffer *buffer,

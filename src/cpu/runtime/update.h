@@ -1,21 +1,12 @@
-/* update.h - the optimizer's step on one device's shard of a parameter.
- *
- * The state is whole planes: a master copy if the weights are narrow, then Adam's two moments.
- * They are float32, or float64 for float64 weights.
- */
+/* update.h - runs the optimizer's step on one device's shard of a parameter, in blocks that stay in
+ * the cache. */
 #ifndef SW_CPU_RUNTIME_UPDATE_H
 #define SW_CPU_RUNTIME_UPDATE_H
 
-#include "graph/dtype.h"
-
-typedef enum { SW_ADAMW, SW_SGD } sw_optimizer_kind;
+#include "graph/optimizer.h"
 
 typedef struct {
-    sw_optimizer_kind kind;
-    double rate;
-} sw_optimizer;
-
-typedef struct {
+    const sw_optimizer_spec *optimizer;
     sw_dtype dtype;
     int64_t count, columns;
     void *state, *weights; /* narrow weights are only written */
@@ -23,11 +14,8 @@ typedef struct {
     const void *tied; /* a matrix's second gradient, transposed; or NULL */
 } sw_update;
 
-bool sw_has_master_copy(sw_dtype dtype);
-
 /* The parts can run at the same time. Steps count from 1. */
 int64_t sw_update_parts(const sw_update *update);
-void sw_update_run(const sw_update *update, int64_t part, const sw_optimizer *optimizer,
-                   int64_t step);
+void sw_update_run(const sw_update *update, int64_t part, double rate, int64_t step);
 
 #endif
