@@ -3,6 +3,7 @@
 
 #include "base/units.h"
 #include "cost/cluster.h"
+#include "cost/query.h"
 #include "support/graphs.h"
 
 #define HEADER "{\"format\": \"shardwright-cluster\", \"version\": 1"
@@ -38,10 +39,10 @@ static void presets_stay_below_the_published_peaks(void **state)
     for (int i = 0; i < SW_COUNT(sheets); i++) {
         sw_cluster cluster = parsed(*state, sheets[i].spec);
         const double shares[] = {
-            sw_cluster_flops(&cluster, SW_VECTOR_UNIT, SW_BF16) / sheets[i].fp32,
-            sw_cluster_flops(&cluster, SW_MATRIX_UNIT, SW_F32) / sheets[i].tf32,
-            sw_cluster_flops(&cluster, SW_MATRIX_UNIT, SW_BF16) / sheets[i].best_bf16,
-            sw_cluster_flops(&cluster, SW_ATTENTION_UNIT, SW_F16) / sheets[i].best_bf16,
+            1 / sw_arithmetic_seconds(&cluster, SW_VECTOR_UNIT, SW_BF16, 1) / sheets[i].fp32,
+            1 / sw_arithmetic_seconds(&cluster, SW_MATRIX_UNIT, SW_F32, 1) / sheets[i].tf32,
+            1 / sw_arithmetic_seconds(&cluster, SW_MATRIX_UNIT, SW_BF16, 1) / sheets[i].best_bf16,
+            1 / sw_arithmetic_seconds(&cluster, SW_ATTENTION_UNIT, SW_F16, 1) / sheets[i].best_bf16,
             cluster.network.memory_bandwidth / sheets[i].memory_bandwidth,
             cluster.network.level[0].bandwidth * SW_MAX(cluster.network.level[0].links, 1) /
                 sheets[i].link,

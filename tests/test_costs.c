@@ -1,6 +1,7 @@
 /* Prices of plans written by hand, against figures worked by hand. */
 #include <string.h>
 
+#include "cost/query.h"
 #include "cost/terms.h"
 #include "plan/file.h"
 #include "support/graphs.h"
@@ -195,6 +196,29 @@ static void training_keeps_what_each_gradient_reads(void **state)
         assert_int_equal(sw_node_gradient_reads(cases[i].node), cases[i].kept);
 }
 
+static sw_kernel_query query_of(const sw_node *node)
+{
+    const sw_shape extents = sw_rule_shape(&node->rule);
+    return sw_query_of(node, &extents, false);
+}
+
+static void a_query_has_the_sizes_that_a_kernel_library_asks_for(void **state)
+{
+    sw_builder *b = start_graph(*state);
+    const sw_kernel_query product = query_of(sw_build_matmul(b, new_input(b, SHAPE(2, 3, 5)),
+                                                             new_weight(b, SHAPE(5, 7)))),
+                          attention = query_of(sw_build_attention(
+                              b, new_input(b, SHAPE(2, 3, 4, 5, 8)),
+                              new_input(b, SHAPE(2, 3, 1, 8, 7)),
+                              new_input(b, SHAPE(2, 3, 1, 7, 8)), NULL, 1, false));
+    assert_int_equal(product.kind, SW_OP_MATMUL);
+    assert_memory_equal(((int64_t[]){product.batch, product.m, product.n, product.k}),
+                        ((int64_t[]){1, 6, 7, 5}), 4 * sizeof(int64_t));
+    assert_int_equal(attention.kind, SW_OP_ATTENTION);
+    assert_memory_equal(((int64_t[]){attention.batch, attention.m, attention.n, attention.k}),
+                        ((int64_t[]){6, 20, 7, 8}), 4 * sizeof(int64_t));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -208,6 +232,7 @@ int main(void)
         ARENA_TEST(statistics_are_sent_only_if_their_axis_is_split),
         ARENA_TEST(a_reshape_that_moves_data_is_charged_in_inference),
         ARENA_TEST(training_keeps_what_each_gradient_reads),
+        ARENA_TEST(a_query_has_the_sizes_that_a_kernel_library_asks_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -235,13 +235,3 @@ const char *sw_cluster_text(sw_arena *arena, const sw_cluster *cluster)
     return nodes == 1 ? sw_format(arena, "%d %s", each, cluster->device)
                       : sw_format(arena, "%d nodes of %d %s", nodes, each, cluster->device);
 }
-
-double sw_cluster_flops(const sw_cluster *cluster, sw_unit unit, sw_dtype dtype)
-{
-    bool narrow = sw_dtype_bytes(dtype) <= 2;
-    if (unit == SW_MATRIX_UNIT)
-        return narrow ? cluster->matrix_flops_16 : cluster->matrix_flops_32;
-    if (unit == SW_ATTENTION_UNIT)
-        return narrow ? cluster->attention_flops_16 : cluster->attention_flops_32;
-    return cluster->vector_flops;
-}

@@ -4,7 +4,6 @@
 
 #include "base/json.h"
 #include "graph/dtype.h"
-#include "graph/op.h"
 #include "layout/network.h"
 
 typedef struct {
@@ -35,7 +34,5 @@ const char *sw_cluster_doubled(sw_arena *arena, const char *spec);
 
 /* "8 h100", "3 nodes of 6 h100" */
 const char *sw_cluster_text(sw_arena *arena, const sw_cluster *cluster);
-
-double sw_cluster_flops(const sw_cluster *cluster, sw_unit unit, sw_dtype dtype);
 
 #endif

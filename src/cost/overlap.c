@@ -1,5 +1,6 @@
 #include "cost/overlap.h"
 
+#include "cost/query.h"
 #include "layout/shard.h"
 
 /* About one layer of an 8B model, which is what FSDP gathers at once. */
@@ -8,7 +9,8 @@
 static double forward_seconds(const sw_cluster *cluster, const sw_network *stage,
                               const sw_strategy_graph *sgraph, sw_unit unit, sw_dtype dtype)
 {
-    return sgraph->flops[unit] / sw_cluster_flops(cluster, unit, dtype) / sw_network_devices(stage);
+    return sw_arithmetic_seconds(cluster, unit, dtype, sgraph->flops[unit]) /
+           sw_network_devices(stage);
 }
 
 /* A product can start on the rows that have come, but not on some of the columns. */

@@ -1,5 +1,6 @@
 #include "cost/work.h"
 
+#include "cost/query.h"
 #include "layout/shard.h"
 
 typedef struct {
@@ -7,6 +8,7 @@ typedef struct {
     const sw_node *node;
     sw_shape extents;
     double points;
+    bool is_backward;
 } kernel;
 
 /* An input that is picked from is read only where it is picked. */
@@ -33,29 +35,13 @@ static double bytes_of(const kernel *k, unsigned operands)
     return bytes;
 }
 
-/* Frameworks fuse less than we do, and add casts and dropout that an export leaves out. */
-static double streaming_seconds(const sw_cluster *cluster, double bytes)
+static double launch_seconds(const kernel *k, double passes, double bytes)
 {
-    return (1 + cluster->extra_traffic) * bytes / cluster->network.memory_bandwidth;
-}
-
-/* A thin product moves many bytes for its arithmetic, and so falls short of the matrix rate. */
-static double busy_seconds(const sw_cluster *cluster, const sw_node *node, double flops,
-                           double bytes)
-{
-    double rate = node->attributes.in_fp8 && cluster->matrix_flops_8 > 0
-                      ? cluster->matrix_flops_8
-                      : sw_cluster_flops(cluster, node->op->unit, node->dtype);
-    double moving = node->op->unit == SW_VECTOR_UNIT ? streaming_seconds(cluster, bytes)
-                                                     : bytes / cluster->network.memory_bandwidth;
-    double stalled = node->op->unit == SW_MATRIX_UNIT ? cluster->matrix_stall * moving : 0;
-    return SW_MAX(flops / rate + stalled, moving);
-}
-
-static double roofline(const kernel *k, double passes, double bytes)
-{
-    return k->cluster->network.launch_latency +
-           busy_seconds(k->cluster, k->node, passes * k->node->op->work * k->points, bytes);
+    sw_kernel_query query = sw_query_of(k->node, &k->extents, k->is_backward);
+    query.flops = passes * k->node->op->work * k->points;
+    query.bytes = bytes;
+    query.is_launched = true;
+    return sw_query_seconds(k->cluster, &query);
 }
 
 /* A matrix product has a kernel for each gradient; other operators have one for them all. */
@@ -67,13 +53,14 @@ static double backward_seconds(const kernel *k)
            passes = 0;
     for (int i = 0; i < k->node->input_count; i++)
         if (writes & SW_OPERAND(i)) {
-            apart += roofline(k, each, seed + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
+            apart +=
+                launch_seconds(k, each, seed + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
             passes += each;
         }
     if (op->unit == SW_MATRIX_UNIT || !writes)
         return apart;
-    return roofline(k, passes,
-                    seed + bytes_of(k, sw_node_gradient_reads(k->node)) + bytes_of(k, writes));
+    return launch_seconds(
+        k, passes, seed + bytes_of(k, sw_node_gradient_reads(k->node)) + bytes_of(k, writes));
 }
 
 static double busiest_points(const sw_node *node, const sw_layout *split, const sw_shape *extents)
@@ -100,8 +87,9 @@ double sw_fused_seconds(const sw_cluster *cluster, const sw_node *node, const sw
                         bool is_backward, const sw_layout *split)
 {
     kernel k = describe(cluster, node, split);
+    k.is_backward = is_backward;
     double passes = is_backward ? __builtin_popcount(sw_node_gradient_writes(node)) : 1;
-    return roofline(&k, passes, fused->traffic * bytes_of(&k, ~0U)) +
+    return launch_seconds(&k, passes, fused->traffic * bytes_of(&k, ~0U)) +
            (fused->launches - 1) * cluster->network.launch_latency;
 }
 
@@ -126,36 +114,45 @@ double sw_member_unwritten_bytes(const sw_fusion_group *group, const sw_member *
 /* What an epilogue adds to a product's traffic is not hidden behind the product's arithmetic. */
 double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group)
 {
-    double seconds = cluster->network.launch_latency, flops = 0, bytes = 0;
+    sw_kernel_query loops = {.is_backward = group->instruction->pass == SW_BACKWARD_PASS,
+                             .dtype = SW_F32,
+                             .is_launched = true};
+    double seconds = 0;
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
-        const sw_node *node = m->primitive->frame->node;
-        double unwritten = sw_member_unwritten_bytes(group, m);
+        const sw_frame *frame = m->primitive->frame;
         if (m->primitive->statement->form == SW_LOOPS) {
-            flops += sw_member_flops(m);
-            bytes += sw_member_bytes(group, m);
-        } else {
-            seconds += busy_seconds(cluster, node, sw_member_flops(m),
-                                    sw_member_bytes(group, m) + unwritten);
-            bytes -= unwritten;
+            loops.flops += sw_member_flops(m);
+            loops.bytes += sw_member_bytes(group, m);
+            continue;
         }
+        const double unwritten = sw_member_unwritten_bytes(group, m);
+        sw_kernel_query own =
+            sw_query_of(frame->node, &frame->extents, frame->instruction->phase > SW_FORWARD);
+        own.flops = sw_member_flops(m);
+        own.bytes = sw_member_bytes(group, m) + unwritten;
+        own.is_launched = loops.is_launched;
+        seconds += sw_query_seconds(cluster, &own);
+        loops.is_launched = false;
+        loops.bytes -= unwritten;
     }
-    return seconds + SW_MAX(flops / cluster->vector_flops, streaming_seconds(cluster, bytes));
+    return seconds + sw_query_seconds(cluster, &loops);
 }
 
 double sw_phase_seconds(const sw_cluster *cluster, const sw_node *node, sw_phase phase,
                         const sw_layout *split)
 {
     kernel k = describe(cluster, node, split);
+    k.is_backward = phase > SW_FORWARD;
     if (phase == SW_FORWARD)
-        return roofline(&k, 1, bytes_of(&k, ~0U));
+        return launch_seconds(&k, 1, bytes_of(&k, ~0U));
     if (phase == SW_BACKWARD)
         return backward_seconds(&k);
     /* A summary is part of the next phase's kernel, unless a collective comes between. */
     SW_EACH_CUT (cut, split)
         if (!cut->combiner && !sw_access_has(&node->rule.operand[SW_STATISTICS], cut->dim))
-            return roofline(&k, 0,
-                            operand_bytes(&k, 0) +
-                                (phase == SW_SUMMARISE ? 0 : operand_bytes(&k, SW_OUTPUT)));
+            return launch_seconds(&k, 0,
+                                  operand_bytes(&k, 0) +
+                                      (phase == SW_SUMMARISE ? 0 : operand_bytes(&k, SW_OUTPUT)));
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cost/query.h"
 #include "planner/choose.h"
 
 /* Products and attention only, and nothing that is computed twice, as utilization is reported. */
@@ -15,7 +16,8 @@ static void count_work(sw_sweep_row *out, const sw_plan *plan)
         const int gradients = __builtin_popcount(sw_node_gradient_inputs(node));
         const double flops = sw_node_flops(node) * (1 + sw_op_gradient_work(node->op) * gradients);
         out->flops += flops;
-        out->busy_seconds += flops / sw_cluster_flops(&plan->cluster, SW_MATRIX_UNIT, node->dtype);
+        out->busy_seconds +=
+            sw_arithmetic_seconds(&plan->cluster, SW_MATRIX_UNIT, node->dtype, flops);
     }
     out->counts_tokens = first && first->shape.rank == 2 && !sw_dtype_is_float(first->dtype);
     out->items = !first || !first->shape.rank

@@ -1,0 +1,37 @@
+/* query.h - one kernel as a question for a device: what it does, on which sizes. One function
+ * answers it, and no other code turns a device's rates into a kernel's time. */
+#ifndef SW_COST_QUERY_H
+#define SW_COST_QUERY_H
+
+#include "cost/cluster.h"
+#include "graph/graph.h"
+
+typedef struct {
+    sw_op_kind kind;
+    sw_unit unit;
+    bool is_backward;
+    sw_dtype dtype; /* SW_FP8 for a product in 8 bits */
+
+    /* Local sizes of the forward product of the first two inputs; 0 on the vector unit. For
+     * attention: key heads times samples, the queries of one key head, the keys, and the depth. */
+    int64_t batch, m, n, k;
+
+    double flops, bytes;
+    bool is_launched; /* or else it is a part of another kernel */
+} sw_kernel_query;
+
+/* Fills in all but the last three fields. `extents` is the device's part of each factor. */
+sw_kernel_query sw_query_of(const sw_node *node, const sw_shape *extents, bool is_backward);
+
+/* A roofline on achievable rates. */
+double sw_query_seconds(const sw_cluster *cluster, const sw_kernel_query *query);
+
+/* Of so much arithmetic alone. */
+static inline double sw_arithmetic_seconds(const sw_cluster *cluster, sw_unit unit, sw_dtype dtype,
+                                           double flops)
+{
+    return sw_query_seconds(cluster,
+                            &(sw_kernel_query){.unit = unit, .dtype = dtype, .flops = flops});
+}
+
+#endif
