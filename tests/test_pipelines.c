@@ -6,6 +6,8 @@
 #include "support/compiled.h"
 #include "verify/verify.h"
 
+enum { ONE_F_ONE_B, GPIPE }; /* rows of sw_schedules */
+
 static const sw_graph *open_tiny(sw_arena *arena, const char *name, bool is_sized, bool trains)
 {
     sw_binding dims[] = {{"batch", 4}, {"sequence", 5}};
@@ -124,16 +126,17 @@ static int tick_through(sw_arena *arena, const sw_pipeline *pipeline, int microb
                 next[stage] == sw_action_count(pipeline, microbatches, true))
                 continue;
             sw_action action = sw_action_at(pipeline, microbatches, true, stage, next[stage]);
-            int own = 2 * action.chunk + action.is_backward,
+            int own = 2 * action.chunk + (action.pass == SW_BACKWARD_PASS),
                 *row = &ended[(ptrdiff_t)2 * chunks * action.microbatch];
-            int before = !action.is_backward         ? own - 2
-                         : action.chunk + 1 < chunks ? own + 2
-                                                     : own - 1;
+            int before = action.pass == SW_FORWARD_PASS ? own - 2
+                         : action.chunk + 1 < chunks    ? own + 2
+                                                        : own - 1;
             if (before >= 0 &&
                 (!row[before] ||
                  row[before] + (costs[own].waits.count ? costs[own].waits.at->delay : 0) > now))
                 continue;
             assert_int_equal(row[own], 0);
+            assert_int_equal(sw_chunk_stage(pipeline, action.chunk), stage);
             row[own] = free_at[stage] = now + (int)costs[own].seconds;
             last = SW_MAX(last, row[own]);
             next[stage]++;
@@ -160,8 +163,9 @@ static sw_action_cost *draw_costs(sw_arena *arena, int chunks, sw_random *random
         int source = own / 2 + (own % 2 ? 1 : -1);
         costs[own].seconds = is_even ? 1 + own % 2 : 1 + (double)sw_random_below(random, 9);
         if (source >= 0 && source < chunks)
-            SW_PUSH(arena, costs[own].waits,
-                    (sw_wait){source, own % 2, is_even ? 0 : (double)sw_random_below(random, 3)});
+            SW_PUSH(
+                arena, costs[own].waits,
+                (sw_wait){2 * source + own % 2, is_even ? 0 : (double)sw_random_below(random, 3)});
     }
     return costs;
 }
@@ -172,7 +176,7 @@ static void a_schedule_takes_as_long_as_a_ticking_clock_says(void **state)
     for (int i = 0; i < 200; i++) {
         const sw_pipeline pipeline = {2 + (int)sw_random_below(&random, 4),
                                       1 + (int)sw_random_below(&random, 3),
-                                      i % 3 ? SW_1F1B : SW_GPIPE};
+                                      i % sw_schedule_count()};
         const int microbatches = (1 + (int)sw_random_below(&random, 4)) *
                                  (pipeline.interleave > 1 ? pipeline.stages : 1 + i % 2);
         const int chunks = sw_pipeline_chunks(&pipeline);
@@ -223,7 +227,7 @@ static void cuts_equal_brute_force(void **state)
 
 /* A chain of equal products, each of which keeps its input: 4 samples of 16 floats a micro-batch.
  */
-static double kept_on_first_stage(sw_arena *arena, sw_schedule_kind schedule, int microbatches)
+static double kept_on_first_stage(sw_arena *arena, int schedule, int microbatches)
 {
     enum { STAGES = 4 };
     sw_error err;
@@ -254,9 +258,9 @@ static double kept_on_first_stage(sw_arena *arena, sw_schedule_kind schedule, in
 
 static void memory_counts_the_micro_batches_in_flight(void **state)
 {
-    assert_close(kept_on_first_stage(*state, SW_1F1B, 8), 4, 0);
-    assert_close(kept_on_first_stage(*state, SW_1F1B, 16), 4, 0);
-    assert_close(kept_on_first_stage(*state, SW_GPIPE, 16), 16, 0);
+    assert_close(kept_on_first_stage(*state, ONE_F_ONE_B, 8), 4, 0);
+    assert_close(kept_on_first_stage(*state, ONE_F_ONE_B, 16), 4, 0);
+    assert_close(kept_on_first_stage(*state, GPIPE, 16), 16, 0);
 }
 
 int main(void)

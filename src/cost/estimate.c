@@ -44,17 +44,18 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
                            const sw_cluster *cluster)
 {
     const sw_value *sent = sw_use_value(program, receipt, 0);
-    const int stages = sw_pipeline_stages(&program->sharding->pipeline);
-    return sw_send_seconds(&cluster->network, stages, sent->chunk % stages, receipt->chunk % stages,
-                           (double)sw_shard_elements(&sent->layout, &sent->node->shape) *
-                               sent->element_bytes);
+    const sw_pipeline *pipeline = &program->sharding->pipeline;
+    return sw_send_seconds(
+        &cluster->network, sw_pipeline_stages(pipeline), sw_chunk_stage(pipeline, sent->chunk),
+        sw_chunk_stage(pipeline, receipt->chunk),
+        (double)sw_shard_elements(&sent->layout, &sent->node->shape) * sent->element_bytes);
 }
 
 /* What one chunk sends to another goes over the same link, one value after another. */
 static void add_wait(sw_arena *arena, sw_action_cost *cost, sw_wait wait)
 {
     for (sw_wait *old = cost->waits.at; old < cost->waits.at + cost->waits.count; old++)
-        if (old->chunk == wait.chunk) {
+        if (old->slot == wait.slot) {
             old->delay += wait.delay;
             return;
         }
@@ -71,11 +72,12 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions
                per_microbatch = sw_pass_is_per_microbatch(task->pass);
     const double seconds = is_receipt ? sw_delivery_seconds(program, at, cluster)
                                       : sw_task_seconds(fused, task, cluster);
-    sw_action_cost *action = &actions[2 * task->chunk + (task->pass == SW_BACKWARD_PASS)];
+    sw_action_cost *action =
+        per_microbatch ? &actions[sw_action_slot(task->chunk, task->pass)] : NULL;
     if (is_receipt && per_microbatch) {
-        add_wait(arena, action,
-                 (sw_wait){sw_use_value(program, at, 0)->chunk, task->pass == SW_BACKWARD_PASS,
-                           seconds});
+        add_wait(
+            arena, action,
+            (sw_wait){sw_action_slot(sw_use_value(program, at, 0)->chunk, task->pass), seconds});
         return;
     }
     const double in_all =
@@ -83,7 +85,8 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions
     (is_receipt || (at && sw_is_collective(at)) ? stage->communicating
                                                 : stage->computing)[task->pass] += in_all;
     stage->total += in_all;
-    action->seconds += per_microbatch ? seconds : 0;
+    if (action)
+        action->seconds += seconds;
 }
 
 sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
@@ -94,11 +97,12 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
     const int count = sw_pipeline_stages(pipeline);
     sw_estimate estimate = {.fused = sw_fuse(arena, program, SW_ALL_PATTERNS)};
     stage_time *stages = SW_NEW(arena, stage_time, count), *busiest = stages;
-    sw_action_cost *actions = SW_NEW(arena, sw_action_cost, 2 * sw_pipeline_chunks(pipeline));
+    sw_action_cost *actions = SW_NEW(arena, sw_action_cost, sw_pipeline_slots(pipeline));
     double *clock = SW_NEW(arena, double, count);
     for (const sw_task *task = estimate.fused.tasks.at;
          task < estimate.fused.tasks.at + estimate.fused.tasks.count; task++)
-        add_task(arena, &stages[task->chunk % count], actions, &estimate.fused, task, cluster);
+        add_task(arena, &stages[sw_chunk_stage(pipeline, task->chunk)], actions, &estimate.fused,
+                 task, cluster);
     for (int i = 0; i < count; i++)
         clock[i] = stages[i].computing[SW_START_PASS] + stages[i].communicating[SW_START_PASS];
     estimate.action_ends = sw_run_timeline(clock, arena, pipeline, sw_graph_microbatches(graph),
@@ -124,11 +128,12 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
 static double bytes_sent(const sw_program *program, const sw_instruction *send)
 {
     const sw_value *value = sw_use_value(program, send, 0);
-    const int stages = sw_pipeline_stages(&program->sharding->pipeline);
+    const sw_pipeline *pipeline = &program->sharding->pipeline;
     int copies = sw_network_devices(program->network);
     SW_EACH_CUT (cut, &value->layout)
         copies /= cut->combiner ? 1 : cut->axis.size;
-    if (program->values.at[send->received]->chunk % stages == send->chunk % stages)
+    if (sw_chunk_stage(pipeline, program->values.at[send->received]->chunk) ==
+        sw_chunk_stage(pipeline, send->chunk))
         return 0;
     return (double)sw_shape_elements(&value->node->shape) * value->element_bytes * copies;
 }

@@ -4,10 +4,9 @@
 
 #include "plan/pipeline.h"
 
-/* A turn cannot start until `delay` after this one has ended, for the same micro-batch. */
+/* An action cannot start until `delay` after this slot has ended, for the same micro-batch. */
 typedef struct {
-    int chunk;
-    bool is_backward;
+    int slot;
     double delay;
 } sw_wait;
 
@@ -17,7 +16,7 @@ typedef struct {
     SW_VEC(sw_wait) waits;
 } sw_action_cost;
 
-/* `costs` is by 2 * chunk + is_backward. Each stage starts at its entry of `clock`, which is moved
+/* `costs` is by slot. Each stage starts at its entry of `clock`, which is moved
  * on to the time at which it takes no more turns. Returns when each turn ends: for each
  * micro-batch, a row like `costs`. */
 const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline *pipeline,

@@ -36,9 +36,9 @@ sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw
     for (int i = sgraph->sites.count - 1; i >= 0; i--) {
         const sw_node *node = sgraph->sites.at[i].node;
         if (sgraph->sites.at[i].is_operator)
-            SW_TRY_AT(
-                annotate(annotator, node, sharding->choice[i].layout, chunks[i] % stages, err), err,
-                "ONNX cannot express %s", sw_node_words(arena, node));
+            SW_TRY_AT(annotate(annotator, node, sharding->choice[i].layout,
+                               sw_chunk_stage(&sharding->pipeline, chunks[i]), err),
+                      err, "ONNX cannot express %s", sw_node_words(arena, node));
     }
     json_t *document = sw_plan_document(arena, plan, sw_plan_figures(arena, plan), path);
     sw_document_name_model(arena, document, path);

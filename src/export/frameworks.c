@@ -49,11 +49,10 @@ int sw_chunk_start(const sw_export_context *plan, int chunk)
                    : 0;
 }
 
-const char *sw_torch_schedule_name(const sw_pipeline *pipeline)
+const char *sw_torch_schedule_name(sw_arena *arena, const sw_pipeline *pipeline)
 {
-    return pipeline->schedule == SW_GPIPE ? "GPipe"
-           : pipeline->interleave > 1     ? "Interleaved1F1B"
-                                          : "1F1B";
+    return sw_format(arena, "%s%s", pipeline->interleave > 1 ? "Interleaved" : "",
+                     sw_pipeline_schedule(pipeline)->title);
 }
 
 sw_status sw_export_torch(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)

@@ -34,6 +34,6 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan);
 int sw_chunk_start(const sw_export_context *plan, int chunk);
 
 /* As torch.distributed.pipelining has it. */
-const char *sw_torch_schedule_name(const sw_pipeline *pipeline);
+const char *sw_torch_schedule_name(sw_arena *arena, const sw_pipeline *pipeline);
 
 #endif

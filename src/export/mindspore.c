@@ -134,7 +134,7 @@ static sw_status add_plain_strategy(const writer *w, json_t *strategy, const sw_
 
 static int stage_of(const writer *w, int site)
 {
-    return w->chunks[site] % sw_pipeline_stages(&w->sharding->pipeline);
+    return sw_chunk_stage(&w->sharding->pipeline, w->chunks[site]);
 }
 
 /* MindSpore takes an operator that has no entry to read its parameters whole. */

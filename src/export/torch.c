@@ -164,7 +164,7 @@ static void write_stages(sw_text *out, const sw_export_context *plan)
                 count < plan->sharding->sgraph->layers.count
                     ? sw_format(out->arena, "[%d:%d]", first, first + count)
                     : "",
-                sw_join(out->arena, &starts, ", "), sw_torch_schedule_name(pipeline),
+                sw_join(out->arena, &starts, ", "), sw_torch_schedule_name(out->arena, pipeline),
                 parameters_beside_layers(out->arena, plan, false),
                 parameters_beside_layers(out->arena, plan, true));
 }

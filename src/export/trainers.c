@@ -59,7 +59,7 @@ static void write_titan_stages(sw_text *out, const sw_export_context *plan)
                 "    pipeline_parallel_schedule=\"%s\",\n"
                 "    num_pp_microbatches=%d,\n"
                 "    pipeline_parallel_module_fqns_per_model_part=[\n",
-                pipeline->stages, sw_torch_schedule_name(pipeline), plan->microbatches);
+                pipeline->stages, sw_torch_schedule_name(out->arena, pipeline), plan->microbatches);
     for (int chunk = 0; chunk < chunks; chunk++)
         sw_text_add(out, "        [%s*(f\"layers.{i}\" for i in range(%d, %d))%s],\n",
                     chunk ? "" : "\"tok_embeddings\", ", sw_chunk_start(plan, chunk),

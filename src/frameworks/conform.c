@@ -177,7 +177,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
     const sw_graph *graph = space->sgraph->graph;
     const int microbatches = sw_graph_microbatches(graph);
     const char *reason =
-        sw_refuse_step(constraints->framework, &constraints->degrees, &sharding->pipeline,
+        sw_refuse_step(scratch, constraints->framework, &constraints->degrees, &sharding->pipeline,
                        microbatches, sw_graph_batch(graph) * microbatches);
     *out = (sw_global_settings){SW_NONE, SW_NONE};
     if (reason)

@@ -17,9 +17,10 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     [SW_TORCH] = {"torch",
                   SW_NEEDS_MODULES | SW_RETURNS_OUTPUTS | SW_HAS_SEQUENCE | SW_HAS_PARTS |
                       SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS | SW_HAS_HYBRID_SHARDS |
-                      SW_HAS_MIXED_RECOMPUTE | SW_HAS_GPIPE,
+                      SW_HAS_MIXED_RECOMPUTE,
                   {ANY_ZERO, ANY_ZERO, ANY_ZERO},
-                  ANY_RECOMPUTE},
+                  ANY_RECOMPUTE,
+                  {"gpipe"}},
     [SW_TRANSFORMERS] = {"transformers",
                          SW_NEEDS_MODULES | SW_NEEDS_LAYERS_ALIKE | SW_NEEDS_WHOLE_OUTPUTS |
                              SW_RETURNS_OUTPUTS | SW_HAS_HYBRID_SHARDS,
@@ -40,10 +41,10 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     /* In a loop its weights stay gathered only while gradients stay whole, and in stages both do.
      */
     [SW_TORCHTITAN] = {"torchtitan",
-                       AS_MEGATRON | SW_NEEDS_BF16 | SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS |
-                           SW_HAS_GPIPE,
+                       AS_MEGATRON | SW_NEEDS_BF16 | SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS,
                        {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
-                       ANY_RECOMPUTE},
+                       ANY_RECOMPUTE,
+                       {"gpipe"}},
 };
 
 sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error *err)
@@ -130,17 +131,19 @@ sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches)
     return pipeline->stages > 1 ? SW_IN_STAGES : microbatches > 1 ? SW_IN_A_LOOP : SW_ONE_PASS;
 }
 
-const char *sw_refuse_step(const sw_framework *framework, const sw_parallel_degrees *degrees,
-                           const sw_pipeline *pipeline, int microbatches, int64_t batch)
+const char *sw_refuse_step(sw_arena *arena, const sw_framework *framework,
+                           const sw_parallel_degrees *degrees, const sw_pipeline *pipeline,
+                           int microbatches, int64_t batch)
 {
     const sw_step_form form = sw_step_form_of(pipeline, microbatches);
-    const bool is_gpipe = form == SW_IN_STAGES && pipeline->schedule == SW_GPIPE;
+    const sw_schedule *schedule = sw_pipeline_schedule(pipeline);
+    const bool is_default = form != SW_IN_STAGES || schedule == sw_schedules;
     if (!framework->zeros[form])
         return form == SW_IN_STAGES ? "it has no pipelines" : "it has no micro-batches";
-    if (is_gpipe && !(framework->features & SW_HAS_GPIPE))
-        return "it has no GPipe schedule";
-    if (is_gpipe && pipeline->interleave > 1)
-        return "it does not interleave GPipe";
+    if (!is_default && sw_word_index(schedule->name, framework->schedules) < 0)
+        return sw_format(arena, "it has no %s schedule", schedule->title);
+    if (!is_default && pipeline->interleave > 1)
+        return sw_format(arena, "it does not interleave %s", schedule->title);
     if (microbatches < pipeline->stages)
         return "it needs a micro-batch for each stage";
     if (batch % ((int64_t)microbatches * degrees->data))

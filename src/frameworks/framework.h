@@ -24,10 +24,10 @@ typedef enum {
     SW_HAS_HYBRID_SHARDS = 1 << 10,
     SW_HAS_MIXED_ZERO = 1 << 11,
     SW_HAS_MIXED_RECOMPUTE = 1 << 12,
-    SW_HAS_GPIPE = 1 << 13,
-    SW_NEEDS_BF16 = 1 << 14, /* if any type of 16 bits */
-    SW_NEEDS_UNTIED_STAGES = 1 << 15,
-    SW_HAS_TENSOR_OVERLAP = 1 << 16,
+
+    SW_NEEDS_BF16 = 1 << 13, /* if any type of 16 bits */
+    SW_NEEDS_UNTIED_STAGES = 1 << 14,
+    SW_HAS_TENSOR_OVERLAP = 1 << 15,
 } sw_feature;
 
 typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;
@@ -37,6 +37,7 @@ typedef struct {
     unsigned features;
     unsigned zeros[SW_STEP_FORMS]; /* ZeRO stages, as bits; 0 if it has no such step */
     unsigned recomputes;           /* sw_recompute, as bits */
+    const char *schedules[3];      /* beside the default, up to a NULL; none is interleaved */
 } sw_framework;
 
 enum { SW_TORCH, SW_TRANSFORMERS, SW_JAX, SW_MEGATRON, SW_TORCHTITAN, SW_FRAMEWORKS };
@@ -77,7 +78,8 @@ sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
 sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches);
 
 /* Why the dialect has no such step; or NULL. */
-const char *sw_refuse_step(const sw_framework *framework, const sw_parallel_degrees *degrees,
-                           const sw_pipeline *pipeline, int microbatches, int64_t batch);
+const char *sw_refuse_step(sw_arena *arena, const sw_framework *framework,
+                           const sw_parallel_degrees *degrees, const sw_pipeline *pipeline,
+                           int microbatches, int64_t batch);
 
 #endif

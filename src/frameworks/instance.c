@@ -34,11 +34,11 @@ static void add_plain_configurations(sw_configuration_lister *lister, const sw_a
     }
 }
 
-static const char *refuse_configuration(const sw_constraints *self, const sw_configuration *config,
-                                        int64_t batch)
+static const char *refuse_configuration(sw_arena *arena, const sw_constraints *self,
+                                        const sw_configuration *config, int64_t batch)
 {
     const sw_framework_constraints *own = whole_of(self);
-    const char *reason = sw_refuse_step(own->framework, &config->degrees, &config->pipeline,
+    const char *reason = sw_refuse_step(arena, own->framework, &config->degrees, &config->pipeline,
                                         config->microbatches, batch);
     return reason || !own->structure
                ? reason

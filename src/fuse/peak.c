@@ -8,9 +8,11 @@ typedef struct {
 
 /* The buffers of one chunk for one micro-batch, or those that a stage needs only once a step. */
 typedef struct {
-    load held, kept; /* now, and between the two passes */
-    load fullest[2]; /* in the forward and the backward pass; once a step, the first */
-    int task[2];
+    load held; /* while the tasks are traced */
+    /* By pass: the most, what it starts and ends with, and the task of the most. What runs once a
+     * step counts as the first pass. */
+    load fullest[SW_MICROBATCH_PASSES], before[SW_MICROBATCH_PASSES], after[SW_MICROBATCH_PASSES];
+    int task[SW_MICROBATCH_PASSES];
 } lane;
 
 double sw_buffer_most_bytes(const sw_buffer *buffer)
@@ -41,7 +43,7 @@ static int lane_of(const sw_fused *fused, int task)
         return 1;
     return sw_pass_is_per_microbatch(at->pass)
                ? at->chunk
-               : sw_pipeline_chunks(pipeline) + at->chunk % sw_pipeline_stages(pipeline);
+               : sw_pipeline_chunks(pipeline) + sw_chunk_stage(pipeline, at->chunk);
 }
 
 static lane *trace_lanes(sw_arena *scratch, const sw_fused *fused, load *resident)
@@ -54,21 +56,27 @@ static lane *trace_lanes(sw_arena *scratch, const sw_fused *fused, load *residen
     for (const sw_buffer *buffer = fused->buffers.at;
          buffer < fused->buffers.at + fused->buffers.count; buffer++)
         if (buffer->is_resident) {
-            add_buffer(&resident[buffer->chunk % sw_pipeline_stages(pipeline)], buffer, 1);
+            add_buffer(&resident[sw_chunk_stage(pipeline, buffer->chunk)], buffer, 1);
         } else {
             add_buffer(&opened[buffer->first], buffer, 1);
             add_buffer(&closed[buffer->last], buffer, 1);
         }
     for (int task = 0; task < fused->tasks.count; task++) {
         lane *own = &lanes[lane_of(fused, task)];
-        const int side = fused->program->has_loop && fused->tasks.at[task].pass == SW_BACKWARD_PASS;
+        const sw_pass_kind pass = fused->tasks.at[task].pass;
+        const int side =
+            fused->program->has_loop && sw_pass_is_per_microbatch(pass) ? (int)pass : 0;
         add_load(&own->held, &opened[task], 1);
         if (own->held.bytes > own->fullest[side].bytes) {
             own->fullest[side] = own->held;
             own->task[side] = task;
         }
         add_load(&own->held, &closed[task], -1);
-        own->kept = fused->tasks.at[task].pass == SW_FORWARD_PASS ? own->held : own->kept;
+        for (int later = side; later < SW_MICROBATCH_PASSES; later++) {
+            own->after[later] = own->held;
+            if (later > side)
+                own->before[later] = own->held;
+        }
     }
     return lanes;
 }
@@ -98,9 +106,10 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
         offer(&peak, stage, &waiting[stage], &lanes[sw_pipeline_chunks(pipeline) + stage], 0);
         for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, trains); i++) {
             sw_action action = sw_action_at(pipeline, microbatches, trains, stage, i);
-            add_load(&waiting[stage], &lanes[action.chunk].kept, -action.is_backward);
-            offer(&peak, stage, &waiting[stage], &lanes[action.chunk], action.is_backward);
-            add_load(&waiting[stage], &lanes[action.chunk].kept, !action.is_backward);
+            const lane *own = &lanes[action.chunk];
+            add_load(&waiting[stage], &own->before[action.pass], -1);
+            offer(&peak, stage, &waiting[stage], own, (int)action.pass);
+            add_load(&waiting[stage], &own->after[action.pass], 1);
         }
     }
     return peak;

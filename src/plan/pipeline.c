@@ -2,18 +2,16 @@
 
 #include <limits.h>
 
-const char *const sw_schedule_names[] = {"1f1b", "gpipe", NULL};
+static sw_schedule_sizes sizes_of(const sw_pipeline *pipeline, int microbatches, bool trains)
+{
+    return (sw_schedule_sizes){sw_pipeline_stages(pipeline), SW_MAX(pipeline->interleave, 1),
+                               microbatches, trains};
+}
 
 sw_status sw_pipeline_check(const sw_pipeline *pipeline, int microbatches, sw_error *err)
 {
-    if (pipeline->interleave > 1 && pipeline->stages < 2)
-        return sw_fail(err, SW_EINPUT, "interleaving needs more than one stage");
-    if (pipeline->interleave > 1 && microbatches % pipeline->stages)
-        return sw_fail(
-            err, SW_EINPUT,
-            "interleaving needs the micro-batches, %d, to be a multiple of the stages, %d",
-            microbatches, pipeline->stages);
-    return SW_OK;
+    const sw_schedule_sizes sizes = sizes_of(pipeline, microbatches, true);
+    return sw_pipeline_schedule(pipeline)->check(&sizes, err);
 }
 
 int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_pipeline *pipeline)
@@ -37,46 +35,22 @@ int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_p
 
 int64_t sw_action_count(const sw_pipeline *pipeline, int microbatches, bool trains)
 {
-    return (int64_t)microbatches * SW_MAX(pipeline->interleave, 1) * (1 + trains);
-}
-
-/* The forward passes that a stage takes before it starts to alternate. */
-static int64_t warm_up(const sw_pipeline *pipeline, int microbatches, bool trains, int stage)
-{
-    const int stages = sw_pipeline_stages(pipeline), later = stages - 1 - stage;
-    const int64_t all = sw_action_count(pipeline, microbatches, false);
-    if (!trains || pipeline->schedule == SW_GPIPE)
-        return all;
-    return SW_MIN(all, pipeline->interleave > 1 ? 2 * later + (pipeline->interleave - 1) * stages
-                                                : later);
+    const sw_schedule_sizes sizes = sizes_of(pipeline, microbatches, trains);
+    return sw_pipeline_schedule(pipeline)->action_count(&sizes);
 }
 
 sw_action sw_action_at(const sw_pipeline *pipeline, int microbatches, bool trains, int stage,
                        int64_t index)
 {
-    const int stages = sw_pipeline_stages(pipeline), interleave = SW_MAX(pipeline->interleave, 1);
-    const int64_t all = sw_action_count(pipeline, microbatches, false),
-                  early = warm_up(pipeline, microbatches, trains, stage);
-    bool is_draining = index >= 2 * all - early,
-         is_backward = is_draining || (index >= early && (index - early) % 2);
-    int64_t nth = index < early ? index
-                  : is_draining ? index - all
-                                : (index - early) / 2 + (is_backward ? 0 : early);
-    /* Micro-batches go in groups of one for each stage, and a group goes through each chunk in
-     * turn. */
-    int round = (int)(nth / stages % interleave);
-    return (sw_action){(is_backward ? interleave - 1 - round : round) * stages + stage,
-                       (int)(nth / stages / interleave * stages + nth % stages), is_backward};
+    const sw_schedule_sizes sizes = sizes_of(pipeline, microbatches, trains);
+    return sw_pipeline_schedule(pipeline)->action_at(&sizes, stage, index);
 }
 
 sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,
                                             bool trains)
 {
-    const double stages = sw_pipeline_stages(pipeline), chunks = sw_pipeline_chunks(pipeline);
-    const int64_t in_flight = SW_MIN(warm_up(pipeline, microbatches, trains, 0) + 1,
-                                     sw_action_count(pipeline, microbatches, false));
-    return (sw_step_multipliers){microbatches / stages + (stages - 1) / chunks, 1 / stages,
-                                 1 / stages, trains ? (double)in_flight / chunks : 1};
+    const sw_schedule_sizes sizes = sizes_of(pipeline, microbatches, trains);
+    return sw_pipeline_schedule(pipeline)->multipliers(&sizes);
 }
 
 sw_strategy_graph sw_strategy_graph_in_pipeline(const sw_strategy_graph *sgraph,

@@ -1,8 +1,6 @@
-/* pipeline.h - how a step is laid out over stages and over time.
+/* pipeline.h - a plan's stages: where its chunks begin, and the schedule that runs them.
  *
- * The operators are cut, in their order, into chunks, and chunk c runs on stage c % stages. A stage
- * is a run of consecutive devices, and the plan's mesh is that of one stage. Each chunk's forward
- * and backward passes run once for each micro-batch, in the order that the schedule gives.
+ * A stage is a run of consecutive devices, and the plan's mesh is that of one stage.
  */
 #ifndef SW_PLAN_PIPELINE_H
 #define SW_PLAN_PIPELINE_H
@@ -10,15 +8,10 @@
 #include "layout/network.h"
 #include "plan/strategy_graph.h"
 
-/* With several chunks to a stage, 1F1B is the interleaved schedule. */
-typedef enum { SW_1F1B, SW_GPIPE } sw_schedule_kind;
-
-extern const char *const sw_schedule_names[];
-
 /* {0} is one stage. */
 typedef struct {
     int stages, interleave;
-    sw_schedule_kind schedule;
+    int schedule;      /* a row of sw_schedules */
     const int *starts; /* the first operator's site in each chunk after the first */
 } sw_pipeline;
 
@@ -32,17 +25,32 @@ static inline int sw_pipeline_chunks(const sw_pipeline *pipeline)
     return sw_pipeline_stages(pipeline) * SW_MAX(pipeline->interleave, 1);
 }
 
+static inline const sw_schedule *sw_pipeline_schedule(const sw_pipeline *pipeline)
+{
+    return &sw_schedules[pipeline->schedule];
+}
+
+static inline int sw_chunk_stage(const sw_pipeline *pipeline, int chunk)
+{
+    return sw_pipeline_schedule(pipeline)->stage_of(chunk, sw_pipeline_stages(pipeline));
+}
+
+/* A *slot* numbers one pass of one chunk, among the passes that run for each micro-batch. */
+static inline int sw_action_slot(int chunk, sw_pass_kind pass)
+{
+    return SW_MICROBATCH_PASSES * chunk + (int)pass;
+}
+
+static inline int sw_pipeline_slots(const sw_pipeline *pipeline)
+{
+    return SW_MICROBATCH_PASSES * sw_pipeline_chunks(pipeline);
+}
+
 /* Fails if the schedule cannot have this many micro-batches. */
 sw_status sw_pipeline_check(const sw_pipeline *pipeline, int microbatches, sw_error *err);
 
 /* By site. A placed tensor goes with its first reader. */
 int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_pipeline *pipeline);
-
-/* One pass of one chunk, for one micro-batch. */
-typedef struct {
-    int chunk, microbatch;
-    bool is_backward;
-} sw_action;
 
 /* A stage takes its turns in order, from 0 up to their count. */
 int64_t sw_action_count(const sw_pipeline *pipeline, int microbatches, bool trains);

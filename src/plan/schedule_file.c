@@ -10,10 +10,10 @@ void sw_schedule_write(sw_arena *arena, json_t *root, const sw_sharding *shardin
     json_t *layers = sw_json_own(arena, json_object());
     if (sgraph->graph->whole)
         sw_json_set(arena, root, "microbatches", json_integer(sgraph->graph->microbatches));
-    if (pipeline->stages > 1 || pipeline->schedule != SW_1F1B) {
+    if (pipeline->stages > 1 || pipeline->schedule) {
         json_t *entry = sw_json_set(arena, root, "pipeline", json_object());
         sw_json_set(arena, entry, "stages", json_integer(pipeline->stages));
-        sw_json_set(arena, entry, "schedule", json_string(sw_schedule_names[pipeline->schedule]));
+        sw_json_set(arena, entry, "schedule", json_string(sw_pipeline_schedule(pipeline)->name));
         json_t *cuts = sw_json_set(arena, entry, "cuts", json_array());
         for (int i = 0; i < sw_pipeline_chunks(pipeline) - 1; i++)
             sw_json_append(arena, cuts,
@@ -44,7 +44,7 @@ static sw_status read_pipeline(sw_pipeline *out, sw_arena *arena, const sw_strat
     int schedule;
     SW_TRY(sw_json_check_keys(entry, (const char *[]){"stages", "schedule", "cuts", NULL}, err));
     SW_TRY(sw_json_get_integer(&stages, entry, "stages", 1, SW_MAX_DEVICES, SW_REQUIRED, err));
-    SW_TRY(read_word(&schedule, entry, "schedule", "schedule", sw_schedule_names, err));
+    SW_TRY(read_word(&schedule, entry, "schedule", "schedule", sw_schedule_names(arena), err));
     SW_TRY(sw_json_get_strings(&cuts, arena, entry, "cuts", err));
     if ((cuts.count + 1) % stages)
         return sw_fail(err, SW_EINPUT,
@@ -58,8 +58,7 @@ static sw_status read_pipeline(sw_pipeline *out, sw_arena *arena, const sw_strat
     if (found < cuts.count)
         return sw_fail(err, SW_EINPUT, "the cut '%s' is not one of \"operators\" after %s",
                        cuts.at[found], found ? "the cut before it" : "the first");
-    *out = (sw_pipeline){(int)stages, (cuts.count + 1) / (int)stages, (sw_schedule_kind)schedule,
-                         starts};
+    *out = (sw_pipeline){(int)stages, (cuts.count + 1) / (int)stages, schedule, starts};
     return sw_pipeline_check(out, sw_graph_microbatches(sgraph->graph), err);
 }
 

@@ -13,6 +13,7 @@
 #define SW_PLAN_STRATEGY_GRAPH_H
 
 #include "passes/microbatch.h"
+#include "plan/schedule.h"
 
 enum { SW_NONE = -1 };
 
@@ -50,12 +51,6 @@ typedef struct {
     sw_fusion fused[2];        /* forward and backward, if the flow expects fusion */
     unsigned recomputed_under; /* the ways of recomputing under which its result is made again */
 } sw_node_info;
-
-/* What a term's time or memory counts for in a step, on the busiest stage. */
-typedef struct {
-    double per_microbatch, per_step; /* time spent for each micro-batch, and once a step */
-    double state, saved; /* memory held by parameters, and by each micro-batch in flight */
-} sw_step_multipliers;
 
 typedef struct {
     const sw_graph *graph;

@@ -9,20 +9,20 @@ const char *const sw_recipe_keys[] = {
     "dp",         "tp",         "pp",        "cp",        "ep",       "zero", "sp",
     "microbatch", "interleave", "recompute", "attention", "schedule", NULL};
 
-static const char *const *words_for(int key)
+static const char *const *words_for(sw_arena *arena, int key)
 {
     return key == SW_KEY_RECOMPUTE   ? sw_recompute_names
            : key == SW_KEY_ATTENTION ? sw_attention_names
-           : key == SW_KEY_SCHEDULE  ? sw_schedule_names
+           : key == SW_KEY_SCHEDULE  ? sw_schedule_names(arena)
                                      : NULL;
 }
 
-static sw_status parse_value(int *out, int key, const char *text, sw_error *err)
+static sw_status parse_value(int *out, sw_arena *arena, int key, const char *text, sw_error *err)
 {
     int64_t number;
-    if (words_for(key)) {
-        *out = sw_word_index(text, words_for(key));
-        return *out < 0 ? sw_fail_unknown(err, "value", text, words_for(key)) : SW_OK;
+    if (words_for(arena, key)) {
+        *out = sw_word_index(text, words_for(arena, key));
+        return *out < 0 ? sw_fail_unknown(err, "value", text, words_for(arena, key)) : SW_OK;
     }
     SW_TRY(sw_parse_integer(&number, text, key != SW_KEY_ZERO && key != SW_KEY_SP,
                             key == SW_KEY_ZERO ? 3
@@ -49,7 +49,7 @@ sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_
         if (given >> key & 1)
             return sw_fail(err, SW_EINPUT, "%s is given twice", sw_recipe_keys[key]);
         given |= 1U << key;
-        SW_TRY_AT(parse_value(&out->value[key], key, sides.at[1], err), err, "%s",
+        SW_TRY_AT(parse_value(&out->value[key], arena, key, sides.at[1], err), err, "%s",
                   sw_recipe_keys[key]);
     }
     return SW_OK;
@@ -67,8 +67,9 @@ const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe)
         if (value[key] != SW_NONE && !is_idle &&
             (key == SW_KEY_DP || key >= SW_KEY_ZERO || value[key] > 1))
             SW_PUSH(arena, entries,
-                    words_for(key)
-                        ? sw_format(arena, "%s=%s", sw_recipe_keys[key], words_for(key)[value[key]])
+                    words_for(arena, key)
+                        ? sw_format(arena, "%s=%s", sw_recipe_keys[key],
+                                    words_for(arena, key)[value[key]])
                         : sw_format(arena, "%s=%d", sw_recipe_keys[key], value[key]));
     }
     return sw_join(arena, &entries, ",");

@@ -191,7 +191,7 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
          interleave <= (given == SW_NONE ? SW_MOST_INTERLEAVE : given) && status == SW_OK;
          interleave++) {
         const sw_configuration config = {
-            {value[SW_KEY_PP], interleave, (sw_schedule_kind)SW_MAX(value[SW_KEY_SCHEDULE], 0)},
+            {value[SW_KEY_PP], interleave, SW_MAX(value[SW_KEY_SCHEDULE], 0)},
             microbatches,
             axes,
             {value[SW_KEY_DP], value[SW_KEY_DP], value[SW_KEY_TP]}};

@@ -38,7 +38,7 @@ static sw_status check_configuration(sw_searcher *s, const sw_constraints *const
                                      const sw_configuration *config, sw_error *err)
 {
     const char *reason = constraints->refuse_configuration(
-        constraints, config, sw_graph_batch(s->request->space->sgraph->graph));
+        s->arena, constraints, config, sw_graph_batch(s->request->space->sgraph->graph));
     s->step_refusal = s->step_refusal ? s->step_refusal : reason;
     return reason ? sw_fail(err, SW_EUNMET, "%s can express no such plan: %s", constraints->name,
                             reason)

@@ -26,9 +26,10 @@ static void write_collective(sw_text *out, const sw_plan *plan, const sw_instruc
 
 static void write_send(sw_text *out, const sw_plan *plan, const sw_instruction *at)
 {
-    const int stages = plan->sharding.pipeline.stages;
+    const sw_pipeline *pipeline = &plan->sharding.pipeline;
     sw_text_add(out, "  %s: send from stage %d to %d, %s\n    %s\n", sw_pass_words[at->pass],
-                at->chunk % stages, plan->program.values.at[at->received]->chunk % stages,
+                sw_chunk_stage(pipeline, at->chunk),
+                sw_chunk_stage(pipeline, plan->program.values.at[at->received]->chunk),
                 sw_show_bytes(out->arena, sw_instruction_bytes(&plan->program, at)),
                 sw_value_words(out->arena, sw_use_value(&plan->program, at, 0)));
 }

@@ -65,7 +65,7 @@ static void add_times(const reporter *r, json_t *list)
         for (int kind = 0; kind < kinds.count; kind++) {
             const sw_timed_task *sum = &kinds.at[kind];
             json_t *row = new_row(r, list);
-            put_number(r, row, sum->task->chunk % r->step.stages);
+            put_number(r, row, sw_chunk_stage(&r->plan->sharding.pipeline, sum->task->chunk));
             put_number(r, row, sum->task->pass);
             put_text(r, row, sum->kind);
             put_number(r, row, sum->communicates);
@@ -110,7 +110,7 @@ static void add_sites(const reporter *r, json_t *list)
         put_text(r, row, sw_site_kind_words(site));
         put_text(r, row, sw_shape_text(r->arena, &shape));
         put_text(r, row, sw_choice_words(r->arena, site, choice, &sharding->mesh));
-        put_number(r, row, chunks[i] % r->step.stages);
+        put_number(r, row, sw_chunk_stage(&r->plan->sharding.pipeline, chunks[i]));
         put_text(r, row, choice->recompute ? sw_recompute_names[choice->recompute] : "");
         put_number(r, row, is_counted ? (double)sw_shape_elements(&shape) : 0);
         put_number(r, row, times[i].computing);

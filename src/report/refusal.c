@@ -24,7 +24,7 @@ static void list_largest(sw_text *out, const sw_plan *plan)
     int count = 0;
     for (const sw_buffer *at = fused->buffers.at; at < fused->buffers.at + fused->buffers.count;
          at++)
-        if (at->chunk % sw_pipeline_stages(&plan->sharding.pipeline) == plan->estimate.peak.stage &&
+        if (sw_chunk_stage(&plan->sharding.pipeline, at->chunk) == plan->estimate.peak.stage &&
             at->first <= plan->estimate.peak.task && plan->estimate.peak.task <= at->last)
             held[count++] = *at;
     qsort(held, (size_t)count, sizeof *held, by_falling_size);

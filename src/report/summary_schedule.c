@@ -12,7 +12,7 @@ static void write_stages(sw_text *out, const sw_plan *plan)
                     pipeline->interleave > 1
                         ? sw_format(out->arena, " of %d chunks", pipeline->interleave)
                         : "",
-                    pipeline->schedule == SW_GPIPE ? "GPipe" : "1F1B");
+                    sw_pipeline_schedule(pipeline)->title);
     if (plan->program.has_loop)
         sw_text_add(out, "%d micro-batch%s of %s\n", microbatches, microbatches > 1 ? "es" : "",
                     sw_show_count(out->arena, (double)sw_graph_batch(&plan->graph) / microbatches));

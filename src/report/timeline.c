@@ -8,9 +8,8 @@ static bool trains(const sw_timed_step *step)
 }
 
 /* The passes of the loop have a stretch for each chunk, and the others one for each stage. */
-static sw_timed_phase *phase_of(const sw_timed_step *step, sw_pass_kind pass, int chunk)
+static sw_timed_phase *phase_of(const sw_timed_step *step, sw_pass_kind pass, int owner)
 {
-    const int owner = sw_pass_is_per_microbatch(pass) ? chunk : chunk % step->stages;
     return &step->phases[owner * SW_PASSES + (int)pass];
 }
 
@@ -54,7 +53,8 @@ static void place_buffers(sw_timed_step *step, sw_timed_task *tasks)
          buffer < fused->buffers.at + fused->buffers.count; buffer++) {
         const double bytes = sw_buffer_most_bytes(buffer);
         if (buffer->is_resident) {
-            step->resident[buffer->chunk % step->stages].bytes[buffer->kind] += bytes;
+            step->resident[sw_chunk_stage(&step->sharding->pipeline, buffer->chunk)]
+                .bytes[buffer->kind] += bytes;
         } else {
             tasks[buffer->first].opened.bytes[buffer->kind] += bytes;
             tasks[buffer->last].closed.bytes[buffer->kind] += bytes;
@@ -78,7 +78,11 @@ sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
         tasks[i] = time_task(fused, &fused->tasks.at[i], cluster);
     place_buffers(&step, tasks);
     for (const sw_timed_task *at = tasks; at < tasks + fused->tasks.count; at++) {
-        sw_timed_phase *phase = phase_of(&step, at->task->pass, at->task->chunk);
+        sw_timed_phase *phase =
+            phase_of(&step, at->task->pass,
+                     sw_pass_is_per_microbatch(at->task->pass)
+                         ? at->task->chunk
+                         : sw_chunk_stage(&sharding->pipeline, at->task->chunk));
         SW_PUSH(arena, phase->tasks, *at);
         phase->seconds += at->seconds;
         phase->communicating += at->communicates ? at->seconds : 0;
@@ -91,12 +95,12 @@ static sw_timed_span action_span(const sw_timed_step *step, int stage, int64_t i
 {
     const sw_pipeline *pipeline = &step->sharding->pipeline;
     const sw_action action = sw_action_at(pipeline, step->microbatches, trains(step), stage, index);
-    const sw_pass_kind pass = action.is_backward ? SW_BACKWARD_PASS : SW_FORWARD_PASS;
+    const sw_pass_kind pass = action.pass;
     const sw_timed_phase *phase = phase_of(step, pass, action.chunk);
-    const int64_t place = (int64_t)action.microbatch * sw_pipeline_chunks(pipeline) + action.chunk;
+    const int64_t place = (int64_t)action.microbatch * sw_pipeline_slots(pipeline) +
+                          sw_action_slot(action.chunk, pass);
     return (sw_timed_span){phase, pass, action.chunk, action.microbatch,
-                           step->estimate->action_ends[2 * place + action.is_backward] -
-                               phase->seconds};
+                           step->estimate->action_ends[place] - phase->seconds};
 }
 
 sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index)

@@ -30,14 +30,19 @@ static sw_pipeline draw_pipeline(dealer *d, sw_arena *arena, const sw_strategy_g
 {
     const int devices = sw_network_devices(&d->request->cluster->network),
               given = sw_request_stages(d->request), operators = count_operators(sgraph);
-    sw_pipeline pipeline = {given ? given : 1 + draw_below(d, MOST_STAGES), 1,
-                            draw_below(d, 3) ? SW_1F1B : SW_GPIPE};
+    sw_pipeline pipeline = {given ? given : 1 + draw_below(d, MOST_STAGES), 1};
+    /* The default schedule comes twice as often as each other. */
+    const int schedule = 1 + draw_below(d, sw_schedule_count() + 1);
+    pipeline.schedule = schedule < sw_schedule_count() ? schedule : 0;
     if (!given &&
         (devices % pipeline.stages || devices == pipeline.stages || operators < pipeline.stages))
         pipeline.stages = 1;
     if (pipeline.stages > 1 && sw_graph_microbatches(sgraph->graph) % pipeline.stages == 0 &&
         operators >= 2 * pipeline.stages)
         pipeline.interleave += draw_below(d, 2);
+    sw_error unused;
+    if (sw_pipeline_check(&pipeline, sw_graph_microbatches(sgraph->graph), &unused) != SW_OK)
+        pipeline.schedule = 0;
     int *starts = SW_NEW(arena, int, sw_pipeline_chunks(&pipeline)),
         wanted = sw_pipeline_chunks(&pipeline) - 1;
     pipeline.starts = starts;

@@ -50,7 +50,8 @@ int sw_add_microbatches(sw_configuration_lister *lister, sw_configuration base, 
         base.microbatches = (int)count;
         if (batch % count == 0 && is_nearly_even(batch / count, replicas) &&
             (!last || 15 * count <= 8 * last) &&
-            !lister->constraints->refuse_configuration(lister->constraints, &base, batch)) {
+            !lister->constraints->refuse_configuration(lister->arena, lister->constraints, &base,
+                                                       batch)) {
             add_interleaves(lister, base);
             most = SW_MAX(most, (int)count);
             last = count;

@@ -28,8 +28,8 @@ struct sw_constraints {
 
     /* The reason, or NULL. Before the model is analysed, only what holds for any model is refused.
      */
-    const char *(*refuse_configuration)(const sw_constraints *self, const sw_configuration *config,
-                                        int64_t batch);
+    const char *(*refuse_configuration)(sw_arena *arena, const sw_constraints *self,
+                                        const sw_configuration *config, int64_t batch);
 
     /* The same constraints within one configuration. Those below are called only on the result. */
     const sw_constraints *(*configure)(sw_arena *arena, const sw_constraints *self,

@@ -15,10 +15,10 @@ static void add_every_mesh(sw_configuration_lister *lister, const sw_axes_list *
                 (sw_configuration){{0}, 1, meshes->at[i], .is_coarsest = i == 0});
 }
 
-static const char *refuse_nothing(const sw_constraints *self, const sw_configuration *config,
-                                  int64_t batch)
+static const char *refuse_nothing(sw_arena *arena, const sw_constraints *self,
+                                  const sw_configuration *config, int64_t batch)
 {
-    (void)self, (void)config, (void)batch;
+    (void)arena, (void)self, (void)config, (void)batch;
     return NULL;
 }
 

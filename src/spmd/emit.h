@@ -57,7 +57,7 @@ static inline sw_value *sw_emitted(const sw_emitter *e, int value)
 
 static inline int sw_stage_of(const sw_emitter *e, int chunk)
 {
-    return chunk % sw_pipeline_stages(&e->program.sharding->pipeline);
+    return sw_chunk_stage(&e->program.sharding->pipeline, chunk);
 }
 
 const sw_site *sw_enter_site(sw_emitter *e, int site);

@@ -49,19 +49,6 @@ typedef enum {
     SW_RECEIVE, /* its first operand is the value that was sent */
 } sw_opcode;
 
-typedef enum {
-    SW_FORWARD_PASS,
-    SW_BACKWARD_PASS,
-    SW_UPDATE_PASS,
-    SW_START_PASS,
-    SW_PASSES
-} sw_pass_kind;
-
-static inline bool sw_pass_is_per_microbatch(sw_pass_kind pass)
-{
-    return pass <= SW_BACKWARD_PASS;
-}
-
 /* Why a value moves. */
 typedef enum {
     SW_FOR_READER,

@@ -163,8 +163,7 @@ sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fus
                           void *const *addresses, int threads, sw_error *err)
 {
     sw_kernels *kernels = SW_NEW(arena, sw_kernels, 1);
-    const int devices = sw_network_devices(fused->program->network),
-              stages = sw_pipeline_stages(&fused->program->sharding->pipeline);
+    const int devices = sw_network_devices(fused->program->network);
     sw_sources sources;
     *out = NULL;
     *kernels = (sw_kernels){fused,
@@ -178,7 +177,8 @@ sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fus
     SW_TRY(sw_library_load(&kernels->library, arena, &units, err));
     for (int task = 0; task < fused->tasks.count; task++)
         if (sources.function[task] != SW_NONE &&
-            fused->tasks.at[task].chunk % stages == device / devices)
+            sw_chunk_stage(&fused->program->sharding->pipeline, fused->tasks.at[task].chunk) ==
+                device / devices)
             SW_TRY(prepare(&kernels->launch[task], kernels, arena, &sources.code[task],
                            sources.function[task], threads, err));
     SW_TRY(find_function(&kernels->pack, kernels, "sw_contract_pack", err));

@@ -11,7 +11,7 @@ struct sw_message {
     int64_t bytes, offset; /* of one micro-batch; and of the first, in the staging */
 };
 
-static int twin_in(const sw_rank_schedule *schedule, int chunk)
+static int peer_in(const sw_rank_schedule *schedule, int chunk)
 {
     return sw_rank_schedule_first_rank(schedule, chunk) + schedule->device;
 }
@@ -30,8 +30,8 @@ sw_status sw_p2p_make(sw_p2p *out, sw_arena *arena, sw_world *world,
         const int chunk = program->values.at[at->received]->chunk;
         const int copies = sw_pass_is_per_microbatch(at->pass) ? schedule->microbatches : 1;
         sw_message *message = &out->messages[at->received];
-        *message = (sw_message){twin_in(schedule, at->chunk), twin_in(schedule, chunk),
-                                ++tags[chunk % schedule->stages],
+        *message = (sw_message){peer_in(schedule, at->chunk), peer_in(schedule, chunk),
+                                ++tags[sw_rank_schedule_stage(schedule, chunk)],
                                 sw_rank_schedule_bytes(schedule, at->received), out->staging_bytes};
         if (message->tag > SW_LARGEST_TAG)
             return sw_fail(err, SW_EINPUT, "one stage receives more than the limit of %d tensors",

@@ -25,13 +25,13 @@ static void unroll(sw_rank_schedule *schedule, sw_arena *arena, sw_arena *scratc
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
     const bool trains = fused->program->sharding->sgraph->graph->loss != NULL;
     task_list start = {0}, update = {0},
-              *actions = SW_NEW(scratch, task_list, 2 * sw_pipeline_chunks(pipeline));
+              *actions = SW_NEW(scratch, task_list, sw_pipeline_slots(pipeline));
     for (int task = 0; task < fused->tasks.count; task++) {
         const sw_task *at = &fused->tasks.at[task];
         task_list *list = at->pass == SW_START_PASS ? &start
                           : at->pass == SW_UPDATE_PASS
                               ? &update
-                              : &actions[2 * at->chunk + (at->pass == SW_BACKWARD_PASS)];
+                              : &actions[sw_action_slot(at->chunk, at->pass)];
         if (sw_rank_schedule_has(schedule, at->chunk))
             SW_PUSH(scratch, *list, task);
     }
@@ -39,7 +39,7 @@ static void unroll(sw_rank_schedule *schedule, sw_arena *arena, sw_arena *scratc
     for (int64_t i = 0; i < sw_action_count(pipeline, schedule->microbatches, trains); i++) {
         sw_action action =
             sw_action_at(pipeline, schedule->microbatches, trains, schedule->stage, i);
-        add_items(schedule, arena, &actions[2 * action.chunk + action.is_backward],
+        add_items(schedule, arena, &actions[sw_action_slot(action.chunk, action.pass)],
                   action.microbatch);
     }
     add_items(schedule, arena, &update, schedule->microbatches - 1);

@@ -25,15 +25,21 @@ typedef struct {
 sw_status sw_rank_schedule_make(sw_rank_schedule *out, sw_arena *arena, const sw_fused *fused,
                                 int rank, sw_error *err);
 
+static inline int sw_rank_schedule_stage(const sw_rank_schedule *schedule, int chunk)
+{
+    return sw_chunk_stage(&schedule->fused->program->sharding->pipeline, chunk);
+}
+
 static inline bool sw_rank_schedule_has(const sw_rank_schedule *schedule, int chunk)
 {
-    return chunk % schedule->stages == schedule->stage;
+    return sw_rank_schedule_stage(schedule, chunk) == schedule->stage;
 }
 
 /* The rank of the first device of the chunk's stage. */
 static inline int sw_rank_schedule_first_rank(const sw_rank_schedule *schedule, int chunk)
 {
-    return chunk % schedule->stages * sw_network_devices(schedule->fused->program->network);
+    return sw_rank_schedule_stage(schedule, chunk) *
+           sw_network_devices(schedule->fused->program->network);
 }
 
 /* The place and the size of this rank's shard of a value that has a buffer. */

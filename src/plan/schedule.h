@@ -1,0 +1,69 @@
+/* schedule.h - a pipeline schedule is a row: where each chunk runs, and what each stage does in
+ * turn.
+ *
+ * A model's operators are cut, in their order, into chunks. An *action* is one pass of one chunk
+ * for one micro-batch. The estimate, the peak memory, the report, verification and the runtime all
+ * follow a stage's actions, and know nothing else of the schedule.
+ */
+#ifndef SW_PLAN_SCHEDULE_H
+#define SW_PLAN_SCHEDULE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef enum {
+    SW_FORWARD_PASS,
+    SW_BACKWARD_PASS,
+    SW_UPDATE_PASS, /* this and the start run once a step */
+    SW_START_PASS,
+    SW_PASSES
+} sw_pass_kind;
+
+enum { SW_MICROBATCH_PASSES = SW_UPDATE_PASS };
+
+static inline bool sw_pass_is_per_microbatch(sw_pass_kind pass)
+{
+    return (int)pass < SW_MICROBATCH_PASSES;
+}
+
+/* What a term's time or memory counts for in a step, on the busiest stage. */
+typedef struct {
+    double per_microbatch, per_step; /* time spent for each micro-batch, and once a step */
+    double state, saved; /* memory held by parameters, and by each micro-batch in flight */
+} sw_step_multipliers;
+
+/* What a schedule lays out. No count is below 1. */
+typedef struct {
+    int stages, interleave, microbatches; /* `interleave` is the chunks of each stage */
+    bool trains;
+} sw_schedule_sizes;
+
+typedef struct {
+    int chunk, microbatch;
+    sw_pass_kind pass;
+} sw_action;
+
+typedef struct {
+    const char *name, *title; /* in files and recipes; and for people, as PyTorch spells it */
+    sw_status (*check)(const sw_schedule_sizes *sizes, sw_error *err);
+    int (*stage_of)(int chunk, int stages);
+
+    /* Every stage has as many actions. Each pass of a chunk takes the micro-batches in order. */
+    int64_t (*action_count)(const sw_schedule_sizes *sizes);
+    sw_action (*action_at)(const sw_schedule_sizes *sizes, int stage, int64_t index);
+
+    /* For the search's tables, which take the stages to be even. */
+    sw_step_multipliers (*multipliers)(const sw_schedule_sizes *sizes);
+} sw_schedule;
+
+/* The first is the default. The last has no name. */
+extern const sw_schedule sw_schedules[];
+
+/* The rows' names, up to a NULL. */
+const char *const *sw_schedule_names(sw_arena *arena);
+int sw_schedule_count(void);
+
+#endif
