@@ -40,7 +40,7 @@ static void training_takes_sixteen_bytes_a_parameter(void **state)
         sw_program program = result(perceptron(*state, i ? SW_BF16 : SW_F32), "data parallel");
         const double *bytes = (sw_peak[])
         {
-            sw_program_peak(*state, &program)
+            sw_program_peak(*state, &program, SW_ALL_PATTERNS)
             } -> by_kind;
         assert_close(bytes[SW_PARAMETERS] + bytes[SW_GRADIENTS] + bytes[SW_OPTIMIZER],
                      16.0 * PARAMETERS, 0);
@@ -53,7 +53,7 @@ static void zero_stages_split_state_then_gradients_then_parameters(void **state)
     const sw_graph *graph = perceptron(*state, SW_BF16);
     for (int stage = 0; stage < SW_COUNT(stages); stage++) {
         sw_program program = result(graph, stages[stage]);
-        sw_peak peak = sw_program_peak(*state, &program);
+        sw_peak peak = sw_program_peak(*state, &program, SW_ALL_PATTERNS);
         assert_close(peak.by_kind[SW_OPTIMIZER], 12.0 * PARAMETERS / (stage > 0 ? DEVICES : 1), 0);
         assert_close(peak.by_kind[SW_GRADIENTS], 2.0 * PARAMETERS / (stage > 1 ? DEVICES : 1), 0);
         assert_close(peak.by_kind[SW_PARAMETERS], 2.0 * PARAMETERS / (stage > 2 ? DEVICES : 1), 0);
@@ -95,8 +95,8 @@ static void megatron_has_its_collectives_in_each_layer(void **state)
     assert_close(gathers_in_a_layer(&sequenced, SW_FORWARD_PASS) +
                      gathers_in_a_layer(&sequenced, SW_BACKWARD_PASS),
                  10, 0.03);
-    assert_close(sw_program_peak(*state, &plain).by_kind[SW_ACTIVATIONS] -
-                     sw_program_peak(*state, &sequenced).by_kind[SW_ACTIVATIONS],
+    assert_close(sw_program_peak(*state, &plain, SW_ALL_PATTERNS).by_kind[SW_ACTIVATIONS] -
+                     sw_program_peak(*state, &sequenced, SW_ALL_PATTERNS).by_kind[SW_ACTIVATIONS],
                  32 * 4.0 * ACTIVATION * 7 / 8, 0.02);
 }
 

@@ -271,7 +271,8 @@ static void tables_that_expect_fusion_stay_near_the_fused_price(void **state)
         open_model(*state, "examples/gpt2-124m.onnx", &(sw_job){{dims, 2}, SW_BF16, true});
     sw_request request = request_for(graph, preset(*state, "h100:4"));
     const sw_strategy_graph *plain = request.space->sgraph;
-    sw_space space = sw_space_make(*state, sw_anticipate_fusion(*state, plain), NULL);
+    sw_space space =
+        sw_space_make(*state, sw_anticipate_fusion(*state, plain, request.cluster), NULL);
     sw_findings found;
     request.space = &space;
     CHECK_OK(sw_search_best(&found, *state, &request, &err));

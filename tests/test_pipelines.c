@@ -252,7 +252,7 @@ static double kept_on_first_stage(sw_arena *arena, int schedule, int microbatche
             starts[products++] = site;
     }
     sw_program program = sw_program_make(arena, &sharding, &preset(arena, "cpu:4")->network);
-    sw_peak peak = sw_program_peak(arena, &program);
+    sw_peak peak = sw_program_peak(arena, &program, SW_ALL_PATTERNS);
     return peak.by_kind[SW_ACTIVATIONS] / (4 * 16 * sizeof(float));
 }
 

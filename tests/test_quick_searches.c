@@ -39,7 +39,7 @@ static sw_request pinned_request(const sw_graph *graph, const char *cluster, con
     sw_mesh *parsed = SW_NEW(arena, sw_mesh, 1);
     sw_strings list = sw_split(arena, pins, ' ');
     CHECK_OK(sw_mesh_parse(parsed, arena, mesh, &err));
-    CHECK_OK(sw_space_with_pins(space, arena, graph, &list, parsed, &err));
+    CHECK_OK(sw_space_with_pins(space, arena, graph, preset(arena, cluster), &list, parsed, &err));
     return (sw_request){space, preset(arena, cluster), parsed};
 }
 

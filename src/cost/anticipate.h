@@ -7,9 +7,11 @@
 #ifndef SW_COST_ANTICIPATE_H
 #define SW_COST_ANTICIPATE_H
 
+#include "cost/cluster.h"
 #include "plan/strategy_graph.h"
 
 /* The same sites and links, with each stop's `fused` filled in. */
-const sw_strategy_graph *sw_anticipate_fusion(sw_arena *arena, const sw_strategy_graph *sgraph);
+const sw_strategy_graph *sw_anticipate_fusion(sw_arena *arena, const sw_strategy_graph *sgraph,
+                                              const sw_cluster *cluster);
 
 #endif

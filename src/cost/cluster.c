@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cost/presets.h"
+#include "fuse/fused.h"
 
 #define FORMAT "shardwright-cluster"
 enum { VERSION = 1 };
@@ -51,6 +52,64 @@ static const field level_fields[] = {
 };
 
 static const char *const topologies[] = {"switch", "mesh", "torus", NULL};
+
+/* Frozen: a file that names no patterns means these. */
+static const char *const format_1_fusion[] = {"virtual",
+                                              "reshape",
+                                              "elementwise forward",
+                                              "broadcast forward",
+                                              "dynamic broadcast forward",
+                                              "matmul epilogue",
+                                              "reduce forward",
+                                              "dynamic reduce forward",
+                                              "broadcast backward",
+                                              "reduce epilogue",
+                                              "shared prologue",
+                                              "siblings",
+                                              "isolated reshape",
+                                              "duplicate",
+                                              NULL};
+
+unsigned sw_cluster_fusion(const sw_cluster *cluster)
+{
+    unsigned patterns = 0;
+    for (int i = 0; sw_pattern_name(i); i++)
+        if (cluster->names_fusion ? cluster->fusion >> i & 1
+                                  : sw_word_index(sw_pattern_name(i), format_1_fusion) >= 0)
+            patterns |= 1U << i;
+    return patterns;
+}
+
+static sw_status read_fusion(sw_cluster *cluster, sw_arena *arena, const json_t *root,
+                             sw_error *err)
+{
+    sw_strings known = {0}, named = {0};
+    SW_TRY(sw_json_get_strings(&named, arena, root, "fusion", err));
+    if (!json_is_array(json_object_get(root, "fusion")))
+        return SW_OK;
+    for (int i = 0; !i || known.at[i - 1]; i++)
+        SW_PUSH(arena, known, sw_pattern_name(i));
+    cluster->names_fusion = true;
+    cluster->fusion = 0;
+    for (int i = 0; i < named.count; i++) {
+        const int pattern = sw_word_index(named.at[i], known.at);
+        if (pattern < 0)
+            return sw_fail_unknown(err, "fusion pattern", named.at[i], known.at);
+        cluster->fusion |= 1U << pattern;
+    }
+    return SW_OK;
+}
+
+static void write_fusion(sw_arena *arena, json_t *root, const sw_cluster *cluster)
+{
+    const unsigned patterns = sw_cluster_fusion(cluster);
+    if (patterns == sw_cluster_fusion(&(sw_cluster){0}))
+        return;
+    json_t *names = sw_json_set(arena, root, "fusion", json_array());
+    for (int i = 0; sw_pattern_name(i); i++)
+        if (patterns >> i & 1)
+            sw_json_append(arena, names, json_string(sw_pattern_name(i)));
+}
 
 static sw_status check_keys(sw_arena *arena, json_t *object, const char *other_keys,
                             const field *fields, sw_error *err)
@@ -169,7 +228,7 @@ sw_status sw_cluster_from_json(sw_cluster *out, sw_arena *arena, json_t *root, s
     json_t *levels = NULL;
     *out = (sw_cluster){0};
     SW_TRY(sw_json_check_format(root, FORMAT, VERSION, err));
-    SW_TRY(check_keys(arena, root, "format,version,preset,device,memory_limit,levels",
+    SW_TRY(check_keys(arena, root, "format,version,preset,device,memory_limit,fusion,levels",
                       device_fields, err));
     SW_TRY(sw_json_get_string(&preset, root, "preset", SW_OPTIONAL, err));
     if (preset)
@@ -179,6 +238,7 @@ sw_status sw_cluster_from_json(sw_cluster *out, sw_arena *arena, json_t *root, s
     out->device = sw_format(arena, "%s", out->device);
     SW_TRY(read_memory_limit(&out->memory_limit, root, presence, err));
     SW_TRY(read_fields(out, device_fields, root, presence, err));
+    SW_TRY(read_fusion(out, arena, root, err));
     SW_TRY(sw_json_get(&levels, root, "levels", JSON_ARRAY, presence, err));
     if (levels)
         SW_TRY(read_levels(&out->network, arena, levels, err));
@@ -195,6 +255,7 @@ json_t *sw_cluster_to_json(sw_arena *arena, const sw_cluster *cluster)
     sw_json_set(arena, root, "device", sw_json_string(arena, cluster->device));
     sw_json_set(arena, root, "memory_limit", json_integer((json_int_t)cluster->memory_limit));
     write_fields(arena, root, device_fields, cluster);
+    write_fusion(arena, root, cluster);
     json_t *levels = sw_json_set(arena, root, "levels", json_array());
     for (int i = 0, inner = 1; i < network->level_count; inner = network->level[i++].devices) {
         json_t *level = sw_json_append(arena, levels, json_object());

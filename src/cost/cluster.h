@@ -18,7 +18,15 @@ typedef struct {
     double extra_traffic;  /* of other kernels, as a share of what fusion leaves them */
     double overlap; /* the share of parameters' traffic that hides, given work to hide behind */
     double tensor_overlap; /* likewise, of activations' all-gathers and reduce-scatters */
+
+    /* The fusion patterns that its kernels are made with, as in sw_fuse. Unless `names_fusion`,
+     * they are those of format 1, so that a pattern added for CPUs moves no accelerator's figures.
+     */
+    bool names_fusion;
+    unsigned fusion;
 } sw_cluster;
+
+unsigned sw_cluster_fusion(const sw_cluster *cluster);
 
 /* DEVICE:N, DEVICE:NODESxN, or the path of a cluster file. */
 sw_status sw_cluster_parse(sw_cluster *out, sw_arena *arena, const char *spec, sw_error *err);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "fuse/fused.h"
 
 #define STALL 0.5
 #define EXTRA_TRAFFIC 2.2
@@ -145,6 +146,8 @@ static const sw_cluster presets[] = {
      .attention_flops_16 = 50e9,
      .attention_flops_32 = 50e9,
      .vector_flops = 20e9,
+     .names_fusion = true,
+     .fusion = SW_ALL_PATTERNS,
      .network = {2, {{SW_MAX_DEVICES, 5e9, 1e-6}, {0, 1e9, 50e-6}}, 15e9, 0.2e-6}},
 };
 

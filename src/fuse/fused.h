@@ -48,8 +48,7 @@ typedef struct {
     int *buffer_of; /* by value; SW_NONE for one that never leaves a kernel */
 } sw_fused;
 
-/* Each of the `patterns` is a bit, in the order of sw_pattern_name. Only tests and benchmarks
- * leave any out. */
+/* Each of the `patterns` is a bit, in the order of sw_pattern_name. A cluster names its own. */
 #define SW_ALL_PATTERNS (~0U)
 sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns);
 

@@ -115,8 +115,8 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
     return peak;
 }
 
-sw_peak sw_program_peak(sw_arena *scratch, const sw_program *program)
+sw_peak sw_program_peak(sw_arena *scratch, const sw_program *program, unsigned patterns)
 {
-    sw_fused fused = sw_fuse(scratch, program, SW_ALL_PATTERNS);
+    sw_fused fused = sw_fuse(scratch, program, patterns);
     return sw_fused_peak(scratch, &fused);
 }

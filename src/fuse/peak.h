@@ -12,7 +12,7 @@ typedef struct {
 sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused);
 
 /* Fuses the program first. */
-sw_peak sw_program_peak(sw_arena *scratch, const sw_program *program);
+sw_peak sw_program_peak(sw_arena *scratch, const sw_program *program, unsigned patterns);
 
 /* On the first device, which has a largest shard of everything. */
 double sw_buffer_most_bytes(const sw_buffer *buffer);

@@ -46,7 +46,7 @@ sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *grap
                         .stages = 1};
     if (options->mesh.count)
         SW_TRY(take_mesh(out, arena, &options->mesh, err));
-    SW_TRY(sw_space_with_pins(space, arena, graph, &options->pins, out->mesh, err));
+    SW_TRY(sw_space_with_pins(space, arena, graph, cluster, &options->pins, out->mesh, err));
     if (!options->framework)
         return SW_OK;
     space->constraints = &sw_framework_constraints_make(arena, options->framework)->callbacks;

@@ -89,7 +89,7 @@ sw_status sw_plan_resize(sw_plan *plan, const sw_plan *saved, const sw_plan_opti
     for (int i = 0; i < plan->sharding.mesh.count; i++)
         plan->sharding.mesh.name[i] = sw_format(arena, "%s", plan->sharding.mesh.name[i]);
     plan->origin.method = "file";
-    plan->sharding.sgraph = sw_anticipate_fusion(arena, plan->sharding.sgraph);
+    plan->sharding.sgraph = sw_anticipate_fusion(arena, plan->sharding.sgraph, &plan->cluster);
     sw_plan_evaluate(plan);
     return SW_OK;
 }

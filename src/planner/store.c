@@ -170,7 +170,8 @@ sw_status sw_plan_read(sw_plan *plan, const char *path, const char *model_path,
     SW_TRY_AT(read_plan(plan, &(loading){path, model_path, options}, root, err), err, "%s", path);
     plan->origin.method = "file";
     plan->origin.recorded = json_object_get(root, "figures");
-    plan->sharding.sgraph = sw_anticipate_fusion(plan->arena, plan->sharding.sgraph);
+    plan->sharding.sgraph =
+        sw_anticipate_fusion(plan->arena, plan->sharding.sgraph, &plan->cluster);
     sw_plan_evaluate(plan);
     return SW_OK;
 }

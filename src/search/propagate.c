@@ -234,8 +234,11 @@ static sw_sharding follow_in_canonical_order(sw_arena *arena, const sw_request *
         pins[copies[id]->id] = request->space->pins[id];
         is_pinned[copies[id]->id] = request->space->pins[id] != NULL;
     }
-    sw_space space = sw_space_make(
-        arena, sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, &graph, is_pinned)), pins);
+    sw_space space =
+        sw_space_make(arena,
+                      sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, &graph, is_pinned),
+                                           request->cluster),
+                      pins);
     const sw_choice *found = follow_pins(arena, &space, request->cluster, mesh).choice;
     sw_sharding sharding = {sgraph, *mesh, SW_NEW(arena, sw_choice, sgraph->sites.count)};
     for (int i = 0; i < sgraph->sites.count; i++) {

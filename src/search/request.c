@@ -45,5 +45,6 @@ sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request
 double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_program program = sw_program_make(scratch, sharding, &cluster->network);
-    return sw_program_peak(scratch, &program).bytes + round(sw_overlap_bytes(cluster, &program));
+    return sw_program_peak(scratch, &program, sw_cluster_fusion(cluster)).bytes +
+           round(sw_overlap_bytes(cluster, &program));
 }

@@ -57,8 +57,11 @@ static const sw_space *make_space(const step *s, const sw_layout *const *pins)
         is_placed[id] = pins[id] != NULL;
     SW_EACH_NODE (cache, s->caches)
         is_placed[cache->id] = true;
-    *space = sw_space_make(
-        arena, sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, is_placed)), pins);
+    *space =
+        sw_space_make(arena,
+                      sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, is_placed),
+                                           &s->plan.cluster),
+                      pins);
     return space;
 }
 

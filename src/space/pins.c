@@ -56,7 +56,8 @@ static sw_status apply(const pinner *p, const sw_graph *graph, const char *pin)
 }
 
 sw_status sw_space_with_pins(sw_space *out, sw_arena *arena, const sw_graph *graph,
-                             const sw_strings *pins, const sw_mesh *mesh, sw_error *err)
+                             const sw_cluster *cluster, const sw_strings *pins, const sw_mesh *mesh,
+                             sw_error *err)
 {
     int count = graph->nodes.count;
     const sw_mesh none = {0};
@@ -69,7 +70,8 @@ sw_status sw_space_with_pins(sw_space *out, sw_arena *arena, const sw_graph *gra
     for (int i = 0; i < pins->count; i++)
         SW_TRY_AT(apply(&p, graph, pins->at[i]), err, "--pin '%s'", pins->at[i]);
     *out = sw_space_make(
-        arena, sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, p.is_pinned)),
+        arena,
+        sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, p.is_pinned), cluster),
         p.layout);
     return SW_OK;
 }

@@ -73,6 +73,37 @@ def test_a_released_plan_of_a_real_architecture_opens_whole(name: str, tmp_path:
     assert f" in {RELEASED[name]} kernels" in run("kernels", model, "--plan", path)
 
 
+def test_a_cluster_names_its_fusion_patterns(tmp_path: Path) -> None:
+    def planned(**keys: Any) -> Any:
+        cluster = {"format": "shardwright-cluster", "version": 1, "preset": "h100:1"} | keys
+        (tmp_path / "cluster.json").write_text(json.dumps(cluster))
+        plan = plan_file(tmp_path / "plan.json", MLP, "--cluster", tmp_path / "cluster.json")
+        assert plan["cluster"].get("fusion") == keys.get("fusion")
+        listing = run("kernels", MLP, "--plan", tmp_path / "plan.json")
+        return int(listing.split(" kernels, ")[0].split()[-1]), plan["figures"]["step_time_s"]
+
+    # Three products, each with a bias, and two ReLUs.
+    fused, epilogues, apart = planned(), planned(fusion=["matmul epilogue"]), planned(fusion=[])
+    assert (fused[0], epilogues[0], apart[0]) == (3, 3, 8)
+    assert apart[1] > fused[1]
+    cluster = {"format": "shardwright-cluster", "version": 1, "preset": "h100:1"}
+    (tmp_path / "cluster.json").write_text(json.dumps(cluster | {"fusion": ["sibling"]}))
+    assert "did you mean 'siblings'" in refused("plan", MLP, "--cluster", tmp_path / "cluster.json")
+
+
+def test_a_plan_of_a_later_set_of_passes_is_refused(tmp_path: Path) -> None:
+    assert "needs a newer Shardwright" in refused("price", edited(tmp_path, "model/passes", 99))
+
+
+def test_a_dump_has_the_graph_after_each_pass_and_the_program(tmp_path: Path) -> None:
+    run("plan", LLAMA, "--dim batch=2 --dim sequence=8 --cluster cpu:2 --recipe tp=2 --dump", tmp_path)
+    dumps = {path.stem.lstrip("0123456789-"): path.read_text() for path in tmp_path.iterdir()}
+    assert (dumps["import"].count("= rms_norm"), dumps["compounds"].count("= rms_norm")) == (0, 5)
+    assert dumps["views"].count("= view") < dumps["compounds"].count("= view")
+    assert "over tp" in dumps["program"]
+    assert "ranks 0 1" in dumps["local"]
+
+
 def test_a_plan_moves_with_its_model(tmp_path: Path) -> None:
     (before := tmp_path / "before").mkdir()
     shutil.copy(MLP, before / "mlp.onnx")

@@ -243,7 +243,7 @@ sw_status sw_measure_cluster(sw_cluster *out, sw_arena *arena, sw_world *world, 
     sw_network *network = &out->network;
     SW_TRY(check_placement(&b));
     SW_TRY(sw_world_tally(world, &memory, 1, SW_TALLY_LEAST, err));
-    *out = (sw_cluster){"cpu", (double)memory};
+    *out = (sw_cluster){"cpu", (double)memory, .names_fusion = true, .fusion = SW_ALL_PATTERNS};
     SW_TRY(measure_device(out, &b));
     network->level_count = nodes > 1 ? 2 : 1;
     network->level[0] = (sw_level){1, network->memory_bandwidth, 0};
