@@ -207,10 +207,11 @@ static void a_query_has_the_sizes_that_a_kernel_library_asks_for(void **state)
     sw_builder *b = start_graph(*state);
     const sw_kernel_query product = query_of(sw_build_matmul(b, new_input(b, SHAPE(2, 3, 5)),
                                                              new_weight(b, SHAPE(5, 7)))),
-                          attention = query_of(sw_build_attention(
-                              b, new_input(b, SHAPE(2, 3, 4, 5, 8)),
-                              new_input(b, SHAPE(2, 3, 1, 8, 7)),
-                              new_input(b, SHAPE(2, 3, 1, 7, 8)), NULL, 1, false));
+                          attention =
+                              query_of(sw_build_attention(b, new_input(b, SHAPE(2, 3, 4, 5, 8)),
+                                                          new_input(b, SHAPE(2, 3, 1, 8, 7)),
+                                                          new_input(b, SHAPE(2, 3, 1, 7, 8)),
+                                                          sw_build_scalar(b, SW_F32, 0), 1, false));
     assert_int_equal(product.kind, SW_OP_MATMUL);
     assert_memory_equal(((int64_t[]){product.batch, product.m, product.n, product.k}),
                         ((int64_t[]){1, 6, 7, 5}), 4 * sizeof(int64_t));

@@ -165,7 +165,7 @@ static void paths_lead_from_one_file_to_another(void **state)
     assert_string_equal(sw_path_beside(*state, "a/model", "/data"), "/data");
     assert_string_equal(sw_path_from(*state, "plan", "LICENSE"), "LICENSE");
     assert_string_equal(sw_path_from(*state, "plan", "./src/base/file.c"), "src/base/file.c");
-    assert_string_equal(sw_path_from(*state, "src/solve/plan", "src/base/file.c"),
+    assert_string_equal(sw_path_from(*state, "src/solver/plan", "src/base/file.c"),
                         "../base/file.c");
     const char *far = scratch_path(*state, "plan");
     assert_true(sw_file_exists(sw_path_beside(*state, far, sw_path_from(*state, far, "LICENSE"))));

@@ -7,8 +7,12 @@
 
 #include <math.h>
 
-/* One input element, and the output element that it goes to. */
-typedef void visitor(sw_evaluation *eval, int64_t from, int64_t to);
+/* One element of the input, and the result that it goes into. */
+typedef struct {
+    int64_t input, output, statistics;
+} offsets;
+
+typedef void visitor(sw_evaluation *eval, const offsets *at);
 
 static sw_status walk(sw_evaluation *eval, visitor *visit)
 {
@@ -23,16 +27,18 @@ static sw_status walk(sw_evaluation *eval, visitor *visit)
                                              eval->value[1] + kept.at[1][k] + reduced.at[1][r],
                                              parts.at[1]));
             if (address >= 0 && held[address] >= 0)
-                visit(eval, kept.at[0][k] + reduced.at[0][r],
-                      kept.at[SW_OUTPUT][k] + target.at[SW_OUTPUT][held[address]]);
+                visit(eval, &(offsets){kept.at[0][k] + reduced.at[0][r],
+                                       kept.at[SW_OUTPUT][k] + target.at[SW_OUTPUT][held[address]],
+                                       kept.at[SW_STATISTICS][k] +
+                                           target.at[SW_STATISTICS][held[address]]});
         }
     return SW_OK;
 }
 
-static void merge(sw_evaluation *eval, int64_t from, int64_t to)
+static void merge(sw_evaluation *eval, const offsets *at)
 {
-    double value = eval->value[0][from] * eval->node->attributes.scale;
-    sw_combiners[eval->node->op->combiner].merge(&eval->value[SW_OUTPUT][to], &value);
+    double value = eval->value[0][at->input] * eval->node->attributes.scale;
+    sw_combiners[eval->node->op->combiner].merge(&eval->value[SW_OUTPUT][at->output], &value);
 }
 
 static sw_status forward(sw_evaluation *eval)
@@ -42,16 +48,17 @@ static sw_status forward(sw_evaluation *eval)
     return walk(eval, merge);
 }
 
-/* Statistics have the output's factors, so they share its offsets. */
-static void count_tie(sw_evaluation *eval, int64_t from, int64_t to)
+static void count_tie(sw_evaluation *eval, const offsets *at)
 {
-    eval->gradient[SW_STATISTICS][to] += eval->value[0][from] == eval->value[SW_OUTPUT][to];
+    eval->gradient[SW_STATISTICS][at->statistics] +=
+        eval->value[0][at->input] == eval->value[SW_OUTPUT][at->output];
 }
 
-static void multiply_nonzero(sw_evaluation *eval, int64_t from, int64_t to)
+static void multiply_nonzero(sw_evaluation *eval, const offsets *at)
 {
-    double value = eval->value[0][from], entry[] = {value == 0 ? 1 : value, value == 0};
-    sw_combiners[SW_NONZERO_PRODUCT].merge(&eval->gradient[SW_STATISTICS][2 * to], entry);
+    double value = eval->value[0][at->input], entry[] = {value == 0 ? 1 : value, value == 0};
+    sw_combiners[SW_NONZERO_PRODUCT].merge(&eval->gradient[SW_STATISTICS][2 * at->statistics],
+                                           entry);
 }
 
 static sw_status summarise_gradient(sw_evaluation *eval)
@@ -59,20 +66,22 @@ static sw_status summarise_gradient(sw_evaluation *eval)
     return walk(eval, eval->node->op->combiner == SW_PRODUCT ? multiply_nonzero : count_tie);
 }
 
-static double slope(const sw_evaluation *eval, int64_t from, int64_t to)
+static double slope(const sw_evaluation *eval, const offsets *at)
 {
     sw_combiner combiner = eval->node->op->combiner;
     if (combiner == SW_SUM)
         return eval->node->attributes.scale;
-    const double value = eval->value[0][from], *summary = eval->gradient[SW_STATISTICS];
+    const double value = eval->value[0][at->input], *summary = eval->gradient[SW_STATISTICS];
     if (combiner != SW_PRODUCT)
-        return value == eval->value[SW_OUTPUT][to] ? 1 / summary[to] : 0;
-    return summary[2 * to + 1] != (value == 0) ? 0 : summary[2 * to] / (value == 0 ? 1 : value);
+        return value == eval->value[SW_OUTPUT][at->output] ? 1 / summary[at->statistics] : 0;
+    return summary[2 * at->statistics + 1] != (value == 0)
+               ? 0
+               : summary[2 * at->statistics] / (value == 0 ? 1 : value);
 }
 
-static void pass_back(sw_evaluation *eval, int64_t from, int64_t to)
+static void pass_back(sw_evaluation *eval, const offsets *at)
 {
-    eval->gradient[0][from] += eval->gradient[SW_OUTPUT][to] * slope(eval, from, to);
+    eval->gradient[0][at->input] += eval->gradient[SW_OUTPUT][at->output] * slope(eval, at);
 }
 
 static sw_status backward(sw_evaluation *eval)
@@ -80,10 +89,10 @@ static sw_status backward(sw_evaluation *eval)
     return walk(eval, pass_back);
 }
 
-static void add_square(sw_evaluation *eval, int64_t from, int64_t to)
+static void add_square(sw_evaluation *eval, const offsets *at)
 {
-    double value = eval->value[0][from];
-    eval->value[SW_OUTPUT][to] += 0.5 * eval->node->attributes.scale * value * value;
+    double value = eval->value[0][at->input];
+    eval->value[SW_OUTPUT][at->output] += 0.5 * eval->node->attributes.scale * value * value;
 }
 
 static sw_status square_forward(sw_evaluation *eval)
@@ -91,10 +100,10 @@ static sw_status square_forward(sw_evaluation *eval)
     return walk(eval, add_square);
 }
 
-static void pass_square_back(sw_evaluation *eval, int64_t from, int64_t to)
+static void pass_square_back(sw_evaluation *eval, const offsets *at)
 {
-    eval->gradient[0][from] +=
-        eval->gradient[SW_OUTPUT][to] * eval->node->attributes.scale * eval->value[0][from];
+    eval->gradient[0][at->input] += eval->gradient[SW_OUTPUT][at->output] *
+                                    eval->node->attributes.scale * eval->value[0][at->input];
 }
 
 static sw_status square_backward(sw_evaluation *eval)

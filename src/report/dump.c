@@ -7,6 +7,7 @@
 #include "passes/canonical.h"
 #include "passes/prepare.h"
 #include "report/words.h"
+#include "spmd/local.h"
 
 static void write_access(sw_text *out, const sw_access *access, const char *before)
 {
@@ -108,18 +109,74 @@ static void write_instruction(sw_text *out, const sw_program *program, const sw_
                 sw_value_words(out->arena, last));
 }
 
-sw_status sw_dump_programs(sw_arena *arena, const char *folder, const sw_program *program,
-                           sw_error *err)
+static void write_program(sw_text *out, const sw_program *program)
 {
-    sw_text out = {.arena = sw_arena_child(arena)};
     const sw_instruction *first = program->code.at;
     for (const sw_instruction *at = first; at < first + program->code.count; at++) {
         if (at == first || at->pass != at[-1].pass || at->chunk != at[-1].chunk)
-            sw_text_add(&out, "%s, chunk %d:\n", sw_pass_words[at->pass], at->chunk);
-        write_instruction(&out, program, at);
+            sw_text_add(out, "%s, chunk %d:\n", sw_pass_words[at->pass], at->chunk);
+        write_instruction(out, program, at);
     }
-    SW_TRY(sw_file_replace(out.arena, sw_format(out.arena, "%s/program.txt", folder),
-                           sw_text_string(&out), err));
-    sw_arena_free(out.arena);
+}
+
+static void write_local_operand(sw_text *out, sw_arena *scratch, const sw_value_use *use,
+                                const sw_local_operand *operand)
+{
+    sw_text_add(out, " %s%%%d%s", use->mode == SW_WRITE ? "-> " : "", use->value,
+                sw_shape_text(scratch, &operand->shape));
+    if (!sw_shape_equal(&operand->shape, &operand->factors))
+        sw_text_add(out, ".reshape%s", sw_shape_text(scratch, &operand->factors));
+    for (int i = 0; i < operand->factors.rank && operand->is_transposed; i++)
+        sw_text_add(out, "%s%d%s", i ? "," : ".transpose(", operand->order[i],
+                    i + 1 < operand->factors.rank ? "" : ")");
+}
+
+static void write_local_block(sw_text *out, const sw_stage_program *stage,
+                              const sw_code_block *block)
+{
+    for (int i = 0; i < block->count; i++) {
+        const sw_instruction *at = block->at[i];
+        sw_arena *scratch = sw_arena_child(out->arena);
+        const sw_local_instruction local = sw_localise(scratch, stage, at, 0);
+        if (!i)
+            sw_text_add(out, "rank %d, %s, chunk %d:\n", stage->stage * stage->devices,
+                        sw_pass_words[at->pass], at->chunk);
+        sw_text_add(out, " %s", opcode_words(scratch, at));
+        for (int use = 0; use < at->use_count; use++)
+            write_local_operand(out, scratch, &at->use[use], &local.operand[use]);
+        for (int piece = 0; piece < local.piece_count && sw_is_collective(at); piece++)
+            sw_text_add(out, "%s %d", piece ? "" : " with ranks", local.piece[piece].rank);
+        if (local.peer != SW_NONE)
+            sw_text_add(out, " with rank %d", local.peer);
+        sw_text_add(out, "\n");
+        sw_arena_free(scratch);
+    }
+}
+
+static void write_local(sw_text *out, const sw_program *program)
+{
+    const sw_pipeline *pipeline = &program->sharding->pipeline;
+    const sw_stage_program *stages = sw_stage_programs(out->arena, program);
+    for (const sw_stage_program *stage = stages; stage < stages + sw_pipeline_stages(pipeline);
+         stage++) {
+        write_local_block(out, stage, &stage->start);
+        for (int slot = 0; slot < sw_pipeline_slots(pipeline); slot++)
+            write_local_block(out, stage, &stage->slot[slot]);
+        write_local_block(out, stage, &stage->update);
+    }
+}
+
+sw_status sw_dump_programs(sw_arena *arena, const char *folder, const sw_program *program,
+                           sw_error *err)
+{
+    sw_arena *scratch = sw_arena_child(arena);
+    sw_text whole = {.arena = scratch}, local = {.arena = scratch};
+    write_program(&whole, program);
+    write_local(&local, program);
+    SW_TRY(sw_file_replace(scratch, sw_format(scratch, "%s/program.txt", folder),
+                           sw_text_string(&whole), err));
+    SW_TRY(sw_file_replace(scratch, sw_format(scratch, "%s/local.txt", folder),
+                           sw_text_string(&local), err));
+    sw_arena_free(scratch);
     return SW_OK;
 }

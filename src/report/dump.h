@@ -11,7 +11,7 @@
 sw_status sw_dump_graphs(sw_arena *arena, const char *folder, const char *model_path,
                          const sw_job *job, sw_error *err);
 
-/* Writes program.txt. */
+/* Writes program.txt, and local.txt with the first rank of each stage. */
 sw_status sw_dump_programs(sw_arena *arena, const char *folder, const sw_program *program,
                            sw_error *err);
 

@@ -1,15 +1,11 @@
-/* simulate.h - runs a program on simulated devices, each of which holds only its own shards.
- * What a device should have been sent, and was not, is NaN. */
+/* simulate.h - runs local instructions on simulated devices, each of which holds only its own
+ * shards, in float64. What a device should have been sent, and was not, is NaN. */
 #ifndef SW_VERIFY_SIMULATE_H
 #define SW_VERIFY_SIMULATE_H
 
-#include "layout/shard.h"
-#include "spmd/program.h"
+#include "spmd/local.h"
 
-/* The simulated update is a step of plain descent. */
-#define SW_SIMULATED_RATE 0.5
-
-/* One value on every device. */
+/* One value on every device of its stage. */
 typedef struct {
     sw_arena *arena;
     sw_shard *shard;
@@ -19,14 +15,25 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     const sw_program *program;
+    const sw_stage_program *stages;
     double *const *leaves; /* by the id of the whole graph's node */
-    int devices;
-    sw_spread *value;
-    int microbatch;
+    int devices, microbatches;
+    sw_spread *values, *in_flight; /* by micro-batch and then value; the second as it was sent */
+    const sw_optimizer_spec *optimizer;
+    double rate;
+    int64_t steps_taken; /* after the first, parameters and their state are not loaded again */
+    int *weights;        /* by node id: the value that holds a parameter between steps */
 } sw_simulation;
 
 sw_simulation sw_simulation_make(sw_arena *arena, const sw_program *program, double *const *leaves);
-sw_status sw_simulate(sw_simulation *simulation, const sw_instruction *instruction, sw_error *err);
+
+/* Runs the instruction on every device of its stage. SW_EUNMET if it reads what is not there. */
+sw_status sw_simulate(sw_simulation *simulation, const sw_instruction *instruction, int microbatch,
+                      sw_error *err);
+
+/* The micro-batch's own copy of a value, or else the one that lasts the whole step. */
+sw_spread *sw_simulated(const sw_simulation *simulation, int value, int microbatch);
+void sw_simulation_drop(sw_simulation *simulation, int value, int microbatch);
 
 /* Where each element of a shard of a micro-batch lies in the whole graph's tensor. */
 int64_t *sw_shard_positions(sw_arena *arena, const sw_shard *shard, const sw_node *node,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "verify/simulate.h"
+#include "verify/walk.h"
 
 /* Float64 sums taken in another order differ by about 1e-16 of their terms. */
 #define TOLERANCE 1e-8
@@ -11,6 +12,7 @@
 /* Masks hold values this large, which say nothing of a tensor's scale. */
 #define SENTINEL 1e30
 
+#define SW_SIMULATED_RATE 0.5
 #define MOST_BYTES 6e9
 #define MOST_POINTS 1e11
 
@@ -54,10 +56,10 @@ static const char *describe(sw_arena *arena, const sw_value *value, int64_t posi
 }
 
 static sw_status compare(sw_verdict *verdict, const sw_simulation *simulation, int number,
-                         const sw_oracle *oracle, sw_error *err)
+                         int microbatch, const sw_oracle *oracle, sw_error *err)
 {
     const sw_value *value = simulation->program->values.at[number];
-    const sw_spread *spread = &simulation->value[number];
+    const sw_spread *spread = sw_simulated(simulation, number, microbatch);
     sw_arena *scratch = sw_arena_child(simulation->arena);
     const bool is_partial = sw_layout_combiner(&value->layout) ||
                             (value->part == SW_GRADIENT && sw_layout_has_halo(&value->layout));
@@ -66,8 +68,8 @@ static sw_status compare(sw_verdict *verdict, const sw_simulation *simulation, i
         scale_of(expected, expected ? sw_shape_elements(&sw_node_whole(value->node)->shape) : 0,
                  LEAST_SCALE * (value->part == SW_GRADIENT ? oracle->largest_gradient : 1));
     for (int device = 0; device < simulation->devices && expected; device++) {
-        const int64_t *position = sw_shard_positions(scratch, &spread->shard[device], value->node,
-                                                     simulation->microbatch);
+        const int64_t *position =
+            sw_shard_positions(scratch, &spread->shard[device], value->node, microbatch);
         for (int64_t i = 0, count = sw_shape_elements(&spread->shard[device].shape); i < count;
              i++) {
             double got = spread->data[device][i], want = expected[position[i]];
@@ -90,7 +92,8 @@ static int *find_last_uses(sw_arena *arena, const sw_program *program)
     int *last = SW_NEW(arena, int, program->values.count);
     for (int at = 0; at < program->code.count; at++)
         for (int i = 0; i < program->code.at[at].use_count; i++)
-            last[program->code.at[at].use[i].value] = at;
+            if (program->code.at[at].use[i].mode != SW_REMOTE)
+                last[program->code.at[at].use[i].value] = at;
     return last;
 }
 
@@ -113,69 +116,57 @@ static bool is_comparable(const checker *c, const sw_instruction *instruction,
 }
 
 /* The last micro-batch's term of the loss becomes the total. */
-static bool completes_loss(checker *c, int number)
+static bool completes_loss(checker *c, int number, int microbatch)
 {
     const sw_graph *graph = c->simulation.program->sharding->sgraph->graph;
     const sw_value *value = c->simulation.program->values.at[number];
-    bool is_last = c->simulation.microbatch == graph->microbatches - 1;
+    bool is_last = microbatch == graph->microbatches - 1;
     if (value->node != graph->loss || !value->is_output)
         return false;
     for (int device = 0; device < c->simulation.devices; device++) {
-        double *own = c->simulation.value[number].data[device];
+        double *own = sw_simulated(&c->simulation, number, microbatch)->data[device];
         c->loss[device] += *own;
         *own = is_last ? c->loss[device] : *own;
     }
     return is_last;
 }
 
-static sw_status check_instruction(checker *c, int at, sw_error *err)
+static sw_status check_instruction(void *context, const sw_stage_program *stage,
+                                   const sw_instruction *instruction, int microbatch, sw_error *err)
 {
-    const sw_program *program = c->simulation.program;
-    const sw_instruction *instruction = &program->code.at[at];
-    const bool is_counted = c->simulation.microbatch == 0;
-    if (sw_simulate(&c->simulation, instruction, err) != SW_OK)
+    checker *c = context;
+    const sw_program *program = stage->program;
+    const bool is_counted = microbatch == 0;
+    if (sw_simulate(&c->simulation, instruction, microbatch, err) != SW_OK)
         return SW_EUNMET; /* the unsplit model had no such trouble */
     c->verdict->collectives +=
         is_counted && (sw_is_collective(instruction) || instruction->opcode == SW_SEND);
     c->verdict->gradients += instruction->opcode == SW_UPDATE;
     if (instruction->opcode == SW_UPDATE)
-        SW_TRY(compare(c->verdict, &c->simulation, instruction->use[1].value, c->oracle, err));
+        SW_TRY(compare(c->verdict, &c->simulation, instruction->use[1].value, microbatch, c->oracle,
+                       err));
     for (const sw_value_use *use = instruction->use;
          use < instruction->use + instruction->use_count; use++) {
         const sw_value *value = program->values.at[use->value];
         if (use->mode == SW_WRITE &&
-            (is_comparable(c, instruction, value) || completes_loss(c, use->value)))
-            SW_TRY(compare(c->verdict, &c->simulation, use->value, c->oracle, err));
+            (is_comparable(c, instruction, value) || completes_loss(c, use->value, microbatch)))
+            SW_TRY(compare(c->verdict, &c->simulation, use->value, microbatch, c->oracle, err));
         c->verdict->outputs += is_counted && use->mode == SW_WRITE && value->is_output;
-        if (c->last[use->value] == at && !value->is_resident) {
-            sw_arena_free(c->simulation.value[use->value].arena);
-            c->simulation.value[use->value].arena = NULL;
-        }
+        if (c->last[use->value] == instruction - program->code.at)
+            sw_simulation_drop(&c->simulation, use->value, microbatch);
     }
     return SW_OK;
 }
 
-/* Stages are simulated in turn, as their order in time does not bear on the numbers. */
 static sw_status run(sw_verdict *out, sw_arena *arena, const sw_program *program,
                      const sw_oracle *oracle, sw_error *err)
 {
     checker c = {sw_simulation_make(arena, program, oracle->run.value), oracle,
                  find_last_uses(arena, program), out};
     c.loss = SW_NEW(arena, double, c.simulation.devices);
-    for (int first = 0, end = 0; first < program->code.count; first = end) {
-        const bool per_microbatch = sw_pass_is_per_microbatch(program->code.at[first].pass);
-        while (end < program->code.count &&
-               sw_pass_is_per_microbatch(program->code.at[end].pass) == per_microbatch)
-            end++;
-        for (int turn = 0;
-             turn < (per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1);
-             turn++) {
-            c.simulation.microbatch = turn;
-            for (int at = first; at < end; at++)
-                SW_TRY(check_instruction(&c, at, err));
-        }
-    }
-    return SW_OK;
+    SW_TRY(sw_optimizer_find(&c.simulation.optimizer, "sgd", err));
+    c.simulation.rate = SW_SIMULATED_RATE;
+    return sw_walk_step(arena, c.simulation.stages, check_instruction, &c, err);
 }
 
 sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,

@@ -37,7 +37,7 @@ static void take_simulated(const bench *b, const sw_instruction *instruction)
 {
     int value = instruction->use[instruction->use_count - 1].value,
         buffer = b->fused->buffer_of[value];
-    const sw_spread *spread = &b->simulation->value[value];
+    const sw_spread *spread = sw_simulated(b->simulation, value, 0);
     for (int64_t i = 0; i < sw_shape_elements(&spread->shard[b->device].shape); i++)
         store(b->fused->buffers.at[buffer].dtype, b->addresses[buffer], i,
               spread->data[b->device][i]);
@@ -46,7 +46,7 @@ static void take_simulated(const bench *b, const sw_instruction *instruction)
 static void compare(const bench *b, const sw_fusion_tensor *tensor)
 {
     const sw_value *value = b->fused->program->values.at[tensor->value];
-    const sw_spread *spread = &b->simulation->value[tensor->value];
+    const sw_spread *spread = sw_simulated(b->simulation, tensor->value, 0);
     const double *want = spread->data[b->device];
     int64_t count = sw_shape_elements(&spread->shard[b->device].shape);
     double scale =
@@ -109,7 +109,7 @@ int check_compiled(const sw_sharding *sharding, const sw_cluster *cluster, unsig
     sw_fused fused = sw_fuse(arena, &program, patterns);
     int compared = 0;
     for (int i = 0; i < program.code.count; i++)
-        CHECK_OK(sw_simulate(&simulation, &program.code.at[i], &err));
+        CHECK_OK(sw_simulate(&simulation, &program.code.at[i], 0, &err));
     for (int device = 0; device < simulation.devices; device++)
         compared += run_device(&(bench){&fused, &simulation, &oracle, NULL, device, label}, arena);
     sw_arena_free(arena);
