@@ -39,7 +39,7 @@ static void write_tensor(sw_arena *arena, json_t *entry, const sw_node *node,
 void sw_sharding_write(sw_arena *arena, json_t *root, const sw_sharding *sharding)
 {
     sw_json_set(arena, root, "mesh", sw_json_string(arena, sw_mesh_text(arena, &sharding->mesh)));
-    sw_schedule_write(arena, root, sharding);
+    sw_pipeline_write(arena, root, sharding);
     json_t *tensors = sw_json_set(arena, root, "tensors", json_object());
     json_t *operators = sw_json_set(arena, root, "operators", json_object());
     for (int i = 0; i < sharding->sgraph->sites.count; i++) {
@@ -236,5 +236,5 @@ sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *gr
                            "'%s' takes the layout that each reader wants; to fix one, list it "
                            "under \"tensors\" too",
                            node->name);
-    return sw_schedule_read(out, arena, root, err);
+    return sw_pipeline_read(out, arena, root, err);
 }

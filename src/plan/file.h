@@ -10,7 +10,7 @@ sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *gr
                            const json_t *root, sw_error *err);
 
 /* The parts of those two that concern stages and recomputation. */
-void sw_schedule_write(sw_arena *arena, json_t *root, const sw_sharding *sharding);
-sw_status sw_schedule_read(sw_sharding *out, sw_arena *arena, const json_t *root, sw_error *err);
+void sw_pipeline_write(sw_arena *arena, json_t *root, const sw_sharding *sharding);
+sw_status sw_pipeline_read(sw_sharding *out, sw_arena *arena, const json_t *root, sw_error *err);
 
 #endif

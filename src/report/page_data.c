@@ -221,6 +221,8 @@ json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path)
     for (int i = 0; i < SW_COUNT(copied); i++)
         if (json_object_get(document, copied[i]))
             sw_json_set(arena, root, copied[i], json_incref(json_object_get(document, copied[i])));
+    sw_json_set(arena, root, "scheduleTitle",
+                json_string(sw_pipeline_schedule(&plan->sharding.pipeline)->title));
     if (plan->origin.recorded)
         sw_json_set(arena, root, "recorded", json_deep_copy(plan->origin.recorded));
     add_words(&r, new_list(&r, root, "passes"), sw_pass_words, SW_PASSES);

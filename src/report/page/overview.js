@@ -54,7 +54,7 @@ function gapText() {
 function scheduleText() {
   const remade = new Set(sites.map((site) => site.recompute).filter(Boolean));
   const words = [];
-  if (figures.stages > 1) words.push(plan.pipeline.schedule === "gpipe" ? "GPipe" : "1F1B");
+  if (figures.stages > 1) words.push(plan.scheduleTitle);
   if (figures.microbatches > 1) words.push(`${whole(figures.microbatches)} micro-batches`);
   words.push(remade.size ? "recomputes" : `${percent(figures.split_share, 1)} of operators split`);
   return words.join(", ");

@@ -3,7 +3,7 @@
 
 #include "plan/file.h"
 
-void sw_schedule_write(sw_arena *arena, json_t *root, const sw_sharding *sharding)
+void sw_pipeline_write(sw_arena *arena, json_t *root, const sw_sharding *sharding)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
     const sw_pipeline *pipeline = &sharding->pipeline;
@@ -78,7 +78,7 @@ static sw_status read_layers(sw_sharding *out, sw_arena *arena, json_t *entries,
     return SW_OK;
 }
 
-sw_status sw_schedule_read(sw_sharding *out, sw_arena *arena, const json_t *root, sw_error *err)
+sw_status sw_pipeline_read(sw_sharding *out, sw_arena *arena, const json_t *root, sw_error *err)
 {
     json_t *pipeline = NULL, *layers = NULL;
     out->pipeline = (sw_pipeline){0};
