@@ -1,4 +1,4 @@
-/* The layouts that people write by hand cost what their papers say. */
+/* The standard strategies (ZeRO, Megatron) cost what their papers say. */
 #include <math.h>
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* Prices of plans written by hand, against figures worked by hand. */
+/* The estimates of plans written by hand, against figures worked by hand. */
 #include <string.h>
 
 #include "cost/query.h"

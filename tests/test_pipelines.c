@@ -112,7 +112,8 @@ static void samples_that_meet_cannot_be_micro_batched(void **state)
     CHECK_FAILS(sw_graph_microbatch(&micro, *state, graph, 4, &err), SW_EINPUT, "does not divide");
 }
 
-/* Ticks a clock. A stage that is free starts its next turn once that turn's input has arrived. */
+/* Simulates a schedule tick by tick. A free stage starts its next action once that action's input
+ * has arrived. */
 static int tick_through(sw_arena *arena, const sw_pipeline *pipeline, int microbatches,
                         const sw_action_cost *costs)
 {
@@ -225,8 +226,7 @@ static void cuts_equal_brute_force(void **state)
     }
 }
 
-/* A chain of equal products, each of which keeps its input: 4 samples of 16 floats a micro-batch.
- */
+/* A chain of equal matmuls, each of which saves its input: 4 samples of 16 floats a micro-batch. */
 static double kept_on_first_stage(sw_arena *arena, int schedule, int microbatches)
 {
     enum { STAGES = 4 };

@@ -69,7 +69,7 @@ static bool same_choice(const sw_choice *a, const sw_choice *b)
            same(a->optimizer, b->optimizer);
 }
 
-/* It obeys the pins, and reads back from its file as it is. */
+/* Checks that a sharding obeys the pins, and reads back from its file unchanged. */
 static void check_sharding(const sw_sharding *sharding, const sw_request *request)
 {
     sw_error err;

@@ -1,4 +1,5 @@
-/* The search against brute force, which prices every combination of choices as a real program. */
+/* The search against brute force, which estimates every combination of choices as a real
+ * program. */
 #include <math.h>
 
 #include "cost/terms.h"
@@ -17,7 +18,7 @@ static int64_t draw_size(sw_random *random)
     return (int64_t[]){3, 8, 50, 256}[sw_random_below(random, 4)];
 }
 
-/* Keeps the shape of `x`. */
+/* A random unary operator that keeps the shape of `x`. */
 static sw_node *draw_unary(sw_builder *b, sw_node *x, sw_random *random)
 {
     int64_t kind = sw_random_below(random, 3);
@@ -25,7 +26,8 @@ static sw_node *draw_unary(sw_builder *b, sw_node *x, sw_random *random)
                      : SW_MAP(b, kind ? "tanh" : "neg", x);
 }
 
-/* With a tensor that several operators read: two in a triangle, and three in a star. */
+/* A random graph with a tensor that several operators read: two in a triangle, and three in a
+ * star. */
 static sw_graph *draw_graph(sw_arena *arena, form shape, bool trains, sw_random *random)
 {
     sw_builder *b = start_graph(arena);
@@ -63,7 +65,7 @@ static outcome estimate(const sw_sharding *sharding, const sw_cluster *cluster)
     return result;
 }
 
-/* False if there are too many. */
+/* Estimates every combination of choices. False if there are too many. */
 static bool price_all(outcomes *out, const sw_request *request, const sw_axes *axes)
 {
     const sw_strategy_graph *sgraph = request->space->sgraph;

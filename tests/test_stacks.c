@@ -1,5 +1,5 @@
-/* What depends on the stack that runs a job: thin products, fp8, overlap, and the form of
- * attention. */
+/* Costs that depend on the software stack that runs a job: thin matmuls, fp8, overlap, and the form
+ * of attention. */
 #include "cost/terms.h"
 #include "plan/sharding.h"
 #include "support/graphs.h"
@@ -19,7 +19,7 @@ static const sw_cluster device = {"test",
                                   .matrix_stall = 0.5,
                                   .extra_traffic = 2};
 
-/* The search's terms must give the same. */
+/* A program's step time, checked to equal the sum of the search's cost terms. */
 static double seconds_of(const sw_graph *graph)
 {
     sw_sharding whole = sw_sharding_whole(graph->arena, graph);
@@ -110,7 +110,7 @@ static void gradients_hide_behind_the_backward_pass_as_far_as_it_lasts(void **st
                  1e-12);
 }
 
-/* The first product's rows are split, and are gathered for the second. */
+/* The first matmul's rows are split, and are gathered for the second. */
 static sw_estimate price_gathered_rows(sw_arena *arena, double bandwidth, double tensor_overlap)
 {
     sw_cluster cluster = device;

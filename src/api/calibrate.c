@@ -1,4 +1,4 @@
-/* Measures the machines that it runs on, and describes them as a cluster file. */
+/* sw_calibrate: measures the machines that it runs on, and describes them as a cluster file. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,3 +1,4 @@
+/* Runs the body of a public function in an arena, and hands its result to the caller. */
 #include "api/entry.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* entry.h - how public functions enter the library: under a guard, with an arena of their own. */
+/* entry.h - how public functions enter the library: with an arena of their own, and under a guard
+ * that turns running out of memory into a status. */
 #ifndef SW_API_ENTRY_H
 #define SW_API_ENTRY_H
 
@@ -6,10 +7,10 @@
 
 typedef sw_status sw_body(sw_arena *arena, void *context, sw_error *err);
 
-/* The arena is freed afterwards. */
+/* Runs `body` in a new arena, which is freed afterwards. */
 sw_status sw_enter(sw_body *body, void *context, sw_error *err);
 
-/* On success, the arena belongs to the object that `body` has made in it. */
+/* Like sw_enter, but on success the arena belongs to the object that `body` has made in it. */
 sw_status sw_enter_keeping(sw_body *body, void *context, sw_error *err);
 
 typedef sw_status sw_writer(sw_text *out, const void *context, sw_error *err);

@@ -1,4 +1,4 @@
-/* The public graph builder. */
+/* The public functions that build a model operator by operator, and save it as ONNX. */
 #include "api/entry.h"
 #include "base/units.h"
 #include "import/onnx/write/assemble.h"

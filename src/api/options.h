@@ -6,7 +6,7 @@
 #include "planner/options.h"
 #include "serving/steps.h"
 
-/* NULL or 0 where left out. */
+/* The flags of `run`; NULL or 0 where left out. */
 typedef struct {
     const char *inputs, *outputs;
     int64_t threads, repeat, steps;

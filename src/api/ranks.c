@@ -1,3 +1,4 @@
+/* Runs a public function on every rank of a launcher, so that only one of them reports. */
 #include "api/ranks.h"
 
 #include <limits.h>

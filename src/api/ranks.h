@@ -5,7 +5,7 @@
 #include "api/options.h"
 #include "cpu/runtime/world.h"
 
-/* Gives every rank the same status. Only rank 0's text is used. */
+/* The work of one rank. It gives every rank the same status, and only rank 0's text is used. */
 typedef sw_status sw_rank_work(sw_text *out, sw_world *world, const void *context, sw_error *err);
 
 /* Joins the ranks of mpirun or srun, if one started this process. Of those, one gets the text or

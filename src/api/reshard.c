@@ -1,4 +1,4 @@
-/* The reshard command: a route between two layouts, as a table. */
+/* sw_reshard: the collectives that take a tensor from one layout to another, as a table. */
 #include "api/entry.h"
 #include "api/options.h"
 #include "base/units.h"

@@ -1,4 +1,4 @@
-/* Runs a plan, which docs/running.md describes. */
+/* sw_run_file: runs or trains a plan on CPU ranks, as docs/running.md describes. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -91,7 +91,8 @@ static sw_status prepare(sw_run_job *job, sw_arena *arena, const sw_world *world
     return world->place.rank ? SW_OK : sw_folder_prepare(arena, o->options->run.outputs, err);
 }
 
-/* The plan holds the job, so the ranks need only the options of the run. */
+/* The command line for the ranks that we launch. The plan holds the job, so they need only the
+ * options of the run. */
 static sw_strings rank_words(sw_arena *arena, const order *o)
 {
     sw_strings words = {0};

@@ -1,4 +1,5 @@
-/* run_job.h - what a run is to do: a plan whose inputs are attached, and checked. */
+/* run_job.h - prepares `run`: loads or makes a plan, attaches its input batches, and checks that it
+ * can run. */
 #ifndef SW_API_RUN_JOB_H
 #define SW_API_RUN_JOB_H
 

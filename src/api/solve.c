@@ -1,4 +1,4 @@
-/* The solve command: reading and solving an instance under one deadline. */
+/* sw_solve_file: reads and solves an IOPDDL contest instance under one deadline. */
 #include <math.h>
 
 #include "api/entry.h"

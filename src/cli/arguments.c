@@ -1,3 +1,4 @@
+/* Parses a command's flags and operands, and prints its help. */
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -106,7 +107,8 @@ static sw_status refuse_flag(const command *cmd, const char *word, size_t length
                                    (int)length, word, cmd->name);
 }
 
-/* The Python package's command has put a file in the place of these before it runs this one. */
+/* Refuses a Hugging Face name or folder as the model. The Python package's command puts a file in
+ * its place before it runs this one. */
 static sw_status check_model(const arguments *args, const command *cmd, sw_error *err)
 {
     const char *place = strstr(cmd->operands, "MODEL"), /* the first operand, or the second */

@@ -1,3 +1,4 @@
+/* The `calibrate` command: measures this machine, and writes a cluster file. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

@@ -1,3 +1,4 @@
+/* The `explain` command: a saved plan's layouts and collectives, operator by operator. */
 #include <stddef.h>
 
 #include "cli.h"

@@ -1,3 +1,4 @@
+/* The `export` command: writes a saved plan for a framework or another tool. */
 #include <stddef.h>
 
 #include "cli.h"

@@ -1,3 +1,4 @@
+/* The `kernels` command: lists a model's or a plan's fused kernels, or writes them as C. */
 #include <stddef.h>
 
 #include "cli.h"

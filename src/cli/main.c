@@ -1,3 +1,4 @@
+/* The shardwright executable: finds the command, runs it, and prints its result or its error. */
 #include <stdio.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* The `ops` command: lists the operators and how each can be split. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

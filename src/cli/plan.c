@@ -1,3 +1,4 @@
+/* The `plan` command: searches for a sharding, and shows its progress on a terminal. */
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -40,7 +41,7 @@ sw_status deliver_plan(char **out, sw_plan *plan, const arguments *args, sw_erro
     return status;
 }
 
-/* So that a mistyped folder does not cost a long search. */
+/* Checks the output's folder first, so that a typing error does not cost a long search. */
 static sw_status check_output(const char *path, sw_error *err)
 {
     char folder[PATH_MAX];

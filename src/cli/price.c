@@ -1,3 +1,5 @@
+/* The `price` command: estimates a saved plan again, perhaps at other sizes or on another
+ * cluster. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

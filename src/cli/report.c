@@ -1,3 +1,5 @@
+/* The `report` command, which writes a plan as a web page, and the code that it shares with
+ * `export`. */
 #include <stddef.h>
 #include <sys/stat.h>
 

@@ -1,3 +1,4 @@
+/* The `reshard` command: the collectives between two layouts, and their cost. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

@@ -1,3 +1,4 @@
+/* The `run` command: runs or trains a model on CPU ranks. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

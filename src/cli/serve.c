@@ -1,3 +1,4 @@
+/* The `serve` command: plans a decoder's prefill and decode steps. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

@@ -1,3 +1,4 @@
+/* The `solve` command: solves an IOPDDL contest instance, with progress and Ctrl-C. */
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -34,7 +35,8 @@ static void show_progress(watcher *w, double cost, double bound)
         (void)fprintf(stderr, ERASE_LINE "%.0f s: none found yet, bound %.0f", seconds, bound);
 }
 
-/* Ctrl-C is blocked and asked for, so no handler is needed. A second one ends the program. */
+/* The progress callback. Ctrl-C is blocked and polled, so no handler is needed. A second one ends
+ * the program. */
 static bool watch(void *context, const sw_progress *made)
 {
     watcher *w = context;

@@ -4,7 +4,8 @@
 
 #include <stddef.h>
 
-/* Starts as {word, length}. Leading dashes and the letters' case count for nothing. */
+/* The search for the nearest word, which starts as {word, length}. Leading dashes and the letters'
+ * case are ignored. */
 typedef struct {
     const char *word;
     size_t length;

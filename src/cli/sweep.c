@@ -1,3 +1,4 @@
+/* The `sweep` command: plans on ever more devices, to find the fewest that fit. */
 #include "cli.h"
 
 static sw_status run(char **out, const arguments *args, sw_error *err)

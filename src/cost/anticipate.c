@@ -1,13 +1,15 @@
+/* Fuses the unsplit graph once, and charges each operator the traffic and launches left to it. */
 #include "cost/anticipate.h"
 
 #include <math.h>
 
 #include "cost/work.h"
 
-/* Equal layers must come out equal. */
+/* Traffic is rounded to multiples of 1/GRAIN, so that equal layers get equal costs. */
 #define GRAIN 32
 
-/* SW_NONE for a member that makes a value on demand, or for a second time. */
+/* The id of the node that pays for a fusion group's member; SW_NONE if the member makes a value on
+ * demand, or recomputes one. */
 static int charged_node(const sw_strategy_graph *sgraph, const sw_member *member)
 {
     const sw_instruction *instruction = member->primitive->frame->instruction;
@@ -25,7 +27,7 @@ static void charge(sw_strategy_graph *sgraph, const sw_task *task)
 {
     const sw_fusion_group *group = task->kernel;
     bool is_launched = group->class == SW_CLASS_CONTRACT;
-    double paid = 0; /* a product is priced as if it wrote its own result */
+    double paid = 0; /* a matmul's cost already includes writing its result */
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
         int id = charged_node(sgraph, m);
         paid += sw_member_unwritten_bytes(group, m);

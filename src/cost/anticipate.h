@@ -1,8 +1,8 @@
-/* anticipate.h - lets the terms of a price expect fusion.
+/* anticipate.h - lets the search's cost terms allow for kernel fusion.
  *
- * The unsplit graph is fused once. Each operator is then charged the traffic and the launches that
- * it was left with there, in proportion to its shards. A collective between two operators undoes
- * their fusion, which the terms do not see.
+ * The unsplit graph is fused once. Each operator is then charged the memory traffic and the
+ * launches that it was left with there, in proportion to its shards. A collective between two
+ * operators undoes their fusion, which the cost terms do not see.
  */
 #ifndef SW_COST_ANTICIPATE_H
 #define SW_COST_ANTICIPATE_H
@@ -10,7 +10,7 @@
 #include "cost/cluster.h"
 #include "plan/strategy_graph.h"
 
-/* The same sites and links, with each stop's `fused` filled in. */
+/* A copy of the strategy graph, with `fused` filled in for each node. */
 const sw_strategy_graph *sw_anticipate_fusion(sw_arena *arena, const sw_strategy_graph *sgraph,
                                               const sw_cluster *cluster);
 

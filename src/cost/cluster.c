@@ -121,7 +121,8 @@ static sw_status check_keys(sw_arena *arena, json_t *object, const char *other_k
     return sw_json_check_keys(object, known.at, err);
 }
 
-/* Keeps the digits that a file keeps, so that a saved plan is priced as it was. */
+/* Rounds to the digits that a file keeps, so that a saved plan's estimate does not change on
+ * loading. */
 static double as_written(double number)
 {
     char digits[32];

@@ -1,4 +1,7 @@
-/* cluster.h - equal devices and the links between them. Every rate is one that can be reached. */
+/* cluster.h - a cluster of identical devices and its network, from a preset or a JSON file.
+ *
+ * Every rate is an achievable one, not a datasheet peak.
+ */
 #ifndef SW_COST_CLUSTER_H
 #define SW_COST_CLUSTER_H
 
@@ -12,11 +15,11 @@ typedef struct {
     double matrix_flops_16, matrix_flops_32, attention_flops_16, attention_flops_32, vector_flops;
     sw_network network;
 
-    /* Each of these may be 0. */
+    /* Each field from here on may be 0. */
     double matrix_flops_8; /* or else fp8 runs at the 16-bit rate */
-    double matrix_stall;   /* the share of a product's memory time that adds to its arithmetic */
-    double extra_traffic;  /* of other kernels, as a share of what fusion leaves them */
-    double overlap; /* the share of parameters' traffic that hides, given work to hide behind */
+    double matrix_stall;   /* the share of a matmul's memory time that adds to its arithmetic */
+    double extra_traffic;  /* of vector kernels, as a share of their traffic after fusion */
+    double overlap; /* the share of parameters' communication that overlaps with compute */
     double tensor_overlap; /* likewise, of activations' all-gathers and reduce-scatters */
 
     /* The fusion patterns that its kernels are made with, as in sw_fuse. Unless `names_fusion`,
@@ -28,7 +31,7 @@ typedef struct {
 
 unsigned sw_cluster_fusion(const sw_cluster *cluster);
 
-/* DEVICE:N, DEVICE:NODESxN, or the path of a cluster file. */
+/* `spec` is DEVICE:N, DEVICE:NODESxN, or the path of a cluster file. */
 sw_status sw_cluster_parse(sw_cluster *out, sw_arena *arena, const char *spec, sw_error *err);
 
 /* The object of a cluster file. Writing and reading gives the same cluster, bit for bit.
@@ -40,7 +43,7 @@ json_t *sw_cluster_to_json(sw_arena *arena, const sw_cluster *cluster);
  * not a preset, or the result would be too large. */
 const char *sw_cluster_doubled(sw_arena *arena, const char *spec);
 
-/* "8 h100", "3 nodes of 6 h100" */
+/* The cluster for people: "8 h100", "3 nodes of 6 h100". */
 const char *sw_cluster_text(sw_arena *arena, const sw_cluster *cluster);
 
 #endif

@@ -51,7 +51,7 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
         (double)sw_shard_elements(&sent->layout, &sent->node->shape) * sent->element_bytes);
 }
 
-/* What one chunk sends to another goes over the same link, one value after another. */
+/* Waits on one slot add up: what one chunk sends to another shares one connection. */
 static void add_wait(sw_arena *arena, sw_action_cost *cost, sw_wait wait)
 {
     for (sw_wait *old = cost->waits.at; old < cost->waits.at + cost->waits.count; old++)
@@ -62,7 +62,8 @@ static void add_wait(sw_arena *arena, sw_action_cost *cost, sw_wait wait)
     SW_PUSH(arena, cost->waits, wait);
 }
 
-/* A send within the loop holds up only the turn that waits for it. */
+/* Adds a task's time to its stage and its action. A send within the micro-batch loop delays only
+ * the action that waits for it. */
 static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions,
                      const sw_fused *fused, const sw_task *task, const sw_cluster *cluster)
 {

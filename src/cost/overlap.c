@@ -13,7 +13,7 @@ static double forward_seconds(const sw_cluster *cluster, const sw_network *stage
            sw_network_devices(stage);
 }
 
-/* A product can start on the rows that have come, but not on some of the columns. */
+/* A matmul can start on the rows that have arrived, but not on some of the columns. */
 static bool cuts_columns(const sw_node *tensor, const sw_layout *from, const sw_reshard_step *step)
 {
     const int last = tensor->shape.rank - 1;
@@ -47,7 +47,7 @@ double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
     return seconds - cluster->overlap * SW_MIN(seconds, (1 + all_reduces) * cover);
 }
 
-/* The second bucket, as a share of that many elements. */
+/* The size of the second bucket in flight, as a share of `elements`. */
 static double second_bucket(double elements)
 {
     return elements > BUCKET_ELEMENTS
@@ -60,7 +60,7 @@ double sw_overlap_share(const sw_cluster *cluster, const sw_strategy_graph *sgra
     return cluster->overlap > 0 ? second_bucket(sgraph->parameters) : 0;
 }
 
-/* Of the parameters that such a step moves for each micro-batch, the second bucket. */
+/* The bytes of the second bucket, for parameters that steps of this kind move in this pass. */
 static double bucket_bytes(const sw_program *program, sw_pass_kind pass, sw_reshard_step_kind kind)
 {
     double bytes = 0, elements = 0;

@@ -1,13 +1,13 @@
-/* overlap.h - what a step of a route adds to a training step, where frameworks hide some of it.
+/* overlap.h - the exposed time of a collective, where frameworks overlap some of it with compute.
  *
- * 1. No choice of another site matters, so terms still add.
+ * 1. No choice of another site matters, so cost terms still add.
  * 2. Parameters and their gradients travel in buckets, and each parameter pays its share of a
- * bucket's time.
+ *    bucket's time.
  * 3. A micro-batch's forward arithmetic is shared out among the parameters by their size. A gather
  *    or a reduce-scatter hides behind its parameter's share, and an all-reduce behind twice that,
  *    as the backward pass is twice as long.
- * 4. An all-gather or a reduce-scatter of an activation's rows hides behind one product of the mean
- * size.
+ * 4. An all-gather or a reduce-scatter of an activation's rows hides behind one matmul of the mean
+ *    size.
  */
 #ifndef SW_COST_OVERLAP_H
 #define SW_COST_OVERLAP_H
@@ -24,12 +24,12 @@ static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_strategy_g
                : cluster->tensor_overlap > 0 && sgraph->graph->loss && sgraph->products;
 }
 
-/* The step takes the tensor on from the layout `from`, over the links of one stage. */
+/* The exposed time of a resharding step that starts from the layout `from`, within one stage. */
 double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
                           const sw_strategy_graph *sgraph, const sw_node *tensor,
                           const sw_layout *from, const sw_reshard_step *step);
 
-/* What a device holds to overlap them: a bucket gathered ahead, and one not yet reduced. */
+/* The memory that overlap takes on a device: a prefetched bucket, and one not yet reduced. */
 double sw_overlap_bytes(const sw_cluster *cluster, const sw_program *program);
 
 /* The share of each parameter that is in one of those buckets, if all of them travel. */

@@ -1,3 +1,4 @@
+/* The roofline model: one kernel's time from its FLOPs and bytes. */
 #include "cost/query.h"
 
 sw_kernel_query sw_query_of(const sw_node *node, const sw_shape *extents, bool is_backward)
@@ -36,7 +37,7 @@ double sw_query_seconds(const sw_cluster *cluster, const sw_kernel_query *query)
     /* Frameworks fuse less than we do, and add casts and dropout that an export leaves out. */
     const double traffic = query->unit == SW_VECTOR_UNIT ? 1 + cluster->extra_traffic : 1;
     const double moving = traffic * query->bytes / cluster->network.memory_bandwidth;
-    /* A thin product moves many bytes for its arithmetic, and so falls short of the matrix rate. */
+    /* A thin matmul moves many bytes for its arithmetic, and so falls short of the matrix rate. */
     const double stalled = query->unit == SW_MATRIX_UNIT ? cluster->matrix_stall * moving : 0;
     return (query->is_launched ? cluster->network.launch_latency : 0) +
            SW_MAX(query->flops / rate_of(cluster, query->unit, query->dtype) + stalled, moving);

@@ -1,5 +1,7 @@
-/* query.h - one kernel as a question for a device: what it does, on which sizes. One function
- * answers it, and no other code turns a device's rates into a kernel's time. */
+/* query.h - the time of one kernel on a device, from its kind and its local sizes.
+ *
+ * Only sw_query_seconds turns a device's rates into a kernel's time.
+ */
 #ifndef SW_COST_QUERY_H
 #define SW_COST_QUERY_H
 
@@ -10,9 +12,9 @@ typedef struct {
     sw_op_kind kind;
     sw_unit unit;
     bool is_backward;
-    sw_dtype dtype; /* SW_FP8 for a product in 8 bits */
+    sw_dtype dtype; /* SW_FP8 for a matmul in 8 bits */
 
-    /* Local sizes of the forward product of the first two inputs; 0 on the vector unit. For
+    /* Local sizes of the forward matmul of the first two inputs; 0 on the vector unit. For
      * attention: key heads times samples, the queries of one key head, the keys, and the depth. */
     int64_t batch, m, n, k;
 
@@ -20,13 +22,14 @@ typedef struct {
     bool is_launched; /* or else it is a part of another kernel */
 } sw_kernel_query;
 
-/* Fills in all but the last three fields. `extents` is the device's part of each factor. */
+/* A node's query, without `flops`, `bytes` and `is_launched`. `extents` is the device's part of
+ * each factor. */
 sw_kernel_query sw_query_of(const sw_node *node, const sw_shape *extents, bool is_backward);
 
-/* A roofline on achievable rates. */
+/* The kernel's time, by a roofline on achievable rates. */
 double sw_query_seconds(const sw_cluster *cluster, const sw_kernel_query *query);
 
-/* Of so much arithmetic alone. */
+/* The time of `flops` alone, with no memory traffic and no launch. */
 static inline double sw_arithmetic_seconds(const sw_cluster *cluster, sw_unit unit, sw_dtype dtype,
                                            double flops)
 {

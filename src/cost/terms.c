@@ -1,3 +1,4 @@
+/* The time and memory of each site and each link, under given choices. */
 #include "cost/terms.h"
 
 #include "cost/overlap.h"
@@ -50,7 +51,7 @@ double sw_working_set(const sw_site *site, const sw_choice *choice)
     return bytes;
 }
 
-/* The memory is that of the combined statistics. */
+/* The cost of a phase that computes statistics. The memory is that of the combined statistics. */
 static sw_totals summary_totals(const sw_cluster *cluster, const sw_node *node, sw_phase phase,
                                 const sw_layout *split)
 {

@@ -1,10 +1,12 @@
-/* terms.h - a plan's price as a sum over its sites and links, which is what a search can minimise.
+/* terms.h - a plan's time and memory as a sum of terms over its sites and links, which a search can
+ * minimise.
  *
  * 1. The costs add up to the time of the program's instructions, each run alone, less that of the
- *    values made on demand. If the flow expects fusion, they estimate the fused time instead.
+ *    values made on demand. If the strategy graph expects fusion, they estimate the fused time
+ *    instead.
  * 2. The memories add up to part of what is held when the forward pass ends, so they never exceed
  *    the program's peak.
- * 3. With a pipeline, both are weighed as if the stages were even, and the cluster is one stage.
+ * 3. With a pipeline, both are scaled as if the stages were balanced, and the cluster is one stage.
  */
 #ifndef SW_COST_TERMS_H
 #define SW_COST_TERMS_H
@@ -22,7 +24,7 @@ static inline sw_cluster sw_stage_cluster(const sw_cluster *whole, const sw_pipe
     return stage;
 }
 
-/* Less what is hidden behind computation. */
+/* The time to reshard a tensor, less what overlaps with compute. */
 double sw_resharding_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                              const sw_node *tensor, const sw_layout *from, const sw_layout *to);
 double sw_sparse_resharding_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
@@ -38,12 +40,13 @@ sw_totals sw_site_totals(const sw_cluster *cluster, const sw_strategy_graph *sgr
 
 /* What a link's totals depend on, given the choices at its ends. */
 typedef struct {
-    double forward, backward; /* the routes of the value and of its gradient */
+    double forward, backward; /* seconds to reshard the value, and its gradient */
     double from_bytes, to_bytes;
-    double add; /* of two gradients at the source */
+    double add; /* seconds to add two gradients at the source */
 } sw_edge_cost;
 
-/* Infinite if its ends are in one layer and recompute it differently. */
+/* A link's time and memory in a step. The time is infinite if its ends are in one layer and have
+ * different recomputation policies. */
 static inline sw_totals sw_edge_totals(const sw_strategy_graph *sgraph, const sw_link *link,
                                        sw_recompute from, sw_recompute to, const sw_edge_cost *c)
 {
@@ -67,7 +70,7 @@ static inline sw_totals sw_edge_totals(const sw_strategy_graph *sgraph, const sw
 sw_totals sw_link_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                          const sw_link *link, const sw_choice *from, const sw_choice *to);
 
-/* This takes the whole cluster. */
+/* The sum of all terms. Unlike the functions above, this takes the whole cluster. */
 sw_totals sw_sharding_totals(const sw_cluster *whole, const sw_sharding *sharding);
 
 #endif

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
-/* Infinite if something that the turn waits for has not run yet. */
+/* Infinite if something that the action waits for has not run yet. */
 static double earliest_start(const sw_action_cost *cost, const double *ended, double clock)
 {
     for (const sw_wait *wait = cost->waits.at; wait < cost->waits.at + cost->waits.count; wait++)

@@ -1,4 +1,7 @@
-/* timeline.h - how long a schedule takes. */
+/* timeline.h - simulates a pipeline schedule, to find when each action ends.
+ *
+ * A stage runs its actions in the schedule's order, each as soon as its inputs have arrived.
+ */
 #ifndef SW_COST_TIMELINE_H
 #define SW_COST_TIMELINE_H
 
@@ -10,15 +13,15 @@ typedef struct {
     double delay;
 } sw_wait;
 
-/* One pass of one chunk. */
+/* The time of one pass of one chunk, and the actions that it waits for. */
 typedef struct {
     double seconds;
     SW_VEC(sw_wait) waits;
 } sw_action_cost;
 
-/* `costs` is by slot. Each stage starts at its entry of `clock`, which is moved
- * on to the time at which it takes no more turns. Returns when each turn ends: for each
- * micro-batch, a row like `costs`. */
+/* `costs` is by slot. Each stage starts at its entry of `clock`, which is advanced to the end of
+ * its last action. Returns when each action ends: for each micro-batch, a row indexed like
+ * `costs`. */
 const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline *pipeline,
                               int microbatches, bool trains, const sw_action_cost *costs);
 

@@ -1,3 +1,4 @@
+/* Counts the FLOPs and bytes of operators and fusion groups, to time them as kernels. */
 #include "cost/work.h"
 
 #include "cost/query.h"
@@ -11,7 +12,7 @@ typedef struct {
     bool is_backward;
 } kernel;
 
-/* An input that is picked from is read only where it is picked. */
+/* The bytes of an operand's shard. An indexed input is read only where it is indexed. */
 static double operand_bytes(const kernel *k, int operand)
 {
     const sw_node *tensor = sw_operand_node(k->node, operand);
@@ -44,7 +45,7 @@ static double launch_seconds(const kernel *k, double passes, double bytes)
     return sw_query_seconds(k->cluster, &query);
 }
 
-/* A matrix product has a kernel for each gradient; other operators have one for them all. */
+/* A matmul has a kernel for each gradient; other operators have one for them all. */
 static double backward_seconds(const kernel *k)
 {
     const sw_op *op = k->node->op;
@@ -111,7 +112,7 @@ double sw_member_unwritten_bytes(const sw_fusion_group *group, const sw_member *
                : 0;
 }
 
-/* What an epilogue adds to a product's traffic is not hidden behind the product's arithmetic. */
+/* What an epilogue adds to a matmul's traffic is not hidden behind the matmul's arithmetic. */
 double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group)
 {
     sw_kernel_query loops = {.is_backward = group->instruction->pass == SW_BACKWARD_PASS,

@@ -8,19 +8,19 @@
 double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group);
 double sw_member_flops(const sw_member *member);
 
-/* The result of a product that its epilogue takes before it is written. */
+/* The bytes of a matmul's result that its epilogue consumes before it is written. */
 double sw_member_unwritten_bytes(const sw_fusion_group *group, const sw_member *member);
 
-/* One pass of an operator, with the traffic that fusion is expected to leave. */
+/* The time of one pass of an operator, with the traffic that fusion is expected to leave. */
 double sw_fused_seconds(const sw_cluster *cluster, const sw_node *node, const sw_fusion *fused,
                         bool is_backward, const sw_layout *split);
 double sw_forward_bytes(const sw_node *node, const sw_layout *split);
 
-/* One phase as a kernel of its own. */
+/* The time of one phase of an operator, as a kernel of its own. */
 double sw_phase_seconds(const sw_cluster *cluster, const sw_node *node, sw_phase phase,
                         const sw_layout *split);
 
-/* Of one shard of `node`: the sum of two gradients, and the step of the graph's optimizer. */
+/* The time, on one shard of `node`, to add two gradients, and to run the optimizer's update. */
 double sw_add_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *layout);
 double sw_update_seconds(const sw_cluster *cluster, const sw_graph *graph, const sw_node *node,
                          const sw_layout *layout);

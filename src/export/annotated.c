@@ -1,3 +1,4 @@
+/* Exports a plan as multi-device annotations in its model's ONNX file. */
 #include "export/annotated.h"
 
 #include "graph/halo.h"

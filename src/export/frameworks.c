@@ -1,3 +1,4 @@
+/* Checks a plan against a framework, and gathers what that framework's writer needs. */
 #include "export/frameworks.h"
 
 static sw_dtype main_dtype(const sw_graph *graph)

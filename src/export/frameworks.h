@@ -1,6 +1,6 @@
 /* frameworks.h - the targets that execute a plan, each of which can express only some plans.
  *
- * A writer gets a plan that has been checked against its dialect, so it cannot fail.
+ * A writer gets a plan that has been checked against its framework, so it cannot fail.
  */
 #ifndef SW_EXPORT_FRAMEWORKS_H
 #define SW_EXPORT_FRAMEWORKS_H
@@ -33,7 +33,7 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan);
 /* The place in the stack of a chunk's first layer; its length for the chunk after the last. */
 int sw_chunk_start(const sw_export_context *plan, int chunk);
 
-/* As torch.distributed.pipelining has it. */
+/* The schedule's name in torch.distributed.pipelining. */
 const char *sw_torch_schedule_name(sw_arena *arena, const sw_pipeline *pipeline);
 
 #endif

@@ -8,8 +8,8 @@
 
 #define PICOSECONDS 1e12
 
-/* A pair's memory, as a node: each strategy is a kind of row, and an amount that such a row has.
- * Two edges forbid all but the strategy that the pair's choices imply. */
+/* One strategy of the extra node that holds an edge's memory: a kind of table row, and an amount
+ * that such a row has. Two edges forbid all but the strategy that the pair's choices imply. */
 typedef struct {
     int kind;
     double bytes;

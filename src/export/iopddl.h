@@ -12,7 +12,7 @@
 /* The problem must have one moment, and its costs be seconds. */
 sw_status sw_iopddl_write(sw_text *out, const sw_problem *problem, double limit, sw_error *err);
 
-/* The tables for the plan's model, cluster, stages and mesh. */
+/* Exports the cost tables for the plan's model, cluster, stages and mesh. */
 sw_status sw_export_iopddl(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 #endif

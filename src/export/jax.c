@@ -1,4 +1,5 @@
-/* A Python module for JAX: a mesh, and a PartitionSpec for each parameter and input. */
+/* Exports a plan as a Python module for JAX: a mesh, and a PartitionSpec for each parameter and
+ * input. */
 #include "export/frameworks.h"
 #include "export/python.h"
 

@@ -86,7 +86,7 @@ static bool is_bias_add(const sw_node *node)
            (is_dense(node->input[0]) || sw_node_is(node->input[0], "conv"));
 }
 
-/* NULL if MindSpore's has no name that can be told from ours. */
+/* The name of MindSpore's primitive for the node; NULL if none is known. */
 static const char *primitive_of(const sw_node *node)
 {
     static const char *const names[][2] = {{"gather", "Gather"},    {"layer_norm", "LayerNorm"},

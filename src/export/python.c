@@ -1,3 +1,4 @@
+/* Quotes strings and formats lists as Python source, for the exported scripts. */
 #include "export/python.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
-/* A script for PyTorch. shardwright.torch.parallelize runs this same script. */
+/* Exports a plan as a PyTorch script, with tensor-parallel styles, FSDP and pipeline stages.
+ * shardwright.torch.parallelize runs this same script. */
 #include <string.h>
 
 #include "base/map.h"
@@ -51,7 +52,8 @@ static void write_dictionary(sw_text *out, const char *title, const entries *all
     sw_text_add(out, "}\n");
 }
 
-/* An exporter may have folded any other parameter into a new shape, or merged it with an equal. */
+/* Lists the weights that identify the model. An exporter may have folded any other parameter into a
+ * new shape, or merged it with an equal. */
 static void write_weights(sw_text *out, const sw_export_context *plan)
 {
     const sw_graph *graph = plan->sharding->sgraph->graph;
@@ -250,7 +252,7 @@ static bool spans(const sw_group *group, sw_axis axis)
     return false;
 }
 
-/* On the larger side. PyTorch pads uneven shards to the longest. */
+/* The elements on a collective's larger side. PyTorch pads uneven shards to the longest. */
 static double padded_elements(const sw_value *from, const sw_reshard_step *step)
 {
     const sw_shape shape = sw_value_shape(from);
@@ -261,7 +263,8 @@ static double padded_elements(const sw_value *from, const sw_reshard_step *step)
                     : (double)SW_MAX(before, after);
 }
 
-/* Scalars are left out: nothing in the step waits for the sum of the loss. */
+/* Writes the collectives that the plan predicts. Scalars are left out: nothing in the step waits
+ * for the sum of the loss. */
 static void write_collectives(sw_text *out, const sw_export_context *plan)
 {
     static const char *const names[] = {"tp", "dp"};

@@ -1,9 +1,10 @@
-/* Megatron-LM and torchtitan bring their own models, and take a plan as degrees and switches. */
+/* Exports a plan for Megatron-LM and torchtitan, which bring their own models and take a plan as
+ * parallel degrees and switches. */
 #include <inttypes.h>
 
 #include "export/frameworks.h"
 
-/* Of one micro-batch, over all replicas. */
+/* The shape of one micro-batch's tokens, over all replicas. */
 static const sw_shape *tokens(const sw_export_context *plan)
 {
     return &plan->structure->tokens->shape;

@@ -1,4 +1,4 @@
-/* The arguments of transformers' DistributedConfig, as JSON. */
+/* Exports a plan for Hugging Face transformers: the arguments of its DistributedConfig, as JSON. */
 #include "base/json.h"
 #include "export/frameworks.h"
 

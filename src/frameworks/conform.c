@@ -1,3 +1,4 @@
+/* Checks a whole plan against a framework's constraints, and names the first violation. */
 #include "frameworks/conform.h"
 
 #include <string.h>
@@ -214,7 +215,7 @@ static int find_data_degree(const sw_space *space, const sw_sharding *sharding)
     return 1;
 }
 
-/* ZeRO spans the minor devices over which the largest parameter that has it is dealt out. */
+/* ZeRO's degree: the minor devices over which the largest parameter that has ZeRO is sharded. */
 static int find_shards(const sw_sharding *sharding, const sw_parallel_degrees *degrees)
 {
     int64_t largest = 0;

@@ -1,3 +1,4 @@
+/* The rules for which layouts, and which reshardings between them, a framework can express. */
 #include "frameworks/constraints.h"
 
 #include "layout/shard.h"
@@ -172,7 +173,7 @@ int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *no
     return axis.size > 1 && sw_shard_elements(&own, &node->shape) > 1 ? 0 : SW_NONE;
 }
 
-/* Each dimension is then a plain list of axes, from major to minor. */
+/* Whether each dimension divides evenly over a plain list of axes, from major to minor. */
 static bool is_dealt_evenly(const sw_layout *layout, const sw_shape *shape)
 {
     SW_EACH_CUT (cut, layout) {
@@ -200,7 +201,7 @@ static const char *refuse_sharding(const sw_framework_constraints *constraints, 
     if (sw_framework_has(constraints, SW_NEEDS_EVEN_SHARDS) &&
         (shard.count > 1 || !is_dealt_evenly(layout, &node->shape)))
         return "each dimension must divide evenly, into one run for each device";
-    /* A DTensor cannot say that FSDP has dealt out a dimension which was split by part. */
+    /* A DTensor cannot say that FSDP has sharded a dimension which was split by part. */
     if (sw_framework_has(constraints, SW_NEEDS_MODULES) && axis.size > 1 && own->count &&
         sw_cut_parts(own->cut, &node->shape) > 1 &&
         (node->shape.rank != 2 || node->shape.dim[1 - own->cut->dim] % axis.size))
@@ -313,7 +314,8 @@ static bool splits_sequence(const sw_space *space, int site, int operand, const 
     return above == (has_batch(space, site) ? sw_graph_batch(space->sgraph->graph) : 1);
 }
 
-/* A link under two choices, along the tensor axis. */
+/* A link under two choices, with its producer's and its consumer's layouts along the tensor
+ * axis. */
 typedef struct {
     const sw_space *space;
     const sw_link *link;
@@ -328,7 +330,8 @@ static bool sums_gradients(const passage *p, const sw_choice *fanout)
                             sw_tensor_axis(&sw_constraints_of(p->space)->degrees));
 }
 
-/* A gathered input is kept as its shard, and gathered again for the backward pass. */
+/* Whether the consumers' input hooks can do the resharding. A gathered input is saved as its shard,
+ * and gathered again for the backward pass. */
 static bool readers_can_move(const passage *p)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(p->space);

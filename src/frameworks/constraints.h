@@ -1,9 +1,11 @@
-/* constraints.h - the choices at a site, and at the two ends of a link, that a dialect can express.
+/* constraints.h - the choices at a site, and at the two ends of a link, that a framework can
+ * express.
  *
  * 1. Along the data axes every operator splits the batch, and only parameters move.
- * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input.
- *    A tensor changes layout only as it enters or leaves a unit.
- * 3. The verdicts depend only on a site's class and its duty, so equal layers share their tables.
+ * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input. A
+ *    tensor changes layout only as it enters or leaves a unit.
+ * 3. The verdicts depend only on a site's class and its module role, so equal layers share their
+ *    tables.
  *
  * The functions named "refuse" return the reason, or NULL.
  */
@@ -22,7 +24,7 @@ typedef struct {
     sw_step_form form;
 } sw_framework_constraints;
 
-/* The space must keep to a framework. */
+/* The space must have a framework's constraints. */
 static inline const sw_framework_constraints *sw_constraints_of(const sw_space *space)
 {
     return (const sw_framework_constraints *)space->constraints;
@@ -33,36 +35,36 @@ static inline bool sw_framework_has(const sw_framework_constraints *constraints,
     return (constraints->framework->features & features) != 0;
 }
 
-/* The cuts along one axis. An uneven cut that reaches beyond it is returned as it is. */
+/* A layout's cuts along one axis. An uneven cut that reaches beyond it is returned as it is. */
 sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis);
 
-/* How many parts of its dimension a cut deals out one by one, as it does the thirds of a QKV. */
+/* How many parts of its dimension a cut shards separately: 3 for a fused QKV. */
 static inline int64_t sw_cut_parts(const sw_cut *cut, const sw_shape *shape)
 {
     return shape->dim[cut->dim] / sw_digit_top(cut->digit);
 }
 
-/* Whether the axis is all spent on the batch. */
+/* Whether all of the axis splits the batch. */
 bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis);
 
-/* For a unit's first operator, under a split that is not refused. */
+/* The tensor-parallel style of a unit's first operator, under a split that is not refused. */
 sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const sw_node *node,
                              const sw_layout *split);
 
-/* SW_NONE if what a tensor shard holds of the parameter is too small to deal out. */
+/* A parameter's ZeRO stage; SW_NONE if its tensor-parallel shard is too small to shard further. */
 int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *node,
                   const sw_choice *choice);
 
-/* The ways of recomputing that the dialect has for this model, as bits. */
+/* The recomputation policies that the framework has for this model, as bits. */
 unsigned sw_framework_recomputes(const sw_framework_constraints *constraints);
 
-/* For degrees that do not suit the model. */
+/* Refuses a tensor-parallel degree or a pipeline that does not suit the model. */
 const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
                               const sw_pipeline *pipeline);
 
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice);
 
-/* Who changes the layout of a link's tensor along the tensor axis. */
+/* Which module reshards a link's tensor along the tensor axis. */
 typedef enum { SW_NOBODY, SW_ITS_MAKER, SW_ITS_READERS } sw_converter;
 
 const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,

@@ -38,8 +38,8 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                      AS_MEGATRON | SW_HAS_TENSOR_OVERLAP,
                      {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
                      BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
-    /* In a loop its weights stay gathered only while gradients stay whole, and in stages both do.
-     */
+    /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in
+     * a pipeline both do. */
     [SW_TORCHTITAN] = {"torchtitan",
                        AS_MEGATRON | SW_NEEDS_BF16 | SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS,
                        {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
@@ -85,7 +85,8 @@ sw_mesh sw_degrees_mesh(const sw_parallel_degrees *degrees)
     return mesh.count ? mesh : (sw_mesh){1, {"dp"}, {1}};
 }
 
-/* Unless it is named for one of them, the last axis is tried in both roles. */
+/* The degrees of a given mesh. Unless its name decides, the last axis is tried both as a data axis
+ * and as the tensor axis. */
 static sw_degrees_list degrees_of_mesh(sw_arena *arena, const sw_framework *framework,
                                        const sw_mesh *mesh)
 {

@@ -16,11 +16,11 @@ typedef enum {
     SW_NEEDS_MEGATRON = 1 << 2,     /* it trains transformers, in Megatron's one layout */
     SW_NEEDS_EVEN_SHARDS = 1 << 3,
     SW_NEEDS_WHOLE_OUTPUTS = 1 << 4,
-    SW_RETURNS_OUTPUTS = 1 << 5, /* the search gathers them, bar the scores of a cross-entropy */
-    SW_HAS_SEQUENCE = 1 << 6,    /* between products, the tensor axis may split the sequence */
+    SW_RETURNS_OUTPUTS = 1 << 5, /* the search gathers them, except a cross-entropy's logits */
+    SW_HAS_SEQUENCE = 1 << 6,    /* between matmuls, the tensor axis may split the sequence */
     SW_HAS_PARTS = 1 << 7,       /* a fused weight is split within each of its parts */
     SW_HAS_INPUT_GATHERS = 1 << 8,
-    SW_HAS_SHARED_INPUTS = 1 << 9, /* products add an input's gradients before reducing them */
+    SW_HAS_SHARED_INPUTS = 1 << 9, /* matmuls add an input's gradients before reducing them */
     SW_HAS_HYBRID_SHARDS = 1 << 10,
     SW_HAS_MIXED_ZERO = 1 << 11,
     SW_HAS_MIXED_RECOMPUTE = 1 << 12,
@@ -71,13 +71,14 @@ static inline sw_axis sw_tensor_axis(const sw_parallel_degrees *degrees)
 sw_axes sw_degrees_axes(const sw_parallel_degrees *degrees);
 sw_mesh sw_degrees_mesh(const sw_parallel_degrees *degrees);
 
-/* For one stage's network, and a mesh of it or NULL. Larger data axes come first. */
+/* The parallel degrees to try on one stage's network, given a mesh of it or NULL. Larger data axes
+ * come first. */
 sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
                                 const sw_network *stage, const sw_mesh *given, int64_t batch);
 
 sw_step_form sw_step_form_of(const sw_pipeline *pipeline, int microbatches);
 
-/* Why the dialect has no such step; or NULL. */
+/* Why the framework cannot run a step with these degrees, stages and micro-batches; or NULL. */
 const char *sw_refuse_step(sw_arena *arena, const sw_framework *framework,
                            const sw_parallel_degrees *degrees, const sw_pipeline *pipeline,
                            int microbatches, int64_t batch);

@@ -1,3 +1,4 @@
+/* Implements the search's sw_constraints callbacks for a framework. */
 #include "frameworks/instance.h"
 
 #include "frameworks/conform.h"

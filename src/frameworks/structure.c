@@ -1,3 +1,4 @@
+/* Finds a model's linear layers, embeddings and stack of layers, as frameworks see them. */
 #include "frameworks/structure.h"
 
 #include <string.h>
@@ -152,7 +153,7 @@ static void find_unit(const surveyor *s, const sw_node *node)
     }
 }
 
-/* Its readers' duties must be known. */
+/* Fills in what a site's role says of its consumers, whose roles must be known already. */
 static void describe_readers(const surveyor *s, int number)
 {
     const sw_site *site = &s->sgraph->sites.at[number];
@@ -177,7 +178,7 @@ static void describe_readers(const surveyor *s, int number)
     role->is_lone_copy = node->tie && s->sgraph->info[node->id].tie == SW_NONE;
 }
 
-/* Megatron splits every product in a layer, and outside of them just the vocabulary. */
+/* Megatron splits every matmul in a layer, and outside of them just the vocabulary. */
 static void fix_tp_styles(const surveyor *s)
 {
     const sw_strategy_graph *sgraph = s->sgraph;
@@ -262,7 +263,7 @@ static bool is_a_chain(const surveyor *s, const int *place)
     return true;
 }
 
-/* Queries, keys and the result share only the batch and these. */
+/* The key and value heads: queries, keys and the result share only these and the batch. */
 static int64_t count_heads(const sw_node *attention, int64_t batch)
 {
     const unsigned all = SW_OPERAND(0) | SW_OPERAND(1) | SW_OPERAND(SW_OUTPUT);

@@ -1,23 +1,26 @@
-/* structure.h - a model as frameworks see it: linear layers and lookups, which they split; other
- * work, which follows; and a stack of layers, which they cut into stages. */
+/* structure.h - a model's structure as frameworks see it: linear layers and lookups, which they
+ * split; other work, which follows its input's layout; and a stack of layers, which they cut into
+ * stages. */
 #ifndef SW_FRAMEWORKS_STRUCTURE_H
 #define SW_FRAMEWORKS_STRUCTURE_H
 
 #include "frameworks/framework.h"
 
-/* A *unit* is a lookup, or a product with a weight matrix together with its bias. */
+/* A *unit* is a lookup, or a matmul with a weight matrix together with its bias. */
 typedef enum { SW_FOLLOWER, SW_LINEAR, SW_BIAS, SW_LOOKUP, SW_LOSS } sw_module_kind;
 
-/* How the tensor axis splits a unit: by the features that it gives, or by those that it takes. */
+/* How the tensor axis splits a unit: by its output features (column) or its input features
+ * (row). */
 typedef enum { SW_UNSPLIT, SW_BY_COLUMN, SW_BY_ROW, SW_TP_STYLES } sw_tp_style;
 
-/* All that limits a site beyond its class. It has no padding, so that it can be part of a key. */
+/* All that constrains a site beyond its class. It has no padding, so that it can be part of a
+ * key. */
 typedef struct {
     uint8_t kind;
-    uint8_t weight;    /* a unit's operand */
-    uint8_t tp_styles; /* a unit's, as bits */
+    uint8_t weight;    /* the operand that is a unit's weight */
+    uint8_t tp_styles; /* the styles that a unit may take, as bits */
     bool ends_unit;
-    bool feeds_slices, feeds_linears; /* and nothing else */
+    bool feeds_slices, feeds_linears; /* all of its consumers are such */
     bool feeds_a_linear, feeds_entropy;
     bool is_output;
     bool is_lone_copy; /* of a tied matrix, with no link to hold it to the other's layout */
@@ -25,7 +28,7 @@ typedef struct {
 
 typedef struct {
     sw_module_role *role; /* by site */
-    int *bias;            /* by site: that of a product's bias; or SW_NONE */
+    int *bias;            /* by site: the site of a matmul's bias add; or SW_NONE */
     bool has_named_layers;
 
     /* The longest run of sibling layers, if each hands just one tensor to the next. */
@@ -44,7 +47,7 @@ const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_stra
 /* The place in the stack of the layer that begins at this site; or SW_NONE. */
 int sw_stack_position(const sw_model_structure *structure, int site);
 
-/* The dimension of a unit's weight, as the framework stores it, that has the features it gives. */
+/* The dimension of a unit's weight, as the framework stores it, that has its output features. */
 int sw_unit_column_dim(const sw_node *node, const sw_module_role *role);
 
 /* The name with * for each of its numbers. */

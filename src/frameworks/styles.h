@@ -1,4 +1,5 @@
-/* styles.h - a plan's tensor axis as frameworks write it: a style for each unit. */
+/* styles.h - a plan's tensor parallelism as frameworks write it: a style, such as column-parallel
+ * or row-parallel, for each linear layer and embedding. */
 #ifndef SW_FRAMEWORKS_STYLES_H
 #define SW_FRAMEWORKS_STYLES_H
 
@@ -7,7 +8,7 @@
 /* Where the tensor axis cuts an activation. */
 typedef enum { SW_NOWHERE, SW_IN_FEATURES, SW_IN_SEQUENCE } sw_placement;
 
-/* It has no padding, so styles compare as bytes. */
+/* One unit's tensor-parallel style. It has no padding, so styles compare as bytes. */
 typedef struct {
     int32_t is_lookup, tp_style;
     int32_t column_dim; /* of the weight, as it is stored */
@@ -26,7 +27,8 @@ typedef struct {
 
 typedef SW_VEC(sw_styled_unit) sw_styled_units;
 
-/* In the order of the forward pass. No site or link of the sharding may be refused. */
+/* Each unit's style, in the order of the forward pass. No site or link of the sharding may be
+ * refused. */
 sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_sharding *sharding);
 
 /* Whether the unit is left as it is. */

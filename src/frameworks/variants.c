@@ -1,3 +1,4 @@
+/* Restricts the search's choices and cost tables to what a framework allows. */
 #include "frameworks/variants.h"
 
 #include <math.h>
@@ -105,7 +106,7 @@ static void offer(lister *l, sw_choice choice, int stage, int use)
     SW_PUSH(l->arena, l->options, option);
 }
 
-/* ZeRO deals out what the tensor axis leaves, along the first dimension that leaves the least. */
+/* ZeRO shards what the tensor axis leaves, along the first dimension that leaves the least. */
 static sw_layout with_shards(const sw_framework_constraints *constraints, const sw_node *node,
                              const sw_layout *own)
 {
@@ -123,7 +124,8 @@ static sw_layout with_shards(const sw_framework_constraints *constraints, const 
     return best;
 }
 
-/* Micro-batches add their gradients up before replicas reduce them. */
+/* Offers a parameter under each ZeRO stage. Micro-batches accumulate their gradients before
+ * replicas reduce them. */
 static void offer_stages(lister *l, const sw_layout *own, int use)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(l->space);

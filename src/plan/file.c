@@ -1,3 +1,4 @@
+/* Writes and reads the mesh, and the layouts of tensors and operators, in a plan file. */
 #include "plan/file.h"
 
 #include <math.h>
@@ -60,7 +61,7 @@ typedef struct {
     sw_error *err;
 } reader;
 
-/* Leaves *out alone if the key is absent. */
+/* Reads the layout under `key`. Leaves *out alone if the key is absent. */
 static sw_status read_layout(const sw_layout **out, const reader *r, const sw_node *node,
                              const json_t *entry, const char *key, sw_presence presence)
 {
@@ -75,7 +76,8 @@ static sw_status read_layout(const sw_layout **out, const reader *r, const sw_no
     return SW_OK;
 }
 
-/* Only a narrow parameter has a copy in the optimizer. Any other is updated where it lies. */
+/* Only a low-precision parameter has a master copy in the optimizer. Any other is updated in place,
+ * so its optimizer layout must be reachable without communication. */
 static sw_status check_update(const reader *r, const sw_node *node, const sw_choice *choice)
 {
     if (!choice->optimizer || sw_dtype_precise(node->dtype) != node->dtype)
@@ -111,7 +113,8 @@ static sw_status read_tensor(sw_choice *out, const reader *r, const sw_node *nod
     return check_update(r, node, out);
 }
 
-/* Each factor takes its cuts from the first operand that has it, starting with the output. */
+/* An operator's split, from the layouts given for its operands. Each factor takes its cuts from the
+ * first operand that has it, starting with the output. */
 static sw_layout infer_split(const sw_node *node, const sw_layout *const *given)
 {
     sw_layout split = {0};
@@ -141,7 +144,8 @@ static sw_status check_operands(const reader *r, const sw_node *node, const sw_l
         sw_layout implied = given[operand] ? sw_split_value(node, operand, split) : (sw_layout){0};
         if (!given[operand])
             continue;
-        /* As text, since a window's input may be cut unevenly over two axes at once. */
+        /* Layouts are compared as text, since a window's input may be cut unevenly over two axes at
+         * once. */
         const sw_node *tensor = sw_operand_node(node, operand);
         if (!strcmp(sw_stored_layout_text(r->arena, tensor, &implied, r->mesh),
                     sw_stored_layout_text(r->arena, tensor, given[operand], r->mesh)))

@@ -1,4 +1,8 @@
-/* file.h - a sharding as keys of a plan file. */
+/* file.h - writes a sharding as the keys of a plan file, and reads it back (docs/plans.md).
+ *
+ * Reading fails, naming the entry, unless the file has exactly the graph's operators and
+ * parameters.
+ */
 #ifndef SW_PLAN_FILE_H
 #define SW_PLAN_FILE_H
 
@@ -9,7 +13,8 @@ void sw_sharding_write(sw_arena *arena, json_t *root, const sw_sharding *shardin
 sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *graph,
                            const json_t *root, sw_error *err);
 
-/* The parts of those two that concern stages and recomputation. */
+/* The keys for pipeline stages, micro-batches and recomputation; the two functions above call
+ * these. */
 void sw_pipeline_write(sw_arena *arena, json_t *root, const sw_sharding *sharding);
 sw_status sw_pipeline_read(sw_sharding *out, sw_arena *arena, const json_t *root, sw_error *err);
 

@@ -1,4 +1,4 @@
-/* Layers, and what each way of recomputing one keeps. */
+/* Finds a model's layers, and which tensors each recomputation policy saves or recomputes. */
 #include "plan/layers.h"
 
 #include <math.h>
@@ -42,7 +42,7 @@ static void name_layers(sw_arena *arena, sw_strategy_graph *sgraph)
     }
     if (sgraph->layers.count)
         return;
-    /* With no numbered modules, blocks of the square root keep the least. */
+    /* With no numbered modules, layers of sqrt(n) operators minimise the saved memory. */
     const int length = (int)ceil(sqrt(operators));
     operators = 0;
     for (sw_site *site = sgraph->sites.at; site < sgraph->sites.at + sgraph->sites.count; site++) {
@@ -52,7 +52,8 @@ static void name_layers(sw_arena *arena, sw_strategy_graph *sgraph)
     }
 }
 
-/* With a bias, the sum is the product's result that frameworks keep. */
+/* The policies, as bits, under which the node's result is not saved. A bias add counts as its
+ * matmul, since frameworks save the sum. */
 static unsigned policies_that_drop(const sw_node *node)
 {
     if (node->is_output)
@@ -64,7 +65,7 @@ static unsigned policies_that_drop(const sw_node *node)
                                                 : 0);
 }
 
-/* What a tensor's readers want of it. */
+/* Of a tensor's consumers: the policies under which any needs it saved, and their common layer. */
 typedef struct {
     unsigned saved_under;
     int layer;

@@ -1,4 +1,4 @@
-/* pipeline.h - a plan's stages: where its chunks begin, and the schedule that runs them.
+/* pipeline.h - a plan's pipeline stages: where its chunks begin, and the schedule that runs them.
  *
  * A stage is a run of consecutive devices, and the plan's mesh is that of one stage.
  */
@@ -8,7 +8,7 @@
 #include "layout/network.h"
 #include "plan/strategy_graph.h"
 
-/* {0} is one stage. */
+/* A zeroed pipeline has one stage. */
 typedef struct {
     int stages, interleave;
     int schedule;      /* a row of sw_schedules */
@@ -49,22 +49,22 @@ static inline int sw_pipeline_slots(const sw_pipeline *pipeline)
 /* Fails if the schedule cannot have this many micro-batches. */
 sw_status sw_pipeline_check(const sw_pipeline *pipeline, int microbatches, sw_error *err);
 
-/* By site. A placed tensor goes with its first reader. */
+/* The chunk of each site. A placed tensor goes with its first consumer. */
 int *sw_site_chunks(sw_arena *arena, const sw_strategy_graph *sgraph, const sw_pipeline *pipeline);
 
-/* A stage takes its turns in order, from 0 up to their count. */
+/* A stage's actions, which it runs in order of index, from 0 up to their count. */
 int64_t sw_action_count(const sw_pipeline *pipeline, int microbatches, bool trains);
 sw_action sw_action_at(const sw_pipeline *pipeline, int microbatches, bool trains, int stage,
                        int64_t index);
 
-/* What the terms of one micro-batch count for in a step, if the stages are even. */
+/* How often one micro-batch's cost terms count in a step, if the stages are balanced. */
 sw_step_multipliers sw_pipeline_multipliers(const sw_pipeline *pipeline, int microbatches,
                                             bool trains);
 sw_strategy_graph sw_strategy_graph_in_pipeline(const sw_strategy_graph *sgraph,
                                                 const sw_pipeline *pipeline);
 
-/* The links within one stage; and the time for each device to send `bytes` to its twin in another.
- */
+/* The network within one stage; and the time for each device to send `bytes` to its peer, the
+ * device at the same mesh position in another stage. */
 sw_network sw_stage_network(const sw_network *network, int stages);
 double sw_send_seconds(const sw_network *network, int stages, int from, int to, double bytes);
 

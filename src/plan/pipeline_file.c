@@ -1,4 +1,5 @@
-/* The keys "pipeline" and "recompute" of a plan file. */
+/* Writes and reads the keys "pipeline" and "recompute" of a plan file, and writes
+ * "microbatches". */
 #include <string.h>
 
 #include "plan/file.h"

@@ -5,8 +5,8 @@
 #include "layout/resize.h"
 #include "plan/sharding.h"
 
-/* `graph`, and the sizes, are those of one micro-batch. The result borrows the old mesh's names.
- * Fails if the graph has a site that the old one lacks. */
+/* `graph` and the sizes in `resizing` are those of one micro-batch. The result borrows the old
+ * mesh's names. Fails if the graph has a site that the old one lacks. */
 sw_status sw_sharding_resize(sw_sharding *out, sw_arena *arena, const sw_sharding *old,
                              const sw_graph *graph, const sw_resizing *resizing, sw_error *err);
 

@@ -55,7 +55,8 @@ static sw_step_multipliers with_bubble(const sw_schedule_sizes *sizes, int64_t w
                                  1 / stages, sizes->trains ? (double)in_flight / chunks : 1};
 }
 
-/* With several chunks to a stage, this is Megatron's interleaved schedule. */
+/* A stage's warm-up forward passes under 1F1B. With several chunks to a stage, this is Megatron's
+ * interleaved schedule. */
 static int64_t warm_up_1f1b(const sw_schedule_sizes *sizes, int stage)
 {
     const int later = sizes->stages - 1 - stage;

@@ -1,5 +1,5 @@
-/* schedule.h - a pipeline schedule is a row: where each chunk runs, and what each stage does in
- * turn.
+/* schedule.h - a pipeline schedule is a row: where each chunk runs, and the order of each stage's
+ * work.
  *
  * A model's operators are cut, in their order, into chunks. An *action* is one pass of one chunk
  * for one micro-batch. The estimate, the peak memory, the report, verification and the runtime all
@@ -29,13 +29,13 @@ static inline bool sw_pass_is_per_microbatch(sw_pass_kind pass)
     return (int)pass < SW_MICROBATCH_PASSES;
 }
 
-/* What a term's time or memory counts for in a step, on the busiest stage. */
+/* The multipliers that scale a cost term's time or memory to a whole step on the busiest stage. */
 typedef struct {
     double per_microbatch, per_step; /* time spent for each micro-batch, and once a step */
     double state, saved; /* memory held by parameters, and by each micro-batch in flight */
 } sw_step_multipliers;
 
-/* What a schedule lays out. No count is below 1. */
+/* The sizes that a schedule is built for. No count is below 1. */
 typedef struct {
     int stages, interleave, microbatches; /* `interleave` is the chunks of each stage */
     bool trains;
@@ -51,15 +51,16 @@ typedef struct {
     sw_status (*check)(const sw_schedule_sizes *sizes, sw_error *err);
     int (*stage_of)(int chunk, int stages);
 
-    /* Every stage has as many actions. Each pass of a chunk takes the micro-batches in order. */
+    /* Every stage has the same number of actions. Each pass of a chunk takes the micro-batches in
+     * order. */
     int64_t (*action_count)(const sw_schedule_sizes *sizes);
     sw_action (*action_at)(const sw_schedule_sizes *sizes, int stage, int64_t index);
 
-    /* For the search's tables, which take the stages to be even. */
+    /* The step multipliers for the search's cost tables, which assume balanced stages. */
     sw_step_multipliers (*multipliers)(const sw_schedule_sizes *sizes);
 } sw_schedule;
 
-/* The first is the default. The last has no name. */
+/* All schedules. The first is the default, and a row without a name ends the list. */
 extern const sw_schedule sw_schedules[];
 
 /* The rows' names, up to a NULL. */

@@ -1,4 +1,5 @@
-/* sharding.h - a plan proper: a choice at every site. Any such choices compute the same numbers.
+/* sharding.h - how a graph is sharded over a mesh: a choice of layouts at every site. Any such
+ * choices compute the same numbers.
  *
  * Per axis, a value is split, replicated or partial, and its gradient follows: split alike where
  * the value is split, replicated where it is partial, and partial where a replicated value feeds
@@ -12,9 +13,10 @@
 #include "plan/layers.h"
 #include "plan/pipeline.h"
 
-/* An operator has only `layout`: its split, whose dimensions are its rule's factors, and whose
- * partial cuts are the axes on which a partial sum passes through it. A placed tensor also has the
- * layout in which its gradient is summed, and a trained parameter that of its optimizer state. */
+/* The layouts chosen at one site. An operator has only `layout`: its split, whose dimensions are
+ * its rule's factors, and whose partial cuts are the axes on which a partial sum passes through it.
+ * A placed tensor also has the layout in which its gradient is summed, and a trained parameter that
+ * of its optimizer state. */
 typedef struct {
     const sw_layout *layout, *gradient, *optimizer;
     sw_recompute recompute; /* the same throughout a layer, and none outside of one */
@@ -27,18 +29,18 @@ typedef struct {
     sw_pipeline pipeline;
 } sw_sharding;
 
-/* `policies` is an sw_recompute for each layer. */
+/* Gives each site its layer's policy. `policies` has an sw_recompute for each layer. */
 void sw_set_recomputation(sw_sharding *sharding, const int *policies);
 
 int sw_sharding_devices(const sw_sharding *sharding);
 
-/* With the stages as a first axis, pp, if there are several. */
+/* The mesh as text, with the stages as a first axis, pp, if there are several. */
 const char *sw_sharding_mesh_text(sw_arena *arena, const sw_sharding *sharding);
 
 const sw_layout *sw_layout_keep(sw_arena *arena, const sw_layout *layout);
 sw_sharding sw_sharding_copy(sw_arena *arena, const sw_sharding *sharding);
 
-/* For one device: nothing is split. */
+/* The sharding for one device: nothing is split. */
 sw_sharding sw_sharding_whole(sw_arena *arena, const sw_graph *graph);
 
 const sw_node *sw_operand_node(const sw_node *node, int operand);
@@ -62,7 +64,8 @@ sw_port sw_link_source(const sw_strategy_graph *sgraph, const sw_link *link,
 sw_port sw_link_target(const sw_strategy_graph *sgraph, const sw_link *link,
                        const sw_choice *choice);
 
-/* A tensor's shape and layouts as text, the way round that the framework stores it. */
+/* A tensor's shape and layouts as text, with dimensions in the order that the framework stores
+ * them. */
 sw_shape sw_stored_shape(const sw_node *node);
 const char *sw_stored_layout_text(sw_arena *arena, const sw_node *node, const sw_layout *layout,
                                   const sw_mesh *mesh);

@@ -5,7 +5,7 @@
 #include "plan/layers.h"
 #include "plan/pipeline.h"
 
-/* Values on demand are made by recursion, so their chains are kept short. */
+/* On-demand values are emitted by recursion, so their chains are kept short. */
 enum { LONGEST_CHAIN = 64 };
 
 static bool is_cheap(const sw_node *node)
@@ -115,7 +115,8 @@ const sw_strategy_graph *sw_strategy_graph_make(sw_arena *arena, const sw_graph 
     sgraph->info = SW_NEW(arena, sw_node_info, graph->nodes.count);
     measure_work(sgraph);
     add_sites(arena, sgraph, pinned);
-    /* In the order of the backward pass, which decides whose gradient comes first. */
+    /* Links are added in the order of the backward pass, which decides whose gradient comes
+     * first. */
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         const sw_node *node = graph->nodes.at[id];
         sw_node_info *info = &sgraph->info[id];

@@ -1,13 +1,13 @@
-/* strategy_graph.h - where a plan has choices to make, and the tensors that pass between those
- * places.
+/* strategy_graph.h - the graph that the search works on: *sites*, at which a plan chooses a
+ * sharding, and *links*, the tensors that pass between sites.
  *
- * A site is an operator, which is split, or a tensor that is placed in a layout of its own: a
- * parameter, a pinned tensor, or a junction. A junction is a result with several readers; it is
+ * A site is an operator, which is split, or a tensor that is *placed* in a layout of its own: a
+ * parameter, a pinned tensor, or a fan-out. A fan-out is a result with several consumers; it is
  * gathered once for them all, and their gradients are summed there before they are reduced.
  *
- * Inputs and constants are no sites: each reader is handed the layout that it wants. So are cheap
- * values that depend on no parameter and no float input, such as masks and rotary tables, which
- * are computed on demand in that layout.
+ * Inputs and constants are not sites: each consumer gets the layout that it wants. Nor are cheap
+ * values that depend on no parameter and no float input, such as masks and rotary tables, which are
+ * computed on demand in that layout.
  */
 #ifndef SW_PLAN_STRATEGY_GRAPH_H
 #define SW_PLAN_STRATEGY_GRAPH_H
@@ -20,36 +20,39 @@ enum { SW_NONE = -1 };
 typedef struct {
     const sw_node *node;
     bool is_operator;
-    int layer; /* or SW_NONE; a junction is in that of its readers */
+    int layer; /* or SW_NONE; a fan-out is in the layer of its consumers */
 } sw_site;
 
-/* In place of an operand: the link ends at the tensor's junction, or carries a tied gradient. */
+/* Values of a link's `operand`: it ends at the tensor's fan-out, or carries a tied weight's
+ * gradient. */
 enum { SW_TO_FANOUT = -1, SW_TO_TIE = -2 };
 
 typedef struct {
     const sw_node *tensor;
     int from, to, operand;
-    unsigned
-        saved_under; /* the ways of recomputing, as bits, under which the far end reads it again */
-    bool is_output;  /* the far end holds it to the end of the step */
+    /* The recomputation policies (a bit set) under which the consumer needs the tensor in the
+     * backward pass. */
+    unsigned saved_under;
+    bool is_output;  /* the consumer holds it to the end of the step */
     bool from_placed;
     bool has_gradient;
-    bool accumulates;     /* onto the gradients from later readers */
-    bool adds_separately; /* the reader's own kernel cannot do that */
+    bool accumulates;     /* its gradient is added to those from later consumers */
+    bool adds_separately; /* the consumer's backward kernel cannot do that addition */
 } sw_link;
 
-/* What fusion leaves of an operator in one pass. Traffic is a multiple of its operands' bytes. */
+/* The memory traffic and kernel launches that an operator has left in one pass after fusion.
+ * Traffic is a multiple of its operands' bytes. */
 typedef struct {
     double traffic, launches;
 } sw_fusion;
 
-/* Sites and links by number, or SW_NONE. */
+/* A node's sites and links, by number or SW_NONE, and what the cost model knows of it. */
 typedef struct {
     int split, place;
     int input[SW_MAX_INPUTS], fanout, tie;
-    bool is_completed;         /* the operator combines a partial result at once, and keeps it */
-    sw_fusion fused[2];        /* forward and backward, if the flow expects fusion */
-    unsigned recomputed_under; /* the ways of recomputing under which its result is made again */
+    bool is_completed;         /* the operator reduces a partial result at once, and saves it */
+    sw_fusion fused[2];        /* forward and backward, if the strategy graph expects fusion */
+    unsigned recomputed_under; /* the policies (a bit set) under which its result is recomputed */
 } sw_node_info;
 
 typedef struct {
@@ -60,12 +63,12 @@ typedef struct {
     sw_strings layers;
     sw_step_multipliers multipliers;
     double parameters,
-        flops[SW_ATTENTION_UNIT + 1]; /* elements; and of the forward pass, by unit */
+        flops[SW_ATTENTION_UNIT + 1]; /* elements; and forward FLOPs, by unit */
     int products;                     /* operators on the matrix unit */
     bool expects_fusion;
 } sw_strategy_graph;
 
-/* `pinned`, by node id, may be NULL. */
+/* `pinned` marks, by node id, the tensors that must be placed. It may be NULL. */
 const sw_strategy_graph *sw_strategy_graph_make(sw_arena *arena, const sw_graph *graph,
                                                 const bool *pinned);
 

@@ -1,3 +1,4 @@
+/* Searches for a larger cluster, a smaller size or a looser option under which a model fits. */
 #include "planner/advice.h"
 
 #include <math.h>
@@ -26,7 +27,7 @@ static bool fits(const sw_plan *plan, const sw_plan_options *options)
     return found.fits;
 }
 
-/* The mesh's first axis takes the new devices. */
+/* Doubles the cluster until the model fits. The mesh's first axis takes the new devices. */
 static void advise_devices(sw_advice *out, const sw_plan *plan, sw_plan_options options)
 {
     int devices = sw_network_devices(&plan->cluster.network);

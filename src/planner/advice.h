@@ -1,10 +1,11 @@
-/* advice.h - what would fit, when a search finds nothing that does. Each change is tried first. */
+/* advice.h - changes to the options that would make a model fit, when a search finds no plan that
+ * does. Each change is tested by a search before it is advised. */
 #ifndef SW_PLANNER_ADVICE_H
 #define SW_PLANNER_ADVICE_H
 
 #include "planner/plan.h"
 
-/* Any one of these is enough. */
+/* Any one of these changes is enough. */
 typedef struct {
     const char *cluster; /* a larger preset; or NULL */
     sw_mesh mesh;        /* the user's, grown to that cluster; it may have no axes */

@@ -1,4 +1,5 @@
-/* The search on one stage without a loop, over every mesh; and then over the other settings. */
+/* The full search: first every mesh with one stage and one micro-batch, then the other
+ * configurations (outer.h). */
 #include "planner/best.h"
 
 #include <math.h>
@@ -10,11 +11,11 @@
 #define WORTH_A_MESH 1e-3
 /* Beyond this gap, short-lived tensors are suspected of holding the memory. */
 #define WORTH_CAPPING 0.02
-/* Budgets of counted work. */
+/* Budgets of search work, as sw_searcher counts it. */
 #define FOR_MESHES 3e6
 #define FOR_CONFIGURATIONS 2e6
 
-/* On more devices than this, only the settings are searched. */
+/* On more devices than this, only the configurations of outer.h are searched. */
 enum { MOST_DEVICES_FOR_EVERY_MESH = 32, MOST_CAPS = 4 };
 
 static void try_baselines(sw_searcher *s, bool is_coarsest)
@@ -76,7 +77,7 @@ static void try_caps(sw_searcher *s, double bound)
 
 static void search_mesh(sw_searcher *s, const sw_configuration *config)
 {
-    sw_error unused; /* only a dialect can refuse one micro-batch */
+    sw_error unused; /* only a framework can refuse one micro-batch */
     if (sw_searcher_open(s, config, false, &unused) != SW_OK)
         return;
     try_baselines(s, config->is_coarsest);

@@ -1,11 +1,10 @@
-/* best.h - the fastest sharding that fits, over meshes, pipelines, micro-batches and
- * recomputation.
+/* best.h - the fastest sharding that fits, over meshes, pipelines, micro-batches and recomputation.
  *
  * 1. The result is no slower than any baseline that fits.
  * 2. No sharding in the searched space that fits has a table cost below the bound.
- * 3. If nothing fits, the result is the sharding of least memory found, and a search with that
- *    much memory finds one that fits.
- * 4. With a dialect, the space, the baselines and the bound are those of what it can express.
+ * 3. If nothing fits, the result is the sharding of least memory found, and a search with that much
+ *    memory finds one that fits.
+ * 4. With a framework, the space, the baselines and the bound are those of what it can express.
  * 5. Without a time limit, equal inputs give equal results.
  */
 #ifndef SW_PLANNER_BEST_H

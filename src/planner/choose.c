@@ -1,3 +1,4 @@
+/* Turns the user's options into a search request, and runs the search or the recipe. */
 #include "planner/choose.h"
 
 #include <math.h>
@@ -96,7 +97,7 @@ static sw_status follow_recipe(sw_plan *plan, const sw_request *request,
     plan->sharding = found.sharding;
     sw_plan_evaluate(plan);
     sw_request without = *request;
-    if (searched->job.attention) { /* that too is the recipe's */
+    if (searched->job.attention) { /* the form of attention is part of the recipe */
         searched->job.attention = SW_FUSED_ATTENTION;
         SW_TRY(sw_source_graph(&searched->graph, plan->arena, &plan->source, &searched->job, err));
         SW_TRY(
@@ -110,7 +111,8 @@ static sw_status follow_recipe(sw_plan *plan, const sw_request *request,
     return SW_OK;
 }
 
-/* A search on a budget may miss what the narrower one found. */
+/* Finds what keeping to a framework costs, by searching again without it. That search has a budget,
+ * so it may miss what the restricted one found. */
 static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan_options options,
                                       sw_error *err)
 {

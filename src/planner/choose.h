@@ -9,7 +9,7 @@
 sw_status sw_plan_choose(bool *is_refused, sw_plan *plan, const sw_plan_options *options,
                          sw_error *err);
 
-/* The two steps of that, for callers that change the request or need no estimate. */
+/* The two steps of sw_plan_choose, for callers that change the request or need no estimate. */
 sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *graph,
                           const sw_cluster *cluster, const sw_plan_options *options, sw_error *err);
 sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *request,

@@ -1,16 +1,19 @@
-/* job.h - jobs that own their text, for options and plans that outlive their callers' strings. */
+/* job.h - copies and checks a job: a model's sizes, dtype and training flags.
+ *
+ * A copy owns its strings, so options and plans can outlive their callers' text.
+ */
 #ifndef SW_PLANNER_JOB_H
 #define SW_PLANNER_JOB_H
 
 #include "base/text.h"
 #include "graph/job.h"
 
-/* Fails if the name has another size already. */
+/* Binds a symbolic size. Fails if the name has another size already. */
 sw_status sw_job_bind(sw_job *job, sw_arena *arena, const char *name, int64_t size, sw_error *err);
 sw_status sw_job_check(const sw_job *job, sw_error *err);
 sw_job sw_job_copy(sw_arena *arena, const sw_job *job);
 
-/* "--dim batch=8 --dim sequence=128" */
+/* The bindings as text, such as "--dim batch=8 --dim sequence=128". */
 const char *sw_bindings_text(sw_arena *arena, const sw_bindings *dims, const char *before_each);
 
 #endif

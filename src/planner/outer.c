@@ -1,3 +1,4 @@
+/* Best-first search over pipeline stages, micro-batches and meshes, by lower bounds. */
 #include "planner/outer.h"
 
 #include <math.h>
@@ -5,9 +6,9 @@
 #include "planner/recipe_search.h"
 #include "planner/variants.h"
 
-/* A pipeline or a loop is harder to run, so it has to gain this share. */
+/* A pipeline or a micro-batch loop is harder to run, so it has to gain this share. */
 #define WORTH_A_CONFIGURATION 0.01
-/* A bound is not sharpened past this multiple of the least cost seen. */
+/* A bound is not tightened past this multiple of the least cost seen. */
 #define FAR_BEHIND 1.05
 
 enum { MOST_FITTINGS = 4, RECIPES_TRIED = 2 };
@@ -25,11 +26,11 @@ typedef struct {
     const sw_ideal *ideal;
     SW_VEC(candidate) all;
     double least_cost; /* by the tables, under the limit */
-    double headroom;   /* the memory that they last missed */
+    double headroom;   /* the memory beyond the tables' that the last fitting program needed */
     int priced;
 } outer;
 
-/* The ideal time of the loop, bubble included. */
+/* The ideal time of the micro-batch loop, bubble included. */
 static double ideal_loop(const outer *o, const sw_configuration *config)
 {
     const sw_pipeline *pipeline = &config->pipeline;
@@ -70,7 +71,8 @@ static void solve_limited(outer *o, candidate *c)
     o->least_cost = fmin(o->least_cost, solution.cost);
 }
 
-/* The tables' budget is lowered by what the program turns out to need beyond them. */
+/* Solves until the real program fits, lowering the tables' memory limit by what the program turns
+ * out to need beyond them. */
 static void fit(outer *o, const sw_problem *problem)
 {
     sw_searcher *s = o->s;
@@ -80,7 +82,7 @@ static void fit(outer *o, const sw_problem *problem)
         sw_solution solution =
             sw_searcher_solve(s, problem, limit - headroom, s->found->fits ? s->seconds : 0);
         if (!solution.choice && headroom > 0 && i == 0) {
-            headroom = 0; /* the last setting's may be too much for this one */
+            headroom = 0; /* the last configuration's may be too much for this one */
             continue;
         }
         if (!solution.choice)
@@ -131,7 +133,8 @@ static candidate *most_promising(const outer *o, depth from, depth to, double ab
     return best;
 }
 
-/* For each minor axis, one stage with the most micro-batches. These do not depend on the limit. */
+/* Tries for least memory: for each minor axis, one stage with the most micro-batches. These do not
+ * depend on the limit. */
 static void try_least_memory(outer *o)
 {
     for (int i = 0; i < o->all.count && !(o->s->request->any_fit && o->s->found->fits); i++) {
@@ -180,7 +183,7 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double bu
     while (!(request->any_fit && s->found->fits)) {
         candidate *next = most_promising(&o, IDEAL, LIMITED, -1);
         if (next &&
-            sw_searcher_is_spent(s, start + budget)) /* what has been found may yet be priced */
+            sw_searcher_is_spent(s, start + budget)) /* what is solved may still be estimated */
             next = o.priced ? NULL : most_promising(&o, LIMITED, LIMITED, -1);
         if (!next || (s->found->fits && next->bound >= s->seconds * (1 - WORTH_A_CONFIGURATION)))
             break;

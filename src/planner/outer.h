@@ -1,15 +1,15 @@
-/* outer.h - the search over settings: pipelines, micro-batches and recomputation.
+/* outer.h - the best-first search over configurations: pipelines, micro-batches and recomputation.
  *
- * Each setting has a lower bound, which is made sharper, at a rising cost, whenever it is the least
- * of all: first perfectly divided work; then its tables with memory ignored; then with
- * recomputation, under the limit; and last its real program.
+ * Each configuration has a lower bound, which is tightened, at a rising cost, whenever it is the
+ * least of all: first perfectly divided work; then its cost tables with memory ignored; then with
+ * recomputation, under the memory limit; and last its real program.
  */
 #ifndef SW_PLANNER_OUTER_H
 #define SW_PLANNER_OUTER_H
 
 #include "planner/searcher.h"
 
-/* Returns a bound on them all. `budget` is of counted work. */
+/* Returns a lower bound over all configurations. `budget` is in sw_searcher's units of work. */
 double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double budget);
 
 #endif

@@ -1,5 +1,5 @@
-/* plan.h - a priced sharding, with the model, job and cluster that it is for. All that a plan
- * points to lies in its arena, so it outlives the options that made it. */
+/* plan.h - a sharding and its estimated cost, with the model, job and cluster that it is for. All
+ * that a plan points to lies in its arena, so it outlives the options that made it. */
 #ifndef SW_PLANNER_PLAN_H
 #define SW_PLANNER_PLAN_H
 
@@ -16,7 +16,7 @@ typedef struct {
     const char *recipe;            /* with every key that was chosen; or NULL */
     const sw_plan *searched;       /* what a recipe is compared with, if anything fits */
     const sw_framework *framework; /* that the search kept to; or NULL */
-    double unrestricted;           /* the step without that restriction; or 0 if not searched */
+    double unrestricted;           /* the step time without the framework; or 0 if not searched */
     const json_t *recorded;        /* the "figures" of the file that it was read from; or NULL */
 } sw_plan_origin;
 

@@ -1,4 +1,5 @@
-/* recipe.h - a recipe as the user writes it: dp=4,tp=8,pp=2,zero=1. */
+/* recipe.h - parses and prints a recipe: parallel degrees and switches as the user writes them,
+ * such as dp=4,tp=8,pp=2,zero=1. */
 #ifndef SW_PLANNER_RECIPE_H
 #define SW_PLANNER_RECIPE_H
 
@@ -28,7 +29,7 @@ extern const char *const sw_recipe_keys[], *const sw_attention_names[];
 
 sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_error *err);
 
-/* Leaves out what goes without saying. */
+/* The recipe as text, without the keys that have no effect or have their default. */
 const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe);
 
 #endif

@@ -7,7 +7,7 @@
 
 enum { MOST_PRICED = 4 };
 
-/* Every key has a value. */
+/* A recipe in which every key has a value, and its solution. */
 typedef struct {
     sw_recipe recipe;
     sw_configuration config;
@@ -24,7 +24,7 @@ static bool allows(const sw_recipe *recipe, sw_recipe_key key, int value, unsign
     return recipe->value[key] == SW_NONE ? unless_given >> value & 1 : recipe->value[key] == value;
 }
 
-/* `zeros` and `sequences` are the values to try, as bits, where the degrees give none. */
+/* `zeros` and `sequences` are the values to try, as bits, where the recipe gives none. */
 static void add_variants(variants *all, sw_searcher *s, const sw_recipe *recipe, unsigned zeros,
                          unsigned sequences)
 {
@@ -74,7 +74,8 @@ static int by_promise(const void *left, const void *right)
                               : a->position - b->position;
 }
 
-/* A variant that turns out not to fit rules out those that the tables give as much memory. */
+/* Estimates the most promising variants. One that turns out not to fit rules out those that the
+ * tables give as much memory. */
 static void estimate_variants(sw_searcher *s, variants *all, const char *family, int wanted)
 {
     double too_much = INFINITY;

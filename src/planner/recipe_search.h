@@ -1,4 +1,5 @@
-/* recipe_search.h - plans that follow a hand layout, given by its degrees. */
+/* recipe_search.h - plans that follow a recipe. The search chooses only what the recipe leaves
+ * out. */
 #ifndef SW_PLANNER_RECIPE_SEARCH_H
 #define SW_PLANNER_RECIPE_SEARCH_H
 
@@ -10,7 +11,8 @@
 sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *request,
                            const sw_recipe *recipe, sw_error *err);
 
-/* Records the best recipe with this setting as a baseline. False if the setting is no recipe's. */
+/* Records the best recipe with this configuration as a baseline. False if no recipe has this
+ * configuration. */
 bool sw_try_usual_recipes(sw_searcher *s, const sw_configuration *config);
 
 #endif

@@ -1,3 +1,4 @@
+/* Carries a saved plan over to other sizes or device counts, for the `price` command. */
 #include "planner/reprice.h"
 
 #include <inttypes.h>
@@ -39,7 +40,8 @@ static sw_status grow_first_axis(sw_resizing *resizing, const sw_plan *saved, co
                        : sw_format(plan->arena, "that needs a multiple of %d devices", others));
 }
 
-/* Each device keeps its share of a micro-batch, where the new batch allows that. */
+/* The new count of micro-batches: each device keeps its share of one, where the new batch allows
+ * that. */
 static int count_microbatches(const sw_plan *saved, const sw_plan *plan,
                               const sw_resizing *resizing)
 {
@@ -51,7 +53,7 @@ static int count_microbatches(const sw_plan *saved, const sw_plan *plan,
     return keeps_share ? (int)(now / size) : count;
 }
 
-/* The batch comes first, and is that of one micro-batch. */
+/* Lists the old and new sizes. The batch comes first, and is that of one micro-batch. */
 static void list_sizes(sw_resizing *resizing, const sw_plan *saved, const sw_plan *plan,
                        int microbatches)
 {

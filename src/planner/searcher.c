@@ -1,3 +1,5 @@
+/* What the full search does in one configuration: make its tables, solve, estimate, keep the
+ * best. */
 #include "planner/searcher.h"
 
 #include <math.h>
@@ -101,8 +103,8 @@ sw_solution sw_searcher_solve(sw_searcher *s, const sw_problem *problem, double 
     return solution;
 }
 
-/* Each layer recomputes in one way. A pipeline's tables take its stages to be alike, so there the
- * ways that were chosen are dealt out evenly along the layers. */
+/* Gives each layer one recomputation policy. A pipeline's tables assume that its stages are alike,
+ * so there the chosen policies are spread evenly along the layers. */
 static void settle_recomputation(sw_arena *arena, sw_sharding *sharding)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
@@ -124,7 +126,8 @@ static void settle_recomputation(sw_arena *arena, sw_sharding *sharding)
     sw_set_recomputation(sharding, policies);
 }
 
-/* The same choice, with the sharding's way of recomputing. Ways are the options' fastest digit. */
+/* The same choice, with the sharding's recomputation policies. The policy varies fastest in a
+ * site's list of options. */
 static int *with_recomputation(sw_arena *arena, const sw_tables *tables, const int *choice,
                                const sw_sharding *sharding)
 {
@@ -135,7 +138,7 @@ static int *with_recomputation(sw_arena *arena, const sw_tables *tables, const i
     return changed;
 }
 
-/* A link's time goes to its far end. */
+/* Each site's time under a choice. A link's time goes to its consumer. */
 static double *site_seconds(sw_arena *arena, const sw_problem *problem, const int *choice)
 {
     double *seconds = SW_NEW(arena, double, problem->choices.count);
@@ -150,7 +153,8 @@ static double *site_seconds(sw_arena *arena, const sw_problem *problem, const in
     return seconds;
 }
 
-/* False if the operators are too few for the chunks. */
+/* Turns the solver's choice into a sharding with pipeline cuts. False if the operators are too few
+ * for the chunks. */
 static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, sw_arena *arena)
 {
     const int chunks = sw_pipeline_chunks(&s->config.pipeline);

@@ -1,4 +1,4 @@
-/* The plan file, which docs/plans.md describes. */
+/* Writes and reads the plan file, which docs/plans.md describes. */
 #include "planner/store.h"
 
 #include <inttypes.h>

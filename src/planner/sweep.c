@@ -5,7 +5,7 @@
 #include "cost/query.h"
 #include "planner/choose.h"
 
-/* Products and attention only, and nothing that is computed twice, as utilization is reported. */
+/* Counts model FLOPs as MFU is reported: matmuls and attention only, and no recomputation. */
 static void count_work(sw_sweep_row *out, const sw_plan *plan)
 {
     const sw_node *first = NULL;
@@ -48,7 +48,8 @@ static sw_status add_row(bool *fits, sw_sweep *s, const sw_plan_options *options
     return SW_OK;
 }
 
-/* A part of a cluster is whole groups of its largest level that is no larger: whole nodes, say. */
+/* The granularity of a sweep. A part of a cluster is whole groups of its largest level that is no
+ * larger: whole nodes, say. */
 static int grain(const sw_network *network, int devices)
 {
     int size = 1;

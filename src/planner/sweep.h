@@ -1,4 +1,5 @@
-/* sweep.h - one plan for each of several parts of a cluster, and the fewest devices that fit. */
+/* sweep.h - plans a model on ever larger parts of a cluster, to find the fewest devices that
+ * fit. */
 #ifndef SW_PLANNER_SWEEP_H
 #define SW_PLANNER_SWEEP_H
 

@@ -1,10 +1,12 @@
+/* Ranks, solves and samples a configuration's variants, and records why a framework refuses. */
 #include "planner/variants.h"
 
 #include <math.h>
 
 enum { MOST_DRAWS = 50 };
 
-/* Seconds. A site's reason for refusing says more than a link's. */
+/* Penalties, in seconds, for a refused choice. A site's is lower, as its reason says more than a
+ * link's. */
 #define A_BROKEN_SITE 1e4
 #define A_BROKEN_LINK 1e6
 
@@ -83,7 +85,7 @@ void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
         const sw_table *all = &s->tables.problem.tables.at[i];
         const bool is_of_site = i < s->tables.space->sites.sample.count;
         for (size_t entry = 0; entry < sw_table_entries(all); entry++)
-            if (all->cost[entry] == INFINITY) /* a variant's own limits hold */
+            if (all->cost[entry] == INFINITY) /* a variant's own restrictions hold */
                 lenient.tables.at[i].cost[entry] = is_of_site ? A_BROKEN_SITE : A_BROKEN_LINK;
     }
     const int *choice = sw_searcher_solve(s, &lenient, INFINITY, 0).choice;
@@ -124,7 +126,7 @@ sw_status sw_draw_within(sw_sharding *out, sw_arena *arena, const sw_request *re
     sw_searcher s = sw_searcher_start(&found, arena, request);
     const sw_configurations configs =
         sw_list_configurations(sw_request_lister(arena, request), sw_request_stages(request));
-    /* Where few settings will do, the draws may miss them all; then each is tried in turn. */
+    /* Where few configurations will do, the draws may miss them all; then each is tried in turn. */
     for (int i = -MOST_DRAWS; i < configs.count && configs.count && s.peak == INFINITY; i++) {
         const int number = i < 0 ? (int)sw_random_below(&random, configs.count) : i;
         if (sw_searcher_open(&s, &configs.at[number], true, err) == SW_OK) {

@@ -1,4 +1,4 @@
-/* The conflicts that propagation settled, for people and for programs. */
+/* Lists the conflicts that propagation settled, in the summary and in its JSON. */
 #include "report/conflicts.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* conflicts.h - where propagation met two wishes, for the summary and for its JSON. */
+/* conflicts.h - reports where sharding propagation met conflicting layouts, as text and as JSON. */
 #ifndef SW_REPORT_CONFLICTS_H
 #define SW_REPORT_CONFLICTS_H
 

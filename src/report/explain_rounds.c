@@ -1,4 +1,5 @@
-/* A plan as the recursive search sees it: the reduced graph, and its cuts prime by prime. */
+/* Writes `explain --rounds`: the recursive search's reduced graph, and a plan's cuts prime by
+ * prime. */
 #include <inttypes.h>
 
 #include "layout/notation.h"

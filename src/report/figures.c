@@ -1,3 +1,4 @@
+/* Builds the JSON of a plan's step time, memory, traffic and baselines. */
 #include "report/figures.h"
 
 #include <math.h>

@@ -63,7 +63,7 @@ static void list_tasks(sw_text *out, const sw_plan *plan)
                 statements, kernels, collectives);
 }
 
-/* Nothing that is left can end a comment or splice a line. */
+/* A name made safe for a C comment: nothing that is left can end one or splice a line. */
 static const char *as_comment(sw_arena *arena, const char *name)
 {
     char *text = sw_format(arena, "%s", name);

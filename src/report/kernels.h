@@ -4,7 +4,7 @@
 
 #include "planner/plan.h"
 
-/* Unless `folder` is NULL, also writes them there. */
+/* Lists the kernels. Unless `folder` is NULL, also writes them there as C. */
 sw_status sw_write_kernels(sw_text *out, const sw_plan *plan, const char *folder, sw_error *err);
 
 #endif

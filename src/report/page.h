@@ -13,7 +13,7 @@ json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path);
 
 sw_status sw_export_html(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
-/* In Chrome's trace event format. */
+/* The step's timeline, in Chrome's trace event format. */
 sw_status sw_export_trace(sw_text *out, const sw_plan *plan, const char *path, sw_error *err);
 
 #endif

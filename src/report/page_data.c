@@ -1,4 +1,5 @@
-/* The report's figures. Long lists are rows of values, whose columns page/data.js names. */
+/* Builds the JSON that the HTML report shows. Long lists are rows of values, whose columns
+ * page/data.js names. */
 #include <math.h>
 #include <string.h>
 
@@ -149,7 +150,8 @@ static void add_collectives(const reporter *r, json_t *list)
         }
 }
 
-/* Of too long a schedule, only the two ends: its middle repeats. A null marks the gap. */
+/* A stage's spans. Of too long a schedule, only the two ends, as its middle repeats; a null marks
+ * the gap. */
 static void add_spans(const reporter *r, json_t *list, int stage)
 {
     const int64_t at_each_end = SW_MAX(MOST_SPANS / 2 / r->step.stages, 2);
@@ -171,7 +173,7 @@ static void add_spans(const reporter *r, json_t *list, int stage)
     }
 }
 
-/* The step in equal slices of time, each with the most that is held in it. */
+/* A memory curve: the step in equal slices of time, each with the most that is held in it. */
 typedef struct {
     sw_held *slice;
     int count;

@@ -1,3 +1,4 @@
+/* Words the error for a model that does not fit in memory. */
 #include "report/refusal.h"
 
 #include <math.h>

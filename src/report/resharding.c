@@ -11,7 +11,7 @@ static void write_state(sw_text *out, const sw_tensor_spec *spec, const sw_layou
                 sw_show_bytes(out->arena, sw_tensor_spec_bytes(spec, layout)));
 }
 
-/* Moves *layout to the route's end, and returns the bytes sent. */
+/* Moves *layout to the resharding's end, and returns the bytes sent. */
 static double write_steps(sw_text *out, const sw_resharding *resharding, const sw_tensor_spec *spec,
                           sw_layout *layout, const sw_mesh *mesh)
 {

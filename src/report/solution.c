@@ -1,6 +1,6 @@
 #include "report/solution.h"
 
-/* By hand, since Jansson has no integers of 128 bits. */
+/* The JSON is written by hand, since Jansson has no integers of 128 bits. */
 void sw_write_solution(sw_text *out, const sw_answer *answer, int nodes, bool as_json)
 {
     const char *cost = sw_total_text(out->arena, answer->cost),

@@ -23,7 +23,7 @@ typedef struct {
 
 typedef SW_VEC(family) families;
 
-/* Later numbers become '*'. Returns the first, or -1. */
+/* Splits a name around its first number, which it returns, or -1. Later numbers become '*'. */
 static int cut_name(family *out, sw_arena *arena, const char *name)
 {
     sw_strings parts = sw_split(arena, name, '.');
@@ -87,7 +87,7 @@ static families find_families(sw_arena *arena, const sw_sharding *sharding)
     return all;
 }
 
-/* "7", "{0-31}" or "{0-3,8}" */
+/* A family's layer numbers: "7", "{0-31}" or "{0-3,8}". */
 static const char *numbers_text(sw_arena *arena, const family *f)
 {
     const int *number = f->numbers.at;

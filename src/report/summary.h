@@ -1,4 +1,4 @@
-/* summary.h - a plan on one screen. */
+/* summary.h - the one-screen summary that `plan` and `price` print: layouts, time and memory. */
 #ifndef SW_REPORT_SUMMARY_H
 #define SW_REPORT_SUMMARY_H
 
@@ -6,7 +6,7 @@
 
 void sw_write_summary(sw_text *out, const sw_plan *plan);
 
-/* Two parts of it: stages and recomputation, and a recipe beside the searched plan. */
+/* Two parts of the summary: stages and recomputation, and a recipe beside the searched plan. */
 void sw_write_schedule(sw_text *out, const sw_plan *plan);
 void sw_write_comparison(sw_text *out, const sw_plan *plan);
 

@@ -1,4 +1,4 @@
-/* sweep.h - a sweep's rows, as a table or as JSON. */
+/* sweep.h - prints a sweep over device counts, as a table or as JSON. */
 #ifndef SW_REPORT_SWEEP_H
 #define SW_REPORT_SWEEP_H
 

@@ -7,7 +7,7 @@ static bool trains(const sw_timed_step *step)
     return step->sharding->sgraph->graph->loss != NULL;
 }
 
-/* The passes of the loop have a stretch for each chunk, and the others one for each stage. */
+/* The per-micro-batch passes have a phase for each chunk, and the others one for each stage. */
 static sw_timed_phase *phase_of(const sw_timed_step *step, sw_pass_kind pass, int owner)
 {
     return &step->phases[owner * SW_PASSES + (int)pass];

@@ -1,7 +1,7 @@
-/* timeline.h - a priced step, laid out in time on the first device of each stage.
+/* timeline.h - an estimated step, laid out in time on the first device of each stage.
  *
- * It only arranges what the price is made of: the last span ends at the price's step time, and the
- * most that a stage holds is the price's peak.
+ * It only arranges what the estimate is made of: the last span ends at the estimate's step time,
+ * and the most that a stage holds is the estimate's peak.
  */
 #ifndef SW_REPORT_TIMELINE_H
 #define SW_REPORT_TIMELINE_H
@@ -18,7 +18,7 @@ typedef struct {
     const char *kind; /* "attention", "all-gather" */
     double seconds;   /* for which it occupies its stage, each time that it runs */
     bool communicates;
-    sw_held opened, closed; /* before it runs, and after */
+    sw_held opened, closed; /* memory allocated before it runs, and freed after */
 } sw_timed_task;
 
 /* What a stage runs without a pause: its start, its update, or one pass of one chunk. */
@@ -38,11 +38,11 @@ typedef struct {
     sw_held *resident; /* by stage */
 } sw_timed_step;
 
-/* One run of a stretch. */
+/* One run of a phase. */
 typedef struct {
     const sw_timed_phase *phase;
     sw_pass_kind pass;
-    int chunk, microbatch; /* within the loop */
+    int chunk, microbatch; /* within the micro-batch loop */
     double start;
 } sw_timed_span;
 

@@ -1,5 +1,5 @@
-/* A stage is a process. Its spans are events, with their tasks nested in them, and its memory is a
- * counter. */
+/* Writes a step's timeline as a Chrome trace. A stage is a process. Its spans are events, with
+ * their tasks nested in them, and its memory is a counter. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -8,10 +8,10 @@
 #include "report/timeline.h"
 #include "report/words.h"
 
-/* Past this many, later micro-batches are shown without their tasks. */
+/* Past this many tasks, later micro-batches are shown without theirs. */
 enum { MOST_TASKS = 100000 };
 
-/* About 200 MB, and more than viewers open. */
+/* This many spans take about 200 MB, which is more than viewers open. */
 enum { MOST_SPANS = 1 << 20 };
 
 typedef struct {

@@ -1,3 +1,4 @@
+/* Names a plan's values, layouts and passes for people. */
 #include "report/words.h"
 
 #include "layout/notation.h"

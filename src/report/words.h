@@ -1,4 +1,4 @@
-/* words.h - the parts of a plan, as people read them. */
+/* words.h - names for a plan's values, layouts and passes, as all reports print them. */
 #ifndef SW_REPORT_WORDS_H
 #define SW_REPORT_WORDS_H
 

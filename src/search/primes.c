@@ -1,3 +1,4 @@
+/* Factors the device count into mesh axes of prime size, and merges them again after the search. */
 #include "search/primes.h"
 
 #include <string.h>

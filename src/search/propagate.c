@@ -8,7 +8,8 @@
 #include "search/rounds.h"
 #include "space/choices.h"
 
-/* Reshapes in a cycle can move a cut from factor to factor for long. */
+/* The most cuts that may reach one site: reshapes in a cycle can keep moving a cut between
+ * factors. */
 enum { MOST_ARRIVALS = 12 };
 
 /* Cuts along one axis are compared without their nesting in those along others. */
@@ -20,7 +21,8 @@ static sw_layout unnested(sw_layout cuts)
     return cuts;
 }
 
-/* An even cut may have merged with its neighbours along other axes. */
+/* A layout's cuts along one axis. An even cut may have merged with its neighbours along other
+ * axes. */
 static sw_layout cuts_along(const sw_layout *layout, sw_axis axis)
 {
     sw_layout part = {0};
@@ -96,7 +98,7 @@ static int far_end(const sw_link *link, int site)
     return link->from == site ? link->to : link->from;
 }
 
-/* Returns the pinned sites, with their cuts. */
+/* Propagates the pins' cuts along one axis. Returns the pinned sites, with their cuts. */
 static arrivals spread(spreader *s, sw_axis axis)
 {
     const sw_strategy_graph *sgraph = s->space->sgraph;
@@ -160,7 +162,7 @@ static const sw_candidate_moves *list_moves(const spreader *s, int site, sw_axis
     return moves;
 }
 
-/* Sites that are alike, and are reached alike, share a menu. */
+/* Sites that are alike, and are reached alike, share their candidate moves. */
 static sw_round make_round(const spreader *s, sw_axis axis)
 {
     int sites = s->space->sgraph->sites.count;
@@ -183,7 +185,7 @@ static sw_round make_round(const spreader *s, sw_axis axis)
 
 typedef SW_VEC(sw_round) round_list;
 
-/* One for each axis that a pin uses. */
+/* One round for each mesh axis that a pin uses. */
 static round_list list_rounds(sw_arena *arena, const sw_space *space, const sw_mesh *mesh)
 {
     const sw_strategy_graph *sgraph = space->sgraph;
@@ -220,7 +222,8 @@ static sw_sharding follow_pins(sw_arena *arena, const sw_space *space, const sw_
     return sw_partial_plan_sharding(arena, &partial, solver);
 }
 
-/* Ties, and the order in which gradients are summed, would follow the file's order of nodes. */
+/* Propagates on a canonical copy of the graph. Otherwise ties, and the order in which gradients are
+ * summed, would follow the file's order of nodes. */
 static sw_sharding follow_in_canonical_order(sw_arena *arena, const sw_request *request,
                                              const sw_mesh *mesh)
 {

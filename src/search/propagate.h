@@ -1,4 +1,4 @@
-/* propagate.h - the plan that follows from the user's pins.
+/* propagate.h - sharding propagation: the plan that follows from the user's pins.
  *
  * Along each axis of the mesh, a pin's cuts spread forward and backward to every site that has the
  * same factor. A site that one cut reaches takes it, and one that none reaches stays whole. Where
@@ -25,7 +25,7 @@ typedef struct {
 
 typedef SW_VEC(sw_conflict) sw_conflicts;
 
-/* In the order of the forward pass. */
+/* A sharding's conflicts, in the order of the forward pass. */
 sw_conflicts sw_find_conflicts(sw_arena *arena, const sw_sharding *sharding);
 
 #endif

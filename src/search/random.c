@@ -85,7 +85,7 @@ static sw_sharding draw(dealer *d, sw_arena *arena)
     return sharding;
 }
 
-/* 2 for a plan that exercises enough. */
+/* How much of the system a plan exercises, from 0 to 2, which is enough. */
 static double merit(sw_arena *scratch, const sw_sharding *sharding, const sw_network *network)
 {
     sw_program program = sw_program_make(scratch, sharding, network);

@@ -1,3 +1,5 @@
+/* The quick search: shards along one prime-sized axis at a time, and bisects on the memory
+ * penalty. */
 #include "search/recursive.h"
 
 #include <math.h>
@@ -6,12 +8,13 @@
 #include "search/rounds.h"
 #include "space/choices.h"
 
-/* These set how much work is done, and no price. */
-#define WORTH_REFINING 0.01 /* a smaller share of the step is left on the table */
+/* These constants set how much searching is done; none is part of the cost model. */
+#define WORTH_REFINING 0.01 /* a gain below this share of the step is not pursued */
 enum { MOST_REVISITS = 2, MOST_PEAKS = 5 };
 
-/* Thrift runs from 0, where memory is free, to LEANEST, where only memory counts. Its price
- * doubles every MIXES steps; each step between gives the higher price to more of the layers. */
+/* Index of the Lagrange multiplier on memory: 0 ignores memory, and MAX_INDEX ignores time. The
+ * multiplier doubles every MIXES steps; each step between gives the higher one to more of the
+ * layers. */
 enum { MULTIPLIERS = 16, MIXES = 8, MAX_INDEX = MULTIPLIERS * MIXES };
 
 typedef struct {
@@ -28,10 +31,10 @@ typedef struct {
     sw_split_candidates *uses; /* by class of site */
     SW_VEC(sw_round) rounds;   /* the primes, and then runs of them */
     attempt attempts[MAX_INDEX + 1];
-    double working_sets; /* how many of the largest the last peak held, beyond the terms' memory */
+    double working_sets; /* the last peak less the terms' memory, in largest working sets */
 } searcher;
 
-/* The axes are neighbours, and all get the same use. */
+/* A round over neighbouring axes, which all get the same use. */
 static sw_round make_round(const searcher *s, const sw_axis *axis, int count)
 {
     const sw_classes *classes = &s->request->space->sites;
@@ -60,7 +63,7 @@ static void list_rounds(searcher *s)
     for (int kind = 0; kind < space->sites.sample.count; kind++) {
         const sw_layout *pin = sw_space_pin(space, space->sites.sample.at[kind]);
         s->uses[kind] = sw_list_uses(s->arena, space, space->sites.sample.at[kind]);
-        /* Pieces that take the ceiling twice are not those that take it once. */
+        /* An uneven pin's axis is cut at once: rounding up twice gives other shards. */
         for (int i = 0; pin && i < pin->count; i++)
             if (!sw_cut_is_even(&pin->cut[i]))
                 sw_primes_join(&s->primes, pin->cut[i].axis);
@@ -95,7 +98,7 @@ static sw_partial_plan cut_all(const searcher *s, const double *multiplier)
     return partial;
 }
 
-/* Prices lie around the fastest plan's own seconds per byte. */
+/* The Lagrange multipliers are centred on the fastest plan's own seconds per byte. */
 static double multiplier_at(const searcher *s, int step)
 {
     sw_totals fastest = s->attempts[0].partial.totals;
@@ -157,7 +160,8 @@ static attempt *fastest_fitting(searcher *s, bool measured_only)
     return best;
 }
 
-/* These do not depend on the limit, which is what makes the least memory found a promise. */
+/* The attempt of least peak memory. Those tried do not depend on the limit, so a search with that
+ * much memory is sure to find a fit. */
 static attempt *smallest(searcher *s)
 {
     attempt *best = NULL;

@@ -1,3 +1,4 @@
+/* Finds the order in which the quick searches eliminate sites. */
 #include "search/reduced.h"
 
 #include <stdlib.h>

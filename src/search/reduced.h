@@ -1,13 +1,13 @@
-/* reduced.h - the graph of sites with its followers eliminated, and how a round's picks are made.
+/* reduced.h - the graph that the quick searches solve in each round, by variable elimination.
  *
  * Main operators are those whose row has matrix or attention work, or looks rows up. Every other
  * site is a follower. One with at most two neighbours folds into the edge between them, which then
- * prices the mismatch of its ends with the follower at its best. What is left is the reduced
- * graph: main operators, and the followers at which three or more paths meet.
+ * holds the cost of each pair of its ends' options, with the follower at its best. What is left is
+ * the reduced graph: main operators, and the followers at which three or more paths meet.
  *
  * The reduced graph is folded in the same way, so that each pick allows for those still to come.
  * Where every site has three neighbours or more, the busiest is set aside as a hub, and its edges
- * become auxiliary: they are priced against the hub's pick, but join no neighbours to each other.
+ * become auxiliary: they are costed against the hub's pick, but join no neighbours to each other.
  *
  * 1. Without hubs, the picks have the least total.
  * 2. The work is linear in the graph, and cubic in a site's options.
@@ -18,7 +18,7 @@
 #include "plan/strategy_graph.h"
 #include "solver/problem/problem.h"
 
-/* Its table has a row for each option of the lower-numbered site, which is first. */
+/* An edge's cost table has a row for each option of the lower-numbered site, which is first. */
 typedef struct {
     int site[2];
 } sw_edge;
@@ -52,19 +52,20 @@ static inline int sw_edge_other(const sw_edge *edge, int site)
     return edge->site[edge->site[0] == site];
 }
 
-/* One round's options. An entry counts as its cost plus its memory at the site's price. */
+/* One round's cost tables. An entry counts as its cost plus its memory times the site's Lagrange
+ * multiplier. */
 typedef struct {
     int *options;               /* by site: how many */
-    const double *multiplier;   /* by site; a link has that of its far end */
+    const double *multiplier;   /* by site; a link has its consumer's */
     const sw_totals **own;      /* by site, then option */
-    const sw_totals **mismatch; /* by link, then the near end's option, then the far end's */
+    const sw_totals **mismatch; /* by link, then the producer's option, then the consumer's */
 } sw_round_tables;
 
-/* The total of the picks, with memory at its price. */
+/* The total cost of the picks, with the memory penalty. */
 double sw_round_total(const sw_strategy_graph *sgraph, const sw_round_tables *tables,
                       const int *pick);
 
-/* An option for each site. `present` may be NULL; the result is no worse than it. */
+/* Picks an option for each site. `present` may be NULL; the result is no worse than it. */
 int *sw_reduced_pick(sw_arena *arena, const sw_reduced *reduced, const sw_round_tables *tables,
                      const int *present);
 

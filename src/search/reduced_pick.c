@@ -1,4 +1,5 @@
-/* The folds of reduced.h, run on one round's numbers. */
+/* Picks each site's option in one round, by running the eliminations of reduced.h on its cost
+ * tables. */
 #include <math.h>
 #include <string.h>
 
@@ -99,7 +100,7 @@ static void fold_between(const picker *p, const sw_fold *fold)
         }
 }
 
-/* Each neighbour is told its own best case, unless the site is held to one option. */
+/* Eliminates a site by adding its best case to each neighbour, unless it is held to one option. */
 static void fold_into_each(const picker *p, const sw_fold *fold, const int *held)
 {
     const double *own = p->own[fold->site];
@@ -119,7 +120,7 @@ static void fold_into_each(const picker *p, const sw_fold *fold, const int *held
     }
 }
 
-/* By its own cost, plus the mismatch with the neighbours that have picked. */
+/* A site's best option, by its own cost plus the edge costs to the neighbours that have picked. */
 static int pick_one(const picker *p, const sw_fold *fold, const int *pick)
 {
     double *total = p->own[fold->site];

@@ -14,12 +14,12 @@ typedef struct {
     bool any_fit;        /* only whether anything fits matters; there may be no sharding */
     sw_progress_fn *report;
     void *context;
-    int stages;    /* that `mesh` is the mesh of one of; 0 stands for 1 */
+    int stages;    /* pipeline stages, each with `mesh`; 0 stands for 1 */
     bool is_plain; /* one stage, one micro-batch, and no recomputation */
     int most_axes; /* of a mesh, unless the coarsest has more; 0 for no limit */
 } sw_request;
 
-/* 0 if the search may choose. */
+/* The pipeline stages that the request fixes; 0 if the search may choose. */
 static inline int sw_request_stages(const sw_request *request)
 {
     return request->mesh || request->is_plain ? SW_MAX(request->stages, 1) : 0;
@@ -50,10 +50,10 @@ double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw
 /* Fails if the request has a mesh of another size than the cluster. */
 sw_status sw_request_check_devices(sw_arena *arena, const sw_request *request, sw_error *err);
 
-/* For a request with more stages than operators. */
+/* The error for a request with more stages than operators. */
 sw_status sw_fail_to_stage(const sw_request *request, sw_error *err);
 
-/* Fails if the request's mesh does not suit the cluster or the search. */
+/* The meshes to search. Fails if the request's mesh does not suit the cluster or the search. */
 sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request *request,
                             sw_error *err);
 

@@ -1,3 +1,4 @@
+/* The round solver: chooses every site's cuts along one mesh axis, with cached costs. */
 #include "search/rounds.h"
 
 #include "base/map.h"
@@ -32,7 +33,7 @@ struct sw_round_solver {
     sw_map state_keys, slate_keys, offer_keys, table_keys;
     SW_VEC(state) states;
     SW_VEC(slate) slates;
-    SW_VEC(int) offers; /* the slate for a state and a menu */
+    SW_VEC(int) offers; /* the state set for a state and its candidate moves */
     SW_VEC(const sw_totals *) tables;
     sw_edge_costs *edge_costs;
 };
@@ -54,7 +55,7 @@ sw_round_solver *sw_round_solver_make(sw_arena *arena, const sw_space *space,
     return c;
 }
 
-/* Returns SW_NONE if the picks do not go together. */
+/* Numbers a site's state after these picks; SW_NONE if they do not go together. */
 static int find_state(sw_round_solver *c, int site, const sw_pick *picks, int count)
 {
     bool is_new;
@@ -78,7 +79,7 @@ static int find_state(sw_round_solver *c, int site, const sw_pick *picks, int co
     return c->states.at[number].choice.layout ? number : SW_NONE;
 }
 
-/* Two picks cannot both deal out the whole of one digit. */
+/* Whether a move displaces an earlier pick: two picks cannot both shard the whole of one digit. */
 static bool is_displaced(const sw_pick *old, const sw_site_move *move)
 {
     sw_cut held = {old->axis, .dim = (int16_t)old->candidate.dim, .digit = old->candidate.digit};
@@ -116,7 +117,8 @@ static int position_of(const int *list, int count, int wanted)
     return SW_NONE;
 }
 
-/* The sites of a class work one after another, so they share the price of one working set. */
+/* Numbers a set of states. The sites of a class run one after another, so they share the memory of
+ * one working set. */
 static int find_slate(sw_round_solver *c, int site, const int *states, int count)
 {
     bool is_new;

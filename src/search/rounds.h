@@ -1,8 +1,8 @@
-/* rounds.h - a plan made by cutting along one axis at a time, as both quick searches do.
+/* rounds.h - builds a plan one mesh axis at a time, as both quick searches do.
  *
- * In a round, each site takes one move from its menu, and keeps its cuts along other axes. No site
- * lists its combinations over axes. Sites of one class that have made the same moves share their
- * prices, so a repeated layer is priced once.
+ * In a round, each site takes one of its candidate moves, and keeps its cuts along other axes. No
+ * site lists its combinations over axes. Sites of one class that have made the same moves share
+ * their costs, so a repeated layer is costed once.
  */
 #ifndef SW_SEARCH_ROUNDS_H
 #define SW_SEARCH_ROUNDS_H
@@ -19,7 +19,8 @@ typedef struct {
 typedef SW_VEC(sw_pick) sw_site_move;
 typedef SW_VEC(sw_site_move) sw_candidate_moves;
 
-/* Menus are recognised by their addresses, so they must last as long as the cutter. */
+/* Lists of candidate moves are recognised by address, so they must last as long as the round
+ * solver. */
 typedef struct {
     sw_axis axis;
     const sw_candidate_moves **moves; /* by site */
@@ -29,7 +30,7 @@ typedef struct sw_round_solver sw_round_solver;
 
 /* A plan in the making. */
 typedef struct {
-    int *state;         /* by site: the cutter's number for its moves so far */
+    int *state;         /* by site: the round solver's number for its moves so far */
     sw_totals totals;   /* as in cost/terms.h */
     double working_set; /* the most that one site holds while it works */
     double objective;   /* what the last round minimised */
@@ -38,13 +39,12 @@ typedef struct {
 sw_round_solver *sw_round_solver_make(sw_arena *arena, const sw_space *space,
                                       const sw_cluster *cluster);
 
-/* Nothing is cut but what is pinned. */
+/* A partial plan in which nothing is cut but what is pinned. */
 sw_partial_plan sw_partial_plan_start(sw_round_solver *solver);
 
-/* Replaces every site's cuts along the round's axis, for the least seconds plus memory at
- * `multiplier`, which is by site. A site that `may_stay` can also be left as it is, so the draft
- * gets no worse.
- */
+/* Replaces every site's cuts along the round's axis, for the least seconds plus memory times
+ * `multiplier`, which is by site. A site that `may_stay` can also be left as it is, so the partial
+ * plan gets no worse. */
 void sw_partial_plan_cut(sw_partial_plan *partial, sw_round_solver *solver, const sw_round *round,
                          const double *multiplier, bool may_stay);
 
@@ -54,7 +54,7 @@ const sw_site_move *sw_partial_plan_picks(const sw_partial_plan *partial,
 double sw_partial_plan_seconds(const sw_partial_plan *partial, const sw_round_solver *solver,
                                int site);
 
-/* The result borrows the cutter's layouts, and has no mesh. */
+/* The result borrows the round solver's layouts, and has no mesh. */
 sw_sharding sw_partial_plan_sharding(sw_arena *arena, const sw_partial_plan *partial,
                                      const sw_round_solver *solver);
 

@@ -15,7 +15,7 @@ typedef struct {
 } server;
 
 /* Whether a batch fits is decided on the user's mesh, or else on one of a single axis, which can
- * deal out everything and is quick to search. */
+ * shard everything and is quick to search. */
 static sw_status try_batch(sw_service *out, server *s, int64_t batch, sw_error *err)
 {
     for (int i = 0; i < s->tried.count; i++)
@@ -28,7 +28,7 @@ static sw_status try_batch(sw_service *out, server *s, int64_t batch, sw_error *
     return SW_OK;
 }
 
-/* Where memory would run out, were the weights and the caches dealt out evenly. */
+/* The batch at which memory would run out, were the weights and the KV caches sharded evenly. */
 static double guess_largest(const server *s, const sw_service *known)
 {
     const sw_cluster *cluster = &s->request.plan->cluster;
@@ -65,7 +65,8 @@ double sw_tokens_a_second(const sw_service_request *request, const sw_service *s
            (prefills * service->prefill_seconds + generated * service->decode_seconds);
 }
 
-/* The largest batch may force layouts that are slow, so a few smaller ones compete with it. */
+/* The batch of highest throughput. The largest may force slow layouts, so a few smaller ones
+ * compete with it. */
 static sw_status find_busiest(sw_service *out, server *s, int64_t most, sw_error *err)
 {
     int devices = sw_network_devices(&s->request.plan->cluster.network);
@@ -104,7 +105,8 @@ static int find_dim(const sw_job *job, const char *name)
     return -1;
 }
 
-/* Binds a batch that the user left out to 1. */
+/* Opens the model, and finds its batch and sequence sizes. A batch that the user left out is bound
+ * to 1. */
 static sw_status open_decoder(sw_plan *plan, sw_service_request *request, const char *path,
                               sw_error *err)
 {

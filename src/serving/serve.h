@@ -7,7 +7,7 @@
 typedef struct {
     sw_service_request request;
     sw_service service; /* it may not fit */
-    int64_t largest;    /* batch that fits; or 0 */
+    int64_t largest;    /* the largest batch that fits; or 0 */
 } sw_serving;
 
 enum { SW_LARGEST_SERVED_BATCH = 1 << 20 };
@@ -16,7 +16,7 @@ sw_status sw_serving_plan(sw_serving *out, sw_arena *arena, const char *model_pa
                           const sw_plan_options *options, const sw_serve_options *goal,
                           sw_error *err);
 
-/* Each prompt gives one token in its prefill, and the others in decode steps. */
+/* The throughput. Each prompt gives one token in its prefill, and the others in decode steps. */
 double sw_tokens_a_second(const sw_service_request *request, const sw_service *service);
 
 #endif

@@ -1,3 +1,4 @@
+/* Plans a decoder's decode step, and then its prefill in matching layouts. */
 #include "serving/steps.h"
 
 #include <string.h>
@@ -46,7 +47,7 @@ static sw_status search_step(step *s, const sw_request *request, sw_error *err)
     return SW_OK;
 }
 
-/* A cache is placed like a weight, so that the search sees its memory. `pins` is by node id. */
+/* A KV cache is placed like a weight, so that the search sees its memory. `pins` is by node id. */
 static const sw_space *make_space(const step *s, const sw_layout *const *pins)
 {
     sw_arena *arena = s->plan.arena;
@@ -90,7 +91,8 @@ static int64_t count_batch_parts(const step *decode, const sw_layout *const *hel
     return SW_MIN(most, decode->batch);
 }
 
-/* By node id of the prefill. */
+/* Pins for the prefill, by its node ids: the decode step's layouts of the weights and the KV
+ * caches. */
 static const sw_layout **hand_over(const step *prefill, const step *decode,
                                    const sw_layout *const *held)
 {
@@ -133,7 +135,8 @@ static double weight_bytes(const sw_graph *graph)
     return bytes;
 }
 
-/* The prefill writes its caches into the batch's, which are counted apart. */
+/* The prefill's peak, less its KV caches: it writes those into the batch's, which are counted
+ * apart. */
 static double peak_without_caches(const step *prefill)
 {
     sw_arena *arena = prefill->plan.arena;

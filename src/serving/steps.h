@@ -1,6 +1,6 @@
-/* steps.h - a decoder's two steps, planned together for one batch.
+/* steps.h - a decoder's prefill and decode steps, planned together for one batch.
  *
- * 1. The decode step is searched freely, at the last token, when the caches are fullest. The
+ * 1. The decode step is searched freely, at the last token, when the KV caches are fullest. The
  *    prefill is searched on its mesh, with its layouts of the weights and of the caches.
  * 2. A prefill takes one prompt for each part that the caches' batch is split into, while the whole
  *    batch's caches are held.

@@ -48,7 +48,7 @@ sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_ne
 #define WHOLE                                                                                      \
     (USE(SW_REPLICATE) | USE(SW_DEFER_SUM)) /* micro-batches' gradients are summed first */
 
-/* The uses that a scheme wants of a site on one axis. Replicating is the next best. */
+/* The uses that a baseline wants of a site on one axis. Replicating is the next best. */
 static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, int axis)
 {
     static const unsigned by_zero[] = {WHOLE, USE(SW_ZERO_1), USE(SW_ZERO_2), ANY_SPLIT};
@@ -70,7 +70,8 @@ static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, in
                 : USE(SW_REPLICATE));
 }
 
-/* Megatron keeps the rows of a norm whole, and splits only the loss across its classes. */
+/* Whether a split cuts a norm's rows. Megatron keeps the rows of a norm whole, and splits only the
+ * loss across its classes. */
 static bool splits_statistics(const sw_node *node, const sw_layout *split)
 {
     SW_EACH_CUT (cut, split)
@@ -80,7 +81,8 @@ static bool splits_statistics(const sw_node *node, const sw_layout *split)
     return false;
 }
 
-/* What reads a norm is split by column, even where rows would be a little faster. */
+/* Whether a matmul that reads a norm is split by row. Megatron splits it by column, even where rows
+ * would be a little faster. */
 static bool sums_over_normed(const sw_node *node, const sw_layout *split)
 {
     SW_EACH_CUT (cut, split)

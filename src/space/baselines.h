@@ -1,5 +1,9 @@
-/* baselines.h - the layouts that people write by hand. Each is a *scheme*, which limits what sites
- * may do with an axis, and the solver settles the rest, such as which matrices are split by row. */
+/* baselines.h - the standard strategies that people write by hand: data parallel, ZeRO, and tensor
+ * and sequence parallel.
+ *
+ * A baseline restricts what sites may do with each mesh axis, and the solver settles the rest, such
+ * as which matrices are split by row.
+ */
 #ifndef SW_SPACE_BASELINES_H
 #define SW_SPACE_BASELINES_H
 
@@ -18,7 +22,7 @@ typedef struct {
 
 typedef SW_VEC(sw_baseline) sw_baselines;
 
-/* With `is_coarsest`, also those that use every axis in the same way. */
+/* The baselines for a mesh. With `is_coarsest`, also those that use every axis in the same way. */
 sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_network *network,
                                bool trains, bool is_coarsest);
 

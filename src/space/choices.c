@@ -14,7 +14,7 @@ typedef struct {
     bool is_trained;
     sw_layout start;
     sw_split_candidates candidates;
-    sw_split_candidates picks; /* the segments, and the other uses */
+    sw_split_candidates picks; /* the split candidates, and the other uses of an axis */
 } chooser;
 
 static chooser start(sw_arena *arena, const sw_space *space, int site, bool every)
@@ -34,7 +34,8 @@ static chooser start(sw_arena *arena, const sw_space *space, int site, bool ever
     return c;
 }
 
-/* The optimizer's state is cut wherever that leaves the least. */
+/* Shards the optimizer's state along `axis`, wherever that leaves the least. False if nothing
+ * does. */
 static bool split_state(const chooser *c, sw_layout *state, sw_axis axis)
 {
     const sw_shape *shape = &c->site->node->shape;
@@ -86,7 +87,7 @@ static sw_choice keep(const chooser *c, const layouts *made)
                        c->is_trained ? sw_layout_keep(c->arena, &made->optimizer) : NULL};
 }
 
-/* A site with very many segments does without its smallest on a mesh of many axes. */
+/* A site with very many split candidates drops its smallest on a mesh of many axes. */
 static void thin_out(sw_split_candidates *picks, int axes)
 {
     while (pow(picks->count, axes) > MOST_CHOICES) {
@@ -113,7 +114,7 @@ static bool leaves_batch_whole(const chooser *c, const sw_split_candidate *const
     return has_batch && !splits_it;
 }
 
-/* Each option is followed by itself under the other ways of recomputing. */
+/* Each option is followed by itself under the other recomputation policies. */
 static sw_option_list with_recomputation(sw_arena *arena, const sw_option_list *plain)
 {
     sw_option_list all = {0};
@@ -133,7 +134,7 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
     sw_map seen = {.arena = scratch};
     sw_option_list options = {0};
     thin_out(&c.picks, axes->count);
-    assert(c.picks.count > 0); /* replicating is never thinned out */
+    assert(c.picks.count > 0); /* replicating is never pruned */
     for (int n = 0, count = (int)pow(c.picks.count, axes->count); n < count; n++) {
         const sw_split_candidate *pick[SW_SEARCHED_AXES];
         layouts made;

@@ -1,4 +1,7 @@
-/* choices.h - a site's choices on a mesh: one use for each axis. */
+/* choices.h - lists the shardings that a site may take on a mesh.
+ *
+ * A choice gives each mesh axis one use: split something, replicate, defer a sum, or ZeRO.
+ */
 #ifndef SW_SPACE_CHOICES_H
 #define SW_SPACE_CHOICES_H
 
@@ -14,12 +17,12 @@ typedef struct {
 
 typedef SW_VEC(sw_option) sw_option_list;
 
-/* Distinct choices; the first replicates all that it may. With `every`, also those that cannot pay.
- */
+/* A site's distinct choices; the first replicates all that it may. With `every`, also those that
+ * cannot pay. */
 sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
                                const sw_axes *axes, bool every);
 
-/* Any legal choice, but more often one that splits. */
+/* A random legal choice, biased towards those that split. */
 sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const sw_axes *axes,
                          sw_random *random);
 
@@ -31,8 +34,8 @@ sw_split_candidates sw_list_uses(sw_arena *arena, const sw_space *space, int sit
 bool sw_make_choice(sw_choice *out, sw_arena *arena, const sw_space *space, int site,
                     const sw_split_candidate *const *use, const sw_axis *axis, int count);
 
-/* For the split that has the most seconds: "dp", "tp" or "sp", and then "dp2" and so on. `taken`
- * counts the names given so far. Both arrays are by use. */
+/* Names a mesh axis after the use with the most seconds: "dp", "tp" or "sp", and then "dp2" and so
+ * on. `taken` counts the names given so far. Both arrays are by use. */
 const char *sw_axis_name(sw_arena *arena, const double *seconds, int *taken);
 
 #endif

@@ -39,7 +39,7 @@ static void add_interleaves(sw_configuration_lister *l, sw_configuration config)
             SW_PUSH(l->arena, l->list, config);
 }
 
-/* Each count is at most about half of the one before. */
+/* Each count of micro-batches is at most about half of the one before. */
 int sw_add_microbatches(sw_configuration_lister *lister, sw_configuration base, int replicas,
                         int fewest)
 {
@@ -118,7 +118,7 @@ sw_configurations sw_list_configurations(sw_configuration_lister lister, int sta
         lister.constraints->add_configurations(&lister, stages);
     for (int count = 1; !stages && count <= SW_MIN(devices, SW_MAX(lister.layers, 1)); count++) {
         const int each = devices / count;
-        /* A cut can fall within a layer, so halves are what must divide. */
+        /* A cut can fall within a layer, so half-layers are what must divide. */
         if (devices % count == 0 && (each % node == 0 || node % each == 0) &&
             (count == 1 || sw_divides_layers(2 * lister.layers, count)))
             lister.constraints->add_configurations(&lister, count);

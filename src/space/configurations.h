@@ -1,4 +1,8 @@
-/* configurations.h - the outer choices: stages, micro-batches and the mesh of a stage. */
+/* configurations.h - lists the configurations that the outer search tries.
+ *
+ * A configuration fixes the pipeline stages, their interleave, the number of micro-batches and the
+ * mesh of a stage.
+ */
 #ifndef SW_SPACE_CONFIGURATIONS_H
 #define SW_SPACE_CONFIGURATIONS_H
 
@@ -8,7 +12,8 @@
 
 enum { SW_MOST_INTERLEAVE = 8 };
 
-/* The degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of `data`. */
+/* The parallel degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of
+ * `data`. */
 typedef struct {
     int data, shards, tensor;
 } sw_parallel_degrees;
@@ -41,7 +46,8 @@ typedef struct {
 sw_configuration_lister sw_lister_start(sw_arena *arena, const sw_space *space,
                                         const sw_network *network, const sw_mesh *mesh);
 
-/* Lists those that the constraints allow, with so many stages, or with any number if that is 0. */
+/* Lists the configurations that the constraints allow, with so many stages, or with any number if
+ * that is 0. */
 sw_configurations sw_list_configurations(sw_configuration_lister lister, int stages);
 
 /* Adds `base` with each useful count of micro-batches down to `fewest`, and each interleave. A

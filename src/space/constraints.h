@@ -21,13 +21,13 @@ struct sw_constraints {
     /* The space of one micro-batch, with constraints that have analysed its model. */
     const sw_space *(*adapt_space)(sw_arena *arena, const sw_space *space);
 
-    /* Add the configurations with so many stages; and those with one stage and one micro-batch,
+    /* List the configurations with so many stages; and those with one stage and one micro-batch,
      * given every mesh that the search could try. */
     void (*add_configurations)(sw_configuration_lister *lister, int stages);
     void (*add_plain_configurations)(sw_configuration_lister *lister, const sw_axes_list *meshes);
 
-    /* The reason, or NULL. Before the model is analysed, only what holds for any model is refused.
-     */
+    /* Why a configuration is not allowed, or NULL. Before the model is analysed, only what holds
+     * for any model is refused. */
     const char *(*refuse_configuration)(sw_arena *arena, const sw_constraints *self,
                                         const sw_configuration *config, int64_t batch);
 
@@ -45,11 +45,11 @@ struct sw_constraints {
      * fixes each such setting, and is solved apart. */
     sw_problems (*list_variants)(sw_arena *arena, const sw_tables *tables);
 
-    /* False if the baseline is not allowed. */
+    /* The problem restricted to a baseline. False if the baseline is not allowed. */
     bool (*follow_baseline)(sw_problem *out, sw_arena *arena, const sw_tables *tables,
                             const sw_baseline *baseline);
 
-    /* As in cuts.h. */
+    /* Where the pipeline's chunks begin, as in cuts.h. */
     const int *(*cut_chunks)(sw_arena *arena, const sw_space *space, const double *seconds,
                              int chunks);
 

@@ -1,8 +1,10 @@
+/* Chooses where a pipeline's chunks begin, to balance their time. */
 #include "space/cuts.h"
 
 #include <math.h>
 
-/* In operators: half of a transformer's layer has about eight. */
+/* A cut must be the narrowest within this many operators: half a transformer layer has about
+ * eight. */
 enum { FARTHEST_RIVAL = 8, HALVINGS = 60 };
 
 static int runs_within(const double *sums, int count, double most)

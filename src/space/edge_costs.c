@@ -6,7 +6,8 @@
 #include "base/map.h"
 #include "cost/work.h"
 
-/* A layout that some end has, and the seconds from it to each of the others. */
+/* A layout that some link's end has. Its `source` caches the seconds to reshard it to each
+ * other. */
 typedef struct {
     sw_sparsity sparsity;
     sw_layout layout;
@@ -82,7 +83,7 @@ sw_link_end sw_link_end_of(sw_edge_costs *costs, const sw_link *link, const sw_c
                          choice->recompute};
 }
 
-/* A row at least doubles, so that those which it replaces take no more than it does. */
+/* A cache row at least doubles, so the rows that it replaces take no more memory than it does. */
 static void lengthen(sw_arena *arena, source *row, int targets)
 {
     targets = SW_MAX(targets, 2 * row->targets);

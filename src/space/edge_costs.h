@@ -11,7 +11,7 @@ typedef struct sw_edge_costs sw_edge_costs;
 sw_edge_costs *sw_edge_costs_make(sw_arena *arena, const sw_strategy_graph *sgraph,
                                   const sw_cluster *cluster);
 
-/* One end of a link under one choice. */
+/* One end of a link under one choice: its layouts, numbered for the cache, and their sizes. */
 typedef struct {
     int tensor_class, value, gradient; /* the cache's numbers for its tensor and its two layouts */
     double value_bytes, gradient_bytes;

@@ -1,4 +1,4 @@
-/* meshes.h - the ways to arrange a cluster's devices along axes. */
+/* meshes.h - lists the device meshes that the search tries: factorisations of the device count. */
 #ifndef SW_SPACE_MESHES_H
 #define SW_SPACE_MESHES_H
 
@@ -6,7 +6,7 @@
 
 enum { SW_SEARCHED_AXES = 3 };
 
-/* From major to minor; none has size 1. */
+/* A mesh's axes, from major to minor; none has size 1. */
 typedef struct {
     int count;
     sw_axis axis[SW_SEARCHED_AXES];
@@ -15,8 +15,8 @@ typedef struct {
 
 typedef SW_VEC(sw_axes) sw_axes_list;
 
-/* Fewest axes first. With a `given` mesh: its axes, and then those cut into sub-axes; the list is
- * empty if it has too many. Otherwise no axis ends part of the way through a node. */
+/* The meshes, fewest axes first. With a `given` mesh: its axes, and then those cut into sub-axes;
+ * the list is empty if it has too many. Otherwise no axis ends part of the way through a node. */
 sw_axes_list sw_list_meshes(sw_arena *arena, const sw_network *network, const sw_mesh *given);
 
 #endif

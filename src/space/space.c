@@ -12,7 +12,7 @@ const sw_layout *sw_space_pin(const sw_space *space, int site)
     return space->pins && !at->is_operator ? space->pins[at->node->id] : NULL;
 }
 
-/* Passing a sum on saves nothing unless every term could arrive as one. */
+/* Deferring a reduction saves nothing unless every term could arrive as a partial sum. */
 static bool may_pass_sum(const sw_space *space, const sw_node *node)
 {
     const sw_strategy_graph *sgraph = space->sgraph;

@@ -1,5 +1,8 @@
-/* space.h - what each site may choose, on any mesh. Sites and links that are alike in everything
- * that bears on their choices and prices form a class, which is how repeated layers are found. */
+/* space.h - the search space: what each site may choose, on any mesh.
+ *
+ * Sites and links that are alike in everything that bears on their choices and costs form a class,
+ * which is how repeated layers come to share their cost tables.
+ */
 #ifndef SW_SPACE_SPACE_H
 #define SW_SPACE_SPACE_H
 
@@ -18,7 +21,7 @@ typedef struct {
     sw_split_candidates *candidates; /* by site */
     bool *defers;                    /* by site: whether SW_DEFER_SUM can pay */
     sw_classes sites, links;
-    bool recomputes; /* whether sites in a layer choose that too */
+    bool recomputes; /* whether sites in a layer also choose a recomputation policy */
     const sw_constraints *constraints;
 } sw_space;
 
@@ -26,7 +29,7 @@ typedef struct {
 sw_space sw_space_make(sw_arena *arena, const sw_strategy_graph *sgraph,
                        const sw_layout *const *pins);
 
-/* The same for one of `count` micro-batches. On failure *out is NULL. */
+/* The space for one of `count` micro-batches. On failure *out is NULL. */
 sw_status sw_space_microbatch(const sw_space **out, sw_arena *arena, const sw_space *space,
                               int count, sw_error *err);
 

@@ -4,12 +4,13 @@
 
 enum { MOST_MARKS = 32, MOST_PARTS = 4, MOST_SWEEPS = 8, MOST_STRIPES = 32 };
 
-/* The use of a mark that is offered beside the part that it lies in, and not in its place. */
+/* The `use` of a stripe's mark, which is offered beside the part that it lies in, not in its
+ * place. */
 enum { STRIPE = SW_AXIS_USES };
 
-/* Marks are segments whose use is SW_SPLIT_BATCH or SW_SPLIT_WIDTH to say what they are, or else
- * SW_SPLIT_OTHER to say that they are worth offering. They spread from tensors to the factors that
- * walk them, and back. A tensor's are digits of its flat index. */
+/* Marks are split candidates whose use is SW_SPLIT_BATCH or SW_SPLIT_WIDTH to say what they are, or
+ * else SW_SPLIT_OTHER to say that they are worth offering. They spread from tensors to the factors
+ * that walk them, and back. A tensor's are digits of its flat index. */
 typedef struct {
     sw_arena *arena;
     sw_split_candidates *on_tensor, *on_factors; /* by node id */
@@ -70,8 +71,8 @@ static void spread(marks *m, const sw_node *node)
                 exchange(m, node, operand, node->rule.operand[operand].factor[i]);
 }
 
-/* Where consecutive pieces of a factor would have unequal work, one of several stripes: each is
- * dealt out to all devices. Otherwise the extent is 0. */
+/* A stripe of a factor whose consecutive pieces would have unequal work, as in causal attention:
+ * each stripe is sharded over all devices. For any other factor the extent is 0. */
 static sw_split_candidate find_stripe(const sw_node *node, int factor)
 {
     const int64_t size = node->rule.factor[factor].size;
@@ -84,7 +85,7 @@ static sw_split_candidate find_stripe(const sw_node *node, int factor)
 }
 
 /* Offering stripes everywhere slows the search, so unless attention is much of the work, a plan
- * that wants them trades its layout there and back. */
+ * that wants them reshards before and after attention. */
 static bool spreads_stripes(const sw_strategy_graph *sgraph)
 {
     return 4 * sgraph->flops[SW_ATTENTION_UNIT] > sgraph->flops[SW_MATRIX_UNIT];
@@ -136,7 +137,7 @@ static bool is_smallest_part(const sw_split_candidates *known, const sw_split_ca
     return true;
 }
 
-/* In one order whatever the order of finding, so that equal layers have equal lists. */
+/* Inserts a candidate in sorted order, so that equal layers have equal lists. */
 static void offer(sw_arena *arena, sw_split_candidates *list, sw_split_candidate candidate)
 {
     int at = 0;
@@ -194,7 +195,7 @@ static void offer_to_tensor(sw_arena *arena, sw_split_candidates *list, const sw
     }
 }
 
-/* A parameter can be stored in pieces that no reader wants. */
+/* A parameter can be stored in shards that no consumer wants, as under FSDP. */
 static void offer_largest_dimension(sw_arena *arena, sw_split_candidates *list,
                                     const sw_shape *shape)
 {

@@ -1,9 +1,9 @@
-/* split_candidates.h - the parts of a site that are worth dealing out along an axis.
+/* split_candidates.h - the parts of a site that are worth sharding along a mesh axis.
  *
- * An operator offers each factor that it can split, and the parts of those that a matrix product or
- * an attention elsewhere has as a factor: the heads within a projection's columns, or the sequence
- * within a merged batch. Causal attention also offers stripes of its rows, which even out
- * its work. A placed tensor offers what its users do.
+ * An operator offers each factor that it can split, and the parts of those that a matmul or an
+ * attention elsewhere has as a factor: the heads within a projection's columns, or the sequence
+ * within a merged batch. Causal attention also offers stripes of its rows, which even out its work.
+ * A placed tensor offers what its users do.
  */
 #ifndef SW_SPACE_SPLIT_CANDIDATES_H
 #define SW_SPACE_SPLIT_CANDIDATES_H
@@ -30,7 +30,7 @@ typedef struct {
 
 typedef SW_VEC(sw_split_candidate) sw_split_candidates;
 
-/* By site. */
+/* The split candidates of each site. */
 sw_split_candidates *sw_find_split_candidates(sw_arena *arena, const sw_strategy_graph *sgraph);
 
 #endif

@@ -1,3 +1,4 @@
+/* Fills the solver's cost tables for the sites and links on one mesh. */
 #include "space/tables.h"
 
 #include <math.h>

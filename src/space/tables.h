@@ -1,4 +1,8 @@
-/* tables.h - the search on one mesh, as a problem for the solver. Variables are the sites. */
+/* tables.h - the cost tables of one mesh, as a problem for the solver.
+ *
+ * Each site is a variable, with a table of time and memory by choice; each link has a table by pair
+ * of choices. Sites or links of one class share a table.
+ */
 #ifndef SW_SPACE_TABLES_H
 #define SW_SPACE_TABLES_H
 
@@ -10,7 +14,7 @@ typedef struct {
     sw_axes axes;
     sw_option_list *options; /* by class of site */
     sw_problem problem;
-    double reshardings; /* how many were priced: a measure of the work done */
+    double reshardings; /* how many were timed: a measure of the work done */
 } sw_tables;
 
 sw_tables sw_tables_make(sw_arena *arena, const sw_space *space, const sw_cluster *cluster,

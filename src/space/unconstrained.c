@@ -60,7 +60,7 @@ static const int *cut_anywhere(sw_arena *arena, const sw_space *space, const dou
     return sw_balance_chunks(arena, space->sgraph, seconds, chunks);
 }
 
-/* An axis is named for what the most work splits along it. */
+/* Each mesh axis is named for what the most work splits along it. */
 static sw_mesh name_axes(sw_arena *arena, const sw_tables *tables, const int *choice)
 {
     sw_mesh mesh = {SW_MAX(tables->axes.count, 1), {"dp"}, {1}};

@@ -1,4 +1,4 @@
-/* The backward pass differentiates the local program. */
+/* Emits the backward pass, by differentiating each device's local program. */
 #include "layout/shard.h"
 #include "spmd/emit.h"
 
@@ -8,7 +8,7 @@ static double shard_elements(const sw_emitter *e, int value)
                                      &sw_emitted(e, value)->node->shape);
 }
 
-/* Makes the node's result again if it was dropped. */
+/* The node's result for the backward pass, recomputed if its layer's policy dropped it. */
 static int recall_result(sw_emitter *e, const sw_node *node)
 {
     const sw_node_info *info = &e->sgraph->info[node->id];
@@ -70,7 +70,7 @@ static bool accumulates(const sw_emitter *e, const sw_link *link)
     return e->has_loop && link->tensor->kind == SW_PARAMETER;
 }
 
-/* Where the link's gradient is added up; or NULL if that is in another chunk. */
+/* The accumulator of the link's gradient; or NULL if that is in another chunk. */
 static int *sum_of(sw_emitter *e, const sw_link *link)
 {
     if (accumulates(e, link))
@@ -78,7 +78,8 @@ static int *sum_of(sw_emitter *e, const sw_link *link)
     return e->chunk_of[link->from] == e->chunk ? &e->node[link->tensor->id].gradient : NULL;
 }
 
-/* Takes a gradient back over a link, and adds it to what is there unless its kernel has. */
+/* Reshards a gradient term to the link's source, and accumulates it unless its kernel already
+ * has. */
 static void send_back(sw_emitter *e, const sw_link *link, int term, bool is_added)
 {
     int *sum = sum_of(e, link);
@@ -128,7 +129,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
             send_back(e, &e->sgraph->links.at[links[i]], term[i], added & SW_OPERAND(i));
 }
 
-/* All of a placed tensor's readers have had their turn. */
+/* Finishes a placed tensor's gradient, once all its consumers have added their terms. */
 static void finish_gradient(sw_emitter *e, const sw_node *node)
 {
     int *sum = &e->node[node->id].gradient, fanout = e->sgraph->info[node->id].fanout, total = *sum;

@@ -1,3 +1,4 @@
+/* The emitter's primitives: values, instructions, receives and reshardings. */
 #include "spmd/emit.h"
 
 const sw_site *sw_enter_site(sw_emitter *e, int site)
@@ -80,7 +81,7 @@ void sw_write_over(sw_emitter *e, int value, int resident)
     sw_emitted(e, value)->is_resident = true;
 }
 
-/* The sending end is put in once the program is whole. */
+/* Emits only the receive. The matching send is inserted once the program is complete. */
 int sw_emit_fetch(sw_emitter *e, int value)
 {
     const sw_value *far = sw_emitted(e, value);
@@ -138,7 +139,8 @@ static int emit_routed_step(sw_emitter *e, int value, const sw_reshard_step *ste
     return sw_emit(e, move, (int[]){value, router}, 2, result);
 }
 
-/* The router of a site in another chunk is not at hand. */
+/* An operand's expert routing; none for a site in another chunk, whose router is not available
+ * here. */
 static sw_sparsity sparsity_at(const sw_emitter *e, int site, int operand)
 {
     const sw_site *at = &e->sgraph->sites.at[site];
@@ -181,7 +183,8 @@ int sw_emit_summary(sw_emitter *e, const sw_node *node, sw_phase phase, const sw
     sw_emit_phase(e, node, phase, split, uses);
     uses->count--;
     if (sw_layout_combiner(&layout)) {
-        /* A route might scatter the values of one statistic, which only combine together. */
+        /* Always an all-reduce: a resharding might scatter the values of one statistic, which only
+         * combine together. */
         sw_shape shape = sw_value_shape(sw_emitted(e, value));
         sw_reshard_step step = sw_reshard_step_all_reduce(
             &(sw_tensor_spec){e->program.network, &shape, sw_statistic_bytes(node)}, &layout);

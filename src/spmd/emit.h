@@ -1,19 +1,24 @@
-/* emit.h - the state of a program while it is written, shared by its passes. */
+/* emit.h - the emitter, which writes a sharding's SPMD program one instruction at a time.
+ *
+ * Internal to spmd/: the forward, backward and update passes share this state. Values are referred
+ * to by number, or SW_NONE.
+ */
 #ifndef SW_SPMD_EMIT_H
 #define SW_SPMD_EMIT_H
 
 #include "base/map.h"
 #include "spmd/program.h"
 
-/* Here and below, values are by number, or SW_NONE. This is a parameter as one stage has it. */
+/* One stage's copy of a parameter, and its gradient accumulator. */
 typedef struct {
     int stage, value, gradient;
 } sw_stage_copy;
 
 typedef struct {
     int result, placed, statistics, state;
-    int gradient;          /* so far: at the junction or parameter, or else for the operator */
-    SW_VEC(int) far_terms; /* of that, made in later chunks */
+    /* The sum so far: at the fan-out or parameter, or else for the operator. */
+    int gradient;
+    SW_VEC(int) far_terms; /* terms of that gradient which later chunks computed */
     SW_VEC(sw_stage_copy) copies;
     bool is_recomputed;
 } sw_node_values_made;
@@ -34,7 +39,7 @@ typedef struct {
     sw_node_values_made *node;   /* by id */
     sw_link_values *link;
     sw_key key;
-    sw_map demanded; /* what was made on demand or fetched, numbering `on_demand` */
+    sw_map demanded; /* keys of values made on demand or received; indexes `on_demand` */
     SW_VEC(int) on_demand;
 } sw_emitter;
 
@@ -63,7 +68,8 @@ static inline int sw_stage_of(const sw_emitter *e, int chunk)
 const sw_site *sw_enter_site(sw_emitter *e, int site);
 int sw_emit_value(sw_emitter *e, const sw_node *node, sw_value_part part, const sw_layout *layout);
 
-/* Writes `result` from the values in `reads`, and returns it. An addition's first is its addend. */
+/* Appends an instruction that writes `result` from the values in `reads`, and returns it. An
+ * addition's first is its addend. */
 int sw_emit(sw_emitter *e, sw_instruction instruction, const int *reads, int count, int result);
 void sw_emit_phase(sw_emitter *e, const sw_node *node, sw_phase phase, const sw_layout *split,
                    const sw_uses *uses);
@@ -75,28 +81,31 @@ int sw_emit_summary(sw_emitter *e, const sw_node *node, sw_phase phase, const sw
 int sw_emit_fill(sw_emitter *e, const sw_node *node, sw_value_part part, const sw_layout *layout,
                  double fill);
 
-/* The term itself, if there is no sum yet. */
+/* Adds a gradient term to a sum. Returns the term itself if there is no sum yet. */
 int sw_emit_sum(sw_emitter *e, int sum, int term);
 
-/* The value takes the memory of a resident one, and its place from one micro-batch to the next. */
+/* Makes `value` reuse a resident value's buffer, and replace it from one micro-batch to the
+ * next. */
 void sw_write_over(sw_emitter *e, int value, int resident);
 
-/* Both return `value` itself if it is already there: in this chunk, and in that layout. */
+/* Bring a value into this chunk, and into a layout. Each returns `value` itself if it is already
+ * there. */
 int sw_emit_fetch(sw_emitter *e, int value);
 int sw_emit_resharding(sw_emitter *e, int value, const sw_layout *to, sw_cause cause);
 
-/* A leaf, or a cheap value that is no site, in any layout. */
+/* Loads a leaf, or computes a cheap value that is not a site, in any layout. */
 int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layout);
 
-/* A link's tensor in the layout that its reader wants: at first, or again in the backward pass. */
+/* Gives a link's tensor in its consumer's layout: in the forward pass, or again in the backward
+ * pass. */
 typedef int sw_link_reader(sw_emitter *e, int link, const sw_layout *layout);
 sw_link_reader sw_emit_recall;
 
-/* The route of a link's value or gradient. `read` gives a router, if one is needed. */
+/* Reshards a link's value or gradient. `read` gives the experts' router, if a step needs one. */
 int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,
                             sw_cause cause, sw_link_reader *read);
 
-/* The split that an operator's instructions carry. */
+/* The split that an operator's instructions carry: its own, widened by any halos. */
 const sw_layout *sw_emit_split(sw_emitter *e, const sw_node *node, const sw_layout *split);
 
 int sw_emit_input(sw_emitter *e, const sw_node *node, int input, const sw_layout *split,

@@ -1,3 +1,4 @@
+/* Emits the forward pass: loads, reshardings and operators, site by site. */
 #include "spmd/emit.h"
 
 /* A micro-batch's own inputs are loaded when they are needed, and so is a constant of one value. */
@@ -20,7 +21,7 @@ static int emit_link(sw_emitter *e, int number, const sw_layout *to)
 {
     const sw_link *link = &e->sgraph->links.at[number];
     const sw_node_values_made *made = &e->node[link->tensor->id];
-    if (e->link[number].arrived != SW_NONE) /* a router is read ahead of its turn */
+    if (e->link[number].arrived != SW_NONE) /* a router is read early, by its dispatch */
         return e->link[number].arrived;
     int sent = link->tensor->kind == SW_PARAMETER
                    ? sw_emit_parameter(e, link->tensor)
@@ -64,7 +65,7 @@ int sw_emit_split_operator(sw_emitter *e, const sw_node *node, sw_link_reader *r
     return info->is_completed ? sw_emit_resharding(e, result, &whole, SW_FOR_COMPLETION) : result;
 }
 
-/* As much of the layout as the operator can give without communicating. */
+/* The split that gives as much of `layout` as the operator can without communicating. */
 static const sw_layout *split_alone(sw_emitter *e, const sw_node *node, const sw_layout *layout)
 {
     int order[SW_MAX_RANK];
@@ -91,7 +92,7 @@ int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layou
         return e->on_demand.at[number];
     SW_PUSH(e->arena, e->on_demand, SW_NONE);
     sw_layout whole = sw_layout_completed(layout);
-    if (sw_layout_combiner(layout)) /* a route would sum the halos that it starts with */
+    if (sw_layout_combiner(layout)) /* a resharding would sum the halos that it starts with */
         whole = sw_layout_without_halos(&whole);
     int value = node->kind == SW_OPERATOR
                     ? emit_operator(e, node, split_alone(e, node, layout), emit_link)

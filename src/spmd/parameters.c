@@ -1,4 +1,5 @@
-/* What happens to parameters once a step: before the micro-batches, and after them.
+/* Emits the once-a-step work on parameters: copies before the micro-batches, and gradient reduction
+ * and the optimizer's update after them.
  *
  * A parameter lives on the stage of its first reader. Any other stage that reads it, as the head
  * reads a tied embedding, gets a copy when the step starts and returns its gradient at the end.

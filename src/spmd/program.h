@@ -1,10 +1,11 @@
-/* program.h - one step of a plan, as the instructions that every device runs on its own shards.
+/* program.h - one step of a plan as an SPMD program: the instructions that every device runs on its
+ * own shards.
  *
  * 1. Each value is written once. One that is written over another shares its buffer.
  * 2. The forward and backward passes are those of one micro-batch. The code has the start, each
  *    chunk's forward pass, each chunk's backward pass in reverse, and the update; a stage runs the
  *    instructions of its own chunks. Only resident values outlive a micro-batch or leave their
- * chunk.
+ *    chunk.
  * 3. Every figure reported for a plan comes from its program, and verification runs that program.
  */
 #ifndef SW_SPMD_PROGRAM_H
@@ -17,7 +18,7 @@
 typedef enum {
     SW_VALUE,
     SW_GRADIENT,
-    SW_GRADIENT_TERM, /* from only some of the node's readers */
+    SW_GRADIENT_TERM, /* from only some of the node's consumers */
     SW_SUMMARY,
     SW_GRADIENT_SUMMARY,
     SW_OPTIMIZER_STATE,
@@ -29,7 +30,7 @@ typedef struct {
     sw_value_part part;
     bool is_resident; /* it holds its memory for the whole step */
     bool is_output;   /* it holds its memory to the end */
-    bool has_holes;   /* a device has only the rows that it was sent */
+    bool has_holes;   /* a device has only the rows that were dispatched to it */
     int chunk, element_bytes;
     int over; /* the value whose memory it shares; or SW_NONE */
     sw_layout layout;
@@ -39,17 +40,17 @@ sw_shape sw_value_shape(const sw_value *value);
 
 typedef enum {
     SW_LOAD,    /* a shard of a leaf */
-    SW_FILL,    /* with `fill` */
+    SW_FILL,    /* a constant, `fill` */
     SW_COMPUTE, /* one phase of an operator */
-    SW_MOVE,    /* one step of a route */
+    SW_MOVE,    /* one step of a resharding */
     SW_ALIAS,   /* the same memory, as another tensor's gradient */
     SW_ADD,
     SW_UPDATE,  /* reads the optimizer's state, the gradient and perhaps a tied copy's gradient */
-    SW_SEND,    /* to the same place in the mesh of another chunk; it need not wait */
+    SW_SEND,    /* to the peer that runs another chunk; it need not block */
     SW_RECEIVE, /* its first operand is the value that was sent */
 } sw_opcode;
 
-/* Why a value moves. */
+/* Why a value is resharded. */
 typedef enum {
     SW_FOR_READER,
     SW_FOR_FANOUT,
@@ -75,7 +76,7 @@ typedef struct {
 typedef struct {
     sw_opcode opcode;
     sw_pass_kind pass;
-    int site; /* on whose behalf */
+    int site; /* the site that it was emitted for */
     int chunk;
     int use_count;
     const sw_value_use *use; /* outside SW_COMPUTE, the result is the last */
@@ -83,7 +84,7 @@ typedef struct {
     const sw_node
         *node; /* SW_COMPUTE; and a dispatch or a combine, whose second read is its router */
     sw_phase phase;
-    const sw_layout *split; /* widened */
+    const sw_layout *split; /* widened by any halos */
 
     const sw_reshard_step *step; /* SW_MOVE */
     sw_cause cause;
