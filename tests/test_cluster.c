@@ -1,3 +1,4 @@
+/* Cluster presets against published figures, and the reading and writing of cluster files. */
 #include <math.h>
 #include <string.h>
 

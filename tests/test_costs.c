@@ -19,11 +19,11 @@ static const sw_job inference = {0}, training = {.train = true};
 typedef struct {
     sw_estimate estimate;
     double sent[SW_PASSES], table_cost;
-} bill;
+} plan_costs;
 
 /* The entries of a plan file on the mesh `d`, with ' for its quotes. */
-static bill price_plan(const sw_graph *graph, int devices, const char *tensors,
-                       const char *operators)
+static plan_costs estimate_plan(const sw_graph *graph, int devices, const char *tensors,
+                                const char *operators)
 {
     sw_error err;
     sw_arena *arena = graph->arena;
@@ -37,8 +37,8 @@ static bill price_plan(const sw_graph *graph, int devices, const char *tensors,
     CHECK_OK(sw_sharding_read(&sharding, arena, graph,
                               sw_json_own(arena, json_loads(text, 0, NULL)), &err));
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
-    bill total = {sw_program_estimate(arena, &program, &cluster),
-                  .table_cost = sw_sharding_totals(&cluster, &sharding).cost};
+    plan_costs total = {sw_program_estimate(arena, &program, &cluster),
+                        .table_cost = sw_sharding_totals(&cluster, &sharding).cost};
     for (int i = 0; i < program.code.count; i++)
         total.sent[program.code.at[i].pass] += sw_instruction_bytes(&program, &program.code.at[i]);
     return total;
@@ -67,9 +67,9 @@ static void a_product_costs_its_arithmetic_once_and_once_for_each_gradient(void 
 {
     double arithmetic = 2.0 * M * K * N / 4 / PRODUCTS, result = 4.0 * M * N / 4;
     for (int gradients = 1; gradients <= 2; gradients++) {
-        bill b = price_plan(product(*state, gradients == 2, true), 4,
-                            gradients == 2 ? "'x': {'layout': 'd,_'}, " W_WHOLE : W_WHOLE,
-                            PRODUCT_AS("d,_"));
+        plan_costs b = estimate_plan(product(*state, gradients == 2, true), 4,
+                                     gradients == 2 ? "'x': {'layout': 'd,_'}, " W_WHOLE : W_WHOLE,
+                                     PRODUCT_AS("d,_"));
         assert_close(b.estimate.computing[SW_FORWARD_PASS], arithmetic + (result + 4) / MEMORY,
                      1e-12);
         assert_close(b.estimate.computing[SW_BACKWARD_PASS],
@@ -81,7 +81,8 @@ static void a_product_costs_its_arithmetic_once_and_once_for_each_gradient(void 
 static void a_replicated_parameters_gradient_is_a_full_ring_all_reduce(void **state)
 {
     for (int devices = 2; devices <= 8; devices *= 2) {
-        bill b = price_plan(product(*state, false, true), devices, W_WHOLE, PRODUCT_AS("d,_"));
+        plan_costs b =
+            estimate_plan(product(*state, false, true), devices, W_WHOLE, PRODUCT_AS("d,_"));
         double sent = 2 * (devices - 1) * 4.0 * K * N;
         assert_close(b.sent[SW_BACKWARD_PASS], sent, 0);
         assert_close(b.estimate.communicating[SW_BACKWARD_PASS], sent / devices / LINK, 1e-12);
@@ -90,17 +91,17 @@ static void a_replicated_parameters_gradient_is_a_full_ring_all_reduce(void **st
 
 static void split_columns_reduce_the_first_operands_gradient_if_it_has_one(void **state)
 {
-    bill trained = price_plan(product(*state, true, false), 4, X_WHOLE, PRODUCT_AS("_,d"));
-    bill fed =
-        price_plan(product(*state, false, true), 4, "'w': {'layout': '_,d'}", PRODUCT_AS("_,d"));
+    plan_costs trained = estimate_plan(product(*state, true, false), 4, X_WHOLE, PRODUCT_AS("_,d"));
+    plan_costs fed =
+        estimate_plan(product(*state, false, true), 4, "'w': {'layout': '_,d'}", PRODUCT_AS("_,d"));
     assert_close(trained.sent[SW_BACKWARD_PASS], 2 * 3 * 4.0 * M * K, 0);
     assert_close(fed.sent[SW_BACKWARD_PASS], 0, 0);
 }
 
 static void a_gather_and_its_gradient_send_alike(void **state)
 {
-    bill b =
-        price_plan(product(*state, false, true), 4, "'w': {'layout': 'd,_'}", PRODUCT_AS("d,_"));
+    plan_costs b =
+        estimate_plan(product(*state, false, true), 4, "'w': {'layout': 'd,_'}", PRODUCT_AS("d,_"));
     double loss = 2 * 3 * 4;
     assert_close(b.sent[SW_FORWARD_PASS], 3 * 4.0 * K * N + loss, 0);
     assert_close(b.sent[SW_BACKWARD_PASS], 3 * 4.0 * K * N, 0);
@@ -112,8 +113,8 @@ static void a_sums_gradient_is_computed_and_not_sent(void **state)
 {
     sw_builder *b = start_graph(*state);
     sw_node *sum = sw_build_reduce(b, SW_SUM, named("w", new_weight(b, SHAPE(K, N))), 3, false);
-    bill total = price_plan(finish_graph(b, named("y", sum), &training), 4,
-                            "'w': {'layout': 'd,_'}", "'y': {'inputs': ['d,_']}");
+    plan_costs total = estimate_plan(finish_graph(b, named("y", sum), &training), 4,
+                                     "'w': {'layout': 'd,_'}", "'y': {'inputs': ['d,_']}");
     assert_close(total.estimate.computing[SW_BACKWARD_PASS], 4.0 * K * N / 4 / MEMORY, 1e-12);
     assert_close(total.sent[SW_BACKWARD_PASS], 0, 0);
 }
@@ -124,9 +125,9 @@ static void a_segment_sum_sends_its_result_and_no_gradient(void **state)
     sw_node *sums = sw_build_scatter_nd(b, SW_SUM, sw_build_fill(b, SW_F32, SHAPE(M, N), 0),
                                         sw_build_leaf(b, SW_INPUT, SW_I64, SHAPE(K, 1)),
                                         named("w", new_weight(b, SHAPE(K, N))));
-    bill total =
-        price_plan(finish_graph(b, named("y", sums), &training), 4, "'w': {'layout': 'd,_'}",
-                   "'y': {'inputs': ['d,_', 'd,_']}, 'loss': {'inputs': ['_,_']}");
+    plan_costs total =
+        estimate_plan(finish_graph(b, named("y", sums), &training), 4, "'w': {'layout': 'd,_'}",
+                      "'y': {'inputs': ['d,_', 'd,_']}, 'loss': {'inputs': ['_,_']}");
     assert_close(total.sent[SW_FORWARD_PASS], 2 * 3 * 4.0 * M * N, 0);
     assert_close(total.sent[SW_BACKWARD_PASS], 0, 0);
 }
@@ -138,8 +139,8 @@ static void every_operand_counts_at_its_own_width(void **state)
                              sw_build_leaf(b, SW_INPUT, SW_F16, SHAPE(M, N)),
                              sw_build_leaf(b, SW_INPUT, SW_F16, SHAPE(M, 1)));
     sw_node *wide = named("z", sw_build_cast(b, named("y", picked), SW_F64));
-    bill total = price_plan(finish_graph(b, wide, &inference), 4, "",
-                            "'y': {'output': 'd,_'}, 'z': {'output': 'd,_'}");
+    plan_costs total = estimate_plan(finish_graph(b, wide, &inference), 4, "",
+                                     "'y': {'output': 'd,_'}, 'z': {'output': 'd,_'}");
     double shard = M * N / 4.0, column = 2.0 * M / 4;
     assert_close(total.table_cost, ((1 + 2 + 2) * shard + column + (2 + 8) * shard) / MEMORY,
                  1e-12);
@@ -154,9 +155,9 @@ static void statistics_are_sent_only_if_their_axis_is_split(void **state)
     sw_node *one = sw_build_scalar(b, SW_F32, 1);
     sw_node *y = sw_build_layer_norm(b, new_input(b, SHAPE(M, N)), one, one, 2, 1e-5);
     sw_graph *graph = finish_graph(b, named("y", y), &(sw_job){.dtype = SW_BF16});
-    assert_close(price_plan(graph, 4, "", "'y': {'output': 'd,_'}").sent[SW_FORWARD_PASS], 0, 0);
+    assert_close(estimate_plan(graph, 4, "", "'y': {'output': 'd,_'}").sent[SW_FORWARD_PASS], 0, 0);
     /* A count, a mean and a sum of squares for each row, in float32. */
-    assert_close(price_plan(graph, 4, "", "'y': {'output': '_,d'}").sent[SW_FORWARD_PASS],
+    assert_close(estimate_plan(graph, 4, "", "'y': {'output': '_,d'}").sent[SW_FORWARD_PASS],
                  2 * 3 * (3 * 4.0 * M), 0);
 }
 
@@ -165,14 +166,14 @@ static void a_reshape_that_moves_data_is_charged_in_inference(void **state)
     sw_builder *b = start_graph(*state);
     sw_node *y = named("y", SW_MAP(b, "exp", new_input(b, SHAPE(M, N))));
     sw_node *z = named("z", SW_MAP(b, "exp", sw_build_reshape(b, y, SHAPE(M * N))));
-    bill total = price_plan(finish_graph(b, z, &inference), 4, "",
-                            "'y': {'output': '_,d'}, 'z': {'output': 'd'}");
+    plan_costs total = estimate_plan(finish_graph(b, z, &inference), 4, "",
+                                     "'y': {'output': '_,d'}, 'z': {'output': 'd'}");
     assert_close(total.sent[SW_FORWARD_PASS], 4.0 * M * N * 3 / 4, 0);
     assert_close(total.estimate.communicating[SW_FORWARD_PASS],
                  total.sent[SW_FORWARD_PASS] / 4 / LINK, 1e-12);
 }
 
-static void training_keeps_what_each_gradient_reads(void **state)
+static void training_saves_what_each_gradient_reads(void **state)
 {
     enum { FIRST = SW_OPERAND(0), SECOND = SW_OPERAND(1), RESULT = SW_OPERAND(SW_OUTPUT) };
     sw_builder *b = start_graph(*state);
@@ -232,7 +233,7 @@ int main(void)
         ARENA_TEST(every_operand_counts_at_its_own_width),
         ARENA_TEST(statistics_are_sent_only_if_their_axis_is_split),
         ARENA_TEST(a_reshape_that_moves_data_is_charged_in_inference),
-        ARENA_TEST(training_keeps_what_each_gradient_reads),
+        ARENA_TEST(training_saves_what_each_gradient_reads),
         ARENA_TEST(a_query_has_the_sizes_that_a_kernel_library_asks_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

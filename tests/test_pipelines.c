@@ -41,7 +41,7 @@ static void check_ownership(const sw_program *program, sw_arena *arena)
 }
 
 typedef struct {
-    int staged, interleaved, looped, recomputed;
+    int staged, interleaved, microbatched, recomputed;
 } tally;
 
 static void verify_random_plan(tally *seen, const sw_graph *graph, const sw_oracle *oracle,
@@ -61,7 +61,7 @@ static void verify_random_plan(tally *seen, const sw_graph *graph, const sw_orac
     assert_int_equal(verdict.outputs, graph->outputs.count);
     seen->staged += sharding.pipeline.stages > 1;
     seen->interleaved += sharding.pipeline.interleave > 1;
-    seen->looped += sharding.sgraph->graph->whole != NULL;
+    seen->microbatched += sharding.sgraph->graph->whole != NULL;
     for (const sw_instruction *at = program.code.at; at < program.code.at + program.code.count;
          at++)
         seen->recomputed +=
@@ -81,7 +81,7 @@ static void random_pipelines_match_the_unsplit_graph(void **state)
             verify_random_plan(&seen, graph, &oracle, seed);
         sw_arena_free(arena);
     }
-    assert_true(seen.staged > 20 && seen.interleaved > 0 && seen.looped > 5 &&
+    assert_true(seen.staged > 20 && seen.interleaved > 0 && seen.microbatched > 5 &&
                 seen.recomputed > 20);
 }
 
@@ -93,7 +93,7 @@ static void tied_weights_and_masks_cross_stages_and_micro_batches(void **state)
         const sw_graph *graph = open_tiny(*state, models[i], i != 1, true);
         sw_oracle oracle = oracle_for(graph);
         tally seen = {0};
-        for (uint64_t seed = 0; !seen.staged || !seen.looped; seed++) {
+        for (uint64_t seed = 0; !seen.staged || !seen.microbatched; seed++) {
             assert_true(seed < 20);
             verify_random_plan(&seen, graph, &oracle, seed);
         }
@@ -227,7 +227,7 @@ static void cuts_equal_brute_force(void **state)
 }
 
 /* A chain of equal matmuls, each of which saves its input: 4 samples of 16 floats a micro-batch. */
-static double kept_on_first_stage(sw_arena *arena, int schedule, int microbatches)
+static double saved_on_first_stage(sw_arena *arena, int schedule, int microbatches)
 {
     enum { STAGES = 4 };
     sw_error err;
@@ -258,9 +258,9 @@ static double kept_on_first_stage(sw_arena *arena, int schedule, int microbatche
 
 static void memory_counts_the_micro_batches_in_flight(void **state)
 {
-    assert_close(kept_on_first_stage(*state, ONE_F_ONE_B, 8), 4, 0);
-    assert_close(kept_on_first_stage(*state, ONE_F_ONE_B, 16), 4, 0);
-    assert_close(kept_on_first_stage(*state, GPIPE, 16), 16, 0);
+    assert_close(saved_on_first_stage(*state, ONE_F_ONE_B, 8), 4, 0);
+    assert_close(saved_on_first_stage(*state, ONE_F_ONE_B, 16), 4, 0);
+    assert_close(saved_on_first_stage(*state, GPIPE, 16), 16, 0);
 }
 
 int main(void)

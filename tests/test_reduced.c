@@ -12,7 +12,7 @@ static int below(sw_random *random, int limit)
 }
 
 /* Only the sites' kinds and the links' ends matter here. */
-static const sw_strategy_graph *draw_flow(sw_arena *arena, sw_random *random)
+static const sw_strategy_graph *draw_strategy_graph(sw_arena *arena, sw_random *random)
 {
     sw_builder *b = start_graph(arena);
     sw_node *x = new_input(b, SHAPE(2, 2));
@@ -78,7 +78,7 @@ static void picks_are_the_best_without_hubs_and_never_worse_than_the_present(voi
     sw_random random = {1};
     int with_hubs = 0;
     for (int i = 0; i < GRAPHS; i++) {
-        const sw_strategy_graph *sgraph = draw_flow(*state, &random);
+        const sw_strategy_graph *sgraph = draw_strategy_graph(*state, &random);
         sw_round_tables tables = draw_tables(*state, sgraph, &random);
         sw_reduced reduced = sw_reduced_make(*state, sgraph);
         int best[MOST_SITES];

@@ -57,8 +57,8 @@ static outcome estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_arena *arena = sw_arena_child(sharding->sgraph->graph->arena);
     sw_program program = sw_program_make(arena, sharding, &cluster->network);
-    sw_estimate priced = sw_program_estimate(arena, &program, cluster);
-    outcome result = {0, priced.peak.bytes, priced.seconds};
+    sw_estimate estimated = sw_program_estimate(arena, &program, cluster);
+    outcome result = {0, estimated.peak.bytes, estimated.seconds};
     for (int i = 0; i < program.code.count; i++)
         result.seconds += sw_instruction_seconds(&program, &program.code.at[i], cluster);
     sw_arena_free(arena);
@@ -66,7 +66,7 @@ static outcome estimate(const sw_sharding *sharding, const sw_cluster *cluster)
 }
 
 /* Estimates every combination of choices. False if there are too many. */
-static bool price_all(outcomes *out, const sw_request *request, const sw_axes *axes)
+static bool estimate_all(outcomes *out, const sw_request *request, const sw_axes *axes)
 {
     const sw_strategy_graph *sgraph = request->space->sgraph;
     sw_arena *arena = sgraph->graph->arena;
@@ -137,7 +137,7 @@ static bool compare_under_limits(tally *seen, const sw_graph *graph, const char 
     outcomes all = {0};
     CHECK_OK(sw_request_meshes(&meshes, graph->arena, &request, &err));
     for (int i = meshes.count - 1; i >= 0; i--)
-        if (!price_all(&all, &request, &meshes.at[i]))
+        if (!estimate_all(&all, &request, &meshes.at[i]))
             return false;
     double most = fastest_within(&all, INFINITY).peak, least = most;
     for (int i = 0; i < all.count; i++)

@@ -111,7 +111,7 @@ static void gradients_hide_behind_the_backward_pass_as_far_as_it_lasts(void **st
 }
 
 /* The first matmul's rows are split, and are gathered for the second. */
-static sw_estimate price_gathered_rows(sw_arena *arena, double bandwidth, double tensor_overlap)
+static sw_estimate estimate_gathered_rows(sw_arena *arena, double bandwidth, double tensor_overlap)
 {
     sw_cluster cluster = device;
     cluster.network.level[0] = (sw_level){DEVICES, bandwidth};
@@ -136,7 +136,7 @@ static void an_activation_hides_behind_one_product(void **state)
     for (int is_slow = 0; is_slow < 2; is_slow++) {
         const double sending = is_slow ? 3 * product : product / 3;
         assert_close(
-            price_gathered_rows(*state, bytes / sending, 0.75).communicating[SW_FORWARD_PASS],
+            estimate_gathered_rows(*state, bytes / sending, 0.75).communicating[SW_FORWARD_PASS],
             sending - 0.75 * (is_slow ? product : sending), 1e-12);
     }
 }
@@ -178,7 +178,7 @@ static void written_out_attention_has_the_fused_kernels_loss(void **state)
     }
 }
 
-static void only_recomputed_scores_are_fleeting(void **state)
+static void only_recomputed_scores_are_temporary(void **state)
 {
     const int64_t scores = INT64_C(2) * 3 * 5 * 7;
     for (sw_attention_form form = SW_STORED_ATTENTION; form <= SW_RECOMPUTED_ATTENTION; form++) {
@@ -202,7 +202,7 @@ int main(void)
         ARENA_TEST(an_activation_hides_behind_one_product),
         ARENA_TEST(a_bucket_pays_one_latency),
         ARENA_TEST(written_out_attention_has_the_fused_kernels_loss),
-        ARENA_TEST(only_recomputed_scores_are_fleeting),
+        ARENA_TEST(only_recomputed_scores_are_temporary),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

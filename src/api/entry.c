@@ -37,11 +37,11 @@ typedef struct {
     char **out;
     sw_writer *write;
     const void *context;
-} call;
+} text_args;
 
 static sw_status write_text(sw_arena *arena, void *context, sw_error *err)
 {
-    const call *c = context;
+    const text_args *c = context;
     sw_text text = {.arena = arena};
     SW_TRY(c->write(&text, c->context, err));
     *c->out = strdup(sw_align_columns(arena, sw_text_string(&text)));
@@ -53,25 +53,25 @@ static sw_status write_text(sw_arena *arena, void *context, sw_error *err)
 sw_status sw_return_text(char **out, sw_writer *write, const void *context, sw_error *err)
 {
     *out = NULL;
-    return sw_enter(write_text, &(call){out, write, context}, err);
+    return sw_enter(write_text, &(text_args){out, write, context}, err);
 }
 
 typedef struct {
     sw_plan *plan;
     sw_plan_filler *fill;
     const void *context;
-} creation;
+} plan_args;
 
 static sw_status create_plan(sw_arena *arena, void *context, sw_error *err)
 {
-    creation *c = context;
+    plan_args *c = context;
     c->plan = sw_plan_new(arena);
     return c->fill(c->plan, c->context, err);
 }
 
 sw_status sw_return_plan(sw_plan **out, sw_plan_filler *fill, const void *context, sw_error *err)
 {
-    creation c = {NULL, fill, context};
+    plan_args c = {NULL, fill, context};
     sw_status status = sw_enter_keeping(create_plan, &c, err);
     *out = status == SW_OK ? c.plan : NULL;
     return status;

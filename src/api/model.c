@@ -52,72 +52,73 @@ typedef struct {
     sw_assembly *assembly;
     const char *kind, *name, *dtype, *shape;
     const void *elements;
-} tensor_order;
+} tensor_args;
 
 static sw_status add_tensor(sw_arena *arena, void *context, sw_error *err)
 {
     static const char *const kinds[] = {
         [SW_INPUT] = "input", [SW_PARAMETER] = "parameter", [SW_CONSTANT] = "constant", NULL};
-    const tensor_order *o = context;
-    int kind = sw_word_index(o->kind, kinds);
+    const tensor_args *args = context;
+    int kind = sw_word_index(args->kind, kinds);
     if (kind < 0)
-        return sw_fail_unknown(err, "kind", o->kind, kinds);
+        return sw_fail_unknown(err, "kind", args->kind, kinds);
     sw_dtype dtype;
-    SW_TRY(sw_dtype_parse(&dtype, o->dtype, err));
-    sw_strings sizes = sw_split(arena, o->shape, ',');
+    SW_TRY(sw_dtype_parse(&dtype, args->dtype, err));
+    sw_strings sizes = sw_split(arena, args->shape, ',');
     sw_shape shape = {sizes.count};
     if (sizes.count > SW_MAX_RANK)
         return sw_fail(err, SW_EINPUT, "it has more than %d dimensions", SW_MAX_RANK);
     for (int d = 0; d < sizes.count; d++)
         SW_TRY_AT(sw_parse_integer(&shape.dim[d], sizes.at[d], 1, SW_MAX_ELEMENTS, err), err,
                   "its shape");
-    return sw_assemble_leaf(o->assembly, (sw_node_kind)kind, o->name, dtype, &shape, o->elements,
-                            err);
+    return sw_assemble_leaf(args->assembly, (sw_node_kind)kind, args->name, dtype, &shape,
+                            args->elements, err);
 }
 
 sw_status sw_model_add_tensor(sw_model *model, const char *kind, const char *name,
                               const char *dtype, const char *shape, const void *elements,
                               sw_error *err)
 {
-    tensor_order order = {model->assembly, kind, name, dtype, or_empty(shape), elements};
-    SW_TRY_AT(change(model, add_tensor, &order, err), err, "tensor '%s'", name);
+    tensor_args args = {model->assembly, kind, name, dtype, or_empty(shape), elements};
+    SW_TRY_AT(change(model, add_tensor, &args, err), err, "tensor '%s'", name);
     return SW_OK;
 }
 
 typedef struct {
     sw_assembly *assembly;
     const char *type, *results, *inputs, *settings;
-} operator_order;
+} operator_args;
 
 static sw_status add_operator(sw_arena *arena, void *context, sw_error *err)
 {
-    const operator_order *o = context;
-    sw_strings results = sw_split(arena, o->results, ','), inputs = sw_split(arena, o->inputs, ',');
-    return sw_assemble_operator(o->assembly, o->type, &results, &inputs, o->settings, err);
+    const operator_args *args = context;
+    sw_strings results = sw_split(arena, args->results, ','),
+               inputs = sw_split(arena, args->inputs, ',');
+    return sw_assemble_operator(args->assembly, args->type, &results, &inputs, args->settings, err);
 }
 
 sw_status sw_model_add_operator(sw_model *model, const char *type, const char *results,
                                 const char *inputs, const char *settings, sw_error *err)
 {
-    operator_order order = {model->assembly, type, results, or_empty(inputs), or_empty(settings)};
-    SW_TRY_AT(change(model, add_operator, &order, err), err, "node '%s' (%s)", results, type);
+    operator_args args = {model->assembly, type, results, or_empty(inputs), or_empty(settings)};
+    SW_TRY_AT(change(model, add_operator, &args, err), err, "node '%s' (%s)", results, type);
     return SW_OK;
 }
 
 typedef struct {
     const sw_assembly *assembly;
     const char *outputs, *path;
-} save_order;
+} save_args;
 
 static sw_status save(sw_arena *arena, void *context, sw_error *err)
 {
-    const save_order *o = context;
-    sw_strings outputs = sw_split(arena, o->outputs, ',');
-    return sw_assembly_save(o->assembly, arena, &outputs, o->path, err);
+    const save_args *args = context;
+    sw_strings outputs = sw_split(arena, args->outputs, ',');
+    return sw_assembly_save(args->assembly, arena, &outputs, args->path, err);
 }
 
 sw_status sw_model_save(const sw_model *model, const char *outputs, const char *path, sw_error *err)
 {
     SW_TRY(check_whole(model, err));
-    return sw_enter(save, &(save_order){model->assembly, outputs, path}, err);
+    return sw_enter(save, &(save_args){model->assembly, outputs, path}, err);
 }

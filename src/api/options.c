@@ -188,29 +188,29 @@ static sw_status store(sw_options *options, const option *row, const char *value
 typedef struct {
     sw_options *options;
     const char *name, *value;
-} setting;
+} set_args;
 
 static sw_status set(sw_arena *arena, void *context, sw_error *err)
 {
-    const setting *s = context;
-    const char *value = s->value ? sw_format(arena, "%s", s->value) : NULL;
-    sw_options changed = *s->options;
+    const set_args *args = context;
+    const char *value = args->value ? sw_format(arena, "%s", args->value) : NULL;
+    sw_options changed = *args->options;
     const option *row = table;
-    SW_TRY(find_option(&row, s->name, err));
+    SW_TRY(find_option(&row, args->name, err));
     if ((row->kind == SWITCH) != !value)
-        return sw_fail(err, SW_EINPUT, "--%s %s", s->name,
+        return sw_fail(err, SW_EINPUT, "--%s %s", args->name,
                        value ? "takes no value" : "needs a value");
-    SW_TRY_AT(store(&changed, row, value, err), err, "--%s %s", s->name, value ? value : "");
+    SW_TRY_AT(store(&changed, row, value, err), err, "--%s %s", args->name, value ? value : "");
     if (row->is_for_ranks)
         SW_PUSH(arena, changed.run.flags,
                 sw_format(arena, "--%s%s%s", row->name, value ? "=" : "", value ? value : ""));
-    *s->options = changed;
+    *args->options = changed;
     return SW_OK;
 }
 
 sw_status sw_options_set(sw_options *options, const char *name, const char *value, sw_error *err)
 {
-    return sw_arena_guard(options->arena, set, &(setting){options, name, value}, err);
+    return sw_arena_guard(options->arena, set, &(set_args){options, name, value}, err);
 }
 
 static sw_status create(sw_arena *arena, void *context, sw_error *err)

@@ -14,19 +14,20 @@ typedef struct {
     const char *path, *model_path;
     const sw_options *options;
     const sw_plan *saved;
-} order;
+} plan_args;
 
 static sw_status search(sw_plan *plan, const void *context, sw_error *err)
 {
-    const order *o = context;
-    const sw_plan_options *options = &o->options->plan;
+    const plan_args *args = context;
+    const sw_plan_options *options = &args->options->plan;
     bool is_refused;
-    if (o->options->dump)
-        SW_TRY(sw_dump_graphs(plan->arena, o->options->dump, o->model_path, &options->job, err));
-    SW_TRY(sw_plan_start(plan, o->model_path, options, err));
+    if (args->options->dump)
+        SW_TRY(
+            sw_dump_graphs(plan->arena, args->options->dump, args->model_path, &options->job, err));
+    SW_TRY(sw_plan_start(plan, args->model_path, options, err));
     SW_TRY(sw_plan_choose(&is_refused, plan, options, err));
-    if (o->options->dump)
-        SW_TRY(sw_dump_programs(plan->arena, o->options->dump, &plan->program, err));
+    if (args->options->dump)
+        SW_TRY(sw_dump_programs(plan->arena, args->options->dump, &plan->program, err));
     if (!is_refused)
         return SW_OK;
     const sw_advice advice = sw_plan_advise(plan, options);
@@ -36,26 +37,26 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
 sw_status sw_plan_search(sw_plan **out, const char *model_path, const sw_options *options,
                          sw_error *err)
 {
-    return sw_return_plan(out, search, &(order){NULL, model_path, options}, err);
+    return sw_return_plan(out, search, &(plan_args){NULL, model_path, options}, err);
 }
 
 static sw_status load(sw_plan *plan, const void *context, sw_error *err)
 {
-    const order *o = context;
-    return sw_plan_read(plan, o->path, o->model_path,
-                        o->options ? &o->options->plan : &(sw_plan_options){0}, err);
+    const plan_args *args = context;
+    return sw_plan_read(plan, args->path, args->model_path,
+                        args->options ? &args->options->plan : &(sw_plan_options){0}, err);
 }
 
 sw_status sw_plan_load(sw_plan **out, const char *path, const char *model_path,
                        const sw_options *options, sw_error *err)
 {
-    return sw_return_plan(out, load, &(order){path, model_path, options}, err);
+    return sw_return_plan(out, load, &(plan_args){path, model_path, options}, err);
 }
 
 static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
 {
-    const order *o = context;
-    return sw_plan_resize(plan, o->saved, &o->options->plan, err);
+    const plan_args *args = context;
+    return sw_plan_resize(plan, args->saved, &args->options->plan, err);
 }
 
 sw_status sw_plan_price(sw_plan **out, const char *path, const char *model_path,
@@ -70,7 +71,7 @@ sw_status sw_plan_price(sw_plan **out, const char *path, const char *model_path,
     *out = NULL;
     SW_TRY(sw_plan_load(&saved, path, model_path, &as_saved, err));
     sw_status status =
-        sw_return_plan(out, resize, &(order){.options = options, .saved = saved}, err);
+        sw_return_plan(out, resize, &(plan_args){.options = options, .saved = saved}, err);
     sw_plan_free(saved);
     return status;
 }
@@ -84,24 +85,25 @@ void sw_plan_free(sw_plan *plan)
 typedef struct {
     const sw_plan *plan;
     const char *path, *target; /* a NULL target is the plan file */
-} delivery;
+} write_args;
 
-static sw_status deliver(sw_arena *arena, void *context, sw_error *err)
+static sw_status write_file(sw_arena *arena, void *context, sw_error *err)
 {
-    const delivery *d = context;
-    SW_TRY(sw_plan_check_output(d->plan, d->path, err));
-    if (d->target)
-        return sw_export(arena, d->plan, d->target, d->path, err);
-    json_t *root = sw_plan_document(arena, d->plan, sw_plan_figures(arena, d->plan), d->path);
-    return sw_file_replace(arena, d->path, sw_json_text(arena, root, 2), err);
+    const write_args *args = context;
+    SW_TRY(sw_plan_check_output(args->plan, args->path, err));
+    if (args->target)
+        return sw_export(arena, args->plan, args->target, args->path, err);
+    json_t *root =
+        sw_plan_document(arena, args->plan, sw_plan_figures(arena, args->plan), args->path);
+    return sw_file_replace(arena, args->path, sw_json_text(arena, root, 2), err);
 }
 
 sw_status sw_plan_save(const sw_plan *plan, const char *path, sw_error *err)
 {
-    return sw_enter(deliver, &(delivery){plan, path}, err);
+    return sw_enter(write_file, &(write_args){plan, path}, err);
 }
 
 sw_status sw_plan_export(const sw_plan *plan, const char *target, const char *path, sw_error *err)
 {
-    return sw_enter(deliver, &(delivery){plan, path, target}, err);
+    return sw_enter(write_file, &(write_args){plan, path, target}, err);
 }

@@ -18,7 +18,7 @@ typedef struct {
     bool has_returned;
 } call;
 
-static sw_status take_part(sw_arena *arena, void *context, sw_error *err)
+static sw_status run_rank(sw_arena *arena, void *context, sw_error *err)
 {
     call *c = context;
     sw_text text = {.arena = arena};
@@ -37,17 +37,17 @@ sw_status sw_return_from_ranks(char **out, sw_rank_work *work, const void *conte
 {
     sw_arena *arena = sw_arena_root();
     call c = {work, context, sw_world_alone()};
-    sw_status status = sw_arena_guard(arena, take_part, &c, err);
+    sw_status status = sw_arena_guard(arena, run_rank, &c, err);
     /* Out of memory: the others do not know, so leaving in step with them would hang. */
     if (!c.has_returned && c.world.transport)
         c.world.failure = ABANDONED;
     int rank = c.world.transport ? c.world.place.rank : sw_launched_as().rank;
-    bool speaks = !rank || c.world.failure;
-    if (!speaks || sw_launch_report(status, status == SW_OK ? c.text : err->message))
+    bool reports = !rank || c.world.failure;
+    if (!reports || sw_launch_report(status, status == SW_OK ? c.text : err->message))
         *(status == SW_OK ? c.text : err->message) = 0;
     sw_arena_free(arena);
     sw_world_leave(&c.world);
-    if (!speaks && status != SW_OK)
+    if (!reports && status != SW_OK)
         sw_launch_let_speak();
     *out = c.text;
     return status;

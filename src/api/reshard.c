@@ -8,7 +8,7 @@
 typedef struct {
     const char *shape, *from, *to_shape, *to;
     const sw_options *options;
-} question;
+} reshard_args;
 
 static sw_status parse_shape(sw_shape *out, sw_arena *arena, const char *text, sw_error *err)
 {
@@ -40,29 +40,31 @@ static sw_status find_cluster(sw_cluster *out, sw_arena *arena, sw_plan_options 
 
 static sw_status write_reshard(sw_text *out, const void *context, sw_error *err)
 {
-    const question *q = context;
-    const sw_mesh *mesh = &q->options->plan.mesh;
+    const reshard_args *args = context;
+    const sw_mesh *mesh = &args->options->plan.mesh;
     sw_arena *arena = out->arena;
     sw_cluster cluster;
     sw_shape shape, to_shape;
     sw_layout layout, goal;
-    SW_TRY(find_cluster(&cluster, arena, q->options->plan, err));
-    SW_TRY(parse_shape(&shape, arena, q->shape, err));
-    SW_TRY(parse_shape(&to_shape, arena, q->to_shape ? q->to_shape : q->shape, err));
+    SW_TRY(find_cluster(&cluster, arena, args->options->plan, err));
+    SW_TRY(parse_shape(&shape, arena, args->shape, err));
+    SW_TRY(parse_shape(&to_shape, arena, args->to_shape ? args->to_shape : args->shape, err));
     if (sw_shape_elements(&shape) != sw_shape_elements(&to_shape))
         return sw_fail(err, SW_EINPUT, "%s cannot be reshaped to %s", sw_shape_text(arena, &shape),
                        sw_shape_text(arena, &to_shape));
-    SW_TRY(sw_layout_parse(&layout, arena, q->from, &shape, mesh, err));
-    SW_TRY(sw_layout_parse(&goal, arena, q->to, &to_shape, mesh, err));
+    SW_TRY(sw_layout_parse(&layout, arena, args->from, &shape, mesh, err));
+    SW_TRY(sw_layout_parse(&goal, arena, args->to, &to_shape, mesh, err));
     sw_dtype dtype =
-        q->options->plan.job.dtype ? sw_job_tensor_dtype(&q->options->plan.job) : SW_F32;
-    sw_write_resharding(out, &(sw_resharding_case){&cluster, mesh, dtype, &shape,
-                                                   q->to_shape ? &to_shape : NULL, &layout, &goal});
+        args->options->plan.job.dtype ? sw_job_tensor_dtype(&args->options->plan.job) : SW_F32;
+    sw_write_resharding(out,
+                        &(sw_resharding_case){&cluster, mesh, dtype, &shape,
+                                              args->to_shape ? &to_shape : NULL, &layout, &goal});
     return SW_OK;
 }
 
 sw_status sw_reshard(char **out, const char *shape, const char *from, const char *to_shape,
                      const char *to, const sw_options *options, sw_error *err)
 {
-    return sw_return_text(out, write_reshard, &(question){shape, from, to_shape, to, options}, err);
+    return sw_return_text(out, write_reshard, &(reshard_args){shape, from, to_shape, to, options},
+                          err);
 }

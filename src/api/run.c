@@ -16,7 +16,7 @@
 typedef struct {
     const char *model_path, *plan_path;
     const sw_options *options;
-} order;
+} run_args;
 
 static sw_status take_steps(sw_run_figures *f, sw_run_job *job, sw_executor *executor,
                             sw_error *err)
@@ -39,7 +39,7 @@ static sw_status take_steps(sw_run_figures *f, sw_run_job *job, sw_executor *exe
     return SW_OK;
 }
 
-static sw_status tally(sw_run_figures *f, const sw_executor *x, sw_error *err)
+static sw_status reduce_figures(sw_run_figures *f, const sw_executor *x, sw_error *err)
 {
     int64_t most[] = {x->launches, x->schedule.memory_bytes, sw_executor_workspace(x)};
     int64_t sums[] = {x->world->bytes_sent, sw_kernels_compiled(x->kernels)};
@@ -63,7 +63,7 @@ static sw_status execute(sw_text *out, sw_world *world, sw_run_job *job, sw_erro
     sw_executor *executor;
     SW_TRY(sw_executor_make(&executor, arena, &plan->estimate.fused, world, f.threads, err));
     SW_TRY(take_steps(&f, job, executor, err));
-    SW_TRY(tally(&f, executor, err));
+    SW_TRY(reduce_figures(&f, executor, err));
     SW_TRY(sw_results_write(&f.written, executor, &plan->source, run->outputs,
                             run->steps        ? SW_WITH_WEIGHTS
                             : plan->job.train ? SW_WITH_GRADIENTS
@@ -73,36 +73,36 @@ static sw_status execute(sw_text *out, sw_world *world, sw_run_job *job, sw_erro
     return SW_OK;
 }
 
-static sw_status prepare(sw_run_job *job, sw_arena *arena, const sw_world *world, const order *o,
-                         sw_error *err)
+static sw_status prepare(sw_run_job *job, sw_arena *arena, const sw_world *world,
+                         const run_args *args, sw_error *err)
 {
     int started = sw_launched_as().size ? world->place.size : 0;
-    if (started > 1 && !o->plan_path)
+    if (started > 1 && !args->plan_path)
         return sw_fail(err, SW_EINPUT,
                        "without --plan a model runs on one device, but %d ranks were started; "
                        "make a plan with --cluster cpu:%d",
                        started, started);
-    SW_TRY(sw_run_job_make(job, arena, o->model_path, o->plan_path, o->options, err));
+    SW_TRY(sw_run_job_make(job, arena, args->model_path, args->plan_path, args->options, err));
     int devices = sw_sharding_devices(&job->plan->sharding);
     if (started && started != devices)
-        return sw_fail(err, SW_EINPUT, "%s is for %s, but %d %s started", o->plan_path,
+        return sw_fail(err, SW_EINPUT, "%s is for %s, but %d %s started", args->plan_path,
                        sw_show_counted(arena, devices, "device"), started,
                        started == 1 ? "rank was" : "ranks were");
-    return world->place.rank ? SW_OK : sw_folder_prepare(arena, o->options->run.outputs, err);
+    return world->place.rank ? SW_OK : sw_folder_prepare(arena, args->options->run.outputs, err);
 }
 
 /* The command line for the ranks that we launch. The plan holds the job, so they need only the
  * options of the run. */
-static sw_strings rank_words(sw_arena *arena, const order *o)
+static sw_strings rank_command(sw_arena *arena, const run_args *args)
 {
     sw_strings words = {0};
     SW_PUSH(arena, words, "run");
-    SW_PUSH(arena, words, sw_format(arena, "--plan=%s", o->plan_path));
-    for (int i = 0; i < o->options->run.flags.count; i++)
-        SW_PUSH(arena, words, o->options->run.flags.at[i]);
+    SW_PUSH(arena, words, sw_format(arena, "--plan=%s", args->plan_path));
+    for (int i = 0; i < args->options->run.flags.count; i++)
+        SW_PUSH(arena, words, args->options->run.flags.at[i]);
     /* A word of its own could be taken for a flag, or for the launcher's ":". */
     SW_PUSH(arena, words,
-            sw_format(arena, "%s%s", *o->model_path == '/' ? "" : "./", o->model_path));
+            sw_format(arena, "%s%s", *args->model_path == '/' ? "" : "./", args->model_path));
     return words;
 }
 
@@ -118,12 +118,12 @@ static sw_status run(sw_text *out, sw_world *world, const void *context, sw_erro
     if (devices == world->place.size)
         return execute(out, world, &job, err);
     sw_arena_free(arena);
-    sw_strings words = rank_words(out->arena, context);
+    sw_strings words = rank_command(out->arena, context);
     return sw_launch(out, devices, &words, err);
 }
 
 sw_status sw_run_file(char **out, const char *model_path, const char *plan_path,
                       const sw_options *options, sw_error *err)
 {
-    return sw_return_from_ranks(out, run, &(order){model_path, plan_path, options}, err);
+    return sw_return_from_ranks(out, run, &(run_args){model_path, plan_path, options}, err);
 }

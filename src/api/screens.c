@@ -14,46 +14,47 @@ typedef struct {
     const sw_plan *plan;
     const char *word; /* a glob, a folder or a model's path */
     const sw_options *options;
-} question;
+} screen_args;
 
 static sw_status summarise(sw_text *out, const void *context, sw_error *err)
 {
-    const question *q = context;
+    const screen_args *args = context;
     (void)err;
-    if (q->options && q->options->wants_json)
-        sw_text_add(out, "%s", sw_json_text(out->arena, sw_plan_figures(out->arena, q->plan), 2));
+    if (args->options && args->options->wants_json)
+        sw_text_add(out, "%s",
+                    sw_json_text(out->arena, sw_plan_figures(out->arena, args->plan), 2));
     else
-        sw_write_summary(out, q->plan);
+        sw_write_summary(out, args->plan);
     return SW_OK;
 }
 
 sw_status sw_plan_summary(char **out, const sw_plan *plan, const sw_options *options, sw_error *err)
 {
-    return sw_return_text(out, summarise, &(question){plan, NULL, options}, err);
+    return sw_return_text(out, summarise, &(screen_args){plan, NULL, options}, err);
 }
 
 static sw_status explain(sw_text *out, const void *context, sw_error *err)
 {
-    const question *q = context;
-    return (q->options && q->options->wants_rounds ? sw_write_rounds : sw_write_explanation)(
-        out, q->plan, q->word, err);
+    const screen_args *args = context;
+    return (args->options && args->options->wants_rounds ? sw_write_rounds : sw_write_explanation)(
+        out, args->plan, args->word, err);
 }
 
 sw_status sw_plan_explain(char **out, const sw_plan *plan, const char *glob,
                           const sw_options *options, sw_error *err)
 {
-    return sw_return_text(out, explain, &(question){plan, glob, options}, err);
+    return sw_return_text(out, explain, &(screen_args){plan, glob, options}, err);
 }
 
 static sw_status list_kernels(sw_text *out, const void *context, sw_error *err)
 {
-    const question *q = context;
-    return sw_write_kernels(out, q->plan, q->word, err);
+    const screen_args *args = context;
+    return sw_write_kernels(out, args->plan, args->word, err);
 }
 
 sw_status sw_plan_kernels(char **out, const sw_plan *plan, const char *folder, sw_error *err)
 {
-    return sw_return_text(out, list_kernels, &(question){plan, folder}, err);
+    return sw_return_text(out, list_kernels, &(screen_args){plan, folder}, err);
 }
 
 static sw_status list_operators(sw_text *out, const void *glob, sw_error *err)
@@ -68,28 +69,29 @@ sw_status sw_ops(char **out, const char *glob, sw_error *err)
 
 static sw_status sweep(sw_text *out, const void *context, sw_error *err)
 {
-    const question *q = context;
+    const screen_args *args = context;
     sw_sweep made;
-    SW_TRY(sw_sweep_make(&made, out->arena, q->word, &q->options->plan, err));
-    return sw_write_sweep(out, &made, q->options->wants_json, err);
+    SW_TRY(sw_sweep_make(&made, out->arena, args->word, &args->options->plan, err));
+    return sw_write_sweep(out, &made, args->options->wants_json, err);
 }
 
 sw_status sw_sweep_file(char **out, const char *model_path, const sw_options *options,
                         sw_error *err)
 {
-    return sw_return_text(out, sweep, &(question){NULL, model_path, options}, err);
+    return sw_return_text(out, sweep, &(screen_args){NULL, model_path, options}, err);
 }
 
 static sw_status serve(sw_text *out, const void *context, sw_error *err)
 {
-    const question *q = context;
+    const screen_args *args = context;
     sw_serving made;
-    SW_TRY(sw_serving_plan(&made, out->arena, q->word, &q->options->plan, &q->options->serve, err));
-    return sw_write_serving(out, &made, q->options->wants_json, err);
+    SW_TRY(sw_serving_plan(&made, out->arena, args->word, &args->options->plan,
+                           &args->options->serve, err));
+    return sw_write_serving(out, &made, args->options->wants_json, err);
 }
 
 sw_status sw_serve_file(char **out, const char *model_path, const sw_options *options,
                         sw_error *err)
 {
-    return sw_return_text(out, serve, &(question){NULL, model_path, options}, err);
+    return sw_return_text(out, serve, &(screen_args){NULL, model_path, options}, err);
 }

@@ -36,7 +36,7 @@ sw_status usage_error(sw_error *err, const char *format, ...) __attribute__((for
 void print_help(const command *cmd);
 
 /* Saves the plan if asked to, describes it, and frees it. */
-sw_status deliver_plan(char **out, sw_plan *plan, const arguments *args, sw_error *err);
+sw_status save_and_summarise(char **out, sw_plan *plan, const arguments *args, sw_error *err);
 
 /* Reads a plan file, and writes it for `target`. */
 sw_status export_plan(const char *plan_path, const char *target, const char *path, sw_error *err);

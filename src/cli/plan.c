@@ -31,7 +31,7 @@ static bool show_progress(void *context, const sw_progress *made)
     return true;
 }
 
-sw_status deliver_plan(char **out, sw_plan *plan, const arguments *args, sw_error *err)
+sw_status save_and_summarise(char **out, sw_plan *plan, const arguments *args, sw_error *err)
 {
     sw_status status =
         args->flag[FLAG_OUTPUT] ? sw_plan_save(plan, args->flag[FLAG_OUTPUT], err) : SW_OK;
@@ -66,7 +66,7 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
     status = sw_plan_search(&plan, args->operand[0], args->options, err);
     if (p.is_shown)
         (void)fputs(ERASE_LINE, stderr);
-    return status == SW_OK ? deliver_plan(out, plan, args, err) : status;
+    return status == SW_OK ? save_and_summarise(out, plan, args, err) : status;
 }
 
 const command plan_command = {

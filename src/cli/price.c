@@ -6,7 +6,7 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
 {
     sw_plan *plan;
     sw_status status = sw_plan_price(&plan, args->operand[0], args->operand[1], args->options, err);
-    return status == SW_OK ? deliver_plan(out, plan, args, err) : status;
+    return status == SW_OK ? save_and_summarise(out, plan, args, err) : status;
 }
 
 const command price_command = {

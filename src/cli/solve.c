@@ -13,7 +13,7 @@ typedef struct {
     sigset_t interrupt;
     double started, shown;
     bool has_terminal, is_blocking;
-} watcher;
+} progress_state;
 
 static double now(void)
 {
@@ -22,7 +22,7 @@ static double now(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static void show_progress(watcher *w, double cost, double bound)
+static void show_progress(progress_state *w, double cost, double bound)
 {
     double seconds = now() - w->started;
     if (seconds < w->shown + SECONDS_PER_LINE)
@@ -37,9 +37,9 @@ static void show_progress(watcher *w, double cost, double bound)
 
 /* The progress callback. Ctrl-C is blocked and polled, so no handler is needed. A second one ends
  * the program. */
-static bool watch(void *context, const sw_progress *made)
+static bool on_progress(void *context, const sw_progress *made)
 {
-    watcher *w = context;
+    progress_state *w = context;
     sigset_t pending;
     int signal;
     if (!w->is_blocking) /* not sooner: the first read may wait for ever */
@@ -55,10 +55,10 @@ static bool watch(void *context, const sw_progress *made)
 
 static sw_status run(char **out, const arguments *args, sw_error *err)
 {
-    watcher w = {.started = now(), .has_terminal = isatty(STDERR_FILENO)};
+    progress_state w = {.started = now(), .has_terminal = isatty(STDERR_FILENO)};
     sigemptyset(&w.interrupt);
     sigaddset(&w.interrupt, SIGINT);
-    sw_options_on_progress(args->options, watch, &w);
+    sw_options_on_progress(args->options, on_progress, &w);
     sw_status status = sw_solve_file(out, args->operand[0], args->options, err);
     if (w.shown > 0)
         (void)fputs(ERASE_LINE, stderr);

@@ -19,7 +19,7 @@ typedef struct {
     double matrix_flops_8; /* or else fp8 runs at the 16-bit rate */
     double matrix_stall;   /* the share of a matmul's memory time that adds to its arithmetic */
     double extra_traffic;  /* of vector kernels, as a share of their traffic after fusion */
-    double overlap; /* the share of parameters' communication that overlaps with compute */
+    double overlap;        /* the share of parameters' communication that overlaps with compute */
     double tensor_overlap; /* likewise, of activations' all-gathers and reduce-scatters */
 
     /* The fusion patterns that its kernels are made with, as in sw_fuse. Unless `names_fusion`,

@@ -40,14 +40,14 @@ typedef struct {
     double total;
 } stage_time;
 
-double sw_delivery_seconds(const sw_program *program, const sw_instruction *receipt,
+double sw_delivery_seconds(const sw_program *program, const sw_instruction *receive,
                            const sw_cluster *cluster)
 {
-    const sw_value *sent = sw_use_value(program, receipt, 0);
+    const sw_value *sent = sw_use_value(program, receive, 0);
     const sw_pipeline *pipeline = &program->sharding->pipeline;
     return sw_send_seconds(
         &cluster->network, sw_pipeline_stages(pipeline), sw_chunk_stage(pipeline, sent->chunk),
-        sw_chunk_stage(pipeline, receipt->chunk),
+        sw_chunk_stage(pipeline, receive->chunk),
         (double)sw_shard_elements(&sent->layout, &sent->node->shape) * sent->element_bytes);
 }
 
@@ -69,13 +69,13 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions
 {
     const sw_program *program = fused->program;
     const sw_instruction *at = task->instruction;
-    const bool is_receipt = at && at->opcode == SW_RECEIVE,
+    const bool is_receive = at && at->opcode == SW_RECEIVE,
                per_microbatch = sw_pass_is_per_microbatch(task->pass);
-    const double seconds = is_receipt ? sw_delivery_seconds(program, at, cluster)
+    const double seconds = is_receive ? sw_delivery_seconds(program, at, cluster)
                                       : sw_task_seconds(fused, task, cluster);
     sw_action_cost *action =
         per_microbatch ? &actions[sw_action_slot(task->chunk, task->pass)] : NULL;
-    if (is_receipt && per_microbatch) {
+    if (is_receive && per_microbatch) {
         add_wait(
             arena, action,
             (sw_wait){sw_action_slot(sw_use_value(program, at, 0)->chunk, task->pass), seconds});
@@ -83,7 +83,7 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions
     }
     const double in_all =
         seconds * (per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1);
-    (is_receipt || (at && sw_is_collective(at)) ? stage->communicating
+    (is_receive || (at && sw_is_collective(at)) ? stage->communicating
                                                 : stage->computing)[task->pass] += in_all;
     stage->total += in_all;
     if (action)

@@ -13,7 +13,7 @@ typedef struct {
     double computing[SW_PASSES], communicating[SW_PASSES]; /* on the busiest stage */
     /* While that stage waits for the others: the pipeline bubble. */
     double idle;
-    const double *action_ends;                             /* as sw_run_timeline returns them */
+    const double *action_ends; /* as sw_run_timeline returns them */
     sw_peak peak;
     sw_fused fused;
 } sw_estimate;
@@ -29,7 +29,7 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
 
 /* The transfer time of an SW_RECEIVE. Within the micro-batch loop it delays the action that waits
  * for it, but not the stage. */
-double sw_delivery_seconds(const sw_program *program, const sw_instruction *receipt,
+double sw_delivery_seconds(const sw_program *program, const sw_instruction *receive,
                            const sw_cluster *cluster);
 
 /* Bytes communicated, summed over all devices: by one run of an instruction, and in a step. */

@@ -18,13 +18,13 @@ static double operand_bytes(const kernel *k, int operand)
     const sw_node *tensor = sw_operand_node(k->node, operand);
     const sw_access *access = &k->node->rule.operand[operand];
     double elements = k->node->unknown_type ? (double)sw_shape_elements(&tensor->shape) : 1;
-    bool is_picked = false;
+    bool is_indexed = false;
     for (int i = 0; i < access->count; i++) {
         elements *= (double)k->extents.dim[access->factor[i]];
-        is_picked |= operand != SW_OUTPUT &&
-                     sw_factor_is_addressed(&k->node->rule.factor[access->factor[i]]);
+        is_indexed |= operand != SW_OUTPUT &&
+                      sw_factor_is_addressed(&k->node->rule.factor[access->factor[i]]);
     }
-    return (is_picked ? SW_MIN(elements, k->points) : elements) * sw_dtype_bytes(tensor->dtype);
+    return (is_indexed ? SW_MIN(elements, k->points) : elements) * sw_dtype_bytes(tensor->dtype);
 }
 
 static double bytes_of(const kernel *k, unsigned operands)
@@ -50,18 +50,19 @@ static double backward_seconds(const kernel *k)
 {
     const sw_op *op = k->node->op;
     unsigned writes = sw_node_gradient_writes(k->node);
-    double seed = operand_bytes(k, SW_OUTPUT), each = sw_op_gradient_work(op), apart = 0,
-           passes = 0;
+    double gradient_bytes = operand_bytes(k, SW_OUTPUT), each = sw_op_gradient_work(op),
+           separate_seconds = 0, passes = 0;
     for (int i = 0; i < k->node->input_count; i++)
         if (writes & SW_OPERAND(i)) {
-            apart +=
-                launch_seconds(k, each, seed + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
+            separate_seconds += launch_seconds(
+                k, each, gradient_bytes + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
             passes += each;
         }
     if (op->unit == SW_MATRIX_UNIT || !writes)
-        return apart;
-    return launch_seconds(
-        k, passes, seed + bytes_of(k, sw_node_gradient_reads(k->node)) + bytes_of(k, writes));
+        return separate_seconds;
+    return launch_seconds(k, passes,
+                          gradient_bytes + bytes_of(k, sw_node_gradient_reads(k->node)) +
+                              bytes_of(k, writes));
 }
 
 static double busiest_points(const sw_node *node, const sw_layout *split, const sw_shape *extents)

@@ -21,8 +21,8 @@ static const int *policies_by_layer(sw_arena *arena, const sw_sharding *sharding
     return policies;
 }
 
-static sw_status hand_over(sw_text *out, const sw_plan *plan, const sw_framework *framework,
-                           void (*write)(sw_text *, const sw_export_context *), sw_error *err)
+static sw_status check_and_write(sw_text *out, const sw_plan *plan, const sw_framework *framework,
+                                 void (*write)(sw_text *, const sw_export_context *), sw_error *err)
 {
     const sw_sharding *sharding = &plan->sharding;
     const sw_graph *graph = sharding->sgraph->graph;
@@ -59,29 +59,29 @@ const char *sw_torch_schedule_name(sw_arena *arena, const sw_pipeline *pipeline)
 sw_status sw_export_torch(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     (void)path;
-    return hand_over(out, plan, &sw_frameworks[SW_TORCH], sw_write_torch, err);
+    return check_and_write(out, plan, &sw_frameworks[SW_TORCH], sw_write_torch, err);
 }
 
 sw_status sw_export_transformers(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     (void)path;
-    return hand_over(out, plan, &sw_frameworks[SW_TRANSFORMERS], sw_write_transformers, err);
+    return check_and_write(out, plan, &sw_frameworks[SW_TRANSFORMERS], sw_write_transformers, err);
 }
 
 sw_status sw_export_jax(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     (void)path;
-    return hand_over(out, plan, &sw_frameworks[SW_JAX], sw_write_jax, err);
+    return check_and_write(out, plan, &sw_frameworks[SW_JAX], sw_write_jax, err);
 }
 
 sw_status sw_export_megatron(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     (void)path;
-    return hand_over(out, plan, &sw_frameworks[SW_MEGATRON], sw_write_megatron, err);
+    return check_and_write(out, plan, &sw_frameworks[SW_MEGATRON], sw_write_megatron, err);
 }
 
 sw_status sw_export_torchtitan(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     (void)path;
-    return hand_over(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
+    return check_and_write(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
 }

@@ -13,19 +13,19 @@
 typedef struct {
     int kind;
     double bytes;
-} level;
+} memory_level;
 
 /* A table's lists, as text, made once however often it is used. */
 typedef struct {
     const char *cost;
     const char *zeros, *usages, *to_near, *to_far; /* of its memory's node, if it has one */
-    bool is_turned;                                /* the near side is the columns */
-} written;
+    bool is_transposed;                            /* the near side is the columns */
+} table_text;
 
 typedef struct {
     sw_arena *arena;
     const sw_problem *problem;
-    written *tables;
+    table_text *tables;
     sw_strings costs, usages, ends, pair_costs;
     bool is_too_large;
 } writer;
@@ -47,38 +47,39 @@ typedef struct {
     int near, far;
     double *memory; /* a row per value of the near side */
     int *kind;      /* of each such row */
-    SW_VEC(level) levels;
-} holder;
+    SW_VEC(memory_level) levels;
+} memory_node;
 
-static holder find_levels(sw_arena *arena, const sw_table *table, bool is_turned)
+static memory_node find_levels(sw_arena *arena, const sw_table *table, bool is_transposed)
 {
-    holder h = {is_turned ? table->columns : table->rows, is_turned ? table->rows : table->columns,
-                SW_NEW(arena, double, sw_table_entries(table))};
+    memory_node h = {is_transposed ? table->columns : table->rows,
+                     is_transposed ? table->rows : table->columns,
+                     SW_NEW(arena, double, sw_table_entries(table))};
     sw_map kinds = {.arena = arena};
     h.kind = SW_NEW(arena, int, h.near);
     for (int i = 0; i < h.near; i++) {
         double *row = h.memory + (size_t)i * (size_t)h.far;
         bool is_new;
         for (int j = 0; j < h.far; j++)
-            row[j] = table->memory[is_turned ? j * h.near + i : i * h.far + j];
+            row[j] = table->memory[is_transposed ? j * h.near + i : i * h.far + j];
         h.kind[i] = sw_map_add(&kinds, row, (size_t)h.far * sizeof *row, &is_new);
         for (int j = 0, first = h.levels.count; j < h.far && is_new; j++) {
             int at = first;
             while (at < h.levels.count && h.levels.at[at].bytes != row[j])
                 at++;
             if (at == h.levels.count)
-                SW_PUSH(arena, h.levels, (level){h.kind[i], row[j]});
+                SW_PUSH(arena, h.levels, (memory_level){h.kind[i], row[j]});
         }
     }
     return h;
 }
 
-static void write_holder(writer *w, written *out, const sw_table *table)
+static void write_memory_node(writer *w, table_text *out, const sw_table *table)
 {
-    holder straight = find_levels(w->arena, table, false),
-           turned = find_levels(w->arena, table, true);
-    out->is_turned = turned.levels.count < straight.levels.count;
-    const holder *h = out->is_turned ? &turned : &straight;
+    memory_node straight = find_levels(w->arena, table, false),
+                transposed = find_levels(w->arena, table, true);
+    out->is_transposed = transposed.levels.count < straight.levels.count;
+    const memory_node *h = out->is_transposed ? &transposed : &straight;
     size_t count = (size_t)h->levels.count, near = (size_t)h->near, far = (size_t)h->far;
     if (count == 1 && h->memory[0] == 0)
         return;
@@ -110,18 +111,18 @@ static void add_edge(writer *w, int from, int to, const char *costs)
 static void add_pair(writer *w, const sw_term *term)
 {
     const sw_table *table = &w->problem->tables.at[term->table];
-    written *lists = &w->tables[term->table];
+    table_text *lists = &w->tables[term->table];
     if (!lists->cost) {
         lists->cost = list_text(w, table->cost, sw_table_entries(table), PICOSECONDS);
         if (table->memory)
-            write_holder(w, lists, table);
+            write_memory_node(w, lists, table);
     }
     add_edge(w, term->row_variable, term->column_variable, lists->cost);
     if (!lists->usages)
         return;
-    add_edge(w, w->costs.count, lists->is_turned ? term->column_variable : term->row_variable,
+    add_edge(w, w->costs.count, lists->is_transposed ? term->column_variable : term->row_variable,
              lists->to_near);
-    add_edge(w, w->costs.count, lists->is_turned ? term->row_variable : term->column_variable,
+    add_edge(w, w->costs.count, lists->is_transposed ? term->row_variable : term->column_variable,
              lists->to_far);
     SW_PUSH(w->arena, w->costs, lists->zeros);
     SW_PUSH(w->arena, w->usages, lists->usages);
@@ -158,7 +159,7 @@ static void write_lists(sw_text *out, const char *key, const sw_strings *lists, 
 
 sw_status sw_iopddl_write(sw_text *out, const sw_problem *problem, double limit, sw_error *err)
 {
-    writer w = {out->arena, problem, SW_NEW(out->arena, written, problem->tables.count)};
+    writer w = {out->arena, problem, SW_NEW(out->arena, table_text, problem->tables.count)};
     sw_strings intervals = {0};
     add_variables(&w);
     for (int t = 0; t < problem->terms.count; t++)

@@ -175,17 +175,17 @@ static void write_recomputation(sw_text *out, const sw_export_context *plan)
 {
     const int layers = plan->sharding->sgraph->layers.count;
     int *numbers = SW_NEW(out->arena, int, layers);
-    for (int tp_style = SW_RECOMPUTE_SELECTIVE; tp_style < SW_RECOMPUTE_POLICIES; tp_style++) {
+    for (int policy = SW_RECOMPUTE_SELECTIVE; policy < SW_RECOMPUTE_POLICIES; policy++) {
         int count = 0;
         for (int layer = 0; layer < layers; layer++)
-            if (plan->recompute[layer] == tp_style)
+            if (plan->recompute[layer] == policy)
                 numbers[count++] = layer;
         if (count)
             sw_text_add(out, "    parallel.checkpoint(%s%s)\n",
                         count == layers ? "LAYERS"
                                         : sw_format(out->arena, "[LAYERS[i] for i in %s]",
                                                     sw_python_numbers(out->arena, numbers, count)),
-                        tp_style == SW_RECOMPUTE_SELECTIVE ? ", selective=True" : "");
+                        policy == SW_RECOMPUTE_SELECTIVE ? ", selective=True" : "");
     }
 }
 
@@ -242,7 +242,7 @@ static void write_function(sw_text *out, const sw_export_context *plan)
 
 typedef struct {
     double count, elements;
-} tally;
+} collective_total;
 
 static bool spans(const sw_group *group, sw_axis axis)
 {
@@ -258,9 +258,9 @@ static double padded_elements(const sw_value *from, const sw_reshard_step *step)
     const sw_shape shape = sw_value_shape(from);
     const int64_t before = sw_shard_elements(&from->layout, &shape),
                   after = sw_shard_elements(&step->to, &shape);
-    const bool is_dealt = step->kind == SW_ALL_GATHER || step->kind == SW_REDUCE_SCATTER;
-    return is_dealt ? (double)SW_MIN(before, after) * sw_group_size(&step->group)
-                    : (double)SW_MAX(before, after);
+    const bool gathers_or_scatters = step->kind == SW_ALL_GATHER || step->kind == SW_REDUCE_SCATTER;
+    return gathers_or_scatters ? (double)SW_MIN(before, after) * sw_group_size(&step->group)
+                               : (double)SW_MAX(before, after);
 }
 
 /* Writes the collectives that the plan predicts. Scalars are left out: nothing in the step waits
@@ -270,7 +270,7 @@ static void write_collectives(sw_text *out, const sw_export_context *plan)
     static const char *const names[] = {"tp", "dp"};
     const sw_axis axes[] = {sw_tensor_axis(&plan->degrees), sw_data_axis(&plan->degrees)};
     const sw_program program = sw_program_make(out->arena, plan->sharding, &plan->cluster->network);
-    tally sum[SW_COUNT(axes)][SW_RESHARD_STEP_KINDS] = {0};
+    collective_total sum[SW_COUNT(axes)][SW_RESHARD_STEP_KINDS] = {0};
     for (const sw_instruction *at = program.code.at; at < program.code.at + program.code.count;
          at++)
         for (int axis = 0; axis < SW_COUNT(axes) && sw_is_collective(at); axis++) {

@@ -75,8 +75,8 @@ static sw_status check_links(const checker *c)
         const sw_link *link = &sgraph->links.at[i];
         const sw_choice *from = &c->sharding->choice[link->from],
                         *to = &c->sharding->choice[link->to];
-        sw_converter mover;
-        const char *reason = sw_refuse_link(&mover, c->space, link, from, to);
+        sw_converter converter;
+        const char *reason = sw_refuse_link(&converter, c->space, link, from, to);
         if (!reason)
             continue;
         const sw_port made = sw_link_source(sgraph, link, from),

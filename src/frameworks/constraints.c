@@ -174,7 +174,7 @@ int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *no
 }
 
 /* Whether each dimension divides evenly over a plain list of axes, from major to minor. */
-static bool is_dealt_evenly(const sw_layout *layout, const sw_shape *shape)
+static bool is_sharded_evenly(const sw_layout *layout, const sw_shape *shape)
 {
     SW_EACH_CUT (cut, layout) {
         int64_t above = 1;
@@ -199,7 +199,7 @@ static const char *refuse_sharding(const sw_framework_constraints *constraints, 
         (shard.count && !fills(&shard, axis)))
         return "it is sharded over other devices than the largest parameter";
     if (sw_framework_has(constraints, SW_NEEDS_EVEN_SHARDS) &&
-        (shard.count > 1 || !is_dealt_evenly(layout, &node->shape)))
+        (shard.count > 1 || !is_sharded_evenly(layout, &node->shape)))
         return "each dimension must divide evenly, into one run for each device";
     /* A DTensor cannot say that FSDP has sharded a dimension which was split by part. */
     if (sw_framework_has(constraints, SW_NEEDS_MODULES) && axis.size > 1 && own->count &&
@@ -259,7 +259,7 @@ static const char *refuse_fanout(const sw_framework_constraints *constraints,
          !sw_framework_has(constraints, SW_HAS_SHARED_INPUTS)))
         return "each of its readers must reduce its own gradient";
     if (value.count && role->is_output && sw_framework_has(constraints, SW_RETURNS_OUTPUTS) &&
-        (!role->feeds_entropy || sw_framework_has(constraints, SW_NEEDS_WHOLE_OUTPUTS)))
+        (!role->feeds_loss || sw_framework_has(constraints, SW_NEEDS_WHOLE_OUTPUTS)))
         return "it leaves an output split";
     return NULL;
 }
@@ -321,9 +321,9 @@ typedef struct {
     const sw_link *link;
     const sw_choice *from, *to;
     sw_layout made, read;
-} passage;
+} link_layouts;
 
-static bool sums_gradients(const passage *p, const sw_choice *fanout)
+static bool sums_gradients(const link_layouts *p, const sw_choice *fanout)
 {
     return fanout->gradient &&
            is_partial_along(fanout->gradient,
@@ -332,7 +332,7 @@ static bool sums_gradients(const passage *p, const sw_choice *fanout)
 
 /* Whether the consumers' input hooks can do the resharding. A gathered input is saved as its shard,
  * and gathered again for the backward pass. */
-static bool readers_can_move(const passage *p)
+static bool consumers_can_reshard(const link_layouts *p)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const sw_module_role *target = &constraints->structure->role[p->link->to];
@@ -350,7 +350,7 @@ static bool readers_can_move(const passage *p)
                p->link->tensor->shape.dim[p->link->tensor->shape.rank - 1];
 }
 
-static bool maker_can_move(const passage *p)
+static bool producer_can_reshard(const link_layouts *p)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const sw_module_role *source = &constraints->structure->role[p->link->from];
@@ -366,7 +366,7 @@ static bool maker_can_move(const passage *p)
            sw_cut_parts(p->made.cut, &p->link->tensor->shape) == 1;
 }
 
-static const char *refuse_read(const passage *p, const sw_port *target)
+static const char *refuse_read(const link_layouts *p, const sw_port *target)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const bool slices_fused_bias = !p->made.count && p->read.count &&
@@ -381,35 +381,37 @@ static const char *refuse_read(const passage *p, const sw_port *target)
                : "it is stored in one layout and read in another";
 }
 
-const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
+const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to)
 {
     const sw_parallel_degrees *degrees = &sw_constraints_of(space)->degrees;
-    const sw_module_role *module_roles = sw_constraints_of(space)->structure->role;
+    const sw_module_role *roles = sw_constraints_of(space)->structure->role;
     const sw_axis tensor = sw_tensor_axis(degrees), data = sw_data_axis(degrees);
     const sw_port source = sw_link_source(space->sgraph, link, from),
                   target = sw_link_target(space->sgraph, link, to);
-    const passage p = {space,
-                       link,
-                       from,
-                       to,
-                       sw_layout_along(&source.value, tensor),
-                       sw_layout_along(&target.value, tensor)};
+    const link_layouts p = {space,
+                            link,
+                            from,
+                            to,
+                            sw_layout_along(&source.value, tensor),
+                            sw_layout_along(&target.value, tensor)};
     const sw_layout held = sw_layout_along(&source.value, data),
                     wanted = sw_layout_along(&target.value, data);
-    *mover = SW_NOBODY;
+    *converter = SW_NOBODY;
     if (link->tensor->kind == SW_PARAMETER)
         return refuse_read(&p, &target);
-    if (sw_shape_elements(&link->tensor->shape) == 1 && module_roles[link->to].kind == SW_LOSS)
+    if (sw_shape_elements(&link->tensor->shape) == 1 && roles[link->to].kind == SW_LOSS)
         return NULL;
     if (!sw_layout_equal(&held, &wanted))
         return "it passes from one replica to another";
     if (tensor.size > 1 && link->from_placed && link->has_gradient &&
-        module_roles[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
+        roles[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
         !is_partial_along(&target.gradient, tensor))
         return "the readers that share it must all be split by column";
     if (sw_layout_equal(&p.made, &p.read))
         return NULL;
-    *mover = readers_can_move(&p) ? SW_ITS_READERS : maker_can_move(&p) ? SW_ITS_MAKER : SW_NOBODY;
-    return *mover ? NULL : "no module's input or output can make this change of layout";
+    *converter = consumers_can_reshard(&p)  ? SW_ITS_CONSUMERS
+                 : producer_can_reshard(&p) ? SW_ITS_PRODUCER
+                                            : SW_NOBODY;
+    return *converter ? NULL : "no module's input or output can make this change of layout";
 }

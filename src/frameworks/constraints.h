@@ -65,9 +65,9 @@ const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int t
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice);
 
 /* Which module reshards a link's tensor along the tensor axis. */
-typedef enum { SW_NOBODY, SW_ITS_MAKER, SW_ITS_READERS } sw_converter;
+typedef enum { SW_NOBODY, SW_ITS_PRODUCER, SW_ITS_CONSUMERS } sw_converter;
 
-const char *sw_refuse_link(sw_converter *mover, const sw_space *space, const sw_link *link,
+const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to);
 
 #endif

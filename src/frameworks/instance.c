@@ -5,7 +5,7 @@
 #include "frameworks/variants.h"
 #include "space/cuts.h"
 
-static const sw_framework_constraints *whole_of(const sw_constraints *callbacks)
+static const sw_framework_constraints *downcast(const sw_constraints *callbacks)
 {
     return (const sw_framework_constraints *)callbacks;
 }
@@ -13,7 +13,7 @@ static const sw_framework_constraints *whole_of(const sw_constraints *callbacks)
 static sw_degrees_list list_degrees(const sw_configuration_lister *lister, int stages)
 {
     const sw_network stage = sw_stage_network(lister->network, stages);
-    return sw_list_degrees(lister->arena, whole_of(lister->constraints)->framework, &stage,
+    return sw_list_degrees(lister->arena, downcast(lister->constraints)->framework, &stage,
                            lister->mesh, lister->batch);
 }
 
@@ -38,7 +38,7 @@ static void add_plain_configurations(sw_configuration_lister *lister, const sw_a
 static const char *refuse_configuration(sw_arena *arena, const sw_constraints *self,
                                         const sw_configuration *config, int64_t batch)
 {
-    const sw_framework_constraints *own = whole_of(self);
+    const sw_framework_constraints *own = downcast(self);
     const char *reason = sw_refuse_step(arena, own->framework, &config->degrees, &config->pipeline,
                                         config->microbatches, batch);
     return reason || !own->structure
@@ -49,7 +49,7 @@ static const char *refuse_configuration(sw_arena *arena, const sw_constraints *s
 static const sw_constraints *configure(sw_arena *arena, const sw_constraints *self,
                                        const sw_configuration *config)
 {
-    sw_framework_constraints *own = sw_copy(arena, whole_of(self), 1, sizeof *own);
+    sw_framework_constraints *own = sw_copy(arena, downcast(self), 1, sizeof *own);
     own->degrees = config->degrees;
     own->form = sw_step_form_of(&config->pipeline, config->microbatches);
     return &own->callbacks;
@@ -105,7 +105,7 @@ sw_framework_constraints *sw_framework_constraints_make(sw_arena *arena,
     const sw_constraints callbacks = {
         .name = framework->name,
         .has_fixed_axes = true,
-        .adapt_space = sw_space_within,
+        .adapt_space = sw_space_for_framework,
         .add_configurations = add_configurations,
         .add_plain_configurations = add_plain_configurations,
         .refuse_configuration = refuse_configuration,

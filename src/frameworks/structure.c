@@ -16,8 +16,8 @@ typedef struct {
     sw_model_structure *structure;
     node_list *readers; /* by node id */
     sw_map modules;
-    SW_VEC(int) population; /* by module: the operators in it, at any depth */
-} surveyor;
+    SW_VEC(int) operator_counts; /* by module: the operators in it, at any depth */
+} structure_builder;
 
 const char *sw_name_family(sw_arena *arena, const char *name)
 {
@@ -28,20 +28,20 @@ const char *sw_name_family(sw_arena *arena, const char *name)
     return sw_join(arena, &parts, ".");
 }
 
-static sw_module_role *role_of(const surveyor *s, const sw_node *node)
+static sw_module_role *role_of(const structure_builder *s, const sw_node *node)
 {
     return &s->structure->role[s->sgraph->info[node->id].split];
 }
 
-static void count_operator(surveyor *s, const sw_node *node)
+static void count_operator(structure_builder *s, const sw_node *node)
 {
     const char *module = node->module;
     for (size_t length = 1; module[length - 1]; length++)
         if (!module[length] || module[length] == '.') {
             const int number = sw_map_add(&s->modules, module, length, NULL);
-            if (number == s->population.count)
-                SW_PUSH(s->scratch, s->population, 0);
-            s->population.at[number]++;
+            if (number == s->operator_counts.count)
+                SW_PUSH(s->scratch, s->operator_counts, 0);
+            s->operator_counts.at[number]++;
         }
     for (int i = 0; i < node->input_count; i++)
         SW_PUSH(s->scratch, s->readers[node->input[i]->id], node);
@@ -97,24 +97,24 @@ static int find_weight(const sw_node *node)
                : SW_NONE;
 }
 
-static const sw_node *find_bias(const surveyor *s, const sw_node *product, int weight)
+static const sw_node *find_bias(const structure_builder *s, const sw_node *matmul, int weight)
 {
-    const node_list *readers = &s->readers[product->id];
-    if (readers->count != 1 || s->sgraph->info[product->id].place != SW_NONE)
+    const node_list *readers = &s->readers[matmul->id];
+    if (readers->count != 1 || s->sgraph->info[matmul->id].place != SW_NONE)
         return NULL;
     const sw_node *sum = readers->at[0];
     if (sum->op->kind != SW_OP_ADD)
         return NULL;
-    const sw_node *bias = sum->input[sum->input[0] == product];
+    const sw_node *bias = sum->input[sum->input[0] == matmul];
     return bias->kind == SW_PARAMETER && bias->shape.rank == 1 &&
                    bias->shape.dim[0] ==
-                       product->input[weight]->shape.dim[find_columns(product, weight)]
+                       matmul->input[weight]->shape.dim[find_columns(matmul, weight)]
                ? sum
                : NULL;
 }
 
 /* A tied weight goes by the name of only one of the modules that read it. */
-static bool is_member(const surveyor *s, const sw_node *parameter, const char *module,
+static bool is_member(const structure_builder *s, const sw_node *parameter, const char *module,
                       const char *suffix)
 {
     return s->readers[parameter->id].count > 1
@@ -122,29 +122,30 @@ static bool is_member(const surveyor *s, const sw_node *parameter, const char *m
                : !strcmp(parameter->name, sw_format(s->scratch, "%s%s", module, suffix));
 }
 
-static bool is_own_module(const surveyor *s, const sw_node *node, int weight, const sw_node *sum)
+static bool is_own_module(const structure_builder *s, const sw_node *node, int weight,
+                          const sw_node *sum)
 {
     const int module = sw_map_find(&s->modules, node->module, strlen(node->module));
-    return module >= 0 && module < s->population.count &&
-           s->population.at[module] == 1 + (sum != NULL) &&
+    return module >= 0 && module < s->operator_counts.count &&
+           s->operator_counts.at[module] == 1 + (sum != NULL) &&
            is_member(s, node->input[weight], node->module, ".weight") &&
            (!sum || (!strcmp(sum->module, node->module) &&
                      is_member(s, sum->input[sum->input[0] == node], node->module, ".bias")));
 }
 
-static void find_unit(const surveyor *s, const sw_node *node)
+static void find_unit(const structure_builder *s, const sw_node *node)
 {
     const int weight = find_weight(node);
-    const bool is_product = node->op->kind == SW_OP_MATMUL;
+    const bool is_matmul = node->op->kind == SW_OP_MATMUL;
     if (weight == SW_NONE)
         return;
-    const sw_node *sum = is_product ? find_bias(s, node, weight) : NULL;
+    const sw_node *sum = is_matmul ? find_bias(s, node, weight) : NULL;
     if (s->framework->features & SW_NEEDS_MODULES && !is_own_module(s, node, weight, sum))
         return;
     sw_module_role *role = role_of(s, node);
     *role =
-        (sw_module_role){is_product ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_TP_STYLE, !sum};
-    if (is_product && s->framework->features & SW_NEEDS_LAYERS_ALIKE &&
+        (sw_module_role){is_matmul ? SW_LINEAR : SW_LOOKUP, (uint8_t)weight, ANY_TP_STYLE, !sum};
+    if (is_matmul && s->framework->features & SW_NEEDS_LAYERS_ALIKE &&
         sw_unit_column_dim(node, role))
         role->tp_styles = 1 << SW_UNSPLIT;
     if (sum) {
@@ -154,7 +155,7 @@ static void find_unit(const surveyor *s, const sw_node *node)
 }
 
 /* Fills in what a site's role says of its consumers, whose roles must be known already. */
-static void describe_readers(const surveyor *s, int number)
+static void describe_readers(const structure_builder *s, int number)
 {
     const sw_site *site = &s->sgraph->sites.at[number];
     const int bias = s->structure->bias[number];
@@ -168,7 +169,7 @@ static void describe_readers(const surveyor *s, int number)
         role->feeds_slices &= reader->input_count == 1 && has_factor(reader, SW_PIECES);
         role->feeds_linears &= role_of(s, reader)->kind == SW_LINEAR;
         role->feeds_a_linear |= role_of(s, reader)->kind == SW_LINEAR;
-        role->feeds_entropy |= reader->op->kind == SW_OP_LOSS;
+        role->feeds_loss |= reader->op->kind == SW_OP_LOSS;
         is_of_loss &= role_of(s, reader)->kind == SW_LOSS;
     }
     if (is_of_loss && role->kind == SW_FOLLOWER)
@@ -179,7 +180,7 @@ static void describe_readers(const surveyor *s, int number)
 }
 
 /* Megatron splits every matmul in a layer, and outside of them just the vocabulary. */
-static void fix_tp_styles(const surveyor *s)
+static void fix_tp_styles(const structure_builder *s)
 {
     const sw_strategy_graph *sgraph = s->sgraph;
     int64_t table = 0;
@@ -219,7 +220,7 @@ static void find_longest_run(sw_model_structure *structure, const sw_strings *la
 
 /* By site: -1 before the stack, a layer's place within it, and its length after it. NULL if the
  * operators do not come in that order. */
-static int *find_places(const surveyor *s)
+static int *find_places(const structure_builder *s)
 {
     const sw_model_structure *structure = s->structure;
     int *place = SW_NEW(s->scratch, int, s->sgraph->sites.count), at = -1;
@@ -239,10 +240,10 @@ static int *find_places(const surveyor *s)
     return place;
 }
 
-static bool is_a_chain(const surveyor *s, const int *place)
+static bool is_a_chain(const structure_builder *s, const int *place)
 {
     const int count = s->structure->layer_count;
-    const sw_node **handed = SW_NEW(s->scratch, const sw_node *, count + 1);
+    const sw_node **boundary = SW_NEW(s->scratch, const sw_node *, count + 1);
     SW_EACH_NODE (node, s->sgraph->graph->nodes) {
         const node_list *readers = &s->readers[node->id];
         const int made = s->sgraph->info[node->id].split;
@@ -255,9 +256,9 @@ static bool is_a_chain(const surveyor *s, const int *place)
                           place[made != SW_NONE ? made : s->sgraph->info[readers->at[0]->id].split];
             if (from == to || (made == SW_NONE && from == -1 && to == count))
                 continue;
-            if (made == SW_NONE || to != from + 1 || (handed[to] && handed[to] != node))
+            if (made == SW_NONE || to != from + 1 || (boundary[to] && boundary[to] != node))
                 return false;
-            handed[to] = node;
+            boundary[to] = node;
         }
     }
     return true;
@@ -274,7 +275,7 @@ static int64_t count_heads(const sw_node *attention, int64_t batch)
     return shared / batch;
 }
 
-static bool ties_ends(const surveyor *s, const int *place)
+static bool ties_ends(const structure_builder *s, const int *place)
 {
     SW_EACH_NODE (node, s->sgraph->graph->nodes) {
         const node_list *readers = &s->readers[node->id];
@@ -286,7 +287,7 @@ static bool ties_ends(const surveyor *s, const int *place)
     return false;
 }
 
-static void find_stack(const surveyor *s, sw_arena *arena)
+static void find_stack(const structure_builder *s, sw_arena *arena)
 {
     const sw_strategy_graph *sgraph = s->sgraph;
     sw_model_structure *structure = s->structure;
@@ -336,12 +337,12 @@ const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_stra
     const sw_site *sites = sgraph->sites.at;
     sw_arena *scratch = sw_arena_child(arena);
     sw_model_structure *structure = SW_NEW(arena, sw_model_structure, 1);
-    surveyor s = {scratch,
-                  sgraph,
-                  framework,
-                  structure,
-                  SW_NEW(scratch, node_list, sgraph->graph->nodes.count),
-                  {.arena = scratch}};
+    structure_builder s = {scratch,
+                           sgraph,
+                           framework,
+                           structure,
+                           SW_NEW(scratch, node_list, sgraph->graph->nodes.count),
+                           {.arena = scratch}};
     structure->role = SW_NEW(arena, sw_module_role, sgraph->sites.count);
     structure->bias = SW_NEW(arena, int, sgraph->sites.count);
     for (int site = 0; site < sgraph->sites.count; site++) {

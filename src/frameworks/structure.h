@@ -21,7 +21,7 @@ typedef struct {
     uint8_t tp_styles; /* the styles that a unit may take, as bits */
     bool ends_unit;
     bool feeds_slices, feeds_linears; /* all of its consumers are such */
-    bool feeds_a_linear, feeds_entropy;
+    bool feeds_a_linear, feeds_loss;
     bool is_output;
     bool is_lone_copy; /* of a tied matrix, with no link to hold it to the other's layout */
 } sw_module_role;

@@ -5,33 +5,33 @@ typedef struct {
     const sw_sharding *sharding;
     const sw_link **leaving;       /* by site: an operator's one link onward; or NULL */
     int *readers, *column_readers; /* by site */
-} stylist;
+} style_context;
 
-static sw_converter mover_of(const stylist *s, const sw_link *link)
+static sw_converter converter_of(const style_context *s, const sw_link *link)
 {
-    sw_converter mover = SW_NOBODY;
+    sw_converter converter = SW_NOBODY;
     if (link)
-        (void)sw_refuse_link(&mover, s->space, link, &s->sharding->choice[link->from],
+        (void)sw_refuse_link(&converter, s->space, link, &s->sharding->choice[link->from],
                              &s->sharding->choice[link->to]);
-    return mover;
+    return converter;
 }
 
-static sw_layout along_tensor_axis(const stylist *s, const sw_layout *layout)
+static sw_layout along_tensor_axis(const style_context *s, const sw_layout *layout)
 {
     return sw_layout_along(layout, sw_tensor_axis(&sw_constraints_of(s->space)->degrees));
 }
 
-static sw_placement find_output(const stylist *s, int site, sw_tp_style tp_style)
+static sw_placement find_output(const style_context *s, int site, sw_tp_style tp_style)
 {
     const int bias = sw_constraints_of(s->space)->structure->bias[site];
     const sw_link *link = s->leaving[bias != SW_NONE && tp_style != SW_BY_ROW ? bias : site];
-    if (mover_of(s, link) != SW_ITS_MAKER)
+    if (converter_of(s, link) != SW_ITS_PRODUCER)
         return tp_style == SW_BY_COLUMN ? SW_IN_FEATURES : SW_NOWHERE;
     const sw_port read = sw_link_target(s->space->sgraph, link, &s->sharding->choice[link->to]);
     return along_tensor_axis(s, &read.value).count ? SW_IN_SEQUENCE : SW_NOWHERE;
 }
 
-static void describe_input(sw_module_style *style, const stylist *s, int number)
+static void describe_input(sw_module_style *style, const style_context *s, int number)
 {
     const sw_strategy_graph *sgraph = s->space->sgraph;
     if (number == SW_NONE) {
@@ -43,22 +43,22 @@ static void describe_input(sw_module_style *style, const stylist *s, int number)
     const sw_layout *gradient = link->from_placed ? s->sharding->choice[link->from].gradient : NULL;
     const sw_layout summed = gradient ? along_tensor_axis(s, gradient) : (sw_layout){0};
     const bool is_gathered_once =
-        fanout != SW_NONE && mover_of(s, &sgraph->links.at[fanout]) == SW_ITS_READERS;
-    style->moves_input = is_gathered_once || mover_of(s, link) == SW_ITS_READERS;
+        fanout != SW_NONE && converter_of(s, &sgraph->links.at[fanout]) == SW_ITS_CONSUMERS;
+    style->moves_input = is_gathered_once || converter_of(s, link) == SW_ITS_CONSUMERS;
     if (is_gathered_once || (style->tp_style == SW_BY_COLUMN && sw_layout_combiner(&summed)))
         style->sharers = is_gathered_once ? s->readers[link->from] : s->column_readers[link->from];
 }
 
-static bool stores_bias_whole(const stylist *s, const sw_node *product, int site)
+static bool stores_bias_whole(const style_context *s, const sw_node *matmul, int site)
 {
     const sw_strategy_graph *sgraph = s->space->sgraph;
     if (site == SW_NONE)
         return false;
-    const sw_node *sum = sgraph->sites.at[site].node, *bias = sum->input[sum->input[0] == product];
+    const sw_node *sum = sgraph->sites.at[site].node, *bias = sum->input[sum->input[0] == matmul];
     return !along_tensor_axis(s, s->sharding->choice[sgraph->info[bias->id].place].layout).count;
 }
 
-static sw_styled_unit describe(const stylist *s, int site)
+static sw_styled_unit describe(const style_context *s, int site)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(s->space);
     const sw_module_role *role = &constraints->structure->role[site];
@@ -80,9 +80,9 @@ static sw_styled_unit describe(const stylist *s, int site)
 sw_styled_units sw_list_styles(sw_arena *arena, const sw_space *space, const sw_sharding *sharding)
 {
     const sw_strategy_graph *sgraph = space->sgraph;
-    const stylist s = {space, sharding, SW_NEW(arena, const sw_link *, sgraph->sites.count),
-                       SW_NEW(arena, int, sgraph->sites.count),
-                       SW_NEW(arena, int, sgraph->sites.count)};
+    const style_context s = {space, sharding, SW_NEW(arena, const sw_link *, sgraph->sites.count),
+                             SW_NEW(arena, int, sgraph->sites.count),
+                             SW_NEW(arena, int, sgraph->sites.count)};
     sw_styled_units units = {0};
     for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
          link++) {

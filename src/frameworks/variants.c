@@ -59,17 +59,17 @@ static void refine_classes(sw_arena *arena, sw_space *space)
     sw_arena_free(scratch);
 }
 
-const sw_space *sw_space_within(sw_arena *arena, const sw_space *space)
+const sw_space *sw_space_for_framework(sw_arena *arena, const sw_space *space)
 {
     sw_framework_constraints *own = sw_copy(arena, sw_constraints_of(space), 1, sizeof *own);
-    sw_space within =
+    sw_space adapted =
         own->framework->features & SW_RETURNS_OUTPUTS
             ? sw_space_make(arena, with_outputs_placed(arena, space->sgraph), space->pins)
             : *space;
-    own->structure = sw_model_structure_make(arena, within.sgraph, own->framework);
-    within.constraints = &own->callbacks;
-    refine_classes(arena, &within);
-    return sw_copy(arena, &within, 1, sizeof within);
+    own->structure = sw_model_structure_make(arena, adapted.sgraph, own->framework);
+    adapted.constraints = &own->callbacks;
+    refine_classes(arena, &adapted);
+    return sw_copy(arena, &adapted, 1, sizeof adapted);
 }
 
 typedef struct {
@@ -126,7 +126,7 @@ static sw_layout with_shards(const sw_framework_constraints *constraints, const 
 
 /* Offers a parameter under each ZeRO stage. Micro-batches accumulate their gradients before
  * replicas reduce them. */
-static void offer_stages(lister *l, const sw_layout *own, int use)
+static void offer_zero_stages(lister *l, const sw_layout *own, int use)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(l->space);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
@@ -162,7 +162,7 @@ static void list_for_parameter(lister *l)
         sw_layout own = pin ? sw_layout_along(pin, axis) : (sw_layout){0};
         if (use->use < SW_ZERO_1 &&
             (use->use >= SW_REPLICATE || sw_layout_split(&own, use->dim, use->digit, axis)))
-            offer_stages(l, &own, use->use);
+            offer_zero_stages(l, &own, use->use);
     }
 }
 
@@ -245,8 +245,8 @@ sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
     return all;
 }
 
-static double departures(const void *context, const sw_tables *tables, int number,
-                         const sw_option *option)
+static double deviation(const void *context, const sw_tables *tables, int number,
+                        const sw_option *option)
 {
     const sw_variant *variant = context;
     const sw_framework_constraints *constraints = sw_constraints_of(tables->space);
@@ -274,5 +274,5 @@ static double departures(const void *context, const sw_tables *tables, int numbe
 
 sw_problem sw_variant_problem(sw_arena *arena, const sw_tables *tables, const sw_variant *variant)
 {
-    return sw_tables_restrict(arena, tables, departures, variant);
+    return sw_tables_restrict(arena, tables, deviation, variant);
 }

@@ -12,7 +12,7 @@
 
 /* The same space, with classes that agree on their module roles, and with the outputs as sites if
  * the framework returns them. Its constraints have no parallel degrees or step form yet. */
-const sw_space *sw_space_within(sw_arena *arena, const sw_space *space);
+const sw_space *sw_space_for_framework(sw_arena *arena, const sw_space *space);
 
 /* A site's allowed choices, for the cost tables. A site that has none keeps one, which
  * sw_forbid_refused then forbids. */

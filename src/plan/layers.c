@@ -71,7 +71,7 @@ typedef struct {
     int layer;
 } demand;
 
-static void settle_operator(sw_strategy_graph *sgraph, const sw_node *node, demand *demands)
+static void mark_saved_tensors(sw_strategy_graph *sgraph, const sw_node *node, demand *demands)
 {
     sw_node_info *info = &sgraph->info[node->id];
     const demand own = demands[node->id];
@@ -103,7 +103,7 @@ void sw_find_layers(sw_arena *arena, sw_strategy_graph *sgraph)
         demands[id].layer = UNREAD;
     for (int id = nodes->count - 1; id >= 0; id--)
         if (sgraph->info[id].split != SW_NONE)
-            settle_operator(sgraph, nodes->at[id], demands);
+            mark_saved_tensors(sgraph, nodes->at[id], demands);
 }
 
 sw_saving sw_link_saving(const sw_strategy_graph *sgraph, const sw_link *link, sw_recompute from,

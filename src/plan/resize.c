@@ -8,9 +8,9 @@ typedef struct {
     sw_arena *arena;
     const sw_resizing *resizing;
     const sw_node *old, *node;
-} carrier;
+} resize_context;
 
-static const sw_layout *carry_layout(const carrier *c, const sw_layout *layout)
+static const sw_layout *resize_layout(const resize_context *c, const sw_layout *layout)
 {
     if (!layout)
         return NULL;
@@ -27,7 +27,7 @@ static bool has_same_factors(const sw_rule *a, const sw_rule *b)
 }
 
 /* A size of 1 has no factor, so factors can come and go. The split then follows the operands. */
-static sw_layout follow_operands(const carrier *c, const sw_layout *old_split)
+static sw_layout follow_operands(const resize_context *c, const sw_layout *old_split)
 {
     sw_layout split = {0};
     for (int i = c->node->input_count; i >= 0; i--) {
@@ -48,7 +48,7 @@ static sw_layout follow_operands(const carrier *c, const sw_layout *old_split)
     return split;
 }
 
-static const sw_layout *carry_split(const carrier *c, const sw_layout *old_split)
+static const sw_layout *resize_split(const resize_context *c, const sw_layout *old_split)
 {
     sw_shape from = sw_rule_shape(&c->old->rule), to = sw_rule_shape(&c->node->rule);
     sw_layout split = has_same_factors(&c->old->rule, &c->node->rule)
@@ -88,7 +88,7 @@ sw_status sw_sharding_resize(sw_sharding *out, sw_arena *arena, const sw_shardin
     out->pipeline.starts = starts;
     for (int i = 0; i < sgraph->sites.count; i++) {
         const sw_site *site = &sgraph->sites.at[i];
-        const carrier c = {arena, resizing, match[site->node->id], site->node};
+        const resize_context c = {arena, resizing, match[site->node->id], site->node};
         const sw_node_info *info = c.old ? &old->sgraph->info[c.old->id] : NULL;
         int before = !info ? SW_NONE : site->is_operator ? info->split : info->place;
         if (before == SW_NONE)
@@ -97,8 +97,8 @@ sw_status sw_sharding_resize(sw_sharding *out, sw_arena *arena, const sw_shardin
                            site->node->name);
         const sw_choice *choice = &old->choice[before];
         out->choice[i] =
-            (sw_choice){(site->is_operator ? carry_split : carry_layout)(&c, choice->layout),
-                        carry_layout(&c, choice->gradient), carry_layout(&c, choice->optimizer),
+            (sw_choice){(site->is_operator ? resize_split : resize_layout)(&c, choice->layout),
+                        resize_layout(&c, choice->gradient), resize_layout(&c, choice->optimizer),
                         choice->recompute};
         if (found < cuts && site->is_operator && before >= old->pipeline.starts[found])
             starts[found++] = i;

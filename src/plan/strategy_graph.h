@@ -33,7 +33,7 @@ typedef struct {
     /* The recomputation policies (a bit set) under which the consumer needs the tensor in the
      * backward pass. */
     unsigned saved_under;
-    bool is_output;  /* the consumer holds it to the end of the step */
+    bool is_output; /* the consumer holds it to the end of the step */
     bool from_placed;
     bool has_gradient;
     bool accumulates;     /* its gradient is added to those from later consumers */
@@ -62,9 +62,8 @@ typedef struct {
     sw_node_info *info; /* by node id */
     sw_strings layers;
     sw_step_multipliers multipliers;
-    double parameters,
-        flops[SW_ATTENTION_UNIT + 1]; /* elements; and forward FLOPs, by unit */
-    int products;                     /* operators on the matrix unit */
+    double parameters, flops[SW_ATTENTION_UNIT + 1]; /* elements; and forward FLOPs, by unit */
+    int products;                                    /* operators on the matrix unit */
     bool expects_fusion;
 } sw_strategy_graph;
 

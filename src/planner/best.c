@@ -81,9 +81,9 @@ static void search_mesh(sw_searcher *s, const sw_configuration *config)
     if (sw_searcher_open(s, config, false, &unused) != SW_OK)
         return;
     try_baselines(s, config->is_coarsest);
-    const sw_variant_bounds parts = sw_rank_variants(s);
-    for (int i = 0; i < parts.count && !(s->request->any_fit && s->found->fits); i++) {
-        sw_solution solution = solve(s, &parts.at[i].problem, false);
+    const sw_variant_bounds variants = sw_rank_variants(s);
+    for (int i = 0; i < variants.count && !(s->request->any_fit && s->found->fits); i++) {
+        sw_solution solution = solve(s, &variants.at[i].problem, false);
         s->multiplier = solution.multiplier > 0 ? solution.multiplier : s->multiplier;
         s->found->bound = fmin(s->found->bound, solution.bound);
         if (!s->tables.space->constraints->has_fixed_axes)

@@ -74,7 +74,7 @@ sw_status sw_run_search(sw_findings *out, sw_arena *arena, const sw_request *req
     case SW_RANDOM:
         *out = (sw_findings){.fits = true, .bound = NAN};
         SW_TRY(sw_request_check_devices(arena, request, err));
-        return (options->framework ? sw_draw_within : sw_search_random)(
+        return (options->framework ? sw_draw_for_framework : sw_search_random)(
             &out->sharding, arena, request, (uint64_t)options->seed, err);
     default:
         return sw_search_best(out, arena, request, err);
@@ -116,21 +116,22 @@ static sw_status follow_recipe(sw_plan *plan, const sw_request *request,
 static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan_options options,
                                       sw_error *err)
 {
-    sw_plan free_plan = *plan;
+    sw_plan unrestricted_plan = *plan;
     sw_findings found;
-    free_plan.arena = sw_arena_child(plan->arena);
+    unrestricted_plan.arena = sw_arena_child(plan->arena);
     sw_space space = *request.space;
     space.constraints = &sw_unconstrained;
     request.space = &space;
     options.framework = NULL;
-    request.cluster = &free_plan.cluster;
-    SW_TRY(sw_plan_options_cluster(&free_plan.cluster, free_plan.arena, &options, err));
-    SW_TRY(sw_search_best(&found, free_plan.arena, &request, err));
-    free_plan.sharding = found.sharding;
-    sw_plan_evaluate(&free_plan);
+    request.cluster = &unrestricted_plan.cluster;
+    SW_TRY(sw_plan_options_cluster(&unrestricted_plan.cluster, unrestricted_plan.arena, &options,
+                                   err));
+    SW_TRY(sw_search_best(&found, unrestricted_plan.arena, &request, err));
+    unrestricted_plan.sharding = found.sharding;
+    sw_plan_evaluate(&unrestricted_plan);
     plan->origin.unrestricted =
-        fmin(found.fits ? free_plan.estimate.seconds : INFINITY, plan->estimate.seconds);
-    sw_arena_free(free_plan.arena);
+        fmin(found.fits ? unrestricted_plan.estimate.seconds : INFINITY, plan->estimate.seconds);
+    sw_arena_free(unrestricted_plan.arena);
     return SW_OK;
 }
 

@@ -13,11 +13,11 @@
 
 enum { MOST_FITTINGS = 4, RECIPES_TRIED = 2 };
 
-typedef enum { IDEAL, UNLIMITED, LIMITED, PRICED } depth;
+typedef enum { IDEAL, UNLIMITED, LIMITED, ESTIMATED } tightness;
 
 typedef struct {
     sw_configuration config;
-    depth depth;
+    tightness tightness;
     double bound;
 } candidate;
 
@@ -27,11 +27,11 @@ typedef struct {
     SW_VEC(candidate) all;
     double least_cost; /* by the tables, under the limit */
     double headroom;   /* the memory beyond the tables' that the last fitting program needed */
-    int priced;
-} outer;
+    int estimated;
+} outer_search;
 
 /* The ideal time of the micro-batch loop, bubble included. */
-static double ideal_loop(const outer *o, const sw_configuration *config)
+static double ideal_loop(const outer_search *o, const sw_configuration *config)
 {
     const sw_pipeline *pipeline = &config->pipeline;
     return o->ideal->per_microbatch *
@@ -48,32 +48,32 @@ static bool differ_only_in_interleave(const sw_configuration *a, const sw_config
     return same;
 }
 
-static void solve_unlimited(outer *o, candidate *c)
+static void solve_unlimited(outer_search *o, candidate *c)
 {
     const double cost = sw_searcher_solve(o->s, &o->s->tables.problem, INFINITY, 0).bound,
                  own = ideal_loop(o, &c->config);
     for (candidate *other = o->all.at; other < o->all.at + o->all.count; other++)
-        if (other->depth == IDEAL && differ_only_in_interleave(&other->config, &c->config)) {
+        if (other->tightness == IDEAL && differ_only_in_interleave(&other->config, &c->config)) {
             double ratio = ideal_loop(o, &other->config) / own;
             other->bound = fmax(other->bound, ratio < 1 ? cost * ratio : cost + own * (ratio - 1));
-            other->depth = UNLIMITED;
+            other->tightness = UNLIMITED;
         }
 }
 
-static void solve_limited(outer *o, candidate *c)
+static void solve_limited(outer_search *o, candidate *c)
 {
     const double cutoff = FAR_BEHIND * fmax(o->least_cost, c->bound);
     sw_solution solution =
         sw_searcher_solve(o->s, &o->s->tables.problem, o->s->request->cluster->memory_limit,
                           cutoff < INFINITY ? cutoff : 0);
     c->bound = fmax(c->bound, solution.bound);
-    c->depth = solution.bound >= cutoff && solution.bound < INFINITY ? UNLIMITED : LIMITED;
+    c->tightness = solution.bound >= cutoff && solution.bound < INFINITY ? UNLIMITED : LIMITED;
     o->least_cost = fmin(o->least_cost, solution.cost);
 }
 
 /* Solves until the real program fits, lowering the tables' memory limit by what the program turns
  * out to need beyond them. */
-static void fit(outer *o, const sw_problem *problem)
+static void fit(outer_search *o, const sw_problem *problem)
 {
     sw_searcher *s = o->s;
     const double limit = s->request->cluster->memory_limit;
@@ -88,46 +88,46 @@ static void fit(outer *o, const sw_problem *problem)
         if (!solution.choice)
             return;
         const double counted = sw_problem_totals(problem, solution.choice).memory;
-        const sw_baseline_result priced = sw_consider(s, solution.choice, WORTH_A_CONFIGURATION);
-        const bool fits = priced.peak <= limit,
-                   is_too_slow = s->found->fits && !fits && priced.seconds >= s->seconds;
+        const sw_baseline_result estimated = sw_consider(s, solution.choice, WORTH_A_CONFIGURATION);
+        const bool fits = estimated.peak <= limit,
+                   is_too_slow = s->found->fits && !fits && estimated.seconds >= s->seconds;
         const bool has_room =
-            fits && solution.multiplier > 0 && priced.peak < 0.95 * limit && i == 0;
-        headroom = priced.peak - counted + (fits ? 0 : 0.01 * limit * (i + 1));
+            fits && solution.multiplier > 0 && estimated.peak < 0.95 * limit && i == 0;
+        headroom = estimated.peak - counted + (fits ? 0 : 0.01 * limit * (i + 1));
         if (fits)
             o->headroom = headroom;
-        if ((fits && !has_room) || is_too_slow || priced.peak == INFINITY)
+        if ((fits && !has_room) || is_too_slow || estimated.peak == INFINITY)
             return;
     }
 }
 
-static void deepen(outer *o, candidate *c)
+static void tighten_bound(outer_search *o, candidate *c)
 {
     sw_error unused;
-    if (sw_searcher_open(o->s, &c->config, c->depth > IDEAL, &unused) != SW_OK) {
-        *c = (candidate){c->config, PRICED, INFINITY};
+    if (sw_searcher_open(o->s, &c->config, c->tightness > IDEAL, &unused) != SW_OK) {
+        *c = (candidate){c->config, ESTIMATED, INFINITY};
         return;
     }
-    if (c->depth == IDEAL) {
+    if (c->tightness == IDEAL) {
         solve_unlimited(o, c);
-    } else if (c->depth == UNLIMITED) {
+    } else if (c->tightness == UNLIMITED) {
         solve_limited(o, c);
     } else {
-        const sw_variant_bounds parts = sw_rank_variants(o->s);
-        for (const sw_variant_bound *at = parts.at; at < parts.at + parts.count; at++)
+        const sw_variant_bounds variants = sw_rank_variants(o->s);
+        for (const sw_variant_bound *at = variants.at; at < variants.at + variants.count; at++)
             if (!o->s->found->fits || at->least_cost < o->s->seconds)
                 fit(o, &at->problem);
-        c->depth = PRICED;
-        o->priced++;
+        c->tightness = ESTIMATED;
+        o->estimated++;
     }
     sw_searcher_close(o->s);
 }
 
-static candidate *most_promising(const outer *o, depth from, depth to, double above)
+static candidate *most_promising(const outer_search *o, tightness from, tightness to, double above)
 {
     candidate *best = NULL;
     for (candidate *c = o->all.at; c < o->all.at + o->all.count; c++)
-        if (c->depth >= from && c->depth <= to && c->bound > above &&
+        if (c->tightness >= from && c->tightness <= to && c->bound > above &&
             c->bound < (best ? best->bound : INFINITY))
             best = c;
     return best;
@@ -135,7 +135,7 @@ static candidate *most_promising(const outer *o, depth from, depth to, double ab
 
 /* Tries for least memory: for each minor axis, one stage with the most micro-batches. These do not
  * depend on the limit. */
-static void try_least_memory(outer *o)
+static void try_least_memory(outer_search *o)
 {
     for (int i = 0; i < o->all.count && !(o->s->request->any_fit && o->s->found->fits); i++) {
         const sw_configuration *own = &o->all.at[i].config;
@@ -158,11 +158,11 @@ static void try_least_memory(outer *o)
     }
 }
 
-static void try_recipes(outer *o)
+static void try_recipes(outer_search *o)
 {
     const candidate *c = NULL;
     for (int tried = 0; tried < RECIPES_TRIED &&
-                        (c = most_promising(o, UNLIMITED, PRICED, c ? c->bound : 0)) != NULL;)
+                        (c = most_promising(o, UNLIMITED, ESTIMATED, c ? c->bound : 0)) != NULL;)
         tried += sw_try_usual_recipes(o->s, &c->config);
 }
 
@@ -173,7 +173,7 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double bu
         sw_list_configurations(sw_request_lister(s->arena, request), sw_request_stages(request));
     const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
     const double start = s->work;
-    outer o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};
+    outer_search o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};
     for (const sw_configuration *at = configs.at; at < configs.at + configs.count; at++)
         SW_PUSH(
             s->arena, o.all,
@@ -184,16 +184,16 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double bu
         candidate *next = most_promising(&o, IDEAL, LIMITED, -1);
         if (next &&
             sw_searcher_is_spent(s, start + budget)) /* what is solved may still be estimated */
-            next = o.priced ? NULL : most_promising(&o, LIMITED, LIMITED, -1);
+            next = o.estimated ? NULL : most_promising(&o, LIMITED, LIMITED, -1);
         if (!next || (s->found->fits && next->bound >= s->seconds * (1 - WORTH_A_CONFIGURATION)))
             break;
-        deepen(&o, next);
+        tighten_bound(&o, next);
         sw_searcher_report(s, fmin((s->work - start) / budget, 1));
     }
     if (!s->found->fits && !request->any_fit)
         try_least_memory(&o);
     if (s->found->fits && !request->any_fit)
         try_recipes(&o);
-    const candidate *least = most_promising(&o, IDEAL, PRICED, -1);
+    const candidate *least = most_promising(&o, IDEAL, ESTIMATED, -1);
     return least ? least->bound : INFINITY;
 }

@@ -5,7 +5,7 @@
 
 #include "planner/variants.h"
 
-enum { MOST_PRICED = 4 };
+enum { MOST_ESTIMATED = 4 };
 
 /* A recipe in which every key has a value, and its solution. */
 typedef struct {
@@ -64,7 +64,7 @@ static void add_variants(variants *all, sw_searcher *s, const sw_recipe *recipe,
     }
 }
 
-static int by_promise(const void *left, const void *right)
+static int by_fit_then_cost(const void *left, const void *right)
 {
     const variant *a = left, *b = right;
     double own = a->fits ? a->totals.cost : a->totals.memory,
@@ -81,8 +81,8 @@ static void estimate_variants(sw_searcher *s, variants *all, const char *family,
     double too_much = INFINITY;
     sw_error unused;
     if (all->count)
-        qsort(all->at, (size_t)all->count, sizeof *all->at, by_promise);
-    for (int i = 0, priced = 0; i < all->count && wanted && priced < MOST_PRICED; i++) {
+        qsort(all->at, (size_t)all->count, sizeof *all->at, by_fit_then_cost);
+    for (int i = 0, estimated = 0; i < all->count && wanted && estimated < MOST_ESTIMATED; i++) {
         const variant *v = &all->at[i];
         if (v->totals.memory >= too_much || sw_searcher_open(s, &v->config, true, &unused) != SW_OK)
             continue;
@@ -94,7 +94,7 @@ static void estimate_variants(sw_searcher *s, variants *all, const char *family,
         bool fits = result.peak <= s->request->cluster->memory_limit;
         too_much = fits ? too_much : v->totals.memory;
         wanted -= fits;
-        priced++;
+        estimated++;
     }
 }
 

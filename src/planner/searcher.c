@@ -9,7 +9,7 @@
 #include "cost/estimate.h"
 
 /* Counted work, for each site. */
-enum { WORK_TO_SOLVE = 3, WORK_TO_PRICE = 25 };
+enum { WORK_TO_SOLVE = 3, WORK_TO_ESTIMATE = 25 };
 #define STEPS_TO_A_UNIT 2000
 
 sw_searcher sw_searcher_start(sw_findings *found, sw_arena *arena, const sw_request *request)
@@ -166,7 +166,7 @@ static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, 
     out->pipeline = s->config.pipeline;
     settle_recomputation(arena, out);
     *choice = with_recomputation(arena, &s->tables, *choice, out);
-    s->work += (double)WORK_TO_PRICE * out->sgraph->sites.count;
+    s->work += (double)WORK_TO_ESTIMATE * out->sgraph->sites.count;
     if (chunks == 1)
         return true;
     double *seconds = site_seconds(arena, &s->tables.problem, *choice);
@@ -206,15 +206,16 @@ double sw_true_memory(void *searcher, const int *choice)
     return bytes;
 }
 
-static void keep(sw_searcher *s, sw_sharding sharding, const int *choice, sw_baseline_result priced)
+static void keep_as_best(sw_searcher *s, sw_sharding sharding, const int *choice,
+                         sw_baseline_result result)
 {
     sw_arena_free(s->best_arena);
     s->best_arena = sw_arena_child(s->arena);
     sharding.mesh = mesh_of(s, s->arena, choice);
     s->found->sharding = sw_sharding_copy(s->best_arena, &sharding);
-    s->found->fits = s->holds_best = priced.peak <= s->request->cluster->memory_limit;
-    s->seconds = priced.seconds;
-    s->peak = priced.peak;
+    s->found->fits = s->holds_best = result.peak <= s->request->cluster->memory_limit;
+    s->seconds = result.seconds;
+    s->peak = result.peak;
     s->cost = sw_problem_totals(&s->tables.problem, choice).cost;
 }
 
@@ -222,20 +223,20 @@ sw_baseline_result sw_consider(sw_searcher *s, const int *choice, double margin)
 {
     const sw_cluster *cluster = s->request->cluster;
     sw_arena *scratch = sw_arena_child(s->scratch);
-    sw_baseline_result priced = {.seconds = INFINITY, .peak = INFINITY};
+    sw_baseline_result result = {.seconds = INFINITY, .peak = INFINITY};
     sw_sharding sharding;
     if (make_sharding(&sharding, &choice, s, scratch) &&
         is_expressible(s, scratch, sharding, choice)) {
         sw_program program = sw_program_make(scratch, &sharding, &cluster->network);
         sw_estimate estimate = sw_program_estimate(scratch, &program, cluster);
-        priced = (sw_baseline_result){.seconds = estimate.seconds, .peak = estimate.peak.bytes};
+        result = (sw_baseline_result){.seconds = estimate.seconds, .peak = estimate.peak.bytes};
     }
-    const bool fits = priced.peak <= cluster->memory_limit;
-    if (s->found->fits ? fits && priced.seconds < s->seconds * (1 - (s->holds_best ? 0 : margin))
-                       : fits || (margin == 0 && priced.peak < s->peak))
-        keep(s, sharding, choice, priced);
+    const bool fits = result.peak <= cluster->memory_limit;
+    if (s->found->fits ? fits && result.seconds < s->seconds * (1 - (s->holds_best ? 0 : margin))
+                       : fits || (margin == 0 && result.peak < s->peak))
+        keep_as_best(s, sharding, choice, result);
     sw_arena_free(scratch);
-    return priced;
+    return result;
 }
 
 static double bytes_over_cap(const void *cap, const sw_tables *tables, int site,

@@ -7,8 +7,8 @@ enum { MOST_DRAWS = 50 };
 
 /* Penalties, in seconds, for a refused choice. A site's is lower, as its reason says more than a
  * link's. */
-#define A_BROKEN_SITE 1e4
-#define A_BROKEN_LINK 1e6
+#define SITE_PENALTY 1e4
+#define LINK_PENALTY 1e6
 
 static sw_problems list_variants(const sw_searcher *s)
 {
@@ -80,15 +80,15 @@ void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
 {
     if (!s->request->space->constraints->name || s->refusal || s->peak < INFINITY)
         return;
-    const sw_problem lenient = copy_costs(s->scratch, *problem);
-    for (int i = 0; i < lenient.tables.count; i++) {
+    const sw_problem relaxed = copy_costs(s->scratch, *problem);
+    for (int i = 0; i < relaxed.tables.count; i++) {
         const sw_table *all = &s->tables.problem.tables.at[i];
         const bool is_of_site = i < s->tables.space->sites.sample.count;
         for (size_t entry = 0; entry < sw_table_entries(all); entry++)
             if (all->cost[entry] == INFINITY) /* a variant's own restrictions hold */
-                lenient.tables.at[i].cost[entry] = is_of_site ? A_BROKEN_SITE : A_BROKEN_LINK;
+                relaxed.tables.at[i].cost[entry] = is_of_site ? SITE_PENALTY : LINK_PENALTY;
     }
-    const int *choice = sw_searcher_solve(s, &lenient, INFINITY, 0).choice;
+    const int *choice = sw_searcher_solve(s, &relaxed, INFINITY, 0).choice;
     if (choice)
         sw_consider(s, choice, 0);
 }
@@ -118,8 +118,8 @@ static void consider_at_random(sw_searcher *s, sw_random *random)
         sw_note_refusal(s, &s->tables.problem);
 }
 
-sw_status sw_draw_within(sw_sharding *out, sw_arena *arena, const sw_request *request,
-                         uint64_t seed, sw_error *err)
+sw_status sw_draw_for_framework(sw_sharding *out, sw_arena *arena, const sw_request *request,
+                                uint64_t seed, sw_error *err)
 {
     sw_findings found;
     sw_random random = {seed};

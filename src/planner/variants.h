@@ -30,7 +30,7 @@ sw_status sw_fail_to_express(const sw_searcher *s, sw_error *err);
 
 /* A random plan: draws a configuration, a variant and every choice, from those that the request's
  * framework has. */
-sw_status sw_draw_within(sw_sharding *out, sw_arena *arena, const sw_request *request,
-                         uint64_t seed, sw_error *err);
+sw_status sw_draw_for_framework(sw_sharding *out, sw_arena *arena, const sw_request *request,
+                                uint64_t seed, sw_error *err);
 
 #endif

@@ -43,11 +43,11 @@ typedef struct {
     const char *layouts;
     int count;
     double seconds;
-} kind;
+} conflict_group;
 
 static int by_falling_time(const void *left, const void *right)
 {
-    const kind *a = left, *b = right;
+    const conflict_group *a = left, *b = right;
     return a->seconds != b->seconds ? (a->seconds < b->seconds ? 1 : -1)
                                     : (int)(b->first - a->first);
 }
@@ -67,7 +67,7 @@ void sw_write_conflicts(sw_text *out, const sw_plan *plan)
     sw_arena *arena = out->arena;
     const sw_sharding *sharding = &plan->sharding;
     sw_conflicts conflicts = conflicts_of(arena, plan);
-    kind *kinds = SW_NEW(arena, kind, conflicts.count);
+    conflict_group *groups = SW_NEW(arena, conflict_group, conflicts.count);
     sw_map seen = {.arena = arena};
     for (int i = 0; i < conflicts.count; i++) {
         const sw_link *link = conflicts.at[i].link;
@@ -75,10 +75,10 @@ void sw_write_conflicts(sw_text *out, const sw_plan *plan)
             continue;
         const char *layouts = layouts_words(arena, sharding, link);
         int number = sw_map_add(&seen, layouts, strlen(layouts), NULL);
-        if (!kinds[number].count)
-            kinds[number] = (kind){link, layouts};
-        kinds[number].count++;
-        kinds[number].seconds +=
+        if (!groups[number].count)
+            groups[number] = (conflict_group){link, layouts};
+        groups[number].count++;
+        groups[number].seconds +=
             sw_link_totals(&plan->cluster, sharding->sgraph, link, &sharding->choice[link->from],
                            &sharding->choice[link->to])
                 .cost;
@@ -86,9 +86,9 @@ void sw_write_conflicts(sw_text *out, const sw_plan *plan)
     int count = seen.keys.count;
     if (!count)
         return;
-    qsort(kinds, (size_t)count, sizeof *kinds, by_falling_time);
+    qsort(groups, (size_t)count, sizeof *groups, by_falling_time);
     sw_text_add(out, "\nConflict, settled by cost\tShape\tGiven as\tTaken as\t\rTimes\t\rCost\n");
-    for (const kind *at = kinds; at < kinds + SW_MIN(count, MOST_SHOWN); at++)
+    for (const conflict_group *at = groups; at < groups + SW_MIN(count, MOST_SHOWN); at++)
         sw_text_add(out, "%s\t%s\t\r%d\t\r%s\n", sw_node_words(arena, at->first->tensor),
                     at->layouts, at->count, sw_show_seconds(arena, at->seconds));
     if (count > MOST_SHOWN)

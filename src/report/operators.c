@@ -35,7 +35,7 @@ static void write_splits(sw_text *out, const sw_node *node)
     sw_text_add(out, "%s", out->length == start ? " nothing" : "");
 }
 
-static void write_kept(sw_text *out, const sw_node *node)
+static void write_saved(sw_text *out, const sw_node *node)
 {
     const unsigned reads = sw_node_gradient_reads(node);
     const size_t start = out->length;
@@ -57,7 +57,7 @@ static void write_step(sw_text *out, const sw_node *node, int times)
     write_splits(out, node);
     sw_text_add(out, node->needs_gradient ? "\tkeeps" : "\tno gradient");
     if (node->needs_gradient)
-        write_kept(out, node);
+        write_saved(out, node);
     sw_text_add(out, "\n");
 }
 

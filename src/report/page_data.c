@@ -17,38 +17,38 @@ typedef struct {
     sw_arena *arena;
     const sw_plan *plan;
     sw_timed_step step;
-} reporter;
+} page_builder;
 
-static json_t *new_row(const reporter *r, json_t *list)
+static json_t *new_row(const page_builder *r, json_t *list)
 {
     return sw_json_append(r->arena, list, json_array());
 }
 
-static void put_text(const reporter *r, json_t *row, const char *text)
+static void put_text(const page_builder *r, json_t *row, const char *text)
 {
     sw_json_append(r->arena, row, sw_json_string(r->arena, text));
 }
 
-static void put_number(const reporter *r, json_t *row, double number)
+static void put_number(const page_builder *r, json_t *row, double number)
 {
     const bool is_whole = number == floor(number) && fabs(number) < 0x1p53;
     sw_json_append(r->arena, row,
                    is_whole ? json_integer((json_int_t)number) : sw_json_number(number));
 }
 
-static json_t *new_list(const reporter *r, json_t *root, const char *key)
+static json_t *new_list(const page_builder *r, json_t *root, const char *key)
 {
     return sw_json_set(r->arena, root, key, json_array());
 }
 
-static void add_words(const reporter *r, json_t *list, const char *const *words, int count)
+static void add_words(const page_builder *r, json_t *list, const char *const *words, int count)
 {
     for (int i = 0; i < count; i++)
         put_text(r, list, words[i]);
 }
 
 /* Each stage's time in a step, by pass and kind of task. */
-static void add_times(const reporter *r, json_t *list)
+static void add_times(const page_builder *r, json_t *list)
 {
     for (int i = 0; i < r->step.phase_count; i++) {
         const sw_timed_phase *phase = &r->step.phases[i];
@@ -79,7 +79,7 @@ typedef struct {
     double computing, communicating;
 } site_time;
 
-static site_time *time_sites(const reporter *r)
+static site_time *time_sites(const page_builder *r)
 {
     site_time *times = SW_NEW(r->arena, site_time, r->plan->sharding.sgraph->sites.count);
     for (const sw_timed_phase *phase = r->step.phases; phase < r->step.phases + r->step.phase_count;
@@ -92,7 +92,7 @@ static site_time *time_sites(const reporter *r)
     return times;
 }
 
-static void add_sites(const reporter *r, json_t *list)
+static void add_sites(const page_builder *r, json_t *list)
 {
     const sw_sharding *sharding = &r->plan->sharding;
     const sw_strategy_graph *sgraph = sharding->sgraph;
@@ -119,7 +119,7 @@ static void add_sites(const reporter *r, json_t *list)
     }
 }
 
-static void add_collective(const reporter *r, json_t *row, const sw_timed_task *timed, int runs)
+static void add_collective(const page_builder *r, json_t *row, const sw_timed_task *timed, int runs)
 {
     const sw_program *program = r->plan->estimate.fused.program;
     const sw_mesh *mesh = &r->plan->sharding.mesh;
@@ -139,7 +139,7 @@ static void add_collective(const reporter *r, json_t *row, const sw_timed_task *
     put_number(r, row, timed->seconds * runs);
 }
 
-static void add_collectives(const reporter *r, json_t *list)
+static void add_collectives(const page_builder *r, json_t *list)
 {
     for (const sw_timed_phase *phase = r->step.phases; phase < r->step.phases + r->step.phase_count;
          phase++)
@@ -152,7 +152,7 @@ static void add_collectives(const reporter *r, json_t *list)
 
 /* A stage's spans. Of too long a schedule, only the two ends, as its middle repeats; a null marks
  * the gap. */
-static void add_spans(const reporter *r, json_t *list, int stage)
+static void add_spans(const page_builder *r, json_t *list, int stage)
 {
     const int64_t at_each_end = SW_MAX(MOST_SPANS / 2 / r->step.stages, 2);
     for (int64_t i = 0; i < r->step.spans; i++) {
@@ -189,7 +189,7 @@ static void hold(curve *c, const sw_held *held, double from, double to)
             c->slice[i] = *held;
 }
 
-static void add_curve(const reporter *r, json_t *list, int stage)
+static void add_curve(const page_builder *r, json_t *list, int stage)
 {
     const int count = SW_MAX(SW_MIN(MOST_SAMPLES / r->step.stages, FINEST_CURVE), COARSEST_CURVE);
     curve c = {SW_NEW(r->arena, sw_held, count), count, r->plan->estimate.seconds};
@@ -217,7 +217,7 @@ static void add_curve(const reporter *r, json_t *list, int stage)
 json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path)
 {
     const json_t *document = sw_plan_document(arena, plan, sw_plan_figures(arena, plan), path);
-    const reporter r = {arena, plan, sw_step_lay_out(arena, &plan->estimate, &plan->cluster)};
+    const page_builder r = {arena, plan, sw_step_lay_out(arena, &plan->estimate, &plan->cluster)};
     static const char *const copied[] = {"model", "cluster", "figures", "pipeline"};
     json_t *root = sw_json_own(arena, json_object());
     for (int i = 0; i < SW_COUNT(copied); i++)

@@ -18,7 +18,7 @@ typedef struct {
     sw_text *out;
     const sw_timed_step *step;
     int stage;
-} tracer;
+} trace_writer;
 
 static const char *quoted(sw_arena *arena, const char *text)
 {
@@ -31,19 +31,19 @@ static int64_t nanoseconds(double seconds)
     return llround(fmin(fmax(seconds * 1e9, 0), 0x1p62));
 }
 
-static void add_microseconds(const tracer *t, const char *key, int64_t time)
+static void add_microseconds(const trace_writer *t, const char *key, int64_t time)
 {
     sw_text_add(t->out, ",\"%s\":%" PRId64 ".%03d", key, time / 1000, (int)(time % 1000));
 }
 
-static void open_event(const tracer *t, char phase, const char *quoted_name)
+static void open_event(const trace_writer *t, char phase, const char *quoted_name)
 {
     sw_text_add(t->out, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%d,\"name\":%s", phase, t->stage + 1,
                 t->stage + 1, quoted_name);
 }
 
-static void open_slice(const tracer *t, const char *quoted_name, const char *category, int64_t from,
-                       int64_t to)
+static void open_slice(const trace_writer *t, const char *quoted_name, const char *category,
+                       int64_t from, int64_t to)
 {
     open_event(t, 'X', quoted_name);
     sw_text_add(t->out, ",\"cat\":\"%s\"", category);
@@ -51,14 +51,14 @@ static void open_slice(const tracer *t, const char *quoted_name, const char *cat
     add_microseconds(t, "dur", to - from);
 }
 
-static void add_memory(const tracer *t, const sw_held *held, int64_t time)
+static void add_memory(const trace_writer *t, const sw_held *held, int64_t time)
 {
     open_event(t, 'C', "\"memory\"");
     add_microseconds(t, "ts", time);
     sw_text_add(t->out, ",\"args\":{\"bytes\":%.0f}}", sw_held_total(held));
 }
 
-static void add_task(const tracer *t, const sw_timed_task *timed, int64_t from, int64_t to)
+static void add_task(const trace_writer *t, const sw_timed_task *timed, int64_t from, int64_t to)
 {
     sw_arena *scratch = sw_arena_child(t->out->arena);
     const sw_program *program = t->step->estimate->fused.program;
@@ -80,7 +80,7 @@ static void add_task(const tracer *t, const sw_timed_task *timed, int64_t from, 
     sw_arena_free(scratch);
 }
 
-static const char *span_name(const tracer *t, const sw_timed_span *span)
+static const char *span_name(const trace_writer *t, const sw_timed_span *span)
 {
     sw_text name = {.arena = t->out->arena};
     sw_text_add(&name, "\"%s", sw_pass_words[span->pass]);
@@ -93,8 +93,8 @@ static const char *span_name(const tracer *t, const sw_timed_span *span)
 }
 
 /* A span starts no earlier than `after`, and its end is returned. */
-static int64_t add_span(const tracer *t, const sw_timed_span *span, sw_held *held, int64_t after,
-                        bool has_tasks)
+static int64_t add_span(const trace_writer *t, const sw_timed_span *span, sw_held *held,
+                        int64_t after, bool has_tasks)
 {
     const int64_t start = SW_MAX(nanoseconds(span->start), after),
                   end = SW_MAX(nanoseconds(span->start + span->phase->seconds), start);
@@ -136,7 +136,7 @@ sw_status sw_export_trace(sw_text *out, const sw_plan *plan, const char *path, s
                      "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_sort_index\","
                      "\"args\":{\"sort_index\":0}}");
     for (int stage = 0; stage < step.stages; stage++) {
-        const tracer t = {out, &step, stage};
+        const trace_writer t = {out, &step, stage};
         sw_held held = step.resident[stage];
         open_event(&t, 'M', "\"process_name\"");
         sw_text_add(out, ",\"args\":{\"name\":\"stage %d\"}}", stage);

@@ -56,9 +56,10 @@ void sw_primes_join(sw_primes *primes, sw_axis axis)
 typedef struct {
     double all, by_use[SW_MAX_AXES][SW_AXIS_USES];
     double apart[SW_MAX_AXES]; /* with another pick than for the prime before */
-} tally;
+} work_by_axis;
 
-static void count_work(tally *t, const sw_primes *primes, const sw_site_move *picks, double seconds)
+static void count_work(work_by_axis *t, const sw_primes *primes, const sw_site_move *picks,
+                       double seconds)
 {
     const sw_split_candidate whole = {.use = SW_REPLICATE}, *before = &whole;
     t->all += seconds;
@@ -76,7 +77,7 @@ sw_mesh sw_primes_mesh(sw_arena *arena, const sw_primes *primes, const sw_strate
 {
     int taken[SW_AXIS_USES] = {0};
     sw_mesh mesh = {!primes->count, {"dp"}, {1}};
-    tally t = {0};
+    work_by_axis t = {0};
     for (int site = 0; site < sgraph->sites.count; site++)
         if (sgraph->sites.at[site].is_operator)
             count_work(&t, primes, sw_partial_plan_picks(partial, solver, site),

@@ -71,7 +71,7 @@ typedef struct {
     link_list *links;          /* by site */
     reach *reach;              /* by site, along the axis in hand */
     sw_split_candidates *uses; /* by class of site */
-} spreader;
+} propagator;
 
 typedef struct {
     int site;
@@ -80,7 +80,7 @@ typedef struct {
 
 typedef SW_VEC(arrival) arrivals;
 
-static void arrive(spreader *s, arrivals *pending, int site, const sw_layout *cuts)
+static void arrive(propagator *s, arrivals *pending, int site, const sw_layout *cuts)
 {
     reach *r = &s->reach[site];
     for (int i = 0; i < r->arrivals.count; i++)
@@ -99,7 +99,7 @@ static int far_end(const sw_link *link, int site)
 }
 
 /* Propagates the pins' cuts along one axis. Returns the pinned sites, with their cuts. */
-static arrivals spread(spreader *s, sw_axis axis)
+static arrivals propagate_pins(propagator *s, sw_axis axis)
 {
     const sw_strategy_graph *sgraph = s->space->sgraph;
     arrivals pending = {0};
@@ -123,7 +123,7 @@ static arrivals spread(spreader *s, sw_axis axis)
     return pending;
 }
 
-static void settle(spreader *s, arrivals pending)
+static void settle(propagator *s, arrivals pending)
 {
     for (int next = 0; next < pending.count; next++) {
         arrival at = pending.at[next];
@@ -140,7 +140,7 @@ static void settle(spreader *s, arrivals pending)
     }
 }
 
-static const sw_candidate_moves *list_moves(const spreader *s, int site, sw_axis axis)
+static const sw_candidate_moves *list_moves(const propagator *s, int site, sw_axis axis)
 {
     const reach *r = &s->reach[site];
     const sw_split_candidates *uses = &s->uses[s->space->sites.of[site]];
@@ -163,7 +163,7 @@ static const sw_candidate_moves *list_moves(const spreader *s, int site, sw_axis
 }
 
 /* Sites that are alike, and are reached alike, share their candidate moves. */
-static sw_round make_round(const spreader *s, sw_axis axis)
+static sw_round make_round(const propagator *s, sw_axis axis)
 {
     int sites = s->space->sgraph->sites.count;
     sw_round round = {axis, SW_NEW(s->arena, const sw_candidate_moves *, sites)};
@@ -189,8 +189,8 @@ typedef SW_VEC(sw_round) round_list;
 static round_list list_rounds(sw_arena *arena, const sw_space *space, const sw_mesh *mesh)
 {
     const sw_strategy_graph *sgraph = space->sgraph;
-    spreader s = {arena, space, SW_NEW(arena, link_list, sgraph->sites.count),
-                  .uses = SW_NEW(arena, sw_split_candidates, space->sites.sample.count)};
+    propagator s = {arena, space, SW_NEW(arena, link_list, sgraph->sites.count),
+                    .uses = SW_NEW(arena, sw_split_candidates, space->sites.sample.count)};
     round_list rounds = {0};
     for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
          link++) {
@@ -200,7 +200,7 @@ static round_list list_rounds(sw_arena *arena, const sw_space *space, const sw_m
     for (int kind = 0; kind < space->sites.sample.count; kind++)
         s.uses[kind] = sw_list_uses(arena, space, space->sites.sample.at[kind]);
     for (int i = 0; i < mesh->count; i++) {
-        arrivals pinned = spread(&s, sw_mesh_axis(mesh, i));
+        arrivals pinned = propagate_pins(&s, sw_mesh_axis(mesh, i));
         settle(&s, pinned);
         if (pinned.count)
             SW_PUSH(arena, rounds, make_round(&s, sw_mesh_axis(mesh, i)));

@@ -32,10 +32,10 @@ typedef struct {
     SW_VEC(sw_round) rounds;   /* the primes, and then runs of them */
     attempt attempts[MAX_INDEX + 1];
     double working_sets; /* the last peak less the terms' memory, in largest working sets */
-} searcher;
+} recursive_search;
 
 /* A round over neighbouring axes, which all get the same use. */
-static sw_round make_round(const searcher *s, const sw_axis *axis, int count)
+static sw_round make_round(const recursive_search *s, const sw_axis *axis, int count)
 {
     const sw_classes *classes = &s->request->space->sites;
     int sites = s->request->space->sgraph->sites.count, step = axis[count - 1].step;
@@ -54,7 +54,7 @@ static sw_round make_round(const searcher *s, const sw_axis *axis, int count)
     return round;
 }
 
-static void list_rounds(searcher *s)
+static void list_rounds(recursive_search *s)
 {
     const sw_space *space = s->request->space;
     const sw_network *network = &s->request->cluster->network;
@@ -82,7 +82,7 @@ static void list_rounds(searcher *s)
     }
 }
 
-static sw_partial_plan cut_all(const searcher *s, const double *multiplier)
+static sw_partial_plan cut_all(const recursive_search *s, const double *multiplier)
 {
     sw_partial_plan partial = sw_partial_plan_start(s->solver);
     for (int i = 0; i < s->primes.count; i++)
@@ -99,14 +99,14 @@ static sw_partial_plan cut_all(const searcher *s, const double *multiplier)
 }
 
 /* The Lagrange multipliers are centred on the fastest plan's own seconds per byte. */
-static double multiplier_at(const searcher *s, int step)
+static double multiplier_at(const recursive_search *s, int step)
 {
     sw_totals fastest = s->attempts[0].partial.totals;
     int doublings = step == MULTIPLIERS ? 2 * MULTIPLIERS : step - MULTIPLIERS / 2;
     return step ? ldexp(fastest.cost / fmax(fastest.memory, 1), doublings) : 0;
 }
 
-static attempt *attempt_at(searcher *s, int index)
+static attempt *attempt_at(recursive_search *s, int index)
 {
     attempt *a = &s->attempts[index];
     if (a->partial.state)
@@ -121,7 +121,7 @@ static attempt *attempt_at(searcher *s, int index)
     return a;
 }
 
-static void measure(searcher *s, attempt *a)
+static void measure(recursive_search *s, attempt *a)
 {
     sw_arena *scratch = sw_arena_child(s->arena);
     sw_sharding sharding = sw_partial_plan_sharding(scratch, &a->partial, s->solver);
@@ -131,26 +131,26 @@ static void measure(searcher *s, attempt *a)
 }
 
 /* A program takes long to make, so its peak is estimated until it matters. */
-static bool seems_to_fit(const searcher *s, const attempt *a)
+static bool seems_to_fit(const recursive_search *s, const attempt *a)
 {
     double estimate = a->partial.totals.memory + s->working_sets * a->partial.working_set;
     return (a->peak > 0 ? a->peak : estimate) <= s->request->cluster->memory_limit;
 }
 
-static void bisect(searcher *s)
+static void bisect(recursive_search *s)
 {
     int too_little = 0, enough = MAX_INDEX;
     while (enough - too_little > 1 && !seems_to_fit(s, attempt_at(s, 0))) {
-        const sw_partial_plan *lean = &s->attempts[enough].partial,
+        const sw_partial_plan *small = &s->attempts[enough].partial,
                               *fast = &s->attempts[too_little].partial;
-        if (lean->state && lean->totals.cost < fast->totals.cost * (1 + WORTH_REFINING))
+        if (small->state && small->totals.cost < fast->totals.cost * (1 + WORTH_REFINING))
             return;
         int middle = (too_little + enough) / 2;
         *(seems_to_fit(s, attempt_at(s, middle)) ? &enough : &too_little) = middle;
     }
 }
 
-static attempt *fastest_fitting(searcher *s, bool measured_only)
+static attempt *fastest_fitting(recursive_search *s, bool measured_only)
 {
     attempt *best = NULL;
     for (attempt *a = s->attempts; a <= s->attempts + MAX_INDEX; a++)
@@ -162,7 +162,7 @@ static attempt *fastest_fitting(searcher *s, bool measured_only)
 
 /* The attempt of least peak memory. Those tried do not depend on the limit, so a search with that
  * much memory is sure to find a fit. */
-static attempt *smallest(searcher *s)
+static attempt *smallest(recursive_search *s)
 {
     attempt *best = NULL;
     for (int index = MAX_INDEX; index >= MAX_INDEX / 2; index -= MAX_INDEX / 8) {
@@ -176,22 +176,22 @@ static attempt *smallest(searcher *s)
     return best;
 }
 
-static const attempt *find_plan(searcher *s)
+static const attempt *find_plan(recursive_search *s)
 {
     attempt_at(s, 0);
     for (int i = 0; i < MOST_PEAKS && !s->request->any_fit; i++) {
         bisect(s);
-        attempt *hope = fastest_fitting(s, false);
-        if (!hope || hope->peak > 0)
+        attempt *candidate = fastest_fitting(s, false);
+        if (!candidate || candidate->peak > 0)
             break;
-        measure(s, hope);
+        measure(s, candidate);
     }
     const attempt *last_resort = fastest_fitting(s, true) ? NULL : smallest(s),
                   *found = fastest_fitting(s, true);
     return found ? found : last_resort;
 }
 
-static bool is_ragged_in_part(const sw_layout *layout, sw_axis axis)
+static bool is_uneven_in_part(const sw_layout *layout, sw_axis axis)
 {
     SW_EACH_CUT (cut, layout)
         if (!cut->combiner && !sw_cut_is_even(cut) && !sw_axes_independent(cut->axis, axis) &&
@@ -202,7 +202,8 @@ static bool is_ragged_in_part(const sw_layout *layout, sw_axis axis)
 
 /* A size that does not divide is easier to read, and to export, if it is cut once along a whole
  * axis of the mesh instead of prime by prime. */
-static sw_partial_plan cut_whole_axes(searcher *s, const attempt *found, const sw_mesh *mesh)
+static sw_partial_plan cut_whole_axes(recursive_search *s, const attempt *found,
+                                      const sw_mesh *mesh)
 {
     int sites = s->request->space->sgraph->sites.count;
     const sw_choice *choice = sw_partial_plan_sharding(s->arena, &found->partial, s->solver).choice;
@@ -211,11 +212,11 @@ static sw_partial_plan cut_whole_axes(searcher *s, const attempt *found, const s
     whole.partial.state = sw_copy(s->arena, whole.partial.state, (size_t)sites, sizeof(int));
     for (int i = 0; i < mesh->count; i++) {
         sw_axis axis = sw_mesh_axis(mesh, i);
-        bool is_ragged = false;
-        for (int site = 0; site < sites && !is_ragged; site++)
-            is_ragged = is_ragged_in_part(choice[site].layout, axis) ||
-                        (choice[site].optimizer && is_ragged_in_part(choice[site].optimizer, axis));
-        if (!is_ragged)
+        bool is_uneven = false;
+        for (int site = 0; site < sites && !is_uneven; site++)
+            is_uneven = is_uneven_in_part(choice[site].layout, axis) ||
+                        (choice[site].optimizer && is_uneven_in_part(choice[site].optimizer, axis));
+        if (!is_uneven)
             continue;
         sw_round round = make_round(s, &axis, 1);
         sw_partial_plan_cut(&whole.partial, s->solver, &round, found->multiplier, false);
@@ -232,8 +233,8 @@ sw_status sw_search_recursive(sw_findings *out, sw_arena *arena, const sw_reques
 {
     SW_TRY(sw_request_check_devices(arena, request, err));
     sw_arena *scratch = sw_arena_child(arena);
-    searcher s = {scratch, request,
-                  sw_round_solver_make(scratch, request->space, request->cluster)};
+    recursive_search s = {scratch, request,
+                          sw_round_solver_make(scratch, request->space, request->cluster)};
     list_rounds(&s);
     const attempt *found = find_plan(&s);
     bool fits = seems_to_fit(&s, found);

@@ -37,7 +37,7 @@ static double *at(const view *v, int own, int other)
     return &v->entry[own * v->own_stride + other * v->other_stride];
 }
 
-static double weigh(sw_totals totals, double multiplier)
+static double penalised_cost(sw_totals totals, double multiplier)
 {
     return totals.cost + multiplier * totals.memory;
 }
@@ -71,7 +71,7 @@ static void fill(const picker *p)
     memset(p->store, 0, p->size * sizeof *p->store);
     for (int site = 0; site < sgraph->sites.count; site++)
         for (int i = 0; i < tables->options[site]; i++)
-            p->own[site][i] = weigh(tables->own[site][i], tables->multiplier[site]);
+            p->own[site][i] = penalised_cost(tables->own[site][i], tables->multiplier[site]);
     for (int number = 0; number < sgraph->links.count; number++) {
         const sw_link *link = &sgraph->links.at[number];
         const sw_totals *entry = tables->mismatch[number];
@@ -79,7 +79,7 @@ static void fill(const picker *p)
         double multiplier = tables->multiplier[link->to];
         for (int i = 0; i < tables->options[link->from]; i++)
             for (int j = 0; j < v.options; j++)
-                *at(&v, i, j) += weigh(*entry++, multiplier);
+                *at(&v, i, j) += penalised_cost(*entry++, multiplier);
     }
 }
 
@@ -155,11 +155,11 @@ double sw_round_total(const sw_strategy_graph *sgraph, const sw_round_tables *ta
 {
     double total = 0;
     for (int site = 0; site < sgraph->sites.count; site++)
-        total += weigh(tables->own[site][pick[site]], tables->multiplier[site]);
+        total += penalised_cost(tables->own[site][pick[site]], tables->multiplier[site]);
     for (int i = 0; i < sgraph->links.count; i++) {
         int from = sgraph->links.at[i].from, to = sgraph->links.at[i].to;
-        total += weigh(tables->mismatch[i][pick[from] * tables->options[to] + pick[to]],
-                       tables->multiplier[to]);
+        total += penalised_cost(tables->mismatch[i][pick[from] * tables->options[to] + pick[to]],
+                                tables->multiplier[to]);
     }
     return total;
 }

@@ -12,11 +12,11 @@ typedef struct {
     sw_arena *arena;
     sw_service_request request;
     SW_VEC(sw_service) tried;
-} server;
+} batch_search;
 
 /* Whether a batch fits is decided on the user's mesh, or else on one of a single axis, which can
  * shard everything and is quick to search. */
-static sw_status try_batch(sw_service *out, server *s, int64_t batch, sw_error *err)
+static sw_status try_batch(sw_service *out, batch_search *s, int64_t batch, sw_error *err)
 {
     for (int i = 0; i < s->tried.count; i++)
         if (s->tried.at[i].batch == batch) {
@@ -29,7 +29,7 @@ static sw_status try_batch(sw_service *out, server *s, int64_t batch, sw_error *
 }
 
 /* The batch at which memory would run out, were the weights and the KV caches sharded evenly. */
-static double guess_largest(const server *s, const sw_service *known)
+static double guess_largest(const batch_search *s, const sw_service *known)
 {
     const sw_cluster *cluster = &s->request.plan->cluster;
     double devices = sw_network_devices(&cluster->network);
@@ -40,7 +40,7 @@ static double guess_largest(const server *s, const sw_service *known)
 
 /* A batch that fits, where one more does not; or 0. Each try is two searches, so it guesses first,
  * then takes ever longer steps, and bisects once it has gone too far. */
-static sw_status find_largest(int64_t *out, server *s, sw_error *err)
+static sw_status find_largest(int64_t *out, batch_search *s, sw_error *err)
 {
     int64_t fits = 0, too_many = SW_LARGEST_SERVED_BATCH + 1;
     double next = 1;
@@ -67,7 +67,7 @@ double sw_tokens_a_second(const sw_service_request *request, const sw_service *s
 
 /* The batch of highest throughput. The largest may force slow layouts, so a few smaller ones
  * compete with it. */
-static sw_status find_busiest(sw_service *out, server *s, int64_t most, sw_error *err)
+static sw_status find_best_throughput(sw_service *out, batch_search *s, int64_t most, sw_error *err)
 {
     int devices = sw_network_devices(&s->request.plan->cluster.network);
     SW_TRY(try_batch(out, s, most, err));
@@ -83,7 +83,8 @@ static sw_status find_busiest(sw_service *out, server *s, int64_t most, sw_error
     return SW_OK;
 }
 
-static sw_status try_other_meshes(sw_service *best, server *s, bool wants_throughput, sw_error *err)
+static sw_status try_other_meshes(sw_service *best, batch_search *s, bool wants_throughput,
+                                  sw_error *err)
 {
     const sw_plan_options *options = s->request.options;
     sw_service other;
@@ -141,7 +142,7 @@ sw_status sw_serving_plan(sw_serving *out, sw_arena *arena, const char *model_pa
                           sw_error *err)
 {
     sw_plan *plan = sw_plan_new(arena);
-    server s = {
+    batch_search s = {
         arena, {plan, options, .generated = goal->generated ? goal->generated : DEFAULT_GENERATED}};
     sw_service *service = &out->service;
     SW_TRY(open_decoder(plan, &s.request, model_path, err));
@@ -150,7 +151,7 @@ sw_status sw_serving_plan(sw_serving *out, sw_arena *arena, const char *model_pa
     SW_TRY(try_batch(service, &s, plan->job.dims.at[s.request.batch_dim].size, err));
     SW_TRY(find_largest(&out->largest, &s, err));
     if (goal->wants_throughput && out->largest)
-        SW_TRY(find_busiest(service, &s,
-                            has_batch ? SW_MIN(service->batch, out->largest) : out->largest, err));
+        SW_TRY(find_best_throughput(
+            service, &s, has_batch ? SW_MIN(service->batch, out->largest) : out->largest, err));
     return service->fits ? try_other_meshes(service, &s, goal->wants_throughput, err) : SW_OK;
 }

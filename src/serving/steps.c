@@ -93,8 +93,8 @@ static int64_t count_batch_parts(const step *decode, const sw_layout *const *hel
 
 /* Pins for the prefill, by its node ids: the decode step's layouts of the weights and the KV
  * caches. */
-static const sw_layout **hand_over(const step *prefill, const step *decode,
-                                   const sw_layout *const *held)
+static const sw_layout **pins_from_decode(const step *prefill, const step *decode,
+                                          const sw_layout *const *held)
 {
     sw_arena *arena = prefill->plan.arena;
     const sw_mesh *mesh = &decode->plan.sharding.mesh;
@@ -158,7 +158,7 @@ static sw_status plan_prefill(sw_service *out, const sw_service_request *request
     step prefill = {.batch = count_batch_parts(decode, held),
                     .positions = base->job.dims.at[request->sequence_dim].size};
     SW_TRY(open_step(&prefill, arena, request, SW_PREFILL, err));
-    const sw_layout **pins = hand_over(&prefill, decode, held);
+    const sw_layout **pins = pins_from_decode(&prefill, decode, held);
     prefill.plan.cluster.memory_limit -= out->cache - cache_bytes(&prefill, pins);
     SW_TRY(search_step(&prefill,
                        &(sw_request){.space = make_space(&prefill, pins),

@@ -8,7 +8,7 @@ static const struct {
     int kind, zero;
     bool splits_sequence;
     unsigned jobs;
-} usual[] = {
+} standard[] = {
     {"data parallel", DATA, 0, false, TRAINING | INFERENCE},
     {"ZeRO-1", DATA, 1, false, TRAINING},
     {"ZeRO-2", DATA, 2, false, TRAINING},
@@ -27,18 +27,18 @@ sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_ne
     int minor = axes->count ? axes->axis[axes->count - 1].size : 1;
     bool mixes =
         is_coarsest ? axes->count > 1 : axes->count == 2 && minor <= network->level[0].devices;
-    for (int i = 0; i < (axes->count ? SW_COUNT(usual) : 1); i++) {
-        int kind = usual[i].kind;
-        if (!(usual[i].jobs & (trains ? TRAINING : INFERENCE)) ||
+    for (int i = 0; i < (axes->count ? SW_COUNT(standard) : 1); i++) {
+        int kind = standard[i].kind;
+        if (!(standard[i].jobs & (trains ? TRAINING : INFERENCE)) ||
             !(kind == MIXED ? mixes : is_coarsest))
             continue;
-        const char *name = kind == MIXED ? sw_format(arena, "%s, %d x %d", usual[i].name,
+        const char *name = kind == MIXED ? sw_format(arena, "%s, %d x %d", standard[i].name,
                                                      sw_network_devices(network) / minor, minor)
-                                         : usual[i].name;
+                                         : standard[i].name;
         SW_PUSH(arena, baselines,
-                (sw_baseline){usual[i].name, name,
-                              kind == MODEL ? 0 : axes->count - (kind == MIXED), usual[i].zero,
-                              usual[i].splits_sequence});
+                (sw_baseline){standard[i].name, name,
+                              kind == MODEL ? 0 : axes->count - (kind == MIXED), standard[i].zero,
+                              standard[i].splits_sequence});
     }
     return baselines;
 }
@@ -117,8 +117,8 @@ static bool splits_by_expert(const sw_node *experts, const sw_site *site, const 
     return false;
 }
 
-static double departures(const void *context, const sw_tables *tables, int number,
-                         const sw_option *option)
+static double deviation(const void *context, const sw_tables *tables, int number,
+                        const sw_option *option)
 {
     const sw_baseline *baseline = context;
     const sw_site *site = &tables->space->sgraph->sites.at[number];
@@ -142,5 +142,5 @@ static double departures(const void *context, const sw_tables *tables, int numbe
 sw_problem sw_baseline_problem(sw_arena *arena, const sw_tables *tables,
                                const sw_baseline *baseline)
 {
-    return sw_tables_restrict(arena, tables, departures, baseline);
+    return sw_tables_restrict(arena, tables, deviation, baseline);
 }

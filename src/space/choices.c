@@ -15,14 +15,15 @@ typedef struct {
     sw_layout start;
     sw_split_candidates candidates;
     sw_split_candidates picks; /* the split candidates, and the other uses of an axis */
-} chooser;
+} choice_builder;
 
-static chooser start(sw_arena *arena, const sw_space *space, int site, bool every)
+static choice_builder start(sw_arena *arena, const sw_space *space, int site, bool every)
 {
     const sw_site *at = &space->sgraph->sites.at[site];
     const sw_layout *pin = sw_space_pin(space, site);
-    chooser c = {arena, at, !at->is_operator && sw_node_is_trained(space->sgraph->graph, at->node),
-                 pin ? *pin : (sw_layout){0}, space->candidates[site]};
+    choice_builder c = {arena, at,
+                        !at->is_operator && sw_node_is_trained(space->sgraph->graph, at->node),
+                        pin ? *pin : (sw_layout){0}, space->candidates[site]};
     SW_PUSH(arena, c.picks, (sw_split_candidate){.use = SW_REPLICATE});
     for (int i = 0; i < c.candidates.count && !pin; i++)
         SW_PUSH(arena, c.picks, c.candidates.at[i]);
@@ -36,7 +37,7 @@ static chooser start(sw_arena *arena, const sw_space *space, int site, bool ever
 
 /* Shards the optimizer's state along `axis`, wherever that leaves the least. False if nothing
  * does. */
-static bool split_state(const chooser *c, sw_layout *state, sw_axis axis)
+static bool split_state(const choice_builder *c, sw_layout *state, sw_axis axis)
 {
     const sw_shape *shape = &c->site->node->shape;
     sw_layout best = *state;
@@ -56,8 +57,8 @@ typedef struct {
     sw_layout layout, gradient, optimizer;
 } layouts;
 
-static bool realise(layouts *out, const chooser *c, const sw_split_candidate *const *pick,
-                    const sw_axis *axis, int count)
+static bool build_layouts(layouts *out, const choice_builder *c,
+                          const sw_split_candidate *const *pick, const sw_axis *axis, int count)
 {
     unsigned uses = 0;
     bool legal = true;
@@ -79,7 +80,7 @@ static bool realise(layouts *out, const chooser *c, const sw_split_candidate *co
     return legal && (!c->site->is_operator || sw_rule_allows(&c->site->node->rule, &out->layout));
 }
 
-static sw_choice keep(const chooser *c, const layouts *made)
+static sw_choice keep(const choice_builder *c, const layouts *made)
 {
     bool has_gradient = !c->site->is_operator && c->site->node->needs_gradient;
     return (sw_choice){sw_layout_keep(c->arena, &made->layout),
@@ -88,7 +89,7 @@ static sw_choice keep(const chooser *c, const layouts *made)
 }
 
 /* A site with very many split candidates drops its smallest on a mesh of many axes. */
-static void thin_out(sw_split_candidates *picks, int axes)
+static void prune_candidates(sw_split_candidates *picks, int axes)
 {
     while (pow(picks->count, axes) > MOST_CHOICES) {
         int smallest = -1;
@@ -103,7 +104,7 @@ static void thin_out(sw_split_candidates *picks, int axes)
     }
 }
 
-static bool leaves_batch_whole(const chooser *c, const sw_split_candidate *const *pick,
+static bool leaves_batch_whole(const choice_builder *c, const sw_split_candidate *const *pick,
                                const sw_axes *axes)
 {
     bool has_batch = false, splits_it = true;
@@ -128,12 +129,12 @@ static sw_option_list with_recomputation(sw_arena *arena, const sw_option_list *
 sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
                                const sw_axes *axes, bool every)
 {
-    chooser c = start(arena, space, site, every);
+    choice_builder c = start(arena, space, site, every);
     sw_arena *scratch = sw_arena_child(arena);
     sw_key key = {.arena = scratch};
     sw_map seen = {.arena = scratch};
     sw_option_list options = {0};
-    thin_out(&c.picks, axes->count);
+    prune_candidates(&c.picks, axes->count);
     assert(c.picks.count > 0); /* replicating is never pruned */
     for (int n = 0, count = (int)pow(c.picks.count, axes->count); n < count; n++) {
         const sw_split_candidate *pick[SW_SEARCHED_AXES];
@@ -142,7 +143,7 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
         for (int i = 0, rest = n; i < axes->count; i++, rest /= c.picks.count)
             pick[axes->count - 1 - i] = &c.picks.at[rest % c.picks.count];
         if (leaves_batch_whole(&c, pick, axes) ||
-            !realise(&made, &c, pick, axes->axis, axes->count))
+            !build_layouts(&made, &c, pick, axes->axis, axes->count))
             continue;
         sw_key_add_bytes(&key, &made.layout, sw_layout_key_size(&made.layout));
         sw_key_add_bytes(&key, &made.gradient, sw_layout_key_size(&made.gradient));
@@ -162,7 +163,7 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
 sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const sw_axes *axes,
                          sw_random *random)
 {
-    chooser c = start(arena, space, site, true);
+    choice_builder c = start(arena, space, site, true);
     const sw_split_candidate *pick[SW_SEARCHED_AXES];
     layouts made;
     do {
@@ -171,7 +172,7 @@ sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const
             if (pick[i]->use >= SW_REPLICATE)
                 pick[i] = &c.picks.at[sw_random_below(random, c.picks.count)];
         }
-    } while (!realise(&made, &c, pick, axes->axis, axes->count));
+    } while (!build_layouts(&made, &c, pick, axes->axis, axes->count));
     return keep(&c, &made);
 }
 
@@ -183,9 +184,9 @@ sw_split_candidates sw_list_uses(sw_arena *arena, const sw_space *space, int sit
 bool sw_make_choice(sw_choice *out, sw_arena *arena, const sw_space *space, int site,
                     const sw_split_candidate *const *use, const sw_axis *axis, int count)
 {
-    chooser c = start(arena, space, site, false);
+    choice_builder c = start(arena, space, site, false);
     layouts made;
-    if (!realise(&made, &c, use, axis, count))
+    if (!build_layouts(&made, &c, use, axis, count))
         return false;
     *out = keep(&c, &made);
     return true;

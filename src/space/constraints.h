@@ -42,7 +42,7 @@ struct sw_constraints {
     void (*forbid_refused)(sw_tables *tables);
 
     /* No table can say that all layers must share a setting, such as the stage of ZeRO. A variant
-     * fixes each such setting, and is solved apart. */
+     * fixes each such setting, and is solved separately. */
     sw_problems (*list_variants)(sw_arena *arena, const sw_tables *tables);
 
     /* The problem restricted to a baseline. False if the baseline is not allowed. */

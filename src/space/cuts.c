@@ -5,7 +5,7 @@
 
 /* A cut must be the narrowest within this many operators: half a transformer layer has about
  * eight. */
-enum { FARTHEST_RIVAL = 8, HALVINGS = 60 };
+enum { CUT_WINDOW = 8, BISECTIONS = 60 };
 
 static int runs_within(const double *sums, int count, double most)
 {
@@ -27,7 +27,7 @@ int *sw_partition(sw_arena *arena, const double *loads, int count, int parts)
     for (int i = 0; i < count; i++)
         sums[i + 1] = sums[i] + loads[i];
     double most = sums[count];
-    for (int i = 0; i < HALVINGS; i++) {
+    for (int i = 0; i < BISECTIONS; i++) {
         double middle = (too_little + most) / 2;
         *(runs_within(sums, count, middle) <= parts ? &most : &too_little) = middle;
     }
@@ -51,7 +51,7 @@ int *sw_partition(sw_arena *arena, const double *loads, int count, int parts)
 }
 
 /* By site: the bytes of results made before it and read from there on. */
-static double *crossing_bytes(sw_arena *arena, const sw_strategy_graph *sgraph)
+static double *live_bytes(sw_arena *arena, const sw_strategy_graph *sgraph)
 {
     double *bytes = SW_NEW(arena, double, sgraph->sites.count + 1);
     int *last_reader = SW_NEW(arena, int, sgraph->graph->nodes.count);
@@ -73,13 +73,12 @@ static double *crossing_bytes(sw_arena *arena, const sw_strategy_graph *sgraph)
 const int *sw_balance_chunks(sw_arena *arena, const sw_strategy_graph *sgraph,
                              const double *seconds, int chunks)
 {
-    const double *bytes = crossing_bytes(arena, sgraph);
+    const double *bytes = live_bytes(arena, sgraph);
     int *operators = SW_NEW(arena, int, sgraph->sites.count), count = 0;
     for (int site = 0; site < sgraph->sites.count; site++)
         if (sgraph->sites.at[site].is_operator)
             operators[count++] = site;
-    for (int reach = SW_MIN(count / chunks / 2, FARTHEST_RIVAL); reach >= 0;
-         reach = reach ? 0 : -1) {
+    for (int reach = SW_MIN(count / chunks / 2, CUT_WINDOW); reach >= 0; reach = reach ? 0 : -1) {
         int *starts = SW_NEW(arena, int, count + 1), blocks = 0;
         double *loads = SW_NEW(arena, double, count);
         for (int i = 0, site = 0; i < count; i++) {

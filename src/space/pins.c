@@ -12,9 +12,10 @@ typedef struct {
     const char **by;
     bool *is_pinned;
     sw_error *err;
-} pinner;
+} pin_context;
 
-static sw_status pin_node(const pinner *p, const sw_node *node, const char *pin, const char *text)
+static sw_status pin_node(const pin_context *p, const sw_node *node, const char *pin,
+                          const char *text)
 {
     sw_layout layout;
     SW_TRY(sw_stored_layout_parse(&layout, p->arena, node, text, p->mesh, p->err));
@@ -28,7 +29,7 @@ static sw_status pin_node(const pinner *p, const sw_node *node, const char *pin,
     return SW_OK;
 }
 
-static sw_status apply(const pinner *p, const sw_graph *graph, const char *pin)
+static sw_status apply_pin(const pin_context *p, const sw_graph *graph, const char *pin)
 {
     const char *text = strchr(pin, '='), *example = NULL;
     if (!text)
@@ -61,14 +62,14 @@ sw_status sw_space_with_pins(sw_space *out, sw_arena *arena, const sw_graph *gra
 {
     int count = graph->nodes.count;
     const sw_mesh none = {0};
-    pinner p = {arena,
-                mesh ? mesh : &none,
-                SW_NEW(arena, const sw_layout *, count),
-                SW_NEW(arena, const char *, count),
-                SW_NEW(arena, bool, count),
-                err};
+    pin_context p = {arena,
+                     mesh ? mesh : &none,
+                     SW_NEW(arena, const sw_layout *, count),
+                     SW_NEW(arena, const char *, count),
+                     SW_NEW(arena, bool, count),
+                     err};
     for (int i = 0; i < pins->count; i++)
-        SW_TRY_AT(apply(&p, graph, pins->at[i]), err, "--pin '%s'", pins->at[i]);
+        SW_TRY_AT(apply_pin(&p, graph, pins->at[i]), err, "--pin '%s'", pins->at[i]);
     *out = sw_space_make(
         arena,
         sw_anticipate_fusion(arena, sw_strategy_graph_make(arena, graph, p.is_pinned), cluster),

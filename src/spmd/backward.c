@@ -9,28 +9,28 @@ static double shard_elements(const sw_emitter *e, int value)
 }
 
 /* The node's result for the backward pass, recomputed if its layer's policy dropped it. */
-static int recall_result(sw_emitter *e, const sw_node *node)
+static int saved_or_recomputed(sw_emitter *e, const sw_node *node)
 {
     const sw_node_info *info = &e->sgraph->info[node->id];
-    sw_node_values_made *made = &e->node[node->id];
+    sw_emitted_node *made = &e->node[node->id];
     if (info->recomputed_under >> e->choice[info->split].recompute & 1 && !made->is_recomputed) {
         const int reader = e->site;
         made->is_recomputed = true;
         e->site = info->split;
-        made->result = sw_emit_split_operator(e, node, sw_emit_recall);
+        made->result = sw_emit_split_operator(e, node, sw_emit_reread);
         e->site = reader;
     }
     return made->result;
 }
 
-int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
+int sw_emit_reread(sw_emitter *e, int number, const sw_layout *layout)
 {
     const sw_link *link = &e->sgraph->links.at[number];
     const sw_node_info *info = &e->sgraph->info[link->tensor->id];
-    const bool is_near = e->chunk_of[link->from] == e->chunk_of[link->to];
+    const bool is_same_chunk = e->chunk_of[link->from] == e->chunk_of[link->to];
     sw_link_values *values = &e->link[number];
-    if (values->recalled != SW_NONE)
-        return values->recalled;
+    if (values->reread != SW_NONE)
+        return values->reread;
     sw_saving saving = sw_link_saving(e->sgraph, link, e->choice[link->from].recompute,
                                       e->choice[link->to].recompute);
     saving.is_saved = true;
@@ -39,26 +39,26 @@ int sw_emit_recall(sw_emitter *e, int number, const sw_layout *layout)
         return values->arrived;
     const int reader = e->site;
     int source = values->sent;
-    if (is_near && info->split != SW_NONE)
-        source = link->from_placed ? sw_emit_recall(e, info->fanout, e->choice[link->from].layout)
-                                   : recall_result(e, link->tensor);
+    if (is_same_chunk && info->split != SW_NONE)
+        source = link->from_placed ? sw_emit_reread(e, info->fanout, e->choice[link->from].layout)
+                                   : saved_or_recomputed(e, link->tensor);
     e->site = link->to;
-    values->recalled =
-        sw_emit_link_resharding(e, link, source, layout, SW_FOR_SECOND_READ, sw_emit_recall);
+    values->reread =
+        sw_emit_link_resharding(e, link, source, layout, SW_FOR_SECOND_READ, sw_emit_reread);
     e->site = reader;
-    return values->recalled;
+    return values->reread;
 }
 
 static sw_uses read_saved(sw_emitter *e, const sw_node *node, const sw_layout *split)
 {
-    const sw_node_values_made *made = &e->node[node->id];
+    const sw_emitted_node *made = &e->node[node->id];
     unsigned reads = sw_node_gradient_reads(node);
     sw_uses uses = {0};
     for (int i = 0; i < node->input_count; i++)
         if (reads & SW_OPERAND(i))
-            sw_uses_add(&uses, sw_emit_input(e, node, i, split, sw_emit_recall), SW_READ, i, false);
+            sw_uses_add(&uses, sw_emit_input(e, node, i, split, sw_emit_reread), SW_READ, i, false);
     if (reads & SW_OPERAND(SW_OUTPUT))
-        sw_uses_add(&uses, recall_result(e, node), SW_READ, SW_OUTPUT, false);
+        sw_uses_add(&uses, saved_or_recomputed(e, node), SW_READ, SW_OUTPUT, false);
     if (reads & SW_OPERAND(SW_STATISTICS))
         sw_uses_add(&uses, made->statistics, SW_READ, SW_STATISTICS, false);
     sw_uses_add(&uses, made->gradient, SW_READ, SW_OUTPUT, true);
@@ -71,7 +71,7 @@ static bool accumulates(const sw_emitter *e, const sw_link *link)
 }
 
 /* The accumulator of the link's gradient; or NULL if that is in another chunk. */
-static int *sum_of(sw_emitter *e, const sw_link *link)
+static int *accumulator_of(sw_emitter *e, const sw_link *link)
 {
     if (accumulates(e, link))
         return sw_emit_accumulator(e, link->tensor);
@@ -80,13 +80,13 @@ static int *sum_of(sw_emitter *e, const sw_link *link)
 
 /* Reshards a gradient term to the link's source, and accumulates it unless its kernel already
  * has. */
-static void send_back(sw_emitter *e, const sw_link *link, int term, bool is_added)
+static void propagate_gradient(sw_emitter *e, const sw_link *link, int term, bool is_added)
 {
-    int *sum = sum_of(e, link);
+    int *sum = accumulator_of(e, link);
     sw_layout goal = sw_link_source(e->sgraph, link, &e->choice[link->from]).gradient;
-    term = sw_emit_link_resharding(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_recall);
+    term = sw_emit_link_resharding(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_reread);
     if (!sum) {
-        SW_PUSH(e->arena, e->node[link->tensor->id].far_terms, term);
+        SW_PUSH(e->arena, e->node[link->tensor->id].remote_terms, term);
         return;
     }
     term = is_added ? term : sw_emit_sum(e, *sum, term);
@@ -108,7 +108,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
         if (!(wanted & SW_OPERAND(i)))
             continue;
         const sw_link *link = &e->sgraph->links.at[links[i]];
-        const int *sum = sum_of(e, link);
+        const int *sum = accumulator_of(e, link);
         sw_layout layout = sw_split_gradient(node, i, split);
         term[i] = sw_emit_value(e, link->tensor, link->from_placed ? SW_GRADIENT_TERM : SW_GRADIENT,
                                 &layout);
@@ -126,7 +126,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, const sw_layout *s
         sw_emit_phase(e, node, SW_BACKWARD, split, &uses);
     for (int i = 0; i < node->input_count; i++)
         if (wanted & SW_OPERAND(i))
-            send_back(e, &e->sgraph->links.at[links[i]], term[i], added & SW_OPERAND(i));
+            propagate_gradient(e, &e->sgraph->links.at[links[i]], term[i], added & SW_OPERAND(i));
 }
 
 /* Finishes a placed tensor's gradient, once all its consumers have added their terms. */
@@ -140,21 +140,21 @@ static void finish_gradient(sw_emitter *e, const sw_node *node)
     if (fanout == SW_NONE)
         return;
     *sum = SW_NONE;
-    send_back(e, &e->sgraph->links.at[fanout], total, false);
+    propagate_gradient(e, &e->sgraph->links.at[fanout], total, false);
 }
 
 void sw_emit_backward(sw_emitter *e)
 {
     e->pass = SW_BACKWARD_PASS;
-    for (int turn = e->sgraph->sites.count - 1; turn >= 0; turn--) {
-        const sw_site *site = sw_enter_site(e, e->order[turn]);
-        sw_node_values_made *made = &e->node[site->node->id];
+    for (int position = e->sgraph->sites.count - 1; position >= 0; position--) {
+        const sw_site *site = sw_enter_site(e, e->order[position]);
+        sw_emitted_node *made = &e->node[site->node->id];
         if (!site->node->needs_gradient)
             continue;
-        for (int i = 0; i < made->far_terms.count; i++)
+        for (int i = 0; i < made->remote_terms.count; i++)
             made->gradient =
-                sw_emit_sum(e, made->gradient, sw_emit_fetch(e, made->far_terms.at[i]));
-        made->far_terms.count = 0;
+                sw_emit_sum(e, made->gradient, sw_emit_fetch(e, made->remote_terms.at[i]));
+        made->remote_terms.count = 0;
         if (site->is_operator && site->node == e->sgraph->graph->loss)
             made->gradient = sw_emit_fill(e, site->node, SW_GRADIENT, &(sw_layout){0}, 1);
         if (site->is_operator)

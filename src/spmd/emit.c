@@ -84,9 +84,9 @@ void sw_write_over(sw_emitter *e, int value, int resident)
 /* Emits only the receive. The matching send is inserted once the program is complete. */
 int sw_emit_fetch(sw_emitter *e, int value)
 {
-    const sw_value *far = sw_emitted(e, value);
+    const sw_value *remote = sw_emitted(e, value);
     bool is_new;
-    if (far->chunk == e->chunk)
+    if (remote->chunk == e->chunk)
         return value;
     sw_key_add(&e->key, value);
     sw_key_add(&e->key, e->chunk);
@@ -94,7 +94,7 @@ int sw_emit_fetch(sw_emitter *e, int value)
     if (is_new)
         SW_PUSH(e->arena, e->on_demand,
                 sw_emit(e, (sw_instruction){SW_RECEIVE}, &value, 1,
-                        sw_emit_value(e, far->node, far->part, &far->layout)));
+                        sw_emit_value(e, remote->node, remote->part, &remote->layout)));
     return e->on_demand.at[number];
 }
 

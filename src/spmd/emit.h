@@ -18,13 +18,13 @@ typedef struct {
     int result, placed, statistics, state;
     /* The sum so far: at the fan-out or parameter, or else for the operator. */
     int gradient;
-    SW_VEC(int) far_terms; /* terms of that gradient which later chunks computed */
+    SW_VEC(int) remote_terms; /* terms of that gradient which later chunks computed */
     SW_VEC(sw_stage_copy) copies;
     bool is_recomputed;
-} sw_node_values_made;
+} sw_emitted_node;
 
 typedef struct {
-    int sent, arrived, recalled;
+    int sent, arrived, reread;
 } sw_link_values;
 
 typedef struct {
@@ -36,7 +36,7 @@ typedef struct {
     int site, chunk;
     bool has_loop;
     const int *chunk_of, *order; /* by site; and the sites, chunk by chunk */
-    sw_node_values_made *node;   /* by id */
+    sw_emitted_node *node;       /* by id */
     sw_link_values *link;
     sw_key key;
     sw_map demanded; /* keys of values made on demand or received; indexes `on_demand` */
@@ -99,7 +99,7 @@ int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layou
 /* Gives a link's tensor in its consumer's layout: in the forward pass, or again in the backward
  * pass. */
 typedef int sw_link_reader(sw_emitter *e, int link, const sw_layout *layout);
-sw_link_reader sw_emit_recall;
+sw_link_reader sw_emit_reread;
 
 /* Reshards a link's value or gradient. `read` gives the experts' router, if a step needs one. */
 int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,

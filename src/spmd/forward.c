@@ -20,7 +20,7 @@ static int emit_load(sw_emitter *e, const sw_node *node, sw_value_part part,
 static int emit_link(sw_emitter *e, int number, const sw_layout *to)
 {
     const sw_link *link = &e->sgraph->links.at[number];
-    const sw_node_values_made *made = &e->node[link->tensor->id];
+    const sw_emitted_node *made = &e->node[link->tensor->id];
     if (e->link[number].arrived != SW_NONE) /* a router is read early, by its dispatch */
         return e->link[number].arrived;
     int sent = link->tensor->kind == SW_PARAMETER
@@ -66,7 +66,7 @@ int sw_emit_split_operator(sw_emitter *e, const sw_node *node, sw_link_reader *r
 }
 
 /* The split that gives as much of `layout` as the operator can without communicating. */
-static const sw_layout *split_alone(sw_emitter *e, const sw_node *node, const sw_layout *layout)
+static const sw_layout *local_split(sw_emitter *e, const sw_node *node, const sw_layout *layout)
 {
     int order[SW_MAX_RANK];
     for (int f = 0; f < node->rule.count; f++)
@@ -78,10 +78,10 @@ static const sw_layout *split_alone(sw_emitter *e, const sw_node *node, const sw
 
 int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layout)
 {
-    bool is_new, is_lasting = node->kind != SW_OPERATOR && !node->batch.axis.size &&
-                              !node->data.uniform && !sw_layout_combiner(layout);
+    bool is_new, is_per_stage = node->kind != SW_OPERATOR && !node->batch.axis.size &&
+                                !node->data.uniform && !sw_layout_combiner(layout);
     sw_key_add(&e->key, node->id);
-    sw_key_add(&e->key, is_lasting ? sw_stage_of(e, e->chunk) : e->chunk);
+    sw_key_add(&e->key, is_per_stage ? sw_stage_of(e, e->chunk) : e->chunk);
     /* With several micro-batches in flight, making a mask again beats keeping one for each. */
     sw_key_add(&e->key, node->kind == SW_OPERATOR && e->program.sharding->pipeline.stages > 1
                             ? e->pass
@@ -95,7 +95,7 @@ int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layou
     if (sw_layout_combiner(layout)) /* a resharding would sum the halos that it starts with */
         whole = sw_layout_without_halos(&whole);
     int value = node->kind == SW_OPERATOR
-                    ? emit_operator(e, node, split_alone(e, node, layout), emit_link)
+                    ? emit_operator(e, node, local_split(e, node, layout), emit_link)
                     : emit_load(e, node, SW_VALUE, &whole);
     value = sw_emit_resharding(e, value, layout, SW_FOR_READER);
     return e->on_demand.at[number] = value;
@@ -105,7 +105,7 @@ static void emit_site(sw_emitter *e, const sw_site *site, const sw_choice *choic
 {
     const sw_node *node = site->node;
     const sw_node_info *info = &e->sgraph->info[node->id];
-    sw_node_values_made *made = &e->node[node->id];
+    sw_emitted_node *made = &e->node[node->id];
     if (site->is_operator) {
         made->result = sw_emit_split_operator(e, node, emit_link);
         sw_emitted(e, made->result)->is_output = node->is_output && info->place == SW_NONE;
@@ -122,6 +122,6 @@ static void emit_site(sw_emitter *e, const sw_site *site, const sw_choice *choic
 void sw_emit_forward(sw_emitter *e)
 {
     e->pass = SW_FORWARD_PASS;
-    for (int turn = 0; turn < e->sgraph->sites.count; turn++)
-        emit_site(e, sw_enter_site(e, e->order[turn]), &e->choice[e->order[turn]]);
+    for (int position = 0; position < e->sgraph->sites.count; position++)
+        emit_site(e, sw_enter_site(e, e->order[position]), &e->choice[e->order[position]]);
 }

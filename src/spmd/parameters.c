@@ -8,7 +8,7 @@
 
 static sw_stage_copy *copy_on(sw_emitter *e, const sw_node *node, int stage)
 {
-    sw_node_values_made *made = &e->node[node->id];
+    sw_emitted_node *made = &e->node[node->id];
     for (int i = 0; i < made->copies.count; i++)
         if (made->copies.at[i].stage == stage)
             return &made->copies.at[i];
@@ -49,7 +49,7 @@ int *sw_emit_accumulator(sw_emitter *e, const sw_node *node)
 /* A parameter that the loss does not reach gets an accumulator too, which stays zero. */
 static int total_gradient(sw_emitter *e, const sw_node *node)
 {
-    const sw_node_values_made *made = &e->node[node->id];
+    const sw_emitted_node *made = &e->node[node->id];
     int total = *sw_emit_accumulator(e, node);
     for (const sw_stage_copy *copy = made->copies.at; copy < made->copies.at + made->copies.count;
          copy++)
@@ -75,14 +75,14 @@ static void update(sw_emitter *e, const sw_node *node)
 {
     const sw_node_info *info = &e->sgraph->info[node->id];
     const sw_choice *choice = &e->choice[info->place];
-    const sw_node_values_made *made = &e->node[node->id];
+    const sw_emitted_node *made = &e->node[node->id];
     int tied = info->tie == SW_NONE ? SW_NONE : reduce_gradient(e, node->tie);
     int reads[3] = {made->state, reduce_gradient(e, node)}, count = 2;
     if (tied != SW_NONE) {
         sw_port own = sw_link_target(e->sgraph, &e->sgraph->links.at[info->tie], choice);
-        bool is_near = sw_stage_of(e, sw_emitted(e, tied)->chunk) == sw_stage_of(e, e->chunk);
-        reads[count++] =
-            sw_emit_resharding(e, is_near ? tied : sw_emit_fetch(e, tied), &own.value, SW_FOR_TIE);
+        bool is_same_stage = sw_stage_of(e, sw_emitted(e, tied)->chunk) == sw_stage_of(e, e->chunk);
+        reads[count++] = sw_emit_resharding(e, is_same_stage ? tied : sw_emit_fetch(e, tied),
+                                            &own.value, SW_FOR_TIE);
     }
     int updated = sw_emit(e, (sw_instruction){SW_UPDATE}, reads, count,
                           sw_emit_value(e, node, SW_UPDATED, choice->optimizer));

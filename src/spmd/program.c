@@ -21,27 +21,27 @@ static int *order_by_chunk(sw_arena *arena, const int *chunk_of, int sites, int 
     return order;
 }
 
-static sw_instruction sending(sw_arena *arena, const sw_program *program,
-                              const sw_instruction *receipt)
+static sw_instruction make_send(sw_arena *arena, const sw_program *program,
+                                const sw_instruction *receive)
 {
-    const sw_value_use sent = {receipt->use[0].value, SW_READ};
+    const sw_value_use sent = {receive->use[0].value, SW_READ};
     return (sw_instruction){SW_SEND,
-                            receipt->pass,
-                            receipt->site,
+                            receive->pass,
+                            receive->site,
                             program->values.at[sent.value]->chunk,
                             1,
                             sw_copy(arena, &sent, 1, sizeof sent),
-                            .received = receipt->use[1].value};
+                            .received = receive->use[1].value};
 }
 
 /* Puts the start first, and adds each send: as soon as its value is made, or in a pass that runs
  * once, just before it is received. */
-static void arrange(sw_arena *arena, sw_program *program)
+static void insert_sends(sw_arena *arena, sw_program *program)
 {
     const sw_program written = *program;
     const sw_instruction *end = written.code.at + written.code.count;
-    typedef SW_VEC(const sw_instruction *) receipts;
-    receipts *of_value = SW_NEW(arena, receipts, program->values.count);
+    typedef SW_VEC(const sw_instruction *) receives;
+    receives *of_value = SW_NEW(arena, receives, program->values.count);
     program->code.at = NULL;
     program->code.count = program->code.capacity = 0;
     for (const sw_instruction *at = written.code.at; at < end; at++)
@@ -51,14 +51,14 @@ static void arrange(sw_arena *arena, sw_program *program)
         for (const sw_instruction *at = written.code.at; at < end; at++) {
             if (at->opcode == SW_RECEIVE && !sw_pass_is_per_microbatch(at->pass) &&
                 (at->pass == SW_START_PASS) == is_start)
-                SW_PUSH(arena, program->code, sending(arena, program, at));
+                SW_PUSH(arena, program->code, make_send(arena, program, at));
             if ((at->pass == SW_START_PASS) == is_start)
                 SW_PUSH(arena, program->code, *at);
             for (const sw_value_use *use = at->use; use < at->use + at->use_count && !is_start;
                  use++)
                 for (int i = 0; use->mode == SW_WRITE && i < of_value[use->value].count; i++)
                     SW_PUSH(arena, program->code,
-                            sending(arena, program, of_value[use->value].at[i]));
+                            make_send(arena, program, of_value[use->value].at[i]));
         }
 }
 
@@ -76,16 +76,16 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
     e.chunk_of = sw_site_chunks(arena, sgraph, &sharding->pipeline);
     e.order = order_by_chunk(arena, e.chunk_of, sgraph->sites.count,
                              sw_pipeline_chunks(&sharding->pipeline));
-    e.node = SW_NEW(arena, sw_node_values_made, sgraph->graph->nodes.count);
+    e.node = SW_NEW(arena, sw_emitted_node, sgraph->graph->nodes.count);
     e.link = SW_NEW(arena, sw_link_values, sgraph->links.count);
     for (int i = 0; i < sgraph->graph->nodes.count; i++)
-        e.node[i] = (sw_node_values_made){SW_NONE, SW_NONE, SW_NONE, SW_NONE, SW_NONE};
+        e.node[i] = (sw_emitted_node){SW_NONE, SW_NONE, SW_NONE, SW_NONE, SW_NONE};
     for (int i = 0; i < sgraph->links.count; i++)
         e.link[i] = (sw_link_values){SW_NONE, SW_NONE, SW_NONE};
     sw_emit_forward(&e);
     sw_emit_backward(&e);
     sw_emit_update(&e);
-    arrange(arena, &e.program);
+    insert_sends(arena, &e.program);
     return e.program;
 }
 
