@@ -119,8 +119,8 @@ lint: configure-mpi $(VENV)/installed
 
 # The operator page keeps its introduction, and ends with what `ops` prints.
 docs: all
-	@{ sed '/^```text$$/q' docs/operators.md && $(BUILD)/shardwright ops && echo '```'; } >$(BUILD)/operators.md
-	@mv $(BUILD)/operators.md docs/operators.md
+	@{ sed '/^```text$$/q' docs/reference/operators.md && $(BUILD)/shardwright ops && echo '```'; } >$(BUILD)/operators.md
+	@mv $(BUILD)/operators.md docs/reference/operators.md
 
 format: $(VENV)/installed
 	@scripts/install-packages lint

@@ -1,5 +1,6 @@
-"""Times `shardwright run` beside ONNX Runtime, XLA and PyTorch. docs/benchmarks.md has the method.
+"""Times `shardwright run` beside ONNX Runtime, XLA and PyTorch.
 
+docs/accuracy/benchmarks.md has the method.
 It needs the packages of bench/requirements.txt. The status is 1 if our output is the odd one.
 """
 

@@ -1,5 +1,6 @@
-"""Published training runs in 16 bits, and their layouts as recipes. docs/costs.md has the sources.
+"""Published training runs in 16 bits, and their layouts as recipes.
 
+docs/accuracy/published-runs.md has the sources.
 The rows marked `fitted` were chosen before any was priced, and spread over the tables.
 """
 

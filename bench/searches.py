@@ -1,6 +1,7 @@
 """Compares the three searches on a folder of large models: searches.py FOLDER [--each].
 
-Prints the table of docs/search.md; --each adds a line for every case. The status is 1 on a miss.
+Prints the table of docs/accuracy/planning.md; --each adds a line for every case.
+The status is 1 on a miss.
 """
 
 import argparse

@@ -19,7 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = ROOT / os.environ.get("SW_BUILD", "build") / "shardwright"
 
-# The contest's time limit, and the lowest published cost. docs/solver.md gives the sources.
+# The contest's time limit, and the lowest published cost. docs/accuracy/iopddl.md has the sources.
 RECORDS = {
     "A": (60, 6548641531),
     "B": (60, 532843),

@@ -22,7 +22,7 @@ def test_the_first_example_of_the_readme(tmp_path):
 
 
 def test_the_tutorial(tmp_path):
-    (tmp_path / "tutorial.sh").write_text("\n".join(blocks("docs/tutorial.md", "sh")))
+    (tmp_path / "tutorial.sh").write_text("\n".join(blocks("docs/start/tutorial.md", "sh")))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     assert "Verified" in output("sh -e tutorial.sh", cwd=tmp_path)
     for name in ("plan.html", "trained/trained.onnx", "parallel.py"):
@@ -30,6 +30,6 @@ def test_the_tutorial(tmp_path):
 
 
 def test_the_examples_of_the_python_page(tmp_path):
-    (tmp_path / "example.py").write_text("\n".join(blocks("docs/python.md", "python")))
+    (tmp_path / "example.py").write_text("\n".join(blocks("docs/reference/python.md", "python")))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     assert "Verified" in output(Path(sys.executable), "example.py", cwd=tmp_path)

@@ -176,7 +176,7 @@ def test_from_pretrained_takes_the_tp_plan(case, outcome):
 
 
 def test_the_example_of_the_manual_trains(tmp_path):
-    page = (ROOT / "docs/exports.md").read_text()
+    page = (ROOT / "docs/guides/exports.md").read_text()
     (tmp_path / "train.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
     small_models.build("llama").config.save_pretrained(tmp_path / "model")
     flags = re.search(r"^shardwright (plan model .*?)\ntorchrun", page, re.S | re.M)[1]

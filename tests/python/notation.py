@@ -1,4 +1,4 @@
-"""The notation of docs/layouts.md, read without the library."""
+"""The notation of docs/reference/layouts.md, read without the library."""
 
 import math
 import re

@@ -188,7 +188,7 @@ def test_the_help_of_every_command_has_an_example_that_parses(name: str) -> None
 
 @pytest.mark.parametrize("name", ["plan", "price", "explain", "verify", "reshard"])
 def test_every_flag_is_in_the_manual(name: str) -> None:
-    manual = (EXAMPLES.parent / "docs" / "commands.md").read_text()
+    manual = (EXAMPLES.parent / "docs/reference/commands.md").read_text()
     assert name in run("--help") and f"## {name}" in manual
     for flag in re.findall(r"^  (-\S+)", run(name, "--help"), re.MULTILINE):
         assert f"`{flag}" in manual

@@ -229,7 +229,7 @@ def test_the_example_plans_with_its_edges_split(tmp_path: Path) -> None:
 
 
 def test_the_operator_page_is_current() -> None:
-    page = (ROOT / "docs" / "operators.md").read_text()
+    page = (ROOT / "docs/reference/operators.md").read_text()
     assert page.endswith(f"```text\n{run('ops')}```\n"), "run: make docs"
 
 

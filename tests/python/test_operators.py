@@ -42,7 +42,7 @@ def test_every_row_has_a_case_and_is_in_the_manual() -> None:
     drawn = {row for row in rows if re.match("Random|Bernoulli", row)}  # Tested by their moments.
     used = {node.op_type for one in CASES.values() for node in one.model.graph.node}
     assert rows - drawn == used
-    assert rows <= set(re.findall(r"\w+", (ROOT / "docs" / "models.md").read_text()))
+    assert rows <= set(re.findall(r"\w+", (ROOT / "docs/guides/models.md").read_text()))
 
 
 def test_dropout_in_training_drops_its_ratio_and_rescales(tmp_path: Path) -> None:

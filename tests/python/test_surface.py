@@ -20,7 +20,7 @@ def test_the_library_exports_the_functions_of_its_header_and_the_manual_names_ea
     header = re.sub(r"/\*.*?\*/", "", (ROOT / "include/shardwright.h").read_text(), flags=re.S)
     functions = {name for name in re.findall(r"\b(sw_\w+)\(", header) if not name.endswith("_fn")}
     assert set(symbols()) == functions
-    assert functions <= set(re.findall(r"sw_\w+", (ROOT / "docs/library.md").read_text()))
+    assert functions <= set(re.findall(r"sw_\w+", (ROOT / "docs/reference/library.md").read_text()))
     fallible = set(re.findall(r"^sw_status (sw_\w+)", header, re.MULTILINE))
     assert fallible <= set(re.findall(r"sw_\w+", (ROOT / "tests/test_api.c").read_text()))
 
