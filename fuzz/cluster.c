@@ -1,4 +1,5 @@
-/* A cluster file that is accepted reads back the same, and gives every collective a time. */
+/* Fuzzes cluster files: one that is accepted reads back the same, and gives every collective a
+ * time. */
 /* Seeds: tests/data/cluster-v1.json examples/cluster.json examples/h100-500w.json */
 #include <math.h>
 

@@ -1,4 +1,4 @@
-/* fuzz.h - what the targets share. They run in the repository's root. */
+/* fuzz.h - what the libFuzzer targets share. They run in the repository's root. */
 #ifndef SW_FUZZ_H
 #define SW_FUZZ_H
 
@@ -48,7 +48,7 @@ static inline const char *input_file(const uint8_t *data, size_t size)
     return path;
 }
 
-/* The caller frees it. */
+/* The input as a string, which the caller frees. */
 static inline char *input_text(const uint8_t *data, size_t size)
 {
     char *text = calloc(size + 1, 1);
@@ -56,7 +56,7 @@ static inline char *input_text(const uint8_t *data, size_t size)
     return memcpy(text, data, size);
 }
 
-/* From names and values in turn, up to a NULL name. */
+/* Options from names and values in turn, up to a NULL name. */
 static inline sw_options *options_of(const char *const *pairs)
 {
     sw_options *options;

@@ -1,3 +1,4 @@
+/* Fuzzes the solver on IOPDDL instance files. */
 /* Seeds: fuzz/seeds/instance-* */
 #include "fuzz.h"
 

@@ -1,4 +1,5 @@
-/* The notation of pins and plans. The input's lines are a mesh, a shape and two layouts. */
+/* Fuzzes the layout notation of pins and plans, and resharding. The input's lines are a mesh, a
+ * shape and two layouts. */
 /* Seeds: fuzz/seeds/layout-* */
 #include "base/units.h"
 #include "fuzz.h"

@@ -1,5 +1,5 @@
-/* A model that is accepted can be planned and priced, and evaluated if it is small.
- * tests/python/fuzz_seeds.py adds a model for each operator to these. */
+/* Fuzzes ONNX import: a model that is accepted can be planned and estimated, and evaluated if it is
+ * small. tests/python/fuzz_seeds.py adds a model for each operator to the seeds. */
 /* Seeds: examples/tiny/resnet-legacy/model.onnx */
 #include "cost/estimate.h"
 #include "fuzz.h"

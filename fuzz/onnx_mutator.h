@@ -51,7 +51,7 @@ static inline void list_places(mutator *m, ProtobufCMessage *message)
     }
 }
 
-/* Mostly small, and else at the edge of a type or of a limit. */
+/* A number to try: mostly small, and else at the edge of a type or of a limit. */
 static inline int64_t telling_number(mutator *m)
 {
     const int64_t shift = sw_random_below(&m->random, 64),

@@ -1,5 +1,5 @@
-/* Every element of a tensor file that is accepted can be read. tests/python/fuzz_seeds.py adds
- * seeds. */
+/* Fuzzes ONNX tensor files: every element of one that is accepted can be read.
+ * tests/python/fuzz_seeds.py adds seeds. */
 #include "fuzz.h"
 #include "import/onnx/tensor.h"
 #include "onnx_mutator.h"

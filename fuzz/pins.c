@@ -1,4 +1,4 @@
-/* Each line of the input is a pin. */
+/* Fuzzes the `pin` option, and propagation from the pins. Each line of the input is one pin. */
 /* Seeds: fuzz/seeds/pins-* */
 #include "fuzz.h"
 

@@ -1,3 +1,4 @@
+/* Fuzzes plan files: one that loads can be described and exported. */
 /* Seeds: tests/data/plan-v1*.json */
 #include "fuzz.h"
 

@@ -1,3 +1,4 @@
+/* Fuzzes the text of the `recipe` option, and the search under a recipe that is accepted. */
 /* Seeds: fuzz/seeds/recipe-* */
 #include "fuzz.h"
 

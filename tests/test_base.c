@@ -1,3 +1,4 @@
+/* Tests arenas, the hash map, strings, error messages, units and JSON values. */
 #include <locale.h>
 #include <stdalign.h>
 #include <stdlib.h>

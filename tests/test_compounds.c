@@ -1,4 +1,5 @@
-/* Each pattern fires and keeps the numbers; what only looks like one is left alone. */
+/* Tests the recognition of compound operators: each pattern fires and keeps the numbers, and what
+ * only looks like one is left alone. */
 #include <math.h>
 
 #include "passes/prepare.h"

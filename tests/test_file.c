@@ -1,3 +1,4 @@
+/* Tests reading and replacing files, paths, and the messages for bad JSON files. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Tests layouts: their shards against an oracle, their reshapes, and their notation. */
 #include <math.h>
 #include <string.h>
 

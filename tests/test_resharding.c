@@ -1,4 +1,4 @@
-/* Runs routes on simulated devices, each holding only its own shard. */
+/* Runs reshardings on simulated devices, each holding only its own shard. */
 #include <math.h>
 #include <string.h>
 
@@ -184,8 +184,8 @@ static int parts(const sw_layout *layout)
     return sw_group_size(&group);
 }
 
-static void run_route(machine *m, const sw_resharding *resharding, const sw_tensor_spec *spec,
-                      const sw_layout *from, const sw_layout *to)
+static void run_resharding(machine *m, const sw_resharding *resharding, const sw_tensor_spec *spec,
+                           const sw_layout *from, const sw_layout *to)
 {
     const sw_layout *now = from;
     double seconds = 0;
@@ -220,7 +220,7 @@ static void name_case(machine *m, const sw_shape *shape, const sw_layout *from,
                   sw_layout_text(m->arena, to, to_shape, &mesh));
 }
 
-static void routes_deliver_every_element(void **state)
+static void reshardings_deliver_every_element(void **state)
 {
     machine *m = SW_NEW(*state, machine, 1);
     sw_random random = {1};
@@ -238,7 +238,7 @@ static void routes_deliver_every_element(void **state)
         name_case(m, &shape, &from, &shape, &to);
         sw_resharding_find(&resharding, &spec, &from, &to);
         load(m, &from, &shape);
-        run_route(m, &resharding, &spec, &from, &to);
+        run_resharding(m, &resharding, &spec, &from, &to);
         if (sw_layout_combiner(&from)) {
             sw_reshard_step step = sw_reshard_step_all_reduce(&spec, &from);
             load(m, &from, &shape);
@@ -251,7 +251,7 @@ static void routes_deliver_every_element(void **state)
         assert_true(m->kinds_seen[kind] > 50);
 }
 
-static void routes_across_a_reshape_deliver_every_element(void **state)
+static void reshardings_across_a_reshape_deliver_every_element(void **state)
 {
     machine *m = SW_NEW(*state, machine, 1);
     sw_random random = {2};
@@ -271,10 +271,10 @@ static void routes_across_a_reshape_deliver_every_element(void **state)
         sw_resharding_across_reshape(&before, &after, &spec, &from, &to_shape, &to);
         const sw_layout *middle = before.count ? &before.step[before.count - 1].to : &from;
         load(m, &from, &shape);
-        run_route(m, &before, &spec, &from, middle);
+        run_resharding(m, &before, &spec, &from, middle);
         REQUIRE(m, sw_layout_reshape(&seen, middle, &shape, &to_shape));
         check_holds(m, &seen, &to_shape);
-        run_route(m, &after, &reshaped, &seen, &to);
+        run_resharding(m, &after, &reshaped, &seen, &to);
         sw_arena_free(m->arena);
     }
 }
@@ -305,8 +305,8 @@ static void an_empty_tensor_sends_nothing(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ARENA_TEST(routes_deliver_every_element),
-        ARENA_TEST(routes_across_a_reshape_deliver_every_element),
+        ARENA_TEST(reshardings_deliver_every_element),
+        ARENA_TEST(reshardings_across_a_reshape_deliver_every_element),
         ARENA_TEST(an_empty_tensor_sends_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
-/* The time of routes: against closed forms, and against routes that move one axis a step. */
+/* Tests the time of reshardings: against closed forms, and against reshardings that move one axis
+ * at a time. */
 #include <math.h>
 
 #include "layout/notation.h"
@@ -9,7 +10,8 @@
 
 enum { ELEMENT_BYTES = 4, ONE_NODE_KINDS = 2, NETWORK_KINDS = 6 };
 
-/* One node, nodes of two and nodes of four; each bound by bandwidth, and with real latencies. */
+/* A network by kind: one node, nodes of two or nodes of four; each either without latency or with
+ * real latencies. */
 static sw_network network_of(int kind, int devices)
 {
     double latency = kind % 2 ? 7e-6 : 0;
@@ -121,7 +123,8 @@ static void usual_changes_take_the_usual_collectives(void **state)
     }
 }
 
-/* A slice, an all-gather or an all-to-all along `axis`, between shards of these many bytes. */
+/* The time of a slice, an all-gather or an all-to-all along `axis`, between shards of these many
+ * bytes. */
 static double one_axis_seconds(const sw_network *network, sw_axis axis, double before, double after)
 {
     sw_group group = {1, {axis}};
@@ -148,7 +151,7 @@ static void dimensions_split(int *dims, const placement *p)
     }
 }
 
-/* Infinite unless just one axis changes its use. */
+/* The time of one resharding step; infinite unless just one axis changes its use. */
 static double step_seconds(const sw_network *network, const placement *from, const placement *to)
 {
     int before[SW_MAX_AXES] = {0}, after[SW_MAX_AXES] = {0}, changes = 0, changed = 0;
@@ -165,51 +168,51 @@ static double step_seconds(const sw_network *network, const placement *from, con
 }
 
 static void check_no_slower(sw_arena *arena, int kind, const placement *from, const placement *to,
-                            double runner_up)
+                            double baseline)
 {
     sw_network network = network_of(kind, sw_mesh_devices(&from->mesh));
     sw_resharding before, after;
     sw_resharding_across_reshape(&before, &after,
                                  &(sw_tensor_spec){&network, &from->shape, ELEMENT_BYTES},
                                  &from->layout, &to->shape, &to->layout);
-    assert_true(runner_up < INFINITY);
-    if (before.seconds + after.seconds > runner_up * (1 + 1e-9))
+    assert_true(baseline < INFINITY);
+    if (before.seconds + after.seconds > baseline * (1 + 1e-9))
         fail_msg("network %d, %s: %s to %s takes %g s, over %g s", kind,
                  sw_mesh_text(arena, &from->mesh),
                  sw_layout_text(arena, &from->layout, &from->shape, &from->mesh),
                  sw_layout_text(arena, &to->layout, &to->shape, &to->mesh),
-                 before.seconds + after.seconds, runner_up);
+                 before.seconds + after.seconds, baseline);
 }
 
-static void no_recorded_route_is_faster(void **state)
+static void no_recorded_resharding_is_faster(void **state)
 {
     case_table table = read_cases(*state, "tests/data/reshardings.txt");
     assert_int_equal(table.count, 30);
     for (const sw_strings *row = table.at; row < table.at + table.count; row++) {
         sw_strings layouts = sw_split(*state, row->at[1], ' ');
-        placement *stops = SW_NEW(*state, placement, layouts.count);
+        placement *path = SW_NEW(*state, placement, layouts.count);
         for (int i = 0; i < layouts.count; i++)
-            stops[i] =
+            path[i] =
                 placement_from_text(*state, sw_format(*state, "%s %s", row->at[0], layouts.at[i]));
-        placement from = stops[0], to = stops[layouts.count - 1];
+        placement from = path[0], to = path[layouts.count - 1];
         if (row->count == 4) {
             from = placement_from_text(*state, row->at[2]);
             to = placement_from_text(*state, row->at[3]);
         }
         for (int kind = 0; kind < NETWORK_KINDS; kind++) {
             sw_network network = network_of(kind, sw_mesh_devices(&from.mesh));
-            double runner_up = 0;
+            double baseline = 0;
             for (int i = 1; i < layouts.count; i++)
-                runner_up += step_seconds(&network, &stops[i - 1], &stops[i]);
-            check_no_slower(*state, kind, &from, &to, runner_up);
+                baseline += step_seconds(&network, &path[i - 1], &path[i]);
+            check_no_slower(*state, kind, &from, &to, baseline);
         }
     }
 }
 
 enum { LAYOUTS = 34 };
 
-/* Against the shortest paths, by Bellman-Ford. */
-static void check_routes_to(sw_arena *arena, int kind, const placement *all, int goal)
+/* Checks the reshardings to one layout against the shortest paths, by Bellman-Ford. */
+static void check_reshardings_to(sw_arena *arena, int kind, const placement *all, int goal)
 {
     sw_network network = network_of(kind, 8);
     double least[LAYOUTS];
@@ -230,8 +233,8 @@ static void check_routes_to(sw_arena *arena, int kind, const placement *all, int
         check_no_slower(arena, kind, &all[i], &all[goal], least[i]);
 }
 
-/* Over every way to give three axes to three dimensions. */
-static void within_a_node_no_route_of_single_axes_is_faster(void **state)
+/* Tries every assignment of three axes to three dimensions. */
+static void within_a_node_no_path_of_single_axes_is_faster(void **state)
 {
     static const char names[] = "_abc";
     SW_VEC(placement) all = {0};
@@ -246,7 +249,7 @@ static void within_a_node_no_route_of_single_axes_is_faster(void **state)
     assert_int_equal(all.count, LAYOUTS);
     for (int kind = 0; kind < ONE_NODE_KINDS; kind++)
         for (int goal = 0; goal < LAYOUTS; goal++)
-            check_routes_to(*state, kind, all.at, goal);
+            check_reshardings_to(*state, kind, all.at, goal);
 }
 
 int main(void)
@@ -256,8 +259,8 @@ int main(void)
         ARENA_TEST(large_messages_take_the_ring_and_small_ones_the_tree),
         ARENA_TEST(without_a_switch_a_group_has_only_its_own_links),
         ARENA_TEST(usual_changes_take_the_usual_collectives),
-        ARENA_TEST(no_recorded_route_is_faster),
-        ARENA_TEST(within_a_node_no_route_of_single_axes_is_faster),
+        ARENA_TEST(no_recorded_resharding_is_faster),
+        ARENA_TEST(within_a_node_no_path_of_single_axes_is_faster),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,3 +1,4 @@
+/* Tests shapes, and the common refinement of two. */
 #include <string.h>
 
 #include "support/cases.h"

@@ -13,7 +13,7 @@
 
 typedef struct sw_arena sw_arena;
 
-/* NULL if there is no memory even for that. */
+/* A new tree of arenas; NULL if memory has run out. */
 sw_arena *sw_arena_root(void);
 sw_arena *sw_arena_child(sw_arena *parent);
 void sw_arena_free(sw_arena *arena);
@@ -23,7 +23,7 @@ void sw_arena_defer(sw_arena *arena, void (*release)(void *), void *resource);
 sw_status sw_arena_guard(sw_arena *root, sw_status (*body)(sw_arena *, void *, sw_error *),
                          void *context, sw_error *err);
 
-/* For allocations made by other libraries: takes the same way out as a failure of our own. */
+/* Reports that another library's allocation failed, by the same jump as a failure of our own. */
 _Noreturn void sw_arena_exhausted(sw_arena *arena);
 
 void *sw_alloc(sw_arena *arena, size_t count, size_t size);
@@ -41,7 +41,7 @@ void *sw_grow(sw_arena *arena, void *items, int count, int *capacity, size_t siz
         int count, capacity;                                                                       \
     }
 
-/* May move the items. The value must not itself push onto `vec`. */
+/* Appends to a vector, and may move its items. The value must not itself push onto `vec`. */
 #define SW_PUSH(arena, vec, ...)                                                                   \
     do {                                                                                           \
         (vec).at = sw_grow(arena, (vec).at, (vec).count, &(vec).capacity, sizeof *(vec).at);       \

@@ -2,7 +2,7 @@
 #ifndef SW_BASE_CORES_H
 #define SW_BASE_CORES_H
 
-/* Those that this process may run on; at least 1. */
+/* The processors that this process may run on; at least 1. */
 int sw_cores(void);
 
 #endif

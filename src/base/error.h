@@ -1,4 +1,4 @@
-/* error.h - write the message where the cause is known; callers add the place. */
+/* error.h - error messages: write one where the cause is known, and let callers add the place. */
 #ifndef SW_BASE_ERROR_H
 #define SW_BASE_ERROR_H
 
@@ -9,7 +9,8 @@
 void sw_error_write(sw_error *err, const char *format, ...) SW_PRINTF(2, 3);
 void sw_error_prefix(sw_error *err, const char *format, ...) SW_PRINTF(2, 3);
 
-/* Each is an expression whose value is `status`; sw_fail_at puts "PLACE: " before the cause. */
+/* sw_fail and sw_fail_at are expressions whose value is `status`. sw_fail_at puts "PLACE: " before
+ * the message that is there. */
 #define sw_fail(err, status, ...) (sw_error_write(err, __VA_ARGS__), (status))
 #define sw_fail_at(err, status, ...) (sw_error_prefix(err, __VA_ARGS__), (status))
 
@@ -31,7 +32,7 @@ void sw_error_prefix(sw_error *err, const char *format, ...) SW_PRINTF(2, 3);
 void sw_error_unknown(sw_error *err, const char *kind, const char *word, const char *const *known);
 #define sw_fail_unknown(...) (sw_error_unknown(__VA_ARGS__), SW_EINPUT)
 
-/* The known word that `word` is most likely a slip for; or NULL. */
+/* The known word that `word` is most likely a typo of; or NULL. */
 const char *sw_nearest_word(const char *word, const char *const *known);
 
 /* The position of `word` in `known`, in any letter case; or -1. */

@@ -1,4 +1,4 @@
-/* file.h - whole files in, whole files out. */
+/* file.h - reads files, plain or gzipped; replaces them atomically; and works on paths. */
 #ifndef SW_BASE_FILE_H
 #define SW_BASE_FILE_H
 
@@ -14,17 +14,19 @@ typedef struct {
     const char *name, *text;
 } sw_source_file;
 
-/* "cannot VERB 'PATH': REASON", as the machine's failure or the user's, by the errno `code`. */
+/* Fails with "cannot VERB 'PATH': REASON". The errno `code` decides between SW_EMACHINE and
+ * SW_EINPUT. */
 sw_status sw_fail_errno(sw_error *err, int code, const char *verb, const char *path);
 
-/* The same for a path that the user did not name, whose failure is never theirs. */
+/* Like sw_fail_errno, but always SW_EMACHINE: for a path that the user did not name. */
 sw_status sw_fail_errno_of_machine(sw_error *err, int code, const char *verb, const char *path);
 
 /* Reads a plain or gzipped file of at most `limit` bytes once expanded. */
 sw_status sw_file_read(sw_bytes *out, sw_arena *arena, const char *path, size_t limit,
                        sw_error *err);
 
-/* Once expanded; or -1 if there is none, or if looking would take it from a pipe. */
+/* A file's first byte after any gunzip; or -1 if there is none, or if reading would consume it from
+ * a pipe. */
 int sw_file_first_byte(const char *path);
 
 sw_status sw_file_read_range(void *out, const char *path, int64_t offset, size_t size,
@@ -40,10 +42,10 @@ bool sw_file_same(const char *path, const char *other);
 /* An executable file, sought on the PATH unless the name has a slash; or NULL. */
 const char *sw_find_program(sw_arena *arena, const char *name);
 
-/* What follows the last slash. */
+/* The part of a path after its last slash. */
 const char *sw_path_name(const char *path);
 
-/* `name` as seen from the folder that holds `file`. */
+/* The path of `name`, taken as relative to the folder that holds `file`. */
 const char *sw_path_beside(sw_arena *arena, const char *file, const char *name);
 
 /* The path that leads from the folder of `file` to the existing `target`. */

@@ -137,7 +137,8 @@ static sw_status decode(sw_bytes *text, sw_arena *arena, sw_error *err)
     return SW_OK;
 }
 
-/* Jansson's position is just past the word that it stopped at. */
+/* A hint for a common syntax error. Jansson's position is just past the token that it stopped
+ * at. */
 static const char *advice_for(const json_error_t *problem, sw_bytes text)
 {
     size_t at = SW_MIN((size_t)problem->position, text.size);

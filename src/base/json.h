@@ -11,7 +11,7 @@ enum { SW_JSON_DIGITS = 15 }; /* significant digits of a written number */
 /* Gives a new reference to the arena. NULL is taken as a failed allocation. */
 json_t *sw_json_own(sw_arena *arena, json_t *value);
 
-/* Both take over the reference to `value`, and return it. */
+/* Set and append take over the reference to `value`, and return it. */
 json_t *sw_json_set(sw_arena *arena, json_t *object, const char *key, json_t *value);
 json_t *sw_json_append(sw_arena *arena, json_t *array, json_t *value);
 
@@ -22,13 +22,14 @@ json_t *sw_json_number(double number);
 json_t *sw_json_string(sw_arena *arena, const char *text);
 json_t *sw_json_strings(sw_arena *arena, const sw_strings *strings);
 
-/* On one line, with no line break after it. */
+/* A value as JSON on one line, with no line break after it. */
 const char *sw_json_inline(sw_arena *arena, const json_t *value);
 
 /* Indents the first `depth` levels, and writes what lies deeper on one line. */
 const char *sw_json_text(sw_arena *arena, json_t *value, int depth);
 
-/* UTF-8, or UTF-16 with a byte-order mark. Errors begin with the path, or with `source`. */
+/* Read and parse take UTF-8, or UTF-16 with a byte-order mark. Errors begin with the path, or with
+ * `source`. */
 sw_status sw_json_read(json_t **out, sw_arena *arena, const char *path, sw_error *err);
 sw_status sw_json_parse(json_t **out, sw_arena *arena, sw_bytes text, const char *source,
                         sw_error *err);

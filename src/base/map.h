@@ -1,4 +1,4 @@
-/* map.h - numbers distinct byte strings from 0, in order of first appearance.
+/* map.h - a hash map that numbers distinct byte strings from 0, in order of first appearance.
  *
  * Callers keep what they know about a key in an array beside the map. Keys are copied.
  */

@@ -25,7 +25,7 @@ static inline int64_t sw_random_below(sw_random *random, int64_t limit)
     return (int64_t)(sw_random_bits(random) % (uint64_t)limit);
 }
 
-/* In [0, 1). */
+/* A uniform number in [0, 1). */
 static inline double sw_random_unit(sw_random *random)
 {
     return (double)(sw_random_bits(random) >> 11) * 0x1p-53;

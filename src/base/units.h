@@ -1,4 +1,4 @@
-/* units.h - quantities as people write and read them. */
+/* units.h - parses and formats numbers, byte sizes and times as people write them. */
 #ifndef SW_BASE_UNITS_H
 #define SW_BASE_UNITS_H
 
@@ -6,24 +6,24 @@
 
 #define SW_GIB 1073741824.0
 
-/* A whole number from `least` to `most`. */
+/* Parses a whole number from `least` to `most`. */
 sw_status sw_parse_integer(int64_t *out, const char *text, int64_t least, int64_t most,
                            sw_error *err);
 
 /* Moves *text past a finite decimal number, and returns it; or NaN. */
 double sw_take_real(const char **text);
 
-/* A decimal number, inf or -inf, and nothing else. */
+/* Parses a decimal number, inf or -inf, and nothing else. */
 bool sw_parse_real(double *out, const char *text);
 
-/* A positive number of bytes, with an optional unit: 80GiB, 80 GB, 1e9. */
+/* Parses a positive number of bytes, with an optional unit: 80GiB, 80 GB, 1e9. */
 sw_status sw_parse_bytes(double *out, const char *text, sw_error *err);
 
 const char *sw_show_bytes(sw_arena *arena, double bytes);
 const char *sw_show_seconds(sw_arena *arena, double seconds);
 const char *sw_show_count(sw_arena *arena, double count);
 
-/* "1 device", "8 devices" */
+/* A count with its noun: "1 device", "8 devices". */
 const char *sw_show_counted(sw_arena *arena, int64_t count, const char *noun);
 
 /* Seconds on a clock that never goes back. */

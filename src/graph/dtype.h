@@ -32,10 +32,10 @@ int sw_dtype_bytes(sw_dtype dtype);
 bool sw_dtype_is_float(sw_dtype dtype);
 bool sw_dtype_is_signed(sw_dtype dtype);
 
-/* The type of its statistics and optimizer state: at least float32. */
+/* The type of the statistics and optimizer state of a tensor of `dtype`: at least float32. */
 sw_dtype sw_dtype_precise(sw_dtype dtype);
 
-/* A tensor's type; and a job's, which is a float of at most 32 bits. */
+/* Parse the name of a tensor's type; and that of a job's, which is a float of at most 32 bits. */
 sw_status sw_dtype_parse(sw_dtype *out, const char *name, sw_error *err);
 sw_status sw_dtype_parse_float(sw_dtype *out, const char *name, sw_error *err);
 
@@ -45,7 +45,8 @@ double sw_dtype_load(sw_dtype dtype, const void *storage, int64_t index);
 /* The value as the type would hold it. */
 double sw_dtype_round(sw_dtype dtype, double value);
 
-/* Towards zero, and saturating, so that ONNX's "to the end" survives a trip through double. */
+/* Rounds towards zero, and saturates, so that the INT64_MAX with which ONNX says "to the end"
+ * survives a trip through double. */
 int64_t sw_to_integer(double value);
 
 #endif

@@ -18,7 +18,7 @@ static int64_t local_stride(const sw_evaluation *eval, int operand, int factor)
     return 0;
 }
 
-/* Multiplies a list of `filled` steps by one more factor, in place. */
+/* Extends a list of `filled` iterations by one more nested factor, in place. */
 static void widen(int64_t *list, int64_t filled, int64_t extent, int64_t scale, int64_t stride,
                   const int64_t *index)
 {

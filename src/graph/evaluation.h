@@ -1,9 +1,10 @@
-/* evaluation.h - one operator on one device's shards, as its reference evaluation sees it.
+/* evaluation.h - what an operator's reference evaluation works on: one device's shards of its
+ * operands, and the loops over them.
  *
- * Values are float64 whatever the tensor's type, so that sums taken in another order agree far
- * more closely than any wrong plan would. Results and gradients arrive zeroed, and statistics
- * arrive holding their combiner's identity. Gradients are added to, which sums them over the
- * factors that an input lacks.
+ * Values are float64 whatever the tensor's type, so that sums taken in another order agree far more
+ * closely than any wrong plan would. Results and gradients arrive zeroed, and statistics arrive
+ * holding their combiner's identity. Gradients are added to, which sums them over the factors that
+ * an input lacks.
  */
 #ifndef SW_GRAPH_EVALUATION_H
 #define SW_GRAPH_EVALUATION_H
@@ -17,17 +18,18 @@ struct sw_evaluation {
     sw_error *err;
     sw_shard factors; /* the part of each factor that this device has */
 
-    /* By operand; NULL where the phase does not use it. The output's gradient is read, those of
-     * the inputs are written, and gradient[SW_STATISTICS] is the gradient's summary. */
+    /* The buffers, by operand; NULL where the phase does not use one. The output's gradient is
+     * read, those of the inputs are written, and gradient[SW_STATISTICS] holds the gradient's
+     * statistics. */
     double *value[SW_OPERANDS], *gradient[SW_OPERANDS];
 };
 
 /* The factors of one loop, walked as one index. */
 typedef struct {
-    int64_t count;            /* steps on this device */
-    int64_t size;             /* steps on all devices together */
-    int64_t *index;           /* each step's place among those */
-    int64_t *at[SW_OPERANDS]; /* each step's offset in each operand */
+    int64_t count;            /* iterations on this device */
+    int64_t size;             /* iterations on all devices together */
+    int64_t *index;           /* each local iteration's global index */
+    int64_t *at[SW_OPERANDS]; /* each local iteration's offset in each operand */
 } sw_loop;
 
 sw_evaluation sw_evaluation_make(sw_arena *scratch, const sw_node *node, const sw_layout *split,
@@ -35,7 +37,7 @@ sw_evaluation sw_evaluation_make(sw_arena *scratch, const sw_node *node, const s
 
 sw_loop sw_evaluation_loop(const sw_evaluation *eval, int which);
 
-/* For each of the loop's `size` places, this device's step; or -1. */
+/* For each of the loop's `size` global indices, this device's iteration; or -1. */
 int64_t *sw_loop_steps(const sw_evaluation *eval, const sw_loop *loop);
 
 void sw_fill_identity(double *values, int64_t count, sw_combiner combiner);

@@ -48,7 +48,8 @@ static char *find_needed(sw_arena *scratch, const sw_graph *graph)
     return state;
 }
 
-/* Only nodes made by a rewrite come after their readers, so the recursion is shallow. */
+/* Appends a node after its inputs. Only nodes made by a rewrite come after their readers, so the
+ * recursion is shallow. */
 static void place(sw_graph *graph, sw_node *node, char *state)
 {
     if (state[node->id] != REACHED)
@@ -59,7 +60,8 @@ static void place(sw_graph *graph, sw_node *node, char *state)
     SW_PUSH(graph->arena, graph->nodes, node);
 }
 
-/* Backwards, since a name belongs to the last of the nodes that one operator expands into. */
+/* Adds "#N" to repeated names. It goes backwards, since a name belongs to the last of the nodes
+ * that one operator expands into. */
 static void make_names_unique(sw_arena *scratch, sw_graph *graph)
 {
     sw_map taken = {.arena = scratch};

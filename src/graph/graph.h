@@ -1,6 +1,7 @@
-/* graph.h - a model: tensors of known shape, each a leaf or the one result of an operator.
+/* graph.h - the model's computation graph. A node is a tensor of known shape: a leaf (an input, a
+ * parameter or a constant), or the one result of an operator.
  *
- * 1. Once compacted, nodes are in an order in which they can run, and `id` is the position.
+ * 1. Once compacted, nodes are in topological order, and `id` is the position.
  * 2. Every size is bound. Only constants may be empty.
  */
 #ifndef SW_GRAPH_GRAPH_H
@@ -48,12 +49,12 @@ struct sw_node {
 
     const sw_node
         *whole;   /* in the graph of a micro-batch: the node that this is, or is a part of */
-    sw_cut batch; /* and, if a part, how that is dealt out over time */
+    sw_cut batch; /* and, if a part, how that node is split into micro-batches */
 
     bool is_output;
     bool needs_gradient;
-    bool adds_bias;            /* to a product, which frameworks do inside it */
-    bool is_always_recomputed; /* never kept: the backward pass makes it again */
+    bool adds_bias;            /* to a matrix product; frameworks fuse the two */
+    bool is_always_recomputed; /* never saved: the backward pass recomputes it */
 };
 
 typedef SW_VEC(sw_node *) sw_nodes;
@@ -95,7 +96,7 @@ static inline const sw_optimizer_spec *sw_graph_optimizer(const sw_graph *graph)
 unsigned sw_node_gradient_inputs(const sw_node *node);
 unsigned sw_node_gradient_reads(const sw_node *node);
 
-/* The inputs whose gradient takes a kernel. That of the others is the output's own. */
+/* The inputs whose gradient needs a kernel. The gradient of any other input is the output's own. */
 unsigned sw_node_gradient_writes(const sw_node *node);
 bool sw_node_summarises_gradient(const sw_node *node);
 
@@ -105,16 +106,17 @@ sw_map sw_graph_names(sw_arena *arena, const sw_graph *graph);
 /* Elements of all parameters, with ties counted once. */
 int64_t sw_graph_parameters(const sw_graph *graph);
 
-/* Tries the node's name, its tensor's name, and its name under its module. */
+/* Whether a glob matches the node's name, its tensor's name, or its name under its module. */
 bool sw_node_matches(const sw_node *node, const char *glob, sw_arena *scratch);
 
-/* The factor of a product whose matrices data picks, as tokens do experts; or SW_NO_FACTOR. */
+/* The factor that numbers the experts of a matrix product whose weights are picked by data; or
+ * SW_NO_FACTOR. */
 int sw_node_experts(const sw_node *node);
 
-/* The points of an operator's loops, given the extents of its factors. */
+/* The size of an operator's iteration space, given the extents of its factors. */
 double sw_node_points(const sw_node *node, const sw_shape *extents);
 
-/* Of the unsplit operator's forward pass; 0 for a leaf. */
+/* The FLOPs of the unsharded operator's forward pass; 0 for a leaf. */
 double sw_node_flops(const sw_node *node);
 
 /* If the input holds indices, the size of the smallest dimension that they pick from; or 0. */
@@ -131,10 +133,10 @@ sw_shape sw_statistics_shape(const sw_node *node, sw_combiner combiner);
 bool sw_node_has_values(const sw_node *node);
 sw_status sw_node_values(double **out, sw_arena *arena, const sw_node *node, sw_error *err);
 
-/* NaN unless the node is a constant whose values are in memory. */
+/* One element of a constant whose values are in memory; NaN for any other node. */
 double sw_constant_at(const sw_node *node, int64_t index);
 
-/* NaN unless the node is a constant with one value. */
+/* The value of a constant that has only one; NaN for any other node. */
 double sw_constant_scalar(const sw_node *node);
 
 #endif

@@ -2,7 +2,8 @@
 
 #include "layout/shard.h"
 
-/* One halo serves all devices, so it is the widest that any of them needs. */
+/* The input's cut, with halos, for a cut of the output. One halo width serves all devices, so it is
+ * the widest that any of them needs. */
 static sw_cut widen(const sw_node *node, const sw_cut *sliding)
 {
     const int64_t parts = sliding->axis.size, own = node->rule.factor[sliding->dim].size,
@@ -35,7 +36,8 @@ sw_layout sw_split_widened(const sw_node *node, const sw_layout *split)
     return wide;
 }
 
-/* Of a side of a window. One that is cut is a single factor. */
+/* The interval that a device holds along one spatial axis of a window's input or output. An axis
+ * that is cut is a single factor. */
 static sw_interval held(const sw_layout *split, sw_factors factors, int64_t size, int device)
 {
     const sw_holding holding =

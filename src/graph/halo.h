@@ -1,11 +1,12 @@
-/* halo.h - what a device must hold of a window's input, when the output is split over space. */
+/* halo.h - spatial partitioning: the halo that a device needs of a convolution's or a pool's input,
+ * when the output is split over space. */
 #ifndef SW_GRAPH_HALO_H
 #define SW_GRAPH_HALO_H
 
 #include "graph/lowering.h"
 
-/* The split, and a cut with halos on each factor that a cut slides over. Two cuts then share an
- * axis, so the result serves only to find shards and operands' layouts. */
+/* The split, with an added cut with halos on each input factor that a sharded window slides over.
+ * Two cuts then share an axis, so the result serves only to find shards and operands' layouts. */
 sw_layout sw_split_widened(const sw_node *node, const sw_layout *split);
 
 /* One of a reference's addresses, counted from where the device's shards start under a widened

@@ -1,4 +1,5 @@
-/* job.h - what the user wants of a model. With the model file, it decides the graph. */
+/* job.h - the workload: a model's bound sizes, its type, and whether and how it is trained. With
+ * the model file, it decides the graph. */
 #ifndef SW_GRAPH_JOB_H
 #define SW_GRAPH_JOB_H
 
@@ -12,12 +13,13 @@ typedef struct {
 
 typedef SW_VEC(sw_binding) sw_bindings;
 
-/* Older stacks write the scores out, and keep them or make them again for the backward pass. */
+/* How attention runs: fused, as in FlashAttention; or with its scores materialised, and then saved
+ * or recomputed for the backward pass. */
 typedef enum { SW_FUSED_ATTENTION, SW_STORED_ATTENTION, SW_RECOMPUTED_ATTENTION } sw_attention_form;
 
-/* A plan file names operators as they are after import and the passes, so those are numbered. A new
- * pattern or a changed translation that renames, adds or drops a node goes in a new set, and a plan
- * is read with the set that it was made with. */
+/* A plan file names operators as they are after import and the passes, so the set of passes has a
+ * version. A new pattern or a changed translation that renames, adds or drops a node goes in a new
+ * set, and a plan is read with the set that it was made with. */
 enum { SW_NEWEST_PASS_SET = 1 };
 
 typedef struct {
@@ -31,7 +33,7 @@ typedef struct {
     int pass_set; /* 0 stands for the newest */
 } sw_job;
 
-/* What its float tensors are held in. */
+/* The type that the job's float tensors are stored in. */
 static inline sw_dtype sw_job_tensor_dtype(const sw_job *job)
 {
     return job->dtype == SW_FP8 ? SW_BF16 : job->dtype;

@@ -13,7 +13,7 @@
 
 typedef unsigned sw_factors; /* as bits; several count as one index, the last fastest */
 
-/* Picks an index along `target`: the value of the read `by`, if that letter is set, or else
+/* A computed index along `target`: the value of the read `by`, if that letter is set, or else
  * (offset + the terms) / divisor. It is absent if that is negative, or not whole, or not below
  * `bound`. */
 typedef struct {
@@ -82,7 +82,7 @@ sw_access sw_factors_access(sw_factors factors);
 sw_factors sw_ref_walks(const sw_ref *ref);
 sw_factors sw_ref_depends(const sw_ref *ref);
 
-/* `loops` is a set, as bits. */
+/* The factors of a set of loops, which is given as bits. */
 sw_factors sw_loop_factors(const sw_lowering *l, unsigned loops);
 int64_t sw_factors_size(const sw_lowering *l, sw_factors factors);
 
@@ -93,7 +93,7 @@ sw_ref sw_component(sw_ref ref, int component);
 sw_ref sw_lettered(sw_ref ref, char letter);
 sw_ref sw_addressed(const sw_lowering *l, sw_ref ref, sw_address address);
 
-/* SW_NO_DTYPE gives a float that is precise enough for the node. */
+/* A new temporary. SW_NO_DTYPE gives a float that is precise enough for the node. */
 sw_ref sw_temporary_ref(sw_lowering *l, char letter, sw_factors factors, sw_dtype dtype);
 
 /* Adds a statement, and returns its first reference. The domain takes in whatever the references

@@ -1,7 +1,8 @@
-/* op.h - an operator's row: all that any pass may know about it, beside its rule.
+/* op.h - an operator's row in the operator table: all that any pass may know about it, beside its
+ * sharding rule.
  *
- * Evaluation has up to four phases. Between a summary and the phase after it, devices that split
- * a reduced factor combine their statistics.
+ * An operator runs in up to four phases. A summary phase gathers statistics, such as a softmax's
+ * maximum and sum. Devices that split a reduced factor all-reduce those before the next phase.
  */
 #ifndef SW_GRAPH_OP_H
 #define SW_GRAPH_OP_H
@@ -51,7 +52,7 @@ typedef struct {
     /* Sets of operands. A partial sum passes through the `linear` inputs if all of them are
      * partial, and the gradient of a `transparent` input is the output's own. */
     unsigned differentiable, linear, transparent;
-    unsigned reads[SW_MAX_INPUTS]; /* by each input's gradient: this is what training keeps */
+    unsigned reads[SW_MAX_INPUTS]; /* by each input's gradient: what training saves */
 
     sw_op_kind kind;
     sw_unit unit;
@@ -59,14 +60,16 @@ typedef struct {
     double gradient_work; /* of one input's gradient, over the forward work; 0 stands for 1 */
     double (*points)(const sw_node *node, const sw_shape *extents); /* if not one loop nest */
 
-    /* The busiest device's points under a split, over the mean; if they can differ. */
+    /* Load imbalance: the busiest device's points under a split, over the mean. NULL if they are
+     * equal. */
     double (*skew)(const sw_node *node, const sw_layout *split);
 
-    /* What an interval of a factor that slides reads of the next. It may pass either end. */
+    /* The receptive field: the interval of the next factor that an interval of a sliding factor
+     * reads. It may pass either end. */
     sw_interval (*reach)(const sw_node *node, int factor, sw_interval own);
 
-    /* A row of the `routed` operands matters to a device only if the same row of the input `router`
-     * names an index that the device holds. */
+    /* Expert routing: a device needs a row (a token) of the `routed` operands only if the same row
+     * of the input `router` names an expert that the device holds. */
     unsigned routed;
     int router;
 
@@ -87,7 +90,8 @@ static inline double sw_op_gradient_work(const sw_op *op)
     return op->gradient_work > 0 ? op->gradient_work : 1;
 }
 
-/* Whether it scales each row by the row's own statistics, which frameworks do with whole rows. */
+/* Whether an operator scales each row by the row's own statistics, which frameworks do only with
+ * whole rows. */
 static inline bool sw_op_normalises(const sw_op *op)
 {
     return op->kind == SW_OP_NORM || op->kind == SW_OP_SOFTMAX;
@@ -99,15 +103,15 @@ typedef struct {
     int64_t input, output, kernel, stride, dilation, before, after;
 } sw_window_axis;
 
-/* Constants of one node. Each family says which it uses. No field leaves padding, so that nodes
- * can be compared as bytes. */
+/* The attributes of one node. Each family of operators says which it uses. No field leaves padding,
+ * so that nodes can be compared as bytes. */
 typedef struct {
     double scale, offset, epsilon;
     int64_t start, step;
     int64_t axes; /* the dimensions reduced, as bits */
     int64_t causal, triangular, counts_padding, descending;
     int64_t skips_negatives; /* a negative index names nothing, instead of counting from the end */
-    int64_t in_fp8;          /* a product is priced at that rate; its operands keep their type */
+    int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
     int64_t rank, bound[SW_MAX_INPUTS]; /* input 1 holds tuples of `rank` indices, below these */
     sw_window_axis window[SW_MAX_SPATIAL];
 } sw_attributes;

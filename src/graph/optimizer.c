@@ -68,8 +68,8 @@ int sw_optimizer_state_bytes(const sw_optimizer_spec *optimizer, sw_dtype weight
            sw_dtype_bytes(sw_dtype_precise(weights));
 }
 
-/* It reads the gradient, reads and writes the precise weight and each moment, and writes a narrow
- * weight. */
+/* An update reads the gradient, reads and writes the master weight and each moment, and writes the
+ * weight again if that is narrower. */
 int sw_optimizer_update_bytes(const sw_optimizer_spec *optimizer, sw_dtype weights)
 {
     return (1 + sw_has_master_copy(weights)) * sw_dtype_bytes(weights) +

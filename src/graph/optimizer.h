@@ -1,14 +1,15 @@
-/* optimizer.h - an optimizer is a row: the state that it keeps, and its arithmetic.
+/* optimizer.h - the table of optimizers. A row gives one's state and its update.
  *
- * A parameter's state is whole planes of its shard: a master copy if the weights are narrower than
- * float32, and then the optimizer's moments. They are float32, or float64 for float64 weights.
+ * A parameter's state is planes, each the size of its shard: a master copy if the weights are
+ * narrower than float32, and then the optimizer's moments. They are float32, or float64 for float64
+ * weights.
  */
 #ifndef SW_GRAPH_OPTIMIZER_H
 #define SW_GRAPH_OPTIMIZER_H
 
 #include "graph/dtype.h"
 
-/* One step on a run of elements. Moment m of element i is at moments[m * plane + i]. */
+/* One optimizer step on a run of elements. Moment m of element i is moments[m * plane + i]. */
 typedef struct {
     int64_t count, plane;
     double rate;
@@ -24,7 +25,7 @@ typedef struct {
                      const sw_descent *descent);
 } sw_optimizer_spec;
 
-/* AdamW, for NULL. */
+/* The optimizer itself, or AdamW for NULL. */
 const sw_optimizer_spec *sw_optimizer_or_default(const sw_optimizer_spec *optimizer);
 sw_status sw_optimizer_find(const sw_optimizer_spec **out, const char *name, sw_error *err);
 

@@ -2,7 +2,7 @@
 
 #include "graph/evaluation.h"
 
-/* Bounds the walk, which does not remember the nodes that it has seen. */
+/* Bounds the walk over a constant's inputs, which does not remember the nodes that it has seen. */
 enum { MOST_CONSTANT_STEPS = 256 };
 
 static double *new_statistics(sw_arena *arena, const sw_node *node, sw_combiner combiner)

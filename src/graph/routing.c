@@ -2,7 +2,7 @@
 
 #include "graph/evaluation.h"
 
-/* The elements of `own` that share one step of the factors that `other` has too; or 0 unless both
+/* The elements of operand `own` for one value of the factors that `other` has too; or 0 unless both
  * begin with those factors, in one order. */
 static int64_t row_elements(const sw_rule *rule, int own, int other)
 {

@@ -44,7 +44,7 @@ bool sw_rule_can_split(const sw_rule *rule, int factor)
            sw_rule_users(rule, factor) & ~SW_OPERAND(SW_STATISTICS);
 }
 
-/* Whether its pieces are those of the whole factor. */
+/* Whether a cut splits its whole factor into consecutive pieces. */
 static bool leads_factor(const sw_rule *rule, const sw_cut *cut)
 {
     return !cut->depth && (sw_cut_is_even(cut) || cut->digit.stride == 1) &&
@@ -140,13 +140,13 @@ bool sw_rule_absorb(sw_rule *rule, int operand, const sw_rule *view)
     return true;
 }
 
-/* The same axis, on the other factor of a window. */
+/* A cut along the same axis as `cut`, but on the factor at the other side of a window. */
 static sw_cut across_window(const sw_rule *rule, const sw_cut *cut, int factor)
 {
     return sw_cut_of_factor(factor, (sw_digit){1, rule->factor[factor].size}, cut->axis, 0, 0);
 }
 
-/* A cut that slides, as the input under the window has it. The split may hold that already. */
+/* The input's cut for a cut on a sliding factor. The split may hold it already, with halos. */
 static sw_cut slid_cut(const sw_rule *rule, const sw_layout *split, const sw_cut *sliding)
 {
     SW_EACH_CUT (cut, split)

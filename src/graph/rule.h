@@ -67,7 +67,7 @@ static inline bool sw_rule_is_slid_over(const sw_rule *rule, int factor)
     return factor > 0 && rule->factor[factor - 1].slides;
 }
 
-/* Whether cuts on factors that can each be split make a split. */
+/* Whether cuts, each on a factor that can be split, are also legal together. */
 bool sw_rule_allows(const sw_rule *rule, const sw_layout *split);
 
 /* Whether the operator computes this factor's index instead of looping over it. */
@@ -83,12 +83,13 @@ sw_digit sw_access_digit(const sw_rule *rule, int operand, int factor);
  * False, with the rule unchanged, if the two have no common refinement. */
 bool sw_rule_absorb(sw_rule *rule, int operand, const sw_rule *view);
 
-/* The operand's part of a split. Cuts on factors that it lacks become partial under `missing`,
+/* The operand's layout under a split. Cuts on factors that it lacks become partial under `missing`,
  * or vanish if that is SW_NO_COMBINER. The split's own partial cuts are not included. */
 sw_layout sw_rule_project(const sw_rule *rule, int operand, const sw_shape *shape,
                           const sw_layout *split, sw_combiner missing);
 
-/* The reverse: a split that gives the operand as much of `layout` as the rule allows. */
+/* The reverse of sw_rule_project: a split that gives the operand as much of `layout` as the rule
+ * allows. */
 sw_layout sw_rule_lift(const sw_rule *rule, int operand, const sw_shape *shape,
                        const sw_layout *layout);
 

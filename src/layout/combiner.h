@@ -1,4 +1,5 @@
-/* combiner.h - how partial results become one. Each is associative and commutative. */
+/* combiner.h - the reduction operators (sum, max, log-sum-exp...) that merge partial results across
+ * devices. Each is associative and commutative. */
 #ifndef SW_LAYOUT_COMBINER_H
 #define SW_LAYOUT_COMBINER_H
 
@@ -19,7 +20,7 @@ enum { SW_MAX_COMBINER_WIDTH = 3 };
 
 typedef struct {
     const char *name;
-    int width; /* values carried, which lie side by side */
+    int width; /* values in one partial result, stored side by side */
     double identity[SW_MAX_COMBINER_WIDTH];
     void (*merge)(double *into, const double *other);
 } sw_combiner_row;

@@ -11,7 +11,8 @@ static void add_up_seconds(sw_resharding *resharding)
         resharding->seconds += resharding->step[i].seconds;
 }
 
-/* A device copies its own piece, and trades the edges with its neighbours. */
+/* A halo exchange or halo sum: each device copies its own shard, and trades the borders with its
+ * neighbours. */
 static sw_reshard_step halo_step(const sw_tensor_spec *spec, sw_reshard_step_kind kind,
                                  const sw_layout *haloed)
 {
@@ -60,30 +61,31 @@ static bool keeps_rows_whole(const sw_layout *layout, const sw_shape *shape, int
     return true;
 }
 
-/* An exchange sends a row over a slow link once for each device that wants it, and a gather once
- * for each node, so the gather may still be the faster. */
-static void thin_out(sw_reshard_step *step, const sw_tensor_spec *spec, sw_reshard_step_kind kind,
-                     sw_sparsity sparsity, const sw_layout *dealt, const sw_layout *gathered)
+/* Makes a dense collective a dispatch or a combine, if that is faster. It may not be: an all-to-all
+ * sends a row over a slow link once for each device that wants it, and an all-gather only once for
+ * each node. */
+static void sparsify(sw_reshard_step *step, const sw_tensor_spec *spec, sw_reshard_step_kind kind,
+                     sw_sparsity sparsity, const sw_layout *sharded, const sw_layout *gathered)
 {
     const double seconds = sw_fetch_seconds(spec->network, &step->group, &step->group,
                                             sparsity.most * sw_tensor_spec_bytes(spec, gathered));
-    if (seconds >= step->seconds || !keeps_rows_whole(dealt, spec->shape, sparsity.row))
+    if (seconds >= step->seconds || !keeps_rows_whole(sharded, spec->shape, sparsity.row))
         return;
     step->kind = kind;
     step->seconds = seconds;
     step->sparsity = sparsity;
 }
 
-void sw_resharding_thin_out(sw_resharding *resharding, const sw_tensor_spec *spec,
+void sw_resharding_sparsify(sw_resharding *resharding, const sw_tensor_spec *spec,
                             const sw_layout *from)
 {
     if (!resharding->count || !(spec->given.row || spec->wanted.row))
         return;
     sw_reshard_step *first = resharding->step, *last = first + resharding->count - 1;
     if (spec->given.row && first->kind == SW_REDUCE_SCATTER)
-        thin_out(first, spec, SW_COMBINE, spec->given, &first->to, from);
+        sparsify(first, spec, SW_COMBINE, spec->given, &first->to, from);
     if (spec->wanted.row && last->kind == SW_ALL_GATHER)
-        thin_out(last, spec, SW_DISPATCH, spec->wanted, last == first ? from : &last[-1].to,
+        sparsify(last, spec, SW_DISPATCH, spec->wanted, last == first ? from : &last[-1].to,
                  &last->to);
     add_up_seconds(resharding);
 }

@@ -210,7 +210,8 @@ sw_layout sw_layout_renumber(const sw_layout *layout, const int *order)
     return result;
 }
 
-/* Adds a cut whose digit is one of the flat index. An even one may span several dimensions. */
+/* Adds a cut whose digit is one of the tensor's flat index. An even cut may span several
+ * dimensions. */
 static bool place_flat(sw_layout *layout, sw_cut cut, const sw_shape *shape)
 {
     int64_t inner = 1;
@@ -252,7 +253,8 @@ static bool place_whole(sw_layout *layout, sw_cut cut, const sw_shape *shape)
     return false;
 }
 
-/* An even cut may be several axes merged, of which the major ones have an equal in `shape`. */
+/* Adds the major sub-axis of an even cut that does not fit `shape` whole. The cut may be several
+ * merged axes, of which the major ones do fit. */
 static void place_major_part(sw_layout *layout, sw_cut cut, const sw_shape *shape)
 {
     int64_t inner = 1;

@@ -1,8 +1,8 @@
-/* mesh.h - devices, arranged along axes.
+/* mesh.h - the device mesh, its axes, and the groups of devices that collectives run over.
  *
- * An axis is one digit of a device's number. A named axis of a mesh, a sub-axis of it, and two
- * neighbouring axes taken together are all the same kind of thing, so layouts need no mesh;
- * the mesh gives them names.
+ * An axis is one mixed-radix digit of a device's number. A named axis of a mesh, a sub-axis of it,
+ * and two neighbouring axes taken together are all an sw_axis, so layouts need no mesh; the mesh
+ * only gives the axes names.
  */
 #ifndef SW_LAYOUT_MESH_H
 #define SW_LAYOUT_MESH_H
@@ -11,7 +11,7 @@
 
 enum { SW_MAX_DEVICES = 1 << 20, SW_MAX_AXES = 20 };
 
-/* Device n is at coordinate n / step % size. */
+/* A mesh axis: device n is at coordinate n / step % size. */
 typedef struct {
     int32_t step, size;
 } sw_axis;
@@ -27,13 +27,13 @@ static inline bool sw_axes_independent(sw_axis a, sw_axis b)
     return a.step > b.step ? a.step % (b.step * b.size) == 0 : b.step % (a.step * a.size) == 0;
 }
 
-/* The devices that differ only along these independent axes. Starts as {0}. */
+/* A process group: the devices that differ only along these independent axes. Starts as {0}. */
 typedef struct {
     int count;
     sw_axis axis[SW_MAX_AXES];
 } sw_group;
 
-/* Widens the group to take in `axis`, which may overlap those that it has. */
+/* Widens the group to include `axis`, which may overlap the axes that it has. */
 void sw_group_add(sw_group *group, sw_axis axis);
 int sw_group_size(const sw_group *group);
 
@@ -43,7 +43,7 @@ int sw_group_member(const sw_group *group, int device, int index);
 /* The axes of `devices` devices that the group leaves out. */
 sw_group sw_group_complement(const sw_group *group, int devices);
 
-/* Axes run from major to minor: devices along the last are neighbours. */
+/* A mesh of named axes, from major to minor: devices along the last are neighbours. */
 typedef struct {
     int count;
     const char *name[SW_MAX_AXES];
@@ -54,7 +54,7 @@ int sw_mesh_devices(const sw_mesh *mesh);
 sw_axis sw_mesh_axis(const sw_mesh *mesh, int index);
 sw_status sw_mesh_add(sw_mesh *mesh, const char *name, int64_t size, sw_error *err);
 
-/* "dp=2,tp=4" */
+/* A mesh as text: "dp=2,tp=4". */
 sw_status sw_mesh_parse(sw_mesh *out, sw_arena *arena, const char *text, sw_error *err);
 const char *sw_mesh_text(sw_arena *arena, const sw_mesh *mesh);
 

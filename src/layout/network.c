@@ -7,7 +7,8 @@ int sw_network_devices(const sw_network *network)
     return network->level[network->level_count - 1].devices;
 }
 
-/* Members of a group that share a run of `devices`. Where an axis straddles runs, the fewest. */
+/* How many members of a group share a run of `devices` consecutive devices. Where an axis straddles
+ * runs, the fewest. */
 static int members_within(const sw_group *group, int devices)
 {
     int members = 1;
@@ -19,7 +20,8 @@ static int members_within(const sw_group *group, int devices)
 
 enum { MOST_DIMENSIONS = 3 };
 
-/* As near to a square or a cube as the count allows: the largest factors are dealt out first. */
+/* Finds the sides of a torus of `count` devices, as near to a square or a cube as the count allows:
+ * the largest prime factors are placed first. */
 static void shape_torus(int *side, int dimensions, int count)
 {
     int primes[SW_MAX_AXES], found = 0;
@@ -36,8 +38,9 @@ static void shape_torus(int *side, int dimensions, int count)
     }
 }
 
-/* A ring runs along all of the group's dimensions at once. An exchange is bound by the links that
- * cross the middle of one. Groups that interleave along a dimension share its links. */
+/* How many links' bandwidth a device of the group gets on a torus. A ring runs along all of the
+ * group's dimensions at once. An all-to-all is bound by the bisection of one dimension. Groups that
+ * interleave along a dimension share its links. */
 static double torus_links(const sw_level *level, int inner, const sw_group *group, bool is_ring)
 {
     int side[MOST_DIMENSIONS], dimensions = SW_MIN(level->links / 2, MOST_DIMENSIONS);
@@ -60,7 +63,7 @@ static double torus_links(const sw_level *level, int inner, const sw_group *grou
     return all == 0 ? 1 : is_ring ? all : narrowest;
 }
 
-/* Of a device that trades with `peers` others at this level. */
+/* The bandwidth of a device that exchanges data with `peers` others at this level. */
 static double bandwidth(const sw_network *network, const sw_level *level, const sw_group *group,
                         int peers, bool is_ring)
 {
@@ -85,8 +88,9 @@ static double rounds_seconds(const sw_level *level, int near, int reached)
     return seconds;
 }
 
-/* Levels carry their shares at the same time, so the slowest decides. The devices that are near
- * each other share the work of crossing a level, each through its own part of the node's links. */
+/* The time of an all-gather, or of half an all-reduce. Levels carry their shares at the same time,
+ * so the slowest decides. The devices of a node share the traffic that leaves it, each through its
+ * own part of the node's links. */
 static double gather_seconds(const sw_network *network, const sw_group *group, double bytes,
                              bool all_reduces)
 {
@@ -98,16 +102,17 @@ static double gather_seconds(const sw_network *network, const sw_group *group, d
             continue;
         /* One ring through all members brings back into a node what began there. */
         double share = (double)(size - (level->hop_latency > 0 ? 1 : near)) / size / near;
-        double carrying =
+        double transfer =
             bytes * share / bandwidth(network, level, group, reached / near - 1, true);
         if (all_reduces && level->switch_reduction > 0 && near == 1 && reached == size)
-            carrying = SW_MIN(carrying, bytes / level->switch_reduction / 2);
-        slowest = SW_MAX(slowest, carrying);
+            transfer = SW_MIN(transfer, bytes / level->switch_reduction / 2);
+        slowest = SW_MAX(slowest, transfer);
         tree += rounds_seconds(level, near, reached);
         ring += level->hop_latency * size * (reached - near) / ((double)near * reached);
         near = reached;
     }
-    /* A tree passes the data on in pieces. At their best size, filling it costs this root. */
+    /* A tree pipelines the data in pieces. At their best size, filling the pipeline costs the
+     * square-root term. */
     return slowest + (ring <= tree ? tree : SW_MIN(ring, tree + 2 * sqrt(tree * slowest)));
 }
 

@@ -1,4 +1,8 @@
-/* network.h - the links between devices, and the time that a collective takes on them. */
+/* network.h - a cluster's interconnect, and the latency-bandwidth model of collectives on it.
+ *
+ * A network is a hierarchy of levels, such as NVLink within a node and InfiniBand between nodes.
+ * Times are in seconds, and sizes in bytes.
+ */
 #ifndef SW_LAYOUT_NETWORK_H
 #define SW_LAYOUT_NETWORK_H
 
@@ -9,7 +13,8 @@ enum { SW_MAX_LEVELS = 4 };
 /* Without a switch, a group has only the links between its own members. */
 typedef enum { SW_SWITCH, SW_FULL_MESH, SW_TORUS } sw_topology;
 
-/* Joins runs of `devices` consecutive devices: a node, a rack, the cluster. */
+/* One level of the interconnect. It joins runs of `devices` consecutive devices: a node, a rack,
+ * the cluster. */
 typedef struct {
     int devices;
     double bandwidth;   /* achievable bytes a second from one device to another */
@@ -23,26 +28,28 @@ typedef struct {
 typedef struct {
     int level_count;
     sw_level level[SW_MAX_LEVELS];           /* from the innermost; the last spans every device */
-    double memory_bandwidth, launch_latency; /* for steps that stay on a device */
+    double memory_bandwidth, launch_latency; /* for copies within a device */
 } sw_network;
 
 int sw_network_devices(const sw_network *network);
 
-/* An all-gather that ends with `bytes` on each device, or a reduce-scatter that starts so: as a
- * ring or as a tree, whichever is faster. */
+/* The time of an all-gather that ends with `bytes` on each device, or of a reduce-scatter that
+ * starts with as much: as a ring or as a tree, whichever is faster. */
 double sw_ring_seconds(const sw_network *network, const sw_group *group, double bytes);
 double sw_all_reduce_seconds(const sw_network *network, const sw_group *group, double bytes);
 
-/* Each device receives `bytes`: in equal parts from all the others, or else from the farthest. */
+/* The time for each device to receive `bytes`: with `from_all` in equal parts from all the other
+ * members (an all-to-all), and otherwise from the farthest (a send and receive). */
 double sw_exchange_seconds(const sw_network *network, const sw_group *group, double bytes,
                            bool from_all);
 
-/* Each device ends with `bytes`, in equal parts from the members along the group's `spread` axes.
- * Along its other axes, they may be the farthest. */
+/* The time of an all-to-all in which each device ends with `bytes`, in equal parts from the members
+ * along the group's `spread` axes. Along the group's other axes, those sources may be the
+ * farthest. */
 double sw_fetch_seconds(const sw_network *network, const sw_group *group, const sw_group *spread,
                         double bytes);
 
-/* A kernel that reads and writes `bytes` in all. */
+/* The time of a memory-bound kernel that reads and writes `bytes` in all. */
 double sw_stream_seconds(const sw_network *network, double bytes);
 
 #endif

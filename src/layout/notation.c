@@ -160,7 +160,7 @@ static const char *dimension_text(sw_arena *arena, const sw_layout *layout, int 
         while (i < count &&
                (cuts[i]->depth || (sw_cut_is_even(cuts[i - 1]) &&
                                    sw_digit_top(cuts[i]->digit) == cuts[i - 1]->digit.stride)));
-        /* An even cut is the same on any factor that it leads, so take the longest. */
+        /* An even cut reads the same on any factor whose major part it is, so take the longest. */
         left = !sw_cut_is_even(cuts[i - 1]) ? cuts[i - 1]->digit.stride
                : i < count                  ? sw_digit_top(cuts[i]->digit)
                                             : 1;

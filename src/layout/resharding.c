@@ -14,8 +14,9 @@ const char *const sw_reshard_step_names[SW_RESHARD_STEP_KINDS] = {
 
 static const sw_group no_axes = {0};
 
-/* Layouts and groups are mostly unused room, and copying or clearing all of it would take half of
- * the time here. So they are copied with this, and emptied by their count. */
+/* Copies only the cuts in use. Layouts and groups are mostly unused capacity, and copying or
+ * clearing all of it would take half of the time in this file. For the same reason they are emptied
+ * by their count. */
 static void copy_layout(sw_layout *to, const sw_layout *from)
 {
     memcpy(to, from, sw_layout_key_size(from));
@@ -60,7 +61,8 @@ static void break_like(sw_layout *layout, const sw_layout *other)
     }
 }
 
-/* Afterwards, cuts that do the same in both layouts are equal. */
+/* Breaks each layout's cuts at the other's sub-axes, so that cuts that do the same in both are
+ * equal. */
 static void align(sw_layout *a, sw_layout *b)
 {
     break_like(a, b);
@@ -75,7 +77,8 @@ static bool holds(const sw_layout *layout, const sw_cut *cut)
     return false;
 }
 
-/* Whether a cut of `own` picks the same elements in `other`: so must those that it nests in. */
+/* Whether a cut of `own` picks the same elements in `other`. For a nested cut, so must the cuts
+ * that it nests in. */
 static bool shared(const sw_cut *cut, const sw_layout *own, const sw_layout *other)
 {
     if (cut->depth)
@@ -138,62 +141,66 @@ static bool split_anywhere(sw_layout *layout, const sw_shape *shape, sw_axis axi
     return false;
 }
 
-/* With `spare` axes, replicas each take a part of the work, and gather the result at the end. */
-static void slice(sw_resharding *resharding, const sw_tensor_spec *spec, sw_layout *now,
-                  const sw_layout *goal, const sw_group *spare)
+/* Adds a local slice by those of the target's cuts that fit already. It also slices along
+ * `replica_axes`, so that replicas each take a part of the work and all-gather at the end. */
+static void slice(sw_resharding *resharding, const sw_tensor_spec *spec, sw_layout *current,
+                  const sw_layout *target, const sw_group *replica_axes)
 {
-    int64_t before = now->count;
-    SW_EACH_CUT (cut, goal)
+    int64_t before = current->count;
+    SW_EACH_CUT (cut, target)
         if (!cut->combiner)
-            sw_layout_append(now, *cut);
-    for (int i = 0; i < spare->count; i++)
-        split_anywhere(now, spec->shape, spare->axis[i]);
-    if (now->count > before)
-        add_local_step(resharding, spec, SW_SLICE, &no_axes, now);
+            sw_layout_append(current, *cut);
+    for (int i = 0; i < replica_axes->count; i++)
+        split_anywhere(current, spec->shape, replica_axes->axis[i]);
+    if (current->count > before)
+        add_local_step(resharding, spec, SW_SLICE, &no_axes, current);
 }
 
-/* Scatters a partial cut into the goal's cuts on its axis or, failing that, into any at all. */
-static bool scatter(sw_layout *now, int index, const sw_shape *shape, const sw_layout *goal,
-                    bool eager)
+/* Replaces a partial cut by the target's cuts on its axis, for a reduce-scatter. Failing that,
+ * `always_scatter` lets it split any dimension. */
+static bool scatter(sw_layout *current, int index, const sw_shape *shape, const sw_layout *target,
+                    bool always_scatter)
 {
-    sw_axis axis = now->cut[index].axis;
+    sw_axis axis = current->cut[index].axis;
     sw_layout next;
-    copy_layout(&next, now);
+    copy_layout(&next, current);
     remove_cut(&next, index);
     bool placed = false;
-    SW_EACH_CUT (cut, goal)
+    SW_EACH_CUT (cut, target)
         if (!cut->combiner && cut->axis.step == axis.step && cut->axis.size == axis.size)
             placed = sw_layout_append(&next, *cut);
-    if (!placed && !(eager && split_anywhere(&next, shape, axis)))
+    if (!placed && !(always_scatter && split_anywhere(&next, shape, axis)))
         return false;
-    copy_layout(now, &next);
+    copy_layout(current, &next);
     return true;
 }
 
-static void reduce(sw_resharding *resharding, const sw_tensor_spec *spec, sw_layout *now,
-                   const sw_layout *goal, bool eager)
+static void reduce(sw_resharding *resharding, const sw_tensor_spec *spec, sw_layout *current,
+                   const sw_layout *target, bool always_scatter)
 {
     sw_group scattered, reduced;
     scattered.count = reduced.count = 0;
-    double bytes = sw_tensor_spec_bytes(spec, now);
-    for (int i = 0; i < now->count; i++) {
-        sw_cut cut = now->cut[i];
-        if (cut.combiner && !holds(goal, &cut) && scatter(now, i, spec->shape, goal, eager)) {
+    double bytes = sw_tensor_spec_bytes(spec, current);
+    for (int i = 0; i < current->count; i++) {
+        sw_cut cut = current->cut[i];
+        if (cut.combiner && !holds(target, &cut) &&
+            scatter(current, i, spec->shape, target, always_scatter)) {
             sw_group_add(&scattered, cut.axis);
             i = -1;
         }
     }
     if (scattered.count)
-        add_step(resharding, SW_REDUCE_SCATTER, &scattered, now,
+        add_step(resharding, SW_REDUCE_SCATTER, &scattered, current,
                  sw_ring_seconds(spec->network, &scattered, bytes));
-    for (int i = (int)now->count - 1; i >= 0; i--)
-        if (now->cut[i].combiner && !holds(goal, &now->cut[i])) {
-            sw_group_add(&reduced, now->cut[i].axis);
-            remove_cut(now, i);
+    for (int i = (int)current->count - 1; i >= 0; i--)
+        if (current->cut[i].combiner && !holds(target, &current->cut[i])) {
+            sw_group_add(&reduced, current->cut[i].axis);
+            remove_cut(current, i);
         }
     if (reduced.count)
-        add_step(resharding, SW_ALL_REDUCE, &reduced, now,
-                 sw_all_reduce_seconds(spec->network, &reduced, sw_tensor_spec_bytes(spec, now)));
+        add_step(
+            resharding, SW_ALL_REDUCE, &reduced, current,
+            sw_all_reduce_seconds(spec->network, &reduced, sw_tensor_spec_bytes(spec, current)));
 }
 
 /* Whether two sets of cuts make the same shards, and only hand them to other devices. */
@@ -227,7 +234,7 @@ static bool independent_of_all(const sw_cut *cut, const sw_layout *layout)
     return true;
 }
 
-/* Breaks the even cut whose digit passes through `index` of dimension `dim`. */
+/* Breaks in two the even cut whose digit passes through `index` of dimension `dim`. */
 static void break_at_index(sw_layout *layout, int dim, int64_t index)
 {
     SW_EACH_CUT (cut, layout)
@@ -238,7 +245,7 @@ static void break_at_index(sw_layout *layout, int dim, int64_t index)
         }
 }
 
-/* The lost axes along which a device needs a part from every member. */
+/* Finds the axes of the `lost` cuts along which a device needs a part from every member. */
 static void find_spread(sw_group *spread, sw_layout *lost, const sw_layout *gained)
 {
     spread->count = 0;
@@ -251,38 +258,40 @@ static void find_spread(sw_group *spread, sw_layout *lost, const sw_layout *gain
             sw_group_add(spread, cut->axis);
 }
 
-/* One step to `goal`, which has the same partial cuts as `now`. */
-static void move(sw_resharding *resharding, const sw_tensor_spec *spec, const sw_layout *now,
-                 const sw_layout *goal)
+/* Adds the one slice, all-gather, all-to-all or permute that leads to `target`, which has the same
+ * partial cuts as `current`. */
+static void move(sw_resharding *resharding, const sw_tensor_spec *spec, const sw_layout *current,
+                 const sw_layout *target)
 {
     sw_layout lost, gained;
     sw_group group, spread;
-    find_unshared(&lost, now, goal);
-    find_unshared(&gained, goal, now);
+    find_unshared(&lost, current, target);
+    find_unshared(&gained, target, current);
     group.count = 0;
     add_axes(&group, &lost);
     if (!lost.count) {
         if (gained.count)
-            add_local_step(resharding, spec, SW_SLICE, &group, goal);
+            add_local_step(resharding, spec, SW_SLICE, &group, target);
         return;
     }
-    double bytes = sw_tensor_spec_bytes(spec, goal), senders = sw_group_size(&group);
+    double bytes = sw_tensor_spec_bytes(spec, target), senders = sw_group_size(&group);
     if (!gained.count) {
-        add_step(resharding, SW_ALL_GATHER, &group, goal,
+        add_step(resharding, SW_ALL_GATHER, &group, target,
                  sw_ring_seconds(spec->network, &group, bytes));
         return;
     }
     sw_reshard_step_kind kind = same_shards(&lost, &gained) ? SW_PERMUTE : SW_ALL_TO_ALL;
     find_spread(&spread, &lost, &gained);
-    double sources = sw_group_size(&spread), receivers = 1, held = sw_tensor_spec_bytes(spec, now);
+    double sources = sw_group_size(&spread), receivers = 1,
+           held = sw_tensor_spec_bytes(spec, current);
     SW_EACH_CUT (cut, &gained)
         receivers *= cut->axis.size;
     if (receivers <= senders) /* an uneven source makes sending the longer job */
         bytes = SW_MAX(bytes, held);
-    /* The lost axes reach all the data, but one member may have to serve all the others. */
+    /* The group of the lost cuts holds all the data, but one member may have to serve the rest. */
     double piece = SW_MIN(bytes / sources, held);
     double seconds = sw_fetch_seconds(spec->network, &group, &group, piece * senders);
-    if (sources < senders) { /* its replicas along the gained axes can share that work */
+    if (sources < senders) { /* replicas along the gained axes can share the sending */
         sw_group wider = group;
         add_axes(&wider, &gained);
         double balanced = sw_fetch_seconds(spec->network, &wider, &spread, bytes);
@@ -291,7 +300,7 @@ static void move(sw_resharding *resharding, const sw_tensor_spec *spec, const sw
             group = wider;
         }
     }
-    add_step(resharding, kind, &group, goal, seconds);
+    add_step(resharding, kind, &group, target, seconds);
 }
 
 static bool axis_leaves_node(sw_axis axis, const sw_network *network)
@@ -304,7 +313,7 @@ static bool leaves_node(const sw_group *group, const sw_network *network)
     return axis_leaves_node(group->axis[group->count - 1], network);
 }
 
-static int count_parts(const sw_layout *layout)
+static int count_shards(const sw_layout *layout)
 {
     int parts = 1;
     SW_EACH_CUT (cut, layout)
@@ -313,104 +322,107 @@ static int count_parts(const sw_layout *layout)
     return parts;
 }
 
-/* Puts the axes that leave a node as the goal has them, and keeps the rest. False if that is no
- * stop on the way, or has a larger shard than both ends. */
-static bool settle_far_axes(sw_layout *info, const sw_layout *now, const sw_layout *goal,
-                            const sw_network *network)
+/* Finds the intermediate layout that has the inter-node axes as the target has them, and the other
+ * axes as they are. False if that is one of the two ends, or has a larger shard than both. */
+static bool move_inter_node_axes(sw_layout *via, const sw_layout *current, const sw_layout *target,
+                                 const sw_network *network)
 {
     int dropped = 0, near = 0;
-    info->count = 0;
-    SW_EACH_CUT (cut, now) {
-        if (sw_cut_is_even(cut) && axis_leaves_node(cut->axis, network) && !holds(goal, cut)) {
+    via->count = 0;
+    SW_EACH_CUT (cut, current) {
+        if (sw_cut_is_even(cut) && axis_leaves_node(cut->axis, network) && !holds(target, cut)) {
             dropped++;
         } else {
-            info->cut[info->count++] = *cut;
-            near += !holds(goal, cut);
+            via->cut[via->count++] = *cut;
+            near += !holds(target, cut);
         }
     }
     if (!dropped || !near)
         return false;
-    SW_EACH_CUT (cut, goal)
+    SW_EACH_CUT (cut, target)
         if (sw_cut_is_even(cut) && axis_leaves_node(cut->axis, network))
-            sw_layout_append(info, *cut);
-    return count_parts(info) >= SW_MIN(count_parts(now), count_parts(goal));
+            sw_layout_append(via, *cut);
+    return count_shards(via) >= SW_MIN(count_shards(current), count_shards(target));
 }
 
-/* Replaces the steps from `start` on, if it is cheaper to go by way of `info`. */
-static void try_detour(sw_resharding *resharding, int start, const sw_tensor_spec *spec,
-                       const sw_layout *now, const sw_layout *info, const sw_layout *goal)
+/* Replaces the resharding steps from `start` on, if it is faster to go through the layout `via`. */
+static void try_via(sw_resharding *resharding, int start, const sw_tensor_spec *spec,
+                    const sw_layout *current, const sw_layout *via, const sw_layout *target)
 {
-    sw_resharding detour;
+    sw_resharding two_moves;
     double direct = 0;
-    detour.count = 0;
-    detour.seconds = 0;
-    move(&detour, spec, now, info);
-    move(&detour, spec, info, goal);
+    two_moves.count = 0;
+    two_moves.seconds = 0;
+    move(&two_moves, spec, current, via);
+    move(&two_moves, spec, via, target);
     for (int i = start; i < resharding->count; i++)
         direct += resharding->step[i].seconds;
-    if (detour.seconds >= direct * (1 - 1e-9))
+    if (two_moves.seconds >= direct * (1 - 1e-9))
         return;
     resharding->count = start;
     resharding->seconds = 0;
     for (int i = 0; i < start; i++)
         resharding->seconds += resharding->step[i].seconds;
-    for (const sw_reshard_step *step = detour.step; step < detour.step + detour.count; step++)
+    for (const sw_reshard_step *step = two_moves.step; step < two_moves.step + two_moves.count;
+         step++)
         add_step(resharding, step->kind, &step->group, &step->to, step->seconds);
 }
 
-/* An exchange can send an element over a slow link once for each device that wants it. It may pay
- * to cross while the shard is small: to leave a gather for last, or to cross first. */
+/* Adds one move, or two if that is faster. An all-to-all can send an element over a slow link once
+ * for each device that wants it, so it may pay to cross nodes while the shard is small: to leave an
+ * all-gather for last, or to cross first. */
 static void move_cheapest(sw_resharding *resharding, const sw_tensor_spec *spec,
-                          const sw_layout *now, const sw_layout *goal)
+                          const sw_layout *current, const sw_layout *target)
 {
     int start = resharding->count;
-    move(resharding, spec, now, goal);
+    move(resharding, spec, current, target);
     if (resharding->count == start || resharding->step[start].kind < SW_ALL_TO_ALL)
         return;
     bool crosses = leaves_node(&resharding->step[start].group, spec->network);
-    sw_layout info;
-    copy_layout(&info, goal);
-    SW_EACH_CUT (cut, now)
-        sw_layout_append(&info, *cut);
-    if (info.count > goal->count)
-        try_detour(resharding, start, spec, now, &info, goal);
-    if (crosses && settle_far_axes(&info, now, goal, spec->network))
-        try_detour(resharding, start, spec, now, &info, goal);
+    sw_layout via;
+    copy_layout(&via, target);
+    SW_EACH_CUT (cut, current)
+        sw_layout_append(&via, *cut);
+    if (via.count > target->count)
+        try_via(resharding, start, spec, current, &via, target);
+    if (crosses && move_inter_node_axes(&via, current, target, spec->network))
+        try_via(resharding, start, spec, current, &via, target);
 }
 
-static void build(sw_resharding *resharding, const sw_tensor_spec *spec, const sw_layout *from,
-                  const sw_layout *to, const sw_group *spare, bool eager)
+static void build_steps(sw_resharding *resharding, const sw_tensor_spec *spec,
+                        const sw_layout *from, const sw_layout *to, const sw_group *replica_axes,
+                        bool always_scatter)
 {
-    sw_layout now, settled;
-    sw_group fresh;
-    copy_layout(&now, from);
-    settled.count = fresh.count = resharding->count = 0;
+    sw_layout current, moved;
+    sw_group new_partial;
+    copy_layout(&current, from);
+    moved.count = new_partial.count = resharding->count = 0;
     resharding->seconds = 0;
-    slice(resharding, spec, &now, to, spare);
-    if (sw_layout_combiner(&now))
-        reduce(resharding, spec, &now, to, eager);
+    slice(resharding, spec, &current, to, replica_axes);
+    if (sw_layout_combiner(&current))
+        reduce(resharding, spec, &current, to, always_scatter);
     SW_EACH_CUT (cut, to) {
-        if (cut->combiner && !holds(&now, cut))
-            sw_group_add(&fresh, cut->axis);
+        if (cut->combiner && !holds(&current, cut))
+            sw_group_add(&new_partial, cut->axis);
         else
-            settled.cut[settled.count++] = *cut;
+            moved.cut[moved.count++] = *cut;
     }
-    move_cheapest(resharding, spec, &now, &settled);
-    if (fresh.count)
-        add_local_step(resharding, spec, SW_KEEP_ONCE, &fresh, to);
+    move_cheapest(resharding, spec, &current, &moved);
+    if (new_partial.count)
+        add_local_step(resharding, spec, SW_KEEP_ONCE, &new_partial, to);
 }
 
 static void build_if_cheaper(sw_resharding *best, const sw_tensor_spec *spec, const sw_layout *from,
-                             const sw_layout *to, const sw_group *spare)
+                             const sw_layout *to, const sw_group *replica_axes)
 {
     sw_resharding other;
-    build(&other, spec, from, to, spare, true);
+    build_steps(&other, spec, from, to, replica_axes, true);
     if (other.seconds < best->seconds * (1 - 1e-9))
         memcpy(best, &other,
                offsetof(sw_resharding, step) + (size_t)other.count * sizeof(sw_reshard_step));
 }
 
-/* Those of the axes, or their minor parts, that stay within a node. */
+/* The axes of a group, or their minor sub-axes, that stay within a node. */
 static sw_group within_node(const sw_group *group, const sw_network *network)
 {
     sw_group near = {0};
@@ -421,15 +433,15 @@ static sw_group within_node(const sw_group *group, const sw_network *network)
     return near;
 }
 
-static void find_plain(sw_resharding *out, const sw_tensor_spec *spec, const sw_layout *from,
-                       const sw_layout *to)
+static void find_without_halos(sw_resharding *out, const sw_tensor_spec *spec,
+                               const sw_layout *from, const sw_layout *to)
 {
-    sw_layout start, goal;
+    sw_layout start, target;
     bool all_reduces = false, reduces = false, crosses = false;
     copy_layout(&start, from);
-    copy_layout(&goal, to);
-    align(&start, &goal);
-    build(out, spec, &start, &goal, &no_axes, false);
+    copy_layout(&target, to);
+    align(&start, &target);
+    build_steps(out, spec, &start, &target, &no_axes, false);
     for (const sw_reshard_step *step = out->step; step < out->step + out->count; step++) {
         all_reduces |= step->kind == SW_ALL_REDUCE;
         reduces |= step->kind >= SW_REDUCE_SCATTER;
@@ -437,7 +449,7 @@ static void find_plain(sw_resharding *out, const sw_tensor_spec *spec, const sw_
             sw_reshard_step_communicates(step->kind) && leaves_node(&step->group, spec->network);
     }
     if (all_reduces && out->count > 1)
-        build_if_cheaper(out, spec, &start, &goal, &no_axes);
+        build_if_cheaper(out, spec, &start, &target, &no_axes);
     if (!reduces && !crosses)
         return;
     sw_group used;
@@ -448,24 +460,24 @@ static void find_plain(sw_resharding *out, const sw_tensor_spec *spec, const sw_
             sw_group_add(&used, cut->axis);
     if (sw_group_size(&used) == sw_network_devices(spec->network))
         return;
-    sw_group spare = sw_group_complement(&used, sw_network_devices(spec->network));
-    sw_group near = within_node(&spare, spec->network);
+    sw_group replica_axes = sw_group_complement(&used, sw_network_devices(spec->network));
+    sw_group near = within_node(&replica_axes, spec->network);
     if (near.count)
-        build_if_cheaper(out, spec, &start, &goal, &near);
-    if (reduces && sw_group_size(&spare) > sw_group_size(&near))
-        build_if_cheaper(out, spec, &start, &goal, &spare);
+        build_if_cheaper(out, spec, &start, &target, &near);
+    if (reduces && sw_group_size(&replica_axes) > sw_group_size(&near))
+        build_if_cheaper(out, spec, &start, &target, &replica_axes);
 }
 
 void sw_resharding_find(sw_resharding *out, const sw_tensor_spec *spec, const sw_layout *from,
                         const sw_layout *to)
 {
     if (sw_layout_has_halo(from) || sw_layout_has_halo(to)) {
-        const sw_layout start = sw_layout_without_halos(from), goal = sw_layout_without_halos(to);
-        find_plain(out, spec, &start, &goal);
+        const sw_layout start = sw_layout_without_halos(from), target = sw_layout_without_halos(to);
+        find_without_halos(out, spec, &start, &target);
         sw_resharding_add_halos(out, spec, from, to);
     } else {
-        find_plain(out, spec, from, to);
-        sw_resharding_thin_out(out, spec, from);
+        find_without_halos(out, spec, from, to);
+        sw_resharding_sparsify(out, spec, from);
     }
 }
 
@@ -525,7 +537,8 @@ static sw_layout without_shared_even_cuts(const sw_layout *own, const sw_layout 
     return rest;
 }
 
-/* Visits only the devices along the axes that differ; the other axes scale the count. */
+/* The elements that are already on the device that needs them, summed over all devices. It visits
+ * only the devices along the axes that differ; the other axes scale the count. */
 static double elements_in_place(const sw_tensor_spec *spec, sw_layout from, sw_layout to)
 {
     align(&from, &to);

@@ -1,13 +1,14 @@
-/* resharding.h - the steps that take a tensor from one layout to another.
+/* resharding.h - the collectives and local copies that take a tensor from one layout to another,
+ * and their time.
  *
- * A route shrinks the shard first and grows it last: slice, reduce-scatter, all-reduce, then an
- * all-to-all or permute, then all-gather. The cheapest of a few variants wins: replicas may each
- * take a part of the work, a reduction may scatter where the goal does not ask, and the axes that
- * leave a node may move in a step of their own. Halos are summed before all of that, and
+ * A resharding shrinks the shard first and grows it last: slice, reduce-scatter, all-reduce, then
+ * an all-to-all or permute, then all-gather. The fastest of a few variants wins: replicas may each
+ * take a part of the work, a reduction may scatter where the target layout does not ask, and the
+ * inter-node axes may move in a step of their own. Halos are summed before all of that, and
  * exchanged after it.
  *
- * 1. No step holds a larger shard than both ends do, bar the rounding of uneven pieces.
- * 2. A step moves data only within its group, and a device receives only what it lacks.
+ * 1. No resharding step holds a larger shard than both ends do, bar the rounding of uneven pieces.
+ * 2. A resharding step moves data only within its group, and a device receives only what it lacks.
  */
 #ifndef SW_LAYOUT_RESHARDING_H
 #define SW_LAYOUT_RESHARDING_H
@@ -37,10 +38,10 @@ static inline bool sw_reshard_step_communicates(sw_reshard_step_kind kind)
     return kind >= SW_ALL_GATHER;
 }
 
-/* Of a tensor whose rows are routed by data: the share of them that a device is expected to use.
- * {0} stands for all. */
+/* For a tensor whose rows (tokens) are routed to experts: the share of the rows that a device is
+ * expected to use, on average and on the busiest device. {0} stands for all rows. */
 typedef struct {
-    int64_t row; /* elements */
+    int64_t row; /* elements in a row */
     double mean, most;
 } sw_sparsity;
 
@@ -58,7 +59,8 @@ static inline bool sw_reshard_step_reduces(sw_reshard_step_kind kind)
            kind == SW_COMBINE;
 }
 
-/* How a step combines what it receives, or else what its result leaves pending. */
+/* The combiner that a resharding step reduces with; or, if it does not reduce, that of the partial
+ * results that it leaves. */
 sw_combiner sw_reshard_step_combiner(const sw_reshard_step *step, const sw_layout *from);
 
 enum { SW_MAX_RESHARD_STEPS = 8 };
@@ -69,21 +71,23 @@ typedef struct {
     sw_reshard_step step[SW_MAX_RESHARD_STEPS];
 } sw_resharding;
 
-/* What is carried, and over which links. The network spans just the devices of the mesh. */
+/* The tensor that is resharded, and the network that carries it. The network spans just the devices
+ * of the mesh. */
 typedef struct {
     const sw_network *network;
     const sw_shape *shape;
     int element_bytes;
-    sw_sparsity given, wanted; /* at the start, and at the end */
+    sw_sparsity given, wanted; /* the rows written in the source, and read in the target */
 } sw_tensor_spec;
 
-/* Of the largest shard. */
+/* The bytes of the tensor's largest shard under a layout. */
 double sw_tensor_spec_bytes(const sw_tensor_spec *spec, const sw_layout *layout);
 
 void sw_resharding_find(sw_resharding *out, const sw_tensor_spec *spec, const sw_layout *from,
                         const sw_layout *to);
 
-/* A route in the cargo's shape, a local reshape, and a route in `to_shape`. */
+/* Reshards through a reshape: `before` in the spec's shape, then a local reshape, then `after` in
+ * `to_shape`. */
 void sw_resharding_across_reshape(sw_resharding *before, sw_resharding *after,
                                   const sw_tensor_spec *spec, const sw_layout *from,
                                   const sw_shape *to_shape, const sw_layout *to);
@@ -91,7 +95,7 @@ void sw_resharding_across_reshape(sw_resharding *before, sw_resharding *after,
 /* The one all-reduce that completes a partial layout. */
 sw_reshard_step sw_reshard_step_all_reduce(const sw_tensor_spec *spec, const sw_layout *from);
 
-/* The step's traffic, summed over all devices, without padding. */
+/* The bytes that a resharding step sends, summed over all devices, without padding. */
 double sw_reshard_step_bytes(const sw_reshard_step *step, const sw_tensor_spec *spec,
                              const sw_layout *from);
 

@@ -4,9 +4,9 @@
 typedef struct {
     int count;
     sw_digit from[SW_MAX_RESIZED + 1], to[SW_MAX_RESIZED + 1];
-} regions;
+} factoring;
 
-static bool divide_into(regions *out, const sw_resizing *resizing, unsigned sizes, int64_t from,
+static bool divide_into(factoring *out, const sw_resizing *resizing, unsigned sizes, int64_t from,
                         int64_t to)
 {
     out->count = 0;
@@ -23,17 +23,18 @@ static bool divide_into(regions *out, const sw_resizing *resizing, unsigned size
     return from == to;
 }
 
-/* Sets with more sizes come first, so that [batch * sequence] has both even if only one changes. */
-static regions find_regions(const sw_resizing *resizing, int64_t from, int64_t to)
+/* Factors a dimension by the symbolic sizes that explain its change. Sets of more sizes are tried
+ * first, so that [batch * sequence] has both even if only one changes. */
+static factoring find_factoring(const sw_resizing *resizing, int64_t from, int64_t to)
 {
-    regions found;
+    factoring found;
     for (unsigned sizes = (1U << resizing->count) - 1; sizes && from != to; sizes--)
         if (divide_into(&found, resizing, sizes, from, to))
             return found;
-    return (regions){1, {{1, from}}, {{1, to}}};
+    return (factoring){1, {{1, from}}, {{1, to}}};
 }
 
-static sw_axis grown(const sw_resizing *resizing, sw_axis axis)
+static sw_axis resized_axis(const sw_resizing *resizing, sw_axis axis)
 {
     if (axis.step * axis.size == sw_mesh_devices(resizing->mesh)) {
         int64_t size = (int64_t)axis.size * resizing->first_axis;
@@ -42,11 +43,10 @@ static sw_axis grown(const sw_resizing *resizing, sw_axis axis)
     return axis;
 }
 
-/* The size of the major part of an even cut that lies within one region and one axis of the mesh.
- */
-static int32_t major_part(const sw_cut *cut, sw_digit region, const sw_mesh *mesh)
+/* The size of an even cut's major sub-axis that lies within one factor and one mesh axis. */
+static int32_t major_part(const sw_cut *cut, sw_digit factor, const sw_mesh *mesh)
 {
-    int64_t size = sw_gcd(cut->axis.size, sw_digit_top(cut->digit) / region.stride);
+    int64_t size = sw_gcd(cut->axis.size, sw_digit_top(cut->digit) / factor.stride);
     for (int i = 0; i < mesh->count; i++) {
         int step = sw_mesh_axis(mesh, i).step, top = cut->axis.step * cut->axis.size;
         if (step < top && top % step == 0)
@@ -55,9 +55,10 @@ static int32_t major_part(const sw_cut *cut, sw_digit region, const sw_mesh *mes
     return size > 1 ? (int32_t)size : cut->axis.size;
 }
 
-/* Cuts that follow one another in a factor deal out that factor, whose top is `run_top`. */
-static void carry_cut(sw_layout *out, sw_cut cut, int64_t run_top, const regions *all,
-                      const sw_resizing *resizing)
+/* Adds a cut to `out`, on the resized factor that it sharded before. Consecutive cuts shard one
+ * factor together, whose top is `run_top`. */
+static void resize_cut(sw_layout *out, sw_cut cut, int64_t run_top, const factoring *all,
+                       const sw_resizing *resizing)
 {
     const bool is_even = sw_cut_is_even(&cut);
     while (cut.axis.size > 1) {
@@ -66,7 +67,7 @@ static void carry_cut(sw_layout *out, sw_cut cut, int64_t run_top, const regions
             r++;
         int32_t size = is_even ? major_part(&cut, all->from[r], resizing->mesh) : cut.axis.size;
         cut.axis.size /= size;
-        sw_axis axis = grown(resizing, (sw_axis){cut.axis.step * cut.axis.size, size});
+        sw_axis axis = resized_axis(resizing, (sw_axis){cut.axis.step * cut.axis.size, size});
         sw_digit factor = all->to[r];
         if (r + 1 == all->count && all->from[r].extent == factor.extent)
             factor = is_even ? (sw_digit){1, SW_MIN(run_top, factor.extent)} : cut.digit;
@@ -92,18 +93,19 @@ sw_layout sw_layout_resize(const sw_layout *layout, const sw_shape *from, const 
 {
     sw_layout out = {0};
     for (int dim = 0; dim < from->rank; dim++) {
-        regions all = find_regions(resizing, from->dim[dim], to->dim[dim]);
+        factoring all = find_factoring(resizing, from->dim[dim], to->dim[dim]);
         int64_t run_top = 0, run_end = 0;
         unsigned taken = 0;
         for (const sw_cut *cut; (cut = most_major(layout, dim, taken));) {
             taken |= 1U << (cut - layout->cut);
             run_top = sw_digit_top(cut->digit) == run_end ? run_top : sw_digit_top(cut->digit);
             run_end = cut->digit.stride;
-            carry_cut(&out, *cut, run_top, &all, resizing);
+            resize_cut(&out, *cut, run_top, &all, resizing);
         }
     }
     SW_EACH_CUT (cut, layout)
-        if (cut->combiner && grown(resizing, cut->axis).size > 1)
-            (void)sw_layout_pend(&out, grown(resizing, cut->axis), (sw_combiner)cut->combiner);
+        if (cut->combiner && resized_axis(resizing, cut->axis).size > 1)
+            (void)sw_layout_pend(&out, resized_axis(resizing, cut->axis),
+                                 (sw_combiner)cut->combiner);
     return out;
 }

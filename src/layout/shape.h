@@ -1,10 +1,10 @@
-/* shape.h - shapes, and their refinement.
+/* shape.h - tensor shapes, and the common refinement of two shapes that a reshape needs.
  *
- * A shape is treated as its cut points, the running products of its sizes. Merging the cut points
- * of two shapes gives their coarsest common refinement, if each point divides the next.
- * The refining functions return false on a size below 1, on overflow, or when no result exists,
- * and then leave *out alone. They are the whole of MindSpore's shape algebra, which is why some
- * have no caller but the tests.
+ * A shape is treated as its boundaries, the running products of its sizes. Merging the boundaries
+ * of two shapes gives their coarsest common refinement, if each divides the next. The refining
+ * functions return false on a size below 1, on overflow, or when no result exists, and then leave
+ * *out alone. They are the whole of MindSpore's shape algebra, which is why some have no caller but
+ * the tests.
  */
 #ifndef SW_LAYOUT_SHAPE_H
 #define SW_LAYOUT_SHAPE_H
@@ -13,7 +13,7 @@
 
 enum { SW_MAX_RANK = 16 };
 
-/* Leaves room to count bytes, and to add a few tensors, in 64 bits. */
+/* The limit on a tensor leaves room to count bytes, and to add a few tensors, in 64 bits. */
 #define SW_MAX_ELEMENTS (INT64_C(1) << 56)
 
 typedef struct {
@@ -42,10 +42,11 @@ bool sw_shape_from_suffixes(sw_shape *out, const sw_shape *suffixes);
 /* Merges two lists of prefix products that end together. */
 bool sw_prefixes_unify(sw_shape *out, const sw_shape *a, const sw_shape *b);
 
-/* [8,4] and [2,16] give [2,4,4]; [2,3] and [3,2] have no common refinement. */
+/* The coarsest common refinement: [8,4] and [2,16] give [2,4,4]; [2,3] and [3,2] have none. */
 bool sw_shape_unify(sw_shape *out, const sw_shape *a, const sw_shape *b);
 
-/* Like the two above, but `by` may have a smaller total, and then refines the trailing part. */
+/* Refine suffix products, or a shape, as unifying does; but `by` may have a smaller total, and then
+ * refines only the trailing part. */
 bool sw_suffixes_expand(sw_shape *out, const sw_shape *suffixes, const sw_shape *by);
 bool sw_shape_expand(sw_shape *out, const sw_shape *shape, const sw_shape *by);
 

@@ -148,7 +148,7 @@ sw_shared_elements sw_shard_intersect(sw_arena *arena, const sw_shard *a, const 
     }
     all.in_a = SW_NEW(arena, int64_t, all.count);
     all.in_b = SW_NEW(arena, int64_t, all.count);
-    /* Each dimension multiplies the list in place, from the back. */
+    /* Builds the Cartesian product of the dimensions' lists in place, from the back. */
     for (int64_t d = 0, filled = 1; d < rank && all.count; filled *= along[d++].count)
         for (int64_t i = filled - 1; i >= 0; i--)
             for (int64_t j = along[d].count - 1; j >= 0; j--) {

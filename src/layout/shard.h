@@ -32,7 +32,7 @@ typedef struct {
 
 sw_shard sw_shard_of(sw_arena *arena, const sw_layout *layout, const sw_shape *shape, int device);
 
-/* Where the elements that two shards share lie in each. */
+/* The elements that two shards have in common, as flat offsets into each. */
 typedef struct {
     int64_t count;
     int64_t *in_a, *in_b;

@@ -14,7 +14,8 @@ int sw_dimension_cuts(const sw_cut **cuts, const sw_layout *layout, int dim)
     return count;
 }
 
-/* A whole factor joins an even cut before it, and so does any cut that follows one directly. */
+/* Appends a factor; or merges it into the last one, if that is an even cut and this one is
+ * unsharded or divides evenly. */
 static void add_factor(sw_tiling *t, int64_t size, int pieces)
 {
     const int last = t->factor_count - 1;

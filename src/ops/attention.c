@@ -114,8 +114,8 @@ static double attention_points(const sw_node *node, const sw_shape *extents)
            (node->attributes.triangular ? 0.5 : 1);
 }
 
-/* Under a triangle, a row's work grows with its place, and the last piece of each cut comes latest.
- */
+/* Under a causal mask a row's work grows with its position, so the device with the last piece of
+ * each cut is the busiest. */
 static double attention_skew(const sw_node *node, const sw_layout *split)
 {
     double lateness = 0, rows = 1;
@@ -130,7 +130,8 @@ static double attention_skew(const sw_node *node, const sw_layout *split)
     return 1 + lateness / rows;
 }
 
-/* The routines' tensors are the four inputs and the output, and then the gradients of those. */
+/* Attention lowers to routines, whose tensors are the four inputs and the output, and then the
+ * gradients of those. */
 static void lower_attention(sw_lowering *l)
 {
     enum { TENSORS = 5 };

@@ -18,7 +18,7 @@ typedef struct {
     sw_status status;
 } sw_builder;
 
-/* Records SW_EINPUT, unless a failure came before. */
+/* Records SW_EINPUT in the builder, unless a failure came before. */
 sw_node *sw_build_fail(sw_builder *b, const char *format, ...) SW_PRINTF(2, 3);
 
 /* Leaves. Values are copied. */
@@ -28,7 +28,7 @@ sw_node *sw_build_constant(sw_builder *b, sw_dtype dtype, const sw_shape *shape,
 sw_node *sw_build_fill(sw_builder *b, sw_dtype dtype, const sw_shape *shape, double value);
 sw_node *sw_build_scalar(sw_builder *b, sw_dtype dtype, double value);
 
-/* map.c lists the functions. */
+/* An elementwise function, by its name in map.c. */
 sw_node *sw_build_map(sw_builder *b, const char *function, sw_node *const *inputs, int count);
 #define SW_MAP(b, function, ...)                                                                   \
     sw_build_map(b, function, (sw_node *[]){__VA_ARGS__}, SW_COUNT(((sw_node *[]){__VA_ARGS__})))
@@ -51,12 +51,13 @@ sw_node *sw_build_concat(sw_builder *b, sw_node *const *inputs, int count, int a
 sw_node *sw_build_matmul(sw_builder *b, sw_node *x, sw_node *y);
 sw_node *sw_build_einsum(sw_builder *b, const char *equation, sw_node *const *inputs, int count);
 
-/* By SW_SUM, SW_PRODUCT, SW_MINIMUM or SW_MAXIMUM. With `keep`, reduced axes stay, at size 1. */
+/* Reduces by SW_SUM, SW_PRODUCT, SW_MINIMUM or SW_MAXIMUM. With `keep`, reduced axes stay, at size
+ * 1. */
 sw_node *sw_build_reduce(sw_builder *b, sw_combiner combiner, sw_node *x, unsigned axes, bool keep);
 sw_node *sw_build_mean(sw_builder *b, sw_node *x, unsigned axes, bool keep);
 
-/* As in ONNX. Negative indices count from the end; evaluation refuses any out of range.
- * A scatter under SW_NO_COMBINER assigns. */
+/* Gathers and scatters, as in ONNX. Negative indices count from the end; evaluation refuses any out
+ * of range. A scatter under SW_NO_COMBINER assigns. */
 sw_node *sw_build_gather(sw_builder *b, sw_node *table, sw_node *indices, int axis);
 sw_node *sw_build_gather_elements(sw_builder *b, sw_node *table, sw_node *indices, int axis);
 sw_node *sw_build_gather_nd(sw_builder *b, sw_node *table, sw_node *indices, int batch_axes);
@@ -70,7 +71,8 @@ sw_node *sw_build_scatter_nd(sw_builder *b, sw_combiner combiner, sw_node *base,
 sw_node *sw_build_segments(sw_builder *b, sw_combiner combiner, sw_node *data, sw_node *ids,
                            int64_t count);
 
-/* Per spatial axis of a tensor [batch, channels, spatial...], with the meanings of ONNX. */
+/* The window of a convolution or a pool, per spatial axis of a tensor [batch, channels,
+ * spatial...], with the meanings of ONNX. */
 typedef struct {
     int64_t kernel[SW_MAX_SPATIAL]; /* of pools; a convolution's is its weight's */
     int64_t stride[SW_MAX_SPATIAL], dilation[SW_MAX_SPATIAL];
@@ -121,7 +123,8 @@ sw_node *sw_build_arg_sort(sw_builder *b, sw_node *x, int axis, int64_t count, b
 sw_node *sw_build_iota(sw_builder *b, sw_dtype dtype, int64_t count, double start, double step);
 sw_node *sw_build_uniform(sw_builder *b, const sw_shape *shape, int64_t seed);
 
-/* One result of an operator that has no rule: it is priced, but never split or evaluated. */
+/* One result of an operator that has no rule: its cost is estimated, but it is never split or
+ * evaluated. */
 sw_node *sw_build_unknown(sw_builder *b, const char *type, sw_node *const *inputs, int count,
                           sw_dtype dtype, const sw_shape *shape);
 

@@ -2,8 +2,8 @@
  * their results are summed under its gates.
  *
  * A device serves the choices that fall on its experts, however many those are, so splitting the
- * experts makes a partial sum and drops no token. The hidden values are made again for the backward
- * pass.
+ * experts makes a partial sum and drops no token. The hidden activations are recomputed for the
+ * backward pass.
  */
 #include <math.h>
 
@@ -97,8 +97,8 @@ static sw_status backward(sw_evaluation *eval)
     return walk(eval, pass_unit_back);
 }
 
-/* Choices are taken to fall evenly on the experts. Three matrices meet each: the halves and DOWN.
- */
+/* The work under balanced routing. Each choice multiplies by three matrices: the two halves of UP,
+ * and DOWN. */
 static double expected_points(const sw_node *node, const sw_shape *extents)
 {
     double points = 1.5;
@@ -116,7 +116,7 @@ static sw_ref half_of(const sw_lowering *l, sw_ref both, int half)
         (sw_address){sw_loop_factors(l, 1U << HALVES), .is_total = true, .offset = half});
 }
 
-/* Of `matrices` of the three. */
+/* Adds a product that does the work of `matrices` of an expert's three matrices. */
 static void multiply(sw_lowering *l, int matrices, sw_ref result, sw_ref a, sw_ref b, sw_ref row)
 {
     sw_lower(l, (sw_statement){"A * B", .form = SW_CONTRACTION, .work = matrices / 3.0},

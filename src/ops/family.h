@@ -64,11 +64,12 @@ bool sw_draft_normalise(sw_builder *b, sw_draft *draft, unsigned axes);
 sw_status sw_evaluation_address(int64_t *out, const sw_evaluation *eval, const double *index,
                                 const int64_t *digits);
 
-/* The same as statements: the device's own position along `rows`, or -1, that the indices of input
- * 1 name. The `parts` of one index are its last axis. The result has the letter R. */
+/* sw_evaluation_address as statements: the device's own position along `rows`, or -1, that the
+ * indices of input 1 name. The `parts` of one index are its last axis. The result has the letter
+ * R. */
 sw_ref sw_lower_address(sw_lowering *l, sw_factors rows, sw_factors parts, bool counts_from_end);
 
-/* `ref`, read or written at that position. */
+/* `ref`, read or written at the position R that sw_lower_address gave. */
 sw_ref sw_at_row(const sw_lowering *l, sw_ref ref, sw_factors rows);
 
 #endif

@@ -27,7 +27,7 @@
 #define share_of_larger(own, other)                                                                \
     ((own) == (other) ? typed_as(own, 0.5) : typed_as(own, (own) > (other)))
 
-/* Takes the divisor's sign. */
+/* The remainder that takes the divisor's sign. */
 #define floored_mod(x, y)                                                                          \
     (fmod(x, y) != 0 && (fmod(x, y) < 0) != ((y) < 0) ? fmod(x, y) + (y) : fmod(x, y))
 
@@ -42,7 +42,7 @@
     ((long long)(bits_sign(x) ^                                                                    \
                  (bits_of(by) < 64 ? (bits_sign(x) ^ bits_of(x)) >> bits_of(by) : 0)))
 
-/* Zero even if the largest is minus infinity too. */
+/* exp(x - largest), which is zero for minus infinity even if `largest` is that too. */
 #define exp_below(x, largest) ((x) == -INFINITY ? 0 : exp((x) - (largest)))
 
 #endif

@@ -1,4 +1,5 @@
-/* Positions that are picked by data. */
+/* Turns the index tensors of gathers and scatters into positions, for reference evaluation and for
+ * lowering. */
 #include "ops/family.h"
 
 sw_status sw_evaluation_address(int64_t *out, const sw_evaluation *eval, const double *index,

@@ -132,7 +132,7 @@ FUNCTIONS(DEFINE)
 PREDICATES(DEFINE)
 /* clang-format on */
 
-/* A value that the row did not ask to keep reads as NaN. */
+/* Loads one point's inputs. A value that the row did not ask to save reads as NaN. */
 static void load(double *x, const sw_evaluation *eval, const sw_loop *loop, int64_t step)
 {
     for (int i = 0; i < eval->node->input_count; i++)

@@ -67,7 +67,7 @@ static sw_status sort_forward(sw_evaluation *eval)
     return SW_OK;
 }
 
-/* A heap of the best so far. */
+/* A sort's work is that of keeping a heap of the best elements so far. */
 static double sort_points(const sw_node *node, const sw_shape *extents)
 {
     double elements = 1, wanted = 1;

@@ -80,7 +80,7 @@ SW_POINTWISE_PHASE(entropy_backward)
 
 enum { SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY };
 
-/* Of each row: the largest value M, and the sum S of exponentials below it. */
+/* A row's statistics: the largest value M, and the sum S of exp(value - M). */
 typedef struct {
     sw_ref x, largest, sum;
     sw_factors rows, all;

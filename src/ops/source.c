@@ -72,7 +72,8 @@ const sw_op sw_source_rows[] = {
     {0},
 };
 
-/* Priced as if it streamed its operands once, and kept its inputs for the gradient. */
+/* An operator without a rule is estimated as if it streamed its operands once, and saved its inputs
+ * for the gradient. */
 static const sw_op unknown = {"unknown", .differentiable = SW_INPUTS, .lower = lower_unknown,
                               .reads = {SW_INPUTS, SW_INPUTS, SW_INPUTS, SW_INPUTS, SW_INPUTS,
                                         SW_INPUTS, SW_INPUTS, SW_INPUTS}};

@@ -25,7 +25,7 @@ static inline double sw_bernoulli_over_index(int k)
 
 enum { SW_TAIL_TERMS = 7, SW_TAIL_START = 12, SW_MOST_TERMS = 100000 };
 
-/* libm's writes to a global. */
+/* lgamma, without libm's write to the global signgam. */
 static inline double sw_log_gamma(double x)
 {
     if (x <= 0)
@@ -52,7 +52,7 @@ static inline double sw_digamma(double x)
     return log(x) - 0.5 / x - tail - below;
 }
 
-/* Hurwitz's, by Euler and Maclaurin's formula. */
+/* The Hurwitz zeta function, by the Euler-Maclaurin formula. */
 static inline double sw_zeta(double x, double q)
 {
     if (x == 1 || (x > 1 && q <= 0 && q == floor(q)))
@@ -93,7 +93,7 @@ static inline double sw_bessel_i(int order, double x)
     return sw_bessel_ie(order, x) * half * half;
 }
 
-/* Newton's method, on the logarithm of the tail where that is small. */
+/* The inverse of erf by Newton's method, on the logarithm of the tail where that is small. */
 static inline double sw_erf_inverse(double y)
 {
     const double size = fabs(y);

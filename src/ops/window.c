@@ -8,7 +8,7 @@ enum { KEPT, FILTERS, CHANNELS, WIDE, NARROW, KERNEL };
 
 enum { CONV, CONV_TRANSPOSED, MAX_POOL, AVERAGE_POOL };
 
-/* Steps of the three spatial loops that meet. */
+/* One tap of a window: the iterations of the three spatial loops that meet. */
 typedef struct {
     int64_t count, padded_count;
     int64_t *wide, *kernel;
@@ -16,10 +16,10 @@ typedef struct {
 
 typedef struct {
     sw_loop kept, filters, channels, wide, narrow, kernel;
-    taps *taps; /* for each step of the narrow side */
+    taps *taps; /* for each iteration of the narrow side */
 } walker;
 
-/* `steps` gives this device's step for each place of the wide side. */
+/* `steps` gives this device's iteration for each position of the wide side. */
 static void add_tap(taps *found, const sw_attributes *attributes, const int64_t *steps,
                     int64_t narrow, int64_t kernel)
 {

@@ -1,5 +1,5 @@
-/* Attention as exporters write it: scales and masks, in any order, between a product and a softmax.
- */
+/* Recognises attention as exporters write it: scales and masks, in any order, between a product and
+ * a softmax. */
 #include <math.h>
 #include <string.h>
 

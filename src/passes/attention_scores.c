@@ -1,6 +1,7 @@
-/* Attention with its scores written out: a product, a scale and a mask, a softmax and a product.
+/* Expands fused attention so that its scores are materialised: a product, a scale and a mask, a
+ * softmax and a product.
  *
- * As in the stacks that run it so, a row that sees no key has no defined result.
+ * As in the frameworks that run it so, a row that sees no key has no defined result.
  */
 #include <math.h>
 

@@ -9,7 +9,8 @@ static void add_copy(sw_graph *out, sw_node **copies, const sw_node *node)
     SW_PUSH(out->arena, out->nodes, copy);
 }
 
-/* With a stack of its own, since a chain may be as long as the graph. */
+/* Copies `root` after its inputs. It has a stack of its own, since a chain may be as long as the
+ * graph. */
 static void copy_from(sw_graph *out, sw_node **copies, sw_node *root, sw_nodes *pending)
 {
     if (!copies[root->id])

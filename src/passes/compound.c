@@ -93,7 +93,8 @@ static sw_node *rotary(sw_builder *b, const sw_match *match)
             "div(1, sqrt(" SPREAD(of) "))|pow(" SPREAD(of) ", -0.5))"
 #define SHIFTED "exp(sub(x, m=reduce_max(x)))"
 
-/* The first that matches and builds wins. Later nodes see what earlier ones have become. */
+/* The patterns. The first that matches and builds wins. Later nodes see what earlier ones have
+ * become. */
 static const struct {
     const char *pattern;
     sw_node *(*build)(sw_builder *b, const sw_match *match);

@@ -1,4 +1,5 @@
-/* compound.h - puts back together what frameworks run as one kernel and exporters take apart. */
+/* compound.h - recognises compound operators (norms, softmax, attention, experts), which frameworks
+ * run as one kernel and exporters take apart. */
 #ifndef SW_PASSES_COMPOUND_H
 #define SW_PASSES_COMPOUND_H
 
@@ -8,17 +9,20 @@
 /* The graph must be compact, with its views still in place. It needs compacting again after. */
 void sw_recognise_compounds(sw_graph *graph, int pass_set);
 
-/* From the match of s=softmax(..) and of o, its product with the values v; or NULL. */
+/* Fused attention, from the match of s=softmax(..) and of o, its product with the values v; or
+ * NULL. */
 sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);
 
-/* Takes each attention apart again, as older stacks run it: the whole score matrix is written out.
- * With `is_always_recomputed`, it is not kept. The graph needs compacting after. */
+/* Takes each attention apart again, as frameworks without a fused kernel run it: the whole score
+ * matrix is materialised. With `is_always_recomputed`, it is not saved for the backward pass. The
+ * graph needs compacting after. */
 sw_status sw_write_out_attention(sw_graph *graph, bool is_always_recomputed, sw_error *err);
 
-/* From the match of s, a sum over experts or over a token's choices of them; or NULL. */
+/* A mixture of experts, from the match of s, a sum over experts or over a token's choices of them;
+ * or NULL. */
 sw_node *sw_recognise_experts(sw_builder *b, const sw_match *match);
 
-/* `b` may be NULL. */
+/* Whether two nodes have the same rule. `b` may be NULL. */
 bool sw_same_rule(const sw_node *a, const sw_node *b);
 
 /* Whether a contraction is the one that `equation` describes. */
@@ -27,7 +31,7 @@ bool sw_contracts_as(const sw_builder *b, const sw_node *product, const char *eq
 /* Whether a slice is the first (0) or the second (1) half of the last axis. */
 bool sw_slice_is_half(const sw_node *slice, int which);
 
-/* Notes whether an attention's mask hides each row's later keys. This only decides a price. */
+/* Notes whether an attention's mask is causal. This changes only its estimated cost. */
 void sw_recognise_triangle(sw_node *attention);
 
 #endif

@@ -1,5 +1,5 @@
-/* A mixture of experts as exporters write it: with each choice gathering its expert's weights, or
- * with every expert run on every token and the results masked. */
+/* Recognises a mixture of experts as exporters write it: with each choice gathering its expert's
+ * weights, or with every expert run on every token and the results masked. */
 #include <string.h>
 
 #include "passes/compound.h"

@@ -10,11 +10,11 @@
 #include "graph/graph.h"
 #include "layout/shard.h"
 
-/* The samples in a step; 1 if the model has no input with a first dimension. */
+/* The samples in a training step; 1 if the model has no input with a first dimension. */
 int64_t sw_graph_batch(const sw_graph *graph);
 
-/* Fails, naming the node, if samples depend on each other. The result borrows the graph, and is the
- * graph itself if `count` is 1. */
+/* The graph of one of `count` micro-batches. Fails, naming the node, if samples depend on each
+ * other. The result borrows the graph, and is the graph itself if `count` is 1. */
 sw_status sw_graph_microbatch(const sw_graph **out, sw_arena *arena, const sw_graph *graph,
                               int count, sw_error *err);
 
@@ -28,7 +28,7 @@ static inline const sw_node *sw_node_whole(const sw_node *node)
     return node->whole ? node->whole : node;
 }
 
-/* How the whole node is dealt out, with micro-batches in place of devices. */
+/* How the whole batch's node is split, as a layout with micro-batches in place of devices. */
 static inline sw_layout sw_node_microbatch_layout(const sw_node *node)
 {
     return (sw_layout){node->batch.axis.size > 0, {node->batch}};

@@ -14,12 +14,12 @@
 
 typedef struct sw_pattern sw_pattern;
 
-/* By letter. */
+/* The nodes that a pattern matched, by letter. */
 typedef struct {
     sw_node *at['z' + 1];
 } sw_match;
 
-/* The text is our own, and must be well formed. */
+/* Parses a pattern. The text is our own, and must be well formed. */
 const sw_pattern *sw_pattern_parse(sw_arena *arena, const char *text);
 bool sw_pattern_match(sw_match *out, const sw_pattern *pattern, sw_node *node);
 

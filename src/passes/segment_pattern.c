@@ -1,4 +1,5 @@
-/* Segments: the combining scatters of reduce.c, with one id for a whole slice of the data. */
+/* Builds and recognises segment reductions: the combining scatters of ops/reduce.c, with one id for
+ * a whole slice of the data. */
 #include "passes/segment_pattern.h"
 
 #include "graph/reference.h"

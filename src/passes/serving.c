@@ -100,7 +100,7 @@ static sw_node *shortened(const rewrite *r, sequence at, int factor, int64_t cou
     return node;
 }
 
-/* A gather, since a slice would need the positions on one device. */
+/* The last position of a tensor, by a gather: a slice would need all positions on one device. */
 static sw_node *picked(rewrite *r, sequence at)
 {
     sw_builder *b = &r->b;

@@ -1,4 +1,5 @@
-/* serving.h - a decoder, exported for whole sequences, as the two steps that serve it.
+/* serving.h - rewrites a decoder that was exported for whole sequences into its prefill or its
+ * decode step, with KV caches.
  *
  * 1. The first output is [batch, positions, ...]. Both steps keep only its last position, and drop
  *    the other outputs. The inputs stay as they are.

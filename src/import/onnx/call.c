@@ -13,7 +13,7 @@
 /* A setting is short, but may be computed from constants that were too large to fold. */
 enum { LARGEST_SETTING_SOURCE = 1 << 20 };
 
-/* Of working out one constant: its operators, and their elements and points. */
+/* Limits on folding one constant: its operators, and their elements and points. */
 enum { MOST_CONSTANT_NODES = 256, MOST_CONSTANT_WORK = 1 << 24 };
 
 bool sw_call_failed(const sw_call *c)
@@ -169,7 +169,7 @@ int sw_call_choice(sw_call *c, const char *name, const char *const *choices)
     return SW_MAX(choice, 0);
 }
 
-/* An upper bound, which is infinite once there are too many nodes. */
+/* An upper bound on the work of folding a constant; infinite once there are too many nodes. */
 static double work_of(const sw_node *node, int *nodes)
 {
     double work = (double)sw_shape_elements(&node->shape);

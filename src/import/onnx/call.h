@@ -29,7 +29,8 @@ typedef struct {
     bool reads_list;    /* its first input is a sequence of tensors */
 } sw_onnx_row;
 
-/* Each ends with an empty row. The last are ONNX Runtime's, in the domain com.microsoft. */
+/* The tables of translations. Each ends with an empty row. The last are ONNX Runtime's, in the
+ * domain com.microsoft. */
 extern const sw_onnx_row sw_onnx_attention_rows[], sw_onnx_constant_rows[], sw_onnx_control_rows[],
     sw_onnx_index_rows[], sw_onnx_loss_rows[], sw_onnx_map_rows[], sw_onnx_norm_rows[],
     sw_onnx_product_rows[], sw_onnx_quantize_rows[], sw_onnx_recurrent_rows[],
@@ -91,7 +92,7 @@ typedef enum {
     SW_ATTRIBUTE_STRINGS = 8,
 } sw_attribute_type;
 
-/* NULL if it is absent. */
+/* An attribute by name; NULL if it is absent. */
 const sw_pb_attribute *sw_call_attribute(sw_call *c, const char *name, sw_attribute_type type);
 int64_t sw_call_int(sw_call *c, const char *name, int64_t otherwise);
 double sw_call_float(sw_call *c, const char *name, double otherwise);
@@ -115,7 +116,8 @@ typedef struct {
     bool given;
 } sw_integers;
 
-/* NULL unless they follow from constants alone, and cheaply. Like the builders, it takes a NULL. */
+/* The values of x; NULL unless they follow from constants alone, and cheaply. Like the builders, it
+ * takes a NULL. */
 const double *sw_call_values(sw_call *c, const sw_node *x);
 
 /* A setting: the values of the input if it is there, or else of the attribute `name`, which is how
@@ -134,7 +136,7 @@ unsigned sw_axes_from(int first, int rank);
 
 sw_shape sw_call_shape(sw_call *c, const int64_t *sizes, int rank);
 
-/* These fail, and return false, unless the claim holds. */
+/* Checks on a node's inputs. Each fails, and returns false, unless its claim holds. */
 bool sw_call_has_inputs(sw_call *c, int first, int end);
 bool sw_call_has_rank(sw_call *c, int input, int least, int most);
 bool sw_call_has_count(sw_call *c, const char *name, int count, int needed);

@@ -2,7 +2,7 @@
  *
  * 1. In the graph such a tensor is u8, with one element's bits, its code, in each byte. Only the
  *    importer knows the type.
- * 2. Leaves stay packed as the file has them, so they are priced at their true size.
+ * 2. Leaves stay packed as the file has them, so estimates count their true size.
  */
 #ifndef SW_IMPORT_ONNX_CODES_H
 #define SW_IMPORT_ONNX_CODES_H
@@ -26,7 +26,7 @@ struct sw_code {
     int fraction_bits, bias;
 };
 
-/* By ONNX's number for the type; NULL for every other type. */
+/* A coded type, by ONNX's number for it; NULL for every other type. */
 const sw_code *sw_code_of(int64_t element_type);
 
 /* The shape of the bytes that store a tensor. `code` may be NULL. */

@@ -30,7 +30,7 @@ sw_node *sw_call_widen(sw_call *c, sw_node *x);
 /* x * sigmoid(alpha * x). */
 sw_node *sw_call_swish(sw_call *c, sw_node *x, double alpha);
 
-/* By the node's attributes, which these are. */
+/* A convolution by the node's attributes. */
 sw_node *sw_call_convolve(sw_call *c, sw_node *x, sw_node *weight);
 #define SW_WINDOW_ATTRIBUTES "auto_pad dilations kernel_shape pads strides "
 

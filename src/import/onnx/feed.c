@@ -127,18 +127,18 @@ static int number_of(const sw_onnx_survey *survey, const char *name)
 static bool *find_settings(const sw_onnx_survey *survey)
 {
     bool *decides = SW_NEW(survey->arena, bool, survey->values.count);
-    for (int s = survey->step_count - 1; s >= 0; s--) {
-        const sw_onnx_step *step = &survey->steps[s];
+    for (int s = survey->op_count - 1; s >= 0; s--) {
+        const sw_onnx_op *op = &survey->ops[s];
         bool passes_on = false;
-        if (!step->row || sw_onnx_step_is(step, "Shape") || sw_onnx_step_is(step, "Size"))
+        if (!op->row || sw_onnx_step_is(op, "Shape") || sw_onnx_step_is(op, "Size"))
             continue;
-        for (int i = 0; i < step->output_count; i++)
-            passes_on |= step->output[i] && decides[number_of(survey, step->output[i]->name)];
-        for (int i = 0; i < step->input_count; i++)
-            if (step->input[i] &&
-                (passes_on || (i < SW_MOST_PLACES &&
-                               (step->row->settings | step->row->selectors) & SW_OPERAND(i))))
-                decides[number_of(survey, step->input[i]->name)] = true;
+        for (int i = 0; i < op->output_count; i++)
+            passes_on |= op->output[i] && decides[number_of(survey, op->output[i]->name)];
+        for (int i = 0; i < op->input_count; i++)
+            if (op->input[i] &&
+                (passes_on ||
+                 (i < SW_MOST_PLACES && (op->row->settings | op->row->selectors) & SW_OPERAND(i))))
+                decides[number_of(survey, op->input[i]->name)] = true;
     }
     return decides;
 }

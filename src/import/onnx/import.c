@@ -25,7 +25,7 @@ typedef struct {
     SW_VEC(const sw_pb_graph *) subgraphs;
 } ledger;
 
-/* Of the model's graph, or of one subgraph. */
+/* The state of importing the model's graph, or one subgraph. */
 typedef struct sw_importer {
     sw_graph *graph;
     sw_onnx_survey survey;
@@ -34,7 +34,7 @@ typedef struct sw_importer {
     ledger *ledger;
     int first_unrolled; /* the graph's size when the outermost subgraph was opened */
     bool is_nested;
-    bool unsupported; /* a step has failed by our lack */
+    bool unsupported; /* a node has failed as unsupported */
 } importer;
 
 static sw_status count_visits(const importer *im, size_t count)
@@ -98,7 +98,8 @@ static sw_status import_initializer(importer *im, sw_onnx_value *value, const sw
     return finish_leaf(im, value, &shape);
 }
 
-/* What the operator reads matters for its price and its place; small constants do not. */
+/* The inputs kept for an unknown operator. What it reads matters for its cost and its place in the
+ * graph; small constants do not. */
 static sw_nodes unknown_inputs(const sw_call *c)
 {
     sw_nodes inputs = {0};
@@ -110,7 +111,7 @@ static sw_nodes unknown_inputs(const sw_call *c)
 }
 
 /* The call has failed as unsupported, and its error says why. */
-static sw_status stand_in_unknown(importer *im, const sw_onnx_step *step, sw_call *c)
+static sw_status stand_in_unknown(importer *im, const sw_onnx_op *op, sw_call *c)
 {
     sw_error cause = *im->err;
     sw_nodes inputs = unknown_inputs(c);
@@ -123,29 +124,29 @@ static sw_status stand_in_unknown(importer *im, const sw_onnx_step *step, sw_cal
         if (!c->wanted[i])
             continue;
         im->unsupported = true;
-        SW_TRY_AT(sw_declared_type(&dtype, &shape, c->scratch, step->output[i], im->dims, im->err),
+        SW_TRY_AT(sw_declared_type(&dtype, &shape, c->scratch, op->output[i], im->dims, im->err),
                   im->err, "%s, and the shape of its output '%s' is not known", cause.message,
-                  step->output[i]->name);
+                  op->output[i]->name);
         im->unsupported = false;
-        step->output[i]->code = sw_code_of(sw_pb_declared_type(step->output[i]->info));
+        op->output[i]->code = sw_code_of(sw_pb_declared_type(op->output[i]->info));
         c->output[i] =
-            sw_build_unknown(c->b, step->node->op_type, inputs.at, inputs.count, dtype, &shape);
+            sw_build_unknown(c->b, op->node->op_type, inputs.at, inputs.count, dtype, &shape);
     }
     return c->b->status;
 }
 
 /* Ranges, broadcasts and fills grow with the bound sizes. If small ones were folded, each size
  * would give another graph, and need other kernels. */
-static bool may_grow(const sw_node *node, int *steps)
+static bool may_grow(const sw_node *node, int *visits_left)
 {
     if (sw_shape_elements(&node->shape) > LARGEST_FOLDED || node->data.counts_steps)
         return true;
     if (node->kind != SW_OPERATOR)
         return node->data.uniform && node->shape.rank > 1 && sw_shape_elements(&node->shape) > 1;
-    bool grows = --*steps < 0 || !node->input_count ||
+    bool grows = --*visits_left < 0 || !node->input_count ||
                  (node->op->is_view && node->rule.operand[0].count < node->rule.count);
     for (int i = 0; i < node->input_count && !grows; i++)
-        grows = may_grow(node->input[i], steps);
+        grows = may_grow(node->input[i], visits_left);
     return grows;
 }
 
@@ -160,75 +161,73 @@ static sw_status fold(sw_call *c, sw_node **node)
     return c->b->status;
 }
 
-static sw_call make_call(importer *im, const sw_onnx_step *step, sw_builder *b, sw_arena *scratch)
+static sw_call make_call(importer *im, const sw_onnx_op *op, sw_builder *b, sw_arena *scratch)
 {
-    int outputs = SW_MAX(step->output_count, SW_MOST_PLACES);
+    int outputs = SW_MAX(op->output_count, SW_MOST_PLACES);
     sw_call c = {.b = b,
                  .scratch = scratch,
                  .model = im->survey.model,
-                 .node = step->node,
-                 .row = step->row,
-                 .input = SW_NEW(scratch, sw_node *, SW_MAX(step->input_count, SW_MOST_PLACES)),
+                 .node = op->node,
+                 .row = op->row,
+                 .input = SW_NEW(scratch, sw_node *, SW_MAX(op->input_count, SW_MOST_PLACES)),
                  .output = SW_NEW(scratch, sw_node *, outputs),
-                 .code =
-                     SW_NEW(scratch, const sw_code *, SW_MAX(step->input_count, SW_MOST_PLACES)),
+                 .code = SW_NEW(scratch, const sw_code *, SW_MAX(op->input_count, SW_MOST_PLACES)),
                  .wanted = SW_NEW(scratch, bool, outputs),
-                 .input_count = step->input_count,
-                 .output_count = step->output_count,
+                 .input_count = op->input_count,
+                 .output_count = op->output_count,
                  .importer = im};
-    for (int i = 0; i < step->input_count; i++)
-        if (step->input[i]) {
-            c.input[i] = step->input[i]->node;
-            c.code[i] = step->input[i]->code;
+    for (int i = 0; i < op->input_count; i++)
+        if (op->input[i]) {
+            c.input[i] = op->input[i]->node;
+            c.code[i] = op->input[i]->code;
         }
-    for (int i = 0; i < step->output_count; i++)
-        c.wanted[i] = step->output[i] && (step->output[i]->reads || step->output[i]->is_output);
+    for (int i = 0; i < op->output_count; i++)
+        c.wanted[i] = op->output[i] && (op->output[i]->reads || op->output[i]->is_output);
     return c;
 }
 
-static void pass_lists(const sw_onnx_step *step, sw_call *c)
+static void pass_lists(const sw_onnx_op *op, sw_call *c)
 {
-    for (int i = 0; i < step->input_count; i++) {
-        const sw_nodes *parts = step->input[i] ? step->input[i]->parts : NULL;
-        if (!i && step->row->reads_list)
+    for (int i = 0; i < op->input_count; i++) {
+        const sw_nodes *parts = op->input[i] ? op->input[i]->parts : NULL;
+        if (!i && op->row->reads_list)
             c->parts = parts;
         else if (parts)
             sw_call_unsupported(c, "a sequence, '%s', is not supported as its input",
-                                step->input[i]->name);
+                                op->input[i]->name);
     }
-    if (step->row->reads_list && !c->parts)
+    if (op->row->reads_list && !c->parts)
         sw_build_fail(c->b, "its first input is not a sequence");
 }
 
-static sw_status import_step(importer *im, const sw_onnx_step *step, sw_arena *scratch)
+static sw_status import_op(importer *im, const sw_onnx_op *op, sw_arena *scratch)
 {
-    SW_TRY(
-        count_visits(im, 1 + step->node->n_input + step->node->n_output + step->node->n_attribute));
-    if (sw_step_repeats_initializer(&im->survey, step))
-        return import_initializer(im, step->output[0], step->input[0]->initializer);
+    SW_TRY(count_visits(im, 1 + op->node->n_input + op->node->n_output + op->node->n_attribute));
+    if (sw_onnx_op_repeats_initializer(&im->survey, op))
+        return import_initializer(im, op->output[0], op->input[0]->initializer);
     int first_new = im->graph->nodes.count;
-    sw_builder b = {im->graph, im->err, sw_pb_node_name(step->node), step->module, SW_OK};
-    sw_call c = make_call(im, step, &b, scratch);
-    if (step->row) {
-        pass_lists(step, &c);
+    sw_builder b = {im->graph, im->err, sw_pb_node_name(op->node), op->module, SW_OK};
+    sw_call c = make_call(im, op, &b, scratch);
+    if (op->row) {
+        pass_lists(op, &c);
         sw_call_translate(&c);
     } else {
         sw_call_unsupported(&c, "the operator is not supported");
     }
-    SW_TRY(c.unsupported ? stand_in_unknown(im, step, &c) : b.status);
+    SW_TRY(c.unsupported ? stand_in_unknown(im, op, &c) : b.status);
     for (int i = 0; i < c.output_count; i++) {
         if (!c.wanted[i])
             continue;
         SW_TRY(fold(&c, &c.output[i]));
-        step->output[i]->node = c.output[i];
-        step->output[i]->code = c.unsupported ? step->output[i]->code : c.result_code;
-        step->output[i]->parts = c.result_parts;
+        op->output[i]->node = c.output[i];
+        op->output[i]->code = c.unsupported ? op->output[i]->code : c.result_code;
+        op->output[i]->parts = c.result_parts;
         if (c.output[i]->id >= first_new)
-            c.output[i]->tensor = step->output[i]->name;
+            c.output[i]->tensor = op->output[i]->name;
     }
     if (c.wanted[0] && !c.unsupported && !c.result_code &&
-        sw_step_fills_initializer(&im->survey, step))
-        sw_classify_leaf(&im->survey, im->graph->arena, step->output[0]);
+        sw_onnx_op_fills_initializer(&im->survey, op))
+        sw_classify_leaf(&im->survey, im->graph->arena, op->output[0]);
     return count_constants(im, &c, first_new);
 }
 
@@ -241,19 +240,19 @@ static sw_status import_initializers(importer *im)
     return SW_OK;
 }
 
-static sw_status import_steps(importer *im)
+static sw_status import_ops(importer *im)
 {
-    for (int i = 0; i < im->survey.step_count; i++) {
-        const sw_onnx_step *step = &im->survey.steps[i];
+    for (int i = 0; i < im->survey.op_count; i++) {
+        const sw_onnx_op *op = &im->survey.ops[i];
         sw_arena *scratch = sw_arena_child(im->survey.arena);
-        SW_TRY_AT(import_step(im, step, scratch), im->err, "node '%s' (%s)",
-                  sw_pb_node_name(step->node), step->node->op_type);
+        SW_TRY_AT(import_op(im, op, scratch), im->err, "node '%s' (%s)", sw_pb_node_name(op->node),
+                  op->node->op_type);
         sw_arena_free(scratch);
     }
     return SW_OK;
 }
 
-/* A loop within a loop is opened at every turn, but unpacked only once. */
+/* A loop within a loop is opened at every iteration, but unpacked only once. */
 static sw_status find_subgraph(sw_pb_graph **out, sw_call *c, ProtobufCBinaryData bytes,
                                sw_error *err)
 {
@@ -323,7 +322,7 @@ bool sw_call_run_body(sw_call *c, const sw_body *body, sw_node *const *inputs, s
         return false;
     for (int i = 0; i < body->input_count; i++)
         im->survey.inputs.at[i]->node = inputs[i];
-    c->b->status = import_steps(im);
+    c->b->status = import_ops(im);
     c->unsupported = im->unsupported;
     for (int i = 0; i < body->output_count; i++) {
         const sw_onnx_value *value = im->survey.outputs.at[i];
@@ -341,9 +340,9 @@ static sw_status name_unknown_operators(const importer *im, sw_status status)
     const sw_onnx_survey *survey = &im->survey;
     sw_map seen = {.arena = survey->arena};
     sw_strings types = {0};
-    for (int i = 0; i < survey->step_count && im->unsupported; i++) {
-        const char *type = survey->steps[i].node->op_type;
-        if (!survey->steps[i].row && sw_map_add(&seen, type, strlen(type), NULL) == types.count)
+    for (int i = 0; i < survey->op_count && im->unsupported; i++) {
+        const char *type = survey->ops[i].node->op_type;
+        if (!survey->ops[i].row && sw_map_add(&seen, type, strlen(type), NULL) == types.count)
             SW_PUSH(survey->arena, types, type);
     }
     return types.count ? sw_fail_at(im->err, status, "unsupported operators are %s",
@@ -385,7 +384,7 @@ static sw_status import_graph(importer *im)
         SW_TRY_AT(import_input(im, survey->inputs.at[i]), err, "input '%s'",
                   survey->inputs.at[i]->name);
     SW_TRY(import_initializers(im));
-    SW_TRY(name_unknown_operators(im, import_steps(im)));
+    SW_TRY(name_unknown_operators(im, import_ops(im)));
     for (int i = 0; i < survey->outputs.count; i++)
         SW_TRY_AT(import_output(im, survey->outputs.at[i], survey->model->graph->output[i]), err,
                   "output '%s'", survey->outputs.at[i]->name);

@@ -10,19 +10,19 @@
 enum { DEEPEST_SUBGRAPH = 16 };
 enum { WIRE_VARINT = 0, WIRE_BYTES = 2, FIRST_TAG = 1 << 3 };
 
-/* Two bytes of a file can stand for a message of 200, so parsing has an allowance: twice the file,
- * and this much more. */
-#define PARSING_ALLOWANCE ((size_t)1 << 30)
+/* Two bytes of a file can stand for a message of 200, so parsing has a memory budget: twice the
+ * file, and this much more. */
+#define PARSING_BUDGET ((size_t)1 << 30)
 
 typedef struct {
     sw_arena *arena;
     size_t left;
     bool is_spent;
-} allowance;
+} memory_budget;
 
 static void *allocate(void *context, size_t size)
 {
-    allowance *a = context;
+    memory_budget *a = context;
     const size_t charge = size + sizeof(max_align_t);
     if ((a->is_spent |= charge > a->left))
         return NULL;
@@ -30,9 +30,9 @@ static void *allocate(void *context, size_t size)
     return sw_alloc(a->arena, size, 1);
 }
 
-static allowance allowance_for(sw_arena *arena, size_t size)
+static memory_budget budget_for(sw_arena *arena, size_t size)
 {
-    return (allowance){arena, 2 * size + PARSING_ALLOWANCE};
+    return (memory_budget){arena, 2 * size + PARSING_BUDGET};
 }
 
 static void leave_to_arena(void *context, void *memory)
@@ -41,7 +41,7 @@ static void leave_to_arena(void *context, void *memory)
     (void)memory;
 }
 
-static ProtobufCMessage *unpack(allowance *a, const ProtobufCMessageDescriptor *type,
+static ProtobufCMessage *unpack(memory_budget *a, const ProtobufCMessageDescriptor *type,
                                 const uint8_t *bytes, size_t size)
 {
     ProtobufCAllocator allocator = {allocate, leave_to_arena, a};
@@ -81,7 +81,7 @@ static sw_status parse(ProtobufCMessage **out, sw_arena *arena, sw_bytes file, c
 {
     if (!file.size)
         return sw_fail(err, SW_EINPUT, "'%s' is empty, so it is not an ONNX %s", path, what);
-    allowance a = allowance_for(arena, file.size);
+    memory_budget a = budget_for(arena, file.size);
     *out = unpack(&a, type, file.at, file.size);
     if (*out)
         return SW_OK;
@@ -151,40 +151,40 @@ char *sw_printable(sw_arena *arena, char *text)
     return escaped.at;
 }
 
-static void clean(sw_arena *arena, char **names, size_t count)
+static void escape_names(sw_arena *arena, char **names, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         names[i] = sw_printable(arena, names[i]);
 }
 
-static void clean_infos(sw_arena *arena, sw_pb_info **infos, size_t count)
+static void escape_infos(sw_arena *arena, sw_pb_info **infos, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         const sw_pb_shape *shape = sw_pb_declared_shape(infos[i]);
-        clean(arena, &infos[i]->name, 1);
+        escape_names(arena, &infos[i]->name, 1);
         for (size_t d = 0; shape && d < shape->n_dim; d++)
-            clean(arena, &shape->dim[d]->dim_param, 1);
+            escape_names(arena, &shape->dim[d]->dim_param, 1);
     }
 }
 
-static void clean_graph(sw_arena *arena, sw_pb_graph *graph)
+static void escape_graph(sw_arena *arena, sw_pb_graph *graph)
 {
-    clean_infos(arena, graph->input, graph->n_input);
-    clean_infos(arena, graph->output, graph->n_output);
-    clean_infos(arena, graph->value_info, graph->n_value_info);
+    escape_infos(arena, graph->input, graph->n_input);
+    escape_infos(arena, graph->output, graph->n_output);
+    escape_infos(arena, graph->value_info, graph->n_value_info);
     for (size_t i = 0; i < graph->n_initializer; i++)
-        clean(arena, &graph->initializer[i]->name, 1);
+        escape_names(arena, &graph->initializer[i]->name, 1);
     for (size_t i = 0; i < graph->n_node; i++) {
         sw_pb_node *node = graph->node[i];
-        clean(arena, node->input, node->n_input);
-        clean(arena, node->output, node->n_output);
-        clean(arena, &node->name, 1);
-        clean(arena, &node->op_type, 1);
-        clean(arena, &node->domain, 1);
+        escape_names(arena, node->input, node->n_input);
+        escape_names(arena, node->output, node->n_output);
+        escape_names(arena, &node->name, 1);
+        escape_names(arena, &node->op_type, 1);
+        escape_names(arena, &node->domain, 1);
         for (size_t a = 0; a < node->n_attribute; a++) {
-            clean(arena, &node->attribute[a]->name, 1);
-            clean(arena, &node->attribute[a]->s, 1);
-            clean(arena, node->attribute[a]->strings, node->attribute[a]->n_strings);
+            escape_names(arena, &node->attribute[a]->name, 1);
+            escape_names(arena, &node->attribute[a]->s, 1);
+            escape_names(arena, node->attribute[a]->strings, node->attribute[a]->n_strings);
         }
     }
 }
@@ -220,17 +220,18 @@ sw_pb_names sw_pb_outer_names(sw_arena *arena, const sw_pb_graph *subgraph)
 
 sw_pb_graph *sw_pb_unpack_graph(sw_arena *arena, ProtobufCBinaryData bytes, size_t *taken)
 {
-    allowance a = allowance_for(arena, bytes.len);
+    memory_budget a = budget_for(arena, bytes.len);
     const size_t before = a.left;
     ProtobufCMessage *graph = unpack(&a, &sw_pb__graph__descriptor, bytes.data, bytes.len);
     *taken += before - a.left;
     return (sw_pb_graph *)graph;
 }
 
-static sw_status settle_graph(allowance a, sw_pb_graph *graph, int depth, sw_error *err);
+static sw_status normalise_graph(memory_budget a, sw_pb_graph *graph, int depth, sw_error *err);
 
-/* The subgraph is dropped again, and so gives back what it took of the allowance. */
-static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowance a,
+/* Adds what a subgraph reads from outside to its node's inputs. The subgraph is freed again, and so
+ * gives back what it took of the memory budget. */
+static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, memory_budget a,
                                       ProtobufCBinaryData bytes, int depth, sw_error *err)
 {
     sw_arena *keep = a.arena;
@@ -239,7 +240,7 @@ static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowan
         (sw_pb_graph *)unpack(&a, &sw_pb__graph__descriptor, bytes.data, bytes.len);
     if (!subgraph)
         return sw_fail(err, SW_EINPUT, "a subgraph is %s", a.is_spent ? "too large" : "damaged");
-    SW_TRY(settle_graph(a, subgraph, depth + 1, err));
+    SW_TRY(normalise_graph(a, subgraph, depth + 1, err));
     sw_pb_names outer = sw_pb_outer_names(a.arena, subgraph);
     for (int i = 0; i < outer.count; i++)
         if (is_new(seen, outer.at[i]))
@@ -249,7 +250,7 @@ static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowan
 }
 
 /* Empty inputs keep what is captured out of the places of optional ones that were left off. */
-static sw_status settle_node(allowance a, sw_pb_node *node, int depth, sw_error *err)
+static sw_status add_captured_inputs(memory_budget a, sw_pb_node *node, int depth, sw_error *err)
 {
     enum { SPACERS = 2 };
     sw_map seen = {.arena = a.arena};
@@ -266,17 +267,17 @@ static sw_status settle_node(allowance a, sw_pb_node *node, int depth, sw_error 
     return SW_OK;
 }
 
-static sw_status settle_graph(allowance a, sw_pb_graph *graph, int depth, sw_error *err)
+static sw_status normalise_graph(memory_budget a, sw_pb_graph *graph, int depth, sw_error *err)
 {
     if (depth > DEEPEST_SUBGRAPH)
         return sw_fail(err, SW_EINPUT, "subgraphs are nested more than %d deep", DEEPEST_SUBGRAPH);
     if (graph->n_node > SW_MOST_NODES)
         return sw_fail(err, SW_EINPUT, "its %zu nodes are more than the limit of %d", graph->n_node,
                        SW_MOST_NODES);
-    clean_graph(a.arena, graph);
+    escape_graph(a.arena, graph);
     for (size_t n = 0; n < graph->n_node; n++) {
         sw_pb_node *node = graph->node[n];
-        sw_status status = settle_node(a, node, depth, err);
+        sw_status status = add_captured_inputs(a, node, depth, err);
         if (status != SW_OK)
             return depth ? status
                          : sw_fail_at(err, status, "node '%s' (%s)", sw_pb_node_name(node),
@@ -289,7 +290,7 @@ sw_status sw_pb_subgraph(sw_pb_graph **out, sw_arena *arena, ProtobufCBinaryData
                          sw_error *err)
 {
     *out = sw_pb_unpack_graph(arena, bytes, &(size_t){0});
-    return *out ? settle_graph(allowance_for(arena, bytes.len), *out, 0, err)
+    return *out ? normalise_graph(budget_for(arena, bytes.len), *out, 0, err)
                 : sw_fail(err, SW_EINPUT, "a subgraph is damaged");
 }
 
@@ -342,7 +343,7 @@ sw_status sw_onnx_read(const sw_onnx_model **out, sw_arena *arena, const char *p
         return sw_fail(err, SW_EINPUT, "'%s' names no opset; it may be truncated", path);
     sw_onnx_model model = {sw_format(arena, "%s", path), file->graph, file->ir_version, 0};
     SW_TRY_AT(sw_inline_functions(file, arena, err), err, "'%s'", path);
-    SW_TRY_AT(settle_graph(allowance_for(arena, INT32_MAX / 2), file->graph, 0, err), err, "'%s'",
+    SW_TRY_AT(normalise_graph(budget_for(arena, INT32_MAX / 2), file->graph, 0, err), err, "'%s'",
               path);
     SW_TRY_AT(find_opset(&model.opset, file, err), err, "'%s'", path);
     index_copies(&model, arena);

@@ -23,7 +23,7 @@ typedef SwPb__ValueInfo sw_pb_info;
 
 #define SW_OWN_DOMAIN "shardwright"
 
-/* Of the file's graph, with its functions expanded; and of the graph that it becomes. */
+/* The limit on the file's graph, with its functions inlined, and on the graph that it becomes. */
 enum { SW_MOST_NODES = 1 << 20 };
 
 struct sw_onnx_model {
@@ -39,8 +39,8 @@ struct sw_onnx_model {
 sw_status sw_pb_read(ProtobufCMessage **out, sw_arena *arena, const char *path,
                      const ProtobufCMessageDescriptor *type, const char *what, sw_error *err);
 
-/* A subgraph as it is stored, or NULL if it is damaged, with the memory that it takes added to
- * *taken; and one that keeps the promises above. */
+/* sw_pb_unpack_graph gives a subgraph as it is stored, or NULL if it is damaged, and adds the
+ * memory that it takes to *taken. sw_pb_subgraph gives one that keeps this header's promises. */
 sw_pb_graph *sw_pb_unpack_graph(sw_arena *arena, ProtobufCBinaryData bytes, size_t *taken);
 sw_status sw_pb_subgraph(sw_pb_graph **out, sw_arena *arena, ProtobufCBinaryData bytes,
                          sw_error *err);
@@ -60,10 +60,10 @@ char *sw_pb_lookup(sw_pb_entry *const *entries, size_t count, const char *key);
 /* The strings of a Python list, as exporters write it in metadata. `list` may be NULL. */
 sw_strings sw_quoted_strings(sw_arena *arena, const char *list);
 
-/* NULL unless the value is a tensor of known rank. `info` may be NULL. */
+/* A value's declared shape; NULL unless it is a tensor of known rank. `info` may be NULL. */
 const sw_pb_shape *sw_pb_declared_shape(const sw_pb_info *info);
 
-/* ONNX's number for it, or 0. `info` may be NULL. */
+/* ONNX's number for a value's element type, or 0. `info` may be NULL. */
 int sw_pb_declared_type(const sw_pb_info *info);
 
 bool sw_pb_is_standard_domain(const char *domain);

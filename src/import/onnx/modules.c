@@ -35,26 +35,27 @@ static const char *from_slashes(sw_arena *arena, sw_arena *scratch, const char *
     return sw_join(arena, &kept, ".");
 }
 
-/* Only for a weight's first reader: a tied head is not in the embedding's module. */
-static const char *from_weights(sw_arena *arena, const sw_onnx_step *step)
+/* The module that a node's weights name. Only a weight's first reader counts: a tied head is not in
+ * the embedding's module. */
+static const char *from_weights(sw_arena *arena, const sw_onnx_op *op)
 {
-    for (int i = 0; i < step->input_count; i++) {
-        const sw_onnx_value *value = step->input[i];
-        if (value && !value->producer && value->first_reader == step &&
+    for (int i = 0; i < op->input_count; i++) {
+        const sw_onnx_value *value = op->input[i];
+        if (value && !value->producer && value->first_reader == op &&
             sw_is_dotted_path(value->name))
             return sw_parent_module(arena, value->name);
     }
     return NULL;
 }
 
-static const char *own_module(sw_arena *arena, sw_arena *scratch, const sw_onnx_step *step)
+static const char *own_module(sw_arena *arena, sw_arena *scratch, const sw_onnx_op *op)
 {
-    const char *name = sw_pb_node_name(step->node);
-    const char *module = from_scopes(arena, scratch, step->node);
+    const char *name = sw_pb_node_name(op->node);
+    const char *module = from_scopes(arena, scratch, op->node);
     if (!module && strchr(name, '/'))
         module = from_slashes(arena, scratch, name);
     if (!module)
-        module = from_weights(arena, step);
+        module = from_weights(arena, op);
     if (!module && sw_is_dotted_path(name))
         module = sw_parent_module(arena, name);
     return module;
@@ -63,23 +64,23 @@ static const char *own_module(sw_arena *arena, sw_arena *scratch, const sw_onnx_
 void sw_find_modules(sw_onnx_survey *survey, sw_arena *arena)
 {
     bool has_scopes = false;
-    for (int s = 0; s < survey->step_count; s++) {
-        sw_onnx_step *step = &survey->steps[s];
-        step->module = own_module(arena, survey->arena, step);
-        has_scopes = has_scopes || SW_METADATA(step->node, "pkg.torch.onnx.name_scopes");
+    for (int s = 0; s < survey->op_count; s++) {
+        sw_onnx_op *op = &survey->ops[s];
+        op->module = own_module(arena, survey->arena, op);
+        has_scopes = has_scopes || SW_METADATA(op->node, "pkg.torch.onnx.name_scopes");
     }
     /* Nodes that the exporter's optimiser made have no scopes, and belong with their readers. */
-    for (int s = survey->step_count - 1; s >= 0 && has_scopes; s--) {
-        sw_onnx_step *step = &survey->steps[s];
-        for (int i = 0; i < step->output_count && !step->module; i++)
-            if (step->output[i] && step->output[i]->first_reader)
-                step->module = step->output[i]->first_reader->module;
+    for (int s = survey->op_count - 1; s >= 0 && has_scopes; s--) {
+        sw_onnx_op *op = &survey->ops[s];
+        for (int i = 0; i < op->output_count && !op->module; i++)
+            if (op->output[i] && op->output[i]->first_reader)
+                op->module = op->output[i]->first_reader->module;
     }
-    for (int s = 0; s < survey->step_count; s++) {
-        sw_onnx_step *step = &survey->steps[s];
-        for (int i = 0; i < step->input_count && !step->module && has_scopes; i++)
-            if (step->input[i] && step->input[i]->producer)
-                step->module = step->input[i]->producer->module;
-        step->module = step->module ? step->module : "";
+    for (int s = 0; s < survey->op_count; s++) {
+        sw_onnx_op *op = &survey->ops[s];
+        for (int i = 0; i < op->input_count && !op->module && has_scopes; i++)
+            if (op->input[i] && op->input[i]->producer)
+                op->module = op->input[i]->producer->module;
+        op->module = op->module ? op->module : "";
     }
 }

@@ -4,7 +4,7 @@
 
 #include "import/onnx/survey.h"
 
-/* Sets the `module` of every step, in strings that live in `arena` or in the model. */
+/* Sets the `module` of every node, in strings that live in `arena` or in the model. */
 void sw_find_modules(sw_onnx_survey *survey, sw_arena *arena);
 
 /* "layers.0.up" for "layers.0.up.weight"; "" for a name without a dot. */

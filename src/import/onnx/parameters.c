@@ -154,24 +154,24 @@ void sw_classify_leaf(const sw_onnx_survey *survey, sw_arena *arena, const sw_on
         name_unmarked(arena, value);
 }
 
-static const sw_onnx_value *stored_source(const sw_onnx_survey *survey, const sw_onnx_step *step,
+static const sw_onnx_value *stored_source(const sw_onnx_survey *survey, const sw_onnx_op *op,
                                           const char *type)
 {
-    bool plain = sw_onnx_step_is(step, type) && step->input_count == 1 && step->input[0] &&
-                 step->output_count == 1 && step->output[0] && !step->output[0]->is_output;
-    return plain && !survey->has_marks && step->input[0]->initializer ? step->input[0] : NULL;
+    bool plain = sw_onnx_step_is(op, type) && op->input_count == 1 && op->input[0] &&
+                 op->output_count == 1 && op->output[0] && !op->output[0]->is_output;
+    return plain && !survey->has_marks && op->input[0]->initializer ? op->input[0] : NULL;
 }
 
 /* The legacy exporter stores equal tensors once, and makes the others with Identity. */
-bool sw_step_repeats_initializer(const sw_onnx_survey *survey, const sw_onnx_step *step)
+bool sw_onnx_op_repeats_initializer(const sw_onnx_survey *survey, const sw_onnx_op *op)
 {
-    const sw_onnx_value *source = stored_source(survey, step, "Identity");
+    const sw_onnx_value *source = stored_source(survey, op, "Identity");
     return source && source->reads > 1;
 }
 
 /* Old networks were stripped of their weights this way. Later files compute with such fills. */
-bool sw_step_fills_initializer(const sw_onnx_survey *survey, const sw_onnx_step *step)
+bool sw_onnx_op_fills_initializer(const sw_onnx_survey *survey, const sw_onnx_op *op)
 {
-    const sw_onnx_value *shape = stored_source(survey, step, "ConstantOfShape");
+    const sw_onnx_value *shape = stored_source(survey, op, "ConstantOfShape");
     return shape && (survey->model->ir_version <= 3 || sw_ends_with(shape->name, "__SHAPE"));
 }

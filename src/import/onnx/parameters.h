@@ -7,8 +7,8 @@
 /* Settles the kind and names of a value's node: a new constant, or an input. */
 void sw_classify_leaf(const sw_onnx_survey *survey, sw_arena *arena, const sw_onnx_value *value);
 
-/* Whether the step's result stands for an initializer that the file does not store. */
-bool sw_step_repeats_initializer(const sw_onnx_survey *survey, const sw_onnx_step *step);
-bool sw_step_fills_initializer(const sw_onnx_survey *survey, const sw_onnx_step *step);
+/* Whether the node's result stands for an initializer that the file does not store. */
+bool sw_onnx_op_repeats_initializer(const sw_onnx_survey *survey, const sw_onnx_op *op);
+bool sw_onnx_op_fills_initializer(const sw_onnx_survey *survey, const sw_onnx_op *op);
 
 #endif

@@ -24,9 +24,9 @@ static const sw_onnx_row *find_row(const sw_pb_node *node)
     return NULL;
 }
 
-bool sw_onnx_step_is(const sw_onnx_step *step, const char *type)
+bool sw_onnx_step_is(const sw_onnx_op *op, const char *type)
 {
-    return step && step->row && !strcmp(step->row->type, type);
+    return op && op->row && !strcmp(op->row->type, type);
 }
 
 sw_onnx_value *sw_onnx_find_value(const sw_onnx_survey *survey, const char *name)
@@ -100,51 +100,51 @@ static bool lost_descriptions(const sw_onnx_survey *survey)
     return true;
 }
 
-static sw_status add_results(sw_onnx_survey *survey, sw_onnx_step *step, sw_error *err)
+static sw_status add_results(sw_onnx_survey *survey, sw_onnx_op *op, sw_error *err)
 {
-    step->output_count = (int)step->node->n_output;
-    step->output = SW_NEW(survey->arena, sw_onnx_value *, step->output_count);
-    for (int i = 0; i < step->output_count; i++) {
-        if (!*step->node->output[i])
+    op->output_count = (int)op->node->n_output;
+    op->output = SW_NEW(survey->arena, sw_onnx_value *, op->output_count);
+    for (int i = 0; i < op->output_count; i++) {
+        if (!*op->node->output[i])
             continue;
-        sw_onnx_value *value = step->output[i] = value_named(survey, step->node->output[i]);
+        sw_onnx_value *value = op->output[i] = value_named(survey, op->node->output[i]);
         if (is_defined(value))
             return sw_fail(err, SW_EINPUT, "its output '%s' is defined twice", value->name);
-        value->producer = step;
+        value->producer = op;
     }
     return SW_OK;
 }
 
-static sw_status add_reads(sw_onnx_survey *survey, sw_onnx_step *step, sw_error *err)
+static sw_status add_reads(sw_onnx_survey *survey, sw_onnx_op *op, sw_error *err)
 {
-    step->input_count = (int)step->node->n_input;
-    step->input = SW_NEW(survey->arena, sw_onnx_value *, step->input_count);
-    for (int i = 0; i < step->input_count; i++) {
-        if (!*step->node->input[i])
+    op->input_count = (int)op->node->n_input;
+    op->input = SW_NEW(survey->arena, sw_onnx_value *, op->input_count);
+    for (int i = 0; i < op->input_count; i++) {
+        if (!*op->node->input[i])
             continue;
-        sw_onnx_value *value = step->input[i] = value_named(survey, step->node->input[i]);
+        sw_onnx_value *value = op->input[i] = value_named(survey, op->node->input[i]);
         if (!is_defined(value))
             return sw_fail(err, SW_EINPUT, "it reads '%s', which nothing defines", value->name);
-        if (value->producer && value->producer >= step)
+        if (value->producer && value->producer >= op)
             return sw_fail(err, SW_EINPUT,
                            "it reads '%s' before node '%s' computes it: the nodes are out of "
                            "order, or form a cycle",
                            value->name, sw_pb_node_name(value->producer->node));
         if (!value->reads++) {
-            value->first_reader = step;
+            value->first_reader = op;
             value->first_read_as = i;
         }
     }
     return SW_OK;
 }
 
-static sw_status visit_steps(sw_onnx_survey *survey,
-                             sw_status (*visit)(sw_onnx_survey *, sw_onnx_step *, sw_error *),
-                             sw_error *err)
+static sw_status visit_ops(sw_onnx_survey *survey,
+                           sw_status (*visit)(sw_onnx_survey *, sw_onnx_op *, sw_error *),
+                           sw_error *err)
 {
-    for (sw_onnx_step *step = survey->steps; step < survey->steps + survey->step_count; step++)
-        SW_TRY_AT(visit(survey, step, err), err, "node '%s' (%s)", sw_pb_node_name(step->node),
-                  step->node->op_type);
+    for (sw_onnx_op *op = survey->ops; op < survey->ops + survey->op_count; op++)
+        SW_TRY_AT(visit(survey, op, err), err, "node '%s' (%s)", sw_pb_node_name(op->node),
+                  op->node->op_type);
     return SW_OK;
 }
 
@@ -162,15 +162,15 @@ static sw_status add_outputs(sw_onnx_survey *survey, const sw_pb_graph *graph, s
     return SW_OK;
 }
 
-static void trace_data(sw_onnx_step *step)
+static void trace_data(sw_onnx_op *op)
 {
     bool gives_data = false;
-    for (int i = 0; i < step->output_count; i++)
-        gives_data |= step->output[i] && step->output[i]->is_data;
-    for (int i = 0; i < step->input_count && gives_data; i++) {
-        bool is_setting = step->row && i < SW_MOST_PLACES && step->row->settings & SW_OPERAND(i);
-        if (step->input[i] && !is_setting)
-            step->input[i]->is_data = true;
+    for (int i = 0; i < op->output_count; i++)
+        gives_data |= op->output[i] && op->output[i]->is_data;
+    for (int i = 0; i < op->input_count && gives_data; i++) {
+        bool is_setting = op->row && i < SW_MOST_PLACES && op->row->settings & SW_OPERAND(i);
+        if (op->input[i] && !is_setting)
+            op->input[i]->is_data = true;
     }
 }
 
@@ -181,18 +181,18 @@ sw_status sw_onnx_survey_make(sw_onnx_survey *out, sw_arena *arena, const sw_onn
     *out = (sw_onnx_survey){.model = model,
                             .arena = arena,
                             .names = {.arena = arena},
-                            .steps = SW_NEW(arena, sw_onnx_step, graph->n_node),
-                            .step_count = (int)graph->n_node};
+                            .ops = SW_NEW(arena, sw_onnx_op, graph->n_node),
+                            .op_count = (int)graph->n_node};
     for (size_t i = 0; i < graph->n_node; i++)
-        out->steps[i] = (sw_onnx_step){.node = graph->node[i], .row = find_row(graph->node[i])};
+        out->ops[i] = (sw_onnx_op){.node = graph->node[i], .row = find_row(graph->node[i])};
     for (size_t i = 0; i < graph->n_value_info; i++)
         describe(out, graph->value_info[i]);
     SW_TRY(add_leaves(out, graph, err));
     out->has_marks &= !lost_descriptions(out);
-    SW_TRY(visit_steps(out, add_results, err));
-    SW_TRY(visit_steps(out, add_reads, err));
+    SW_TRY(visit_ops(out, add_results, err));
+    SW_TRY(visit_ops(out, add_reads, err));
     SW_TRY(add_outputs(out, graph, err));
-    for (int i = out->step_count - 1; i >= 0; i--)
-        trace_data(&out->steps[i]);
+    for (int i = out->op_count - 1; i >= 0; i--)
+        trace_data(&out->ops[i]);
     return SW_OK;
 }

@@ -8,7 +8,7 @@
 #include "base/map.h"
 #include "import/onnx/call.h"
 
-typedef struct sw_onnx_step sw_onnx_step;
+typedef struct sw_onnx_op sw_onnx_op;
 
 typedef struct {
     const char *name;
@@ -16,10 +16,10 @@ typedef struct {
 
     /* Its source is one of these three. */
     const sw_pb_tensor *initializer;
-    const sw_onnx_step *producer;
+    const sw_onnx_op *producer;
     bool is_input;
 
-    const sw_onnx_step *first_reader;
+    const sw_onnx_op *first_reader;
     int first_read_as; /* which of that reader's inputs */
     int reads;
     bool is_output;
@@ -33,7 +33,7 @@ typedef struct {
     const sw_nodes *parts; /* if it is a list of tensors; its node then means nothing */
 } sw_onnx_value;
 
-struct sw_onnx_step {
+struct sw_onnx_op {
     const sw_pb_node *node;
     const sw_onnx_row *row;          /* NULL for an operator that we do not know */
     sw_onnx_value **input, **output; /* NULL where one is left out */
@@ -49,8 +49,8 @@ typedef struct {
     sw_map names; /* numbers the `values` */
     sw_onnx_values values;
     sw_onnx_values inputs, initializers, outputs; /* an input with a default is an initializer */
-    sw_onnx_step *steps;
-    int step_count;
+    sw_onnx_op *ops;
+    int op_count;
     bool has_marks; /* the exporter said which values are parameters */
 } sw_onnx_survey;
 
@@ -60,6 +60,6 @@ sw_status sw_onnx_survey_make(sw_onnx_survey *out, sw_arena *arena, const sw_onn
 /* NULL if the model does not mention the name. */
 sw_onnx_value *sw_onnx_find_value(const sw_onnx_survey *survey, const char *name);
 
-bool sw_onnx_step_is(const sw_onnx_step *step, const char *type);
+bool sw_onnx_step_is(const sw_onnx_op *op, const char *type);
 
 #endif

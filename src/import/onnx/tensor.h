@@ -12,7 +12,7 @@ sw_status sw_tensor_leaf(sw_node **out, sw_graph *graph, const sw_pb_tensor *ten
 /* One element of a leaf. False if its values cannot be read. */
 bool sw_leaf_element(double *out, const sw_node *leaf, int64_t index);
 
-/* Coded types pass. */
+/* Refuses an element type that we cannot hold. Coded types pass. */
 sw_status sw_check_element_type(int64_t code, sw_error *err);
 
 /* The type of the node that holds such elements. */

@@ -7,7 +7,7 @@
 /* Larger matrices, and those in other files, are compared at SAMPLES places. */
 enum { MOST_COMPARED = 1 << 20, SAMPLES = 1024, PROBES = 4 };
 
-/* Equal for equal matrices, and quick to take. */
+/* A fingerprint that is equal for equal matrices, and quick to take. */
 typedef struct {
     int64_t rows, columns;
     double probe[PROBES];

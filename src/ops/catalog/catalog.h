@@ -45,17 +45,17 @@ struct sw_use {
 /* Every operator in turn; NULL past the last. */
 const sw_operator *sw_operator_at(int index);
 
-/* Fails in the builder, and suggests the nearest name, if there is none. */
+/* The operator of this name. If there is none, it fails in the builder and suggests the nearest. */
 const sw_operator *sw_operator_find(sw_builder *b, const char *name);
 
 /* The results are valid only if the builder has not failed. `op` may be NULL after a failure. */
 sw_use sw_operator_apply(sw_builder *b, const sw_operator *op, const sw_nodes *inputs,
                          const char *settings);
 
-/* Applies it to its example, in which float inputs are parameters. */
+/* Applies an operator to its example inputs, of which the floats are parameters. */
 sw_use sw_operator_example(sw_builder *b, const sw_operator *op);
 
-/* "x, bias?; axis=-1, depth" */
+/* An operator's inputs and settings as text: "x, bias?; axis=-1, depth". */
 const char *sw_operator_signature(sw_arena *arena, const sw_operator *op);
 
 #endif

@@ -92,7 +92,8 @@ typedef struct {
     sw_node *factor, *inverse;
 } triangle;
 
-/* By halves, with the inverse beside the factor, so that all the work is matrix products. */
+/* Cholesky factorisation by halves, with the inverse beside the factor, so that all the work is
+ * matrix products. */
 static triangle factorise(sw_use *u, sw_node *x)
 {
     sw_builder *b = u->b;

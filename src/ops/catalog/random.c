@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "ops/catalog/use.h"
 
-/* Strictly between 0 and 1, also once it is rounded to float32. */
+/* Uniform numbers strictly between 0 and 1, also once they are rounded to float32. */
 static sw_node *draw(sw_use *u, const sw_shape *shape, uint64_t stream)
 {
     uint64_t seed = sw_scramble((uint64_t)sw_use_integer(u, "seed", 0, INT64_MAX)) + stream;

@@ -53,7 +53,8 @@ static sw_node *running_sum(sw_use *u)
     return sw_build_cumulative_sum(u->b, u->input[0], axis, exclusive, sw_use_flag(u, "reverse"));
 }
 
-/* These two scans double their reach at each step. Nothing is divided, so zeros are harmless. */
+/* The running product and minimum double their reach in each round. Nothing is divided,
+ * so zeros are harmless. */
 static sw_node *running_product(sw_use *u)
 {
     sw_node *x = u->input[0];

@@ -1,4 +1,4 @@
-/* The small steps that named operators are composed of. */
+/* The small building blocks that named operators are composed of. */
 #include "ops/catalog/use.h"
 
 #include <ctype.h>

@@ -6,7 +6,7 @@
 #include "ops/catalog/catalog.h"
 #include "ops/family.h"
 
-/* Each ends with an operator that has no name. */
+/* The catalog's tables. Each ends with an operator that has no name. */
 extern const sw_operator sw_named_maps[], sw_named_shapes[], sw_named_reductions[],
     sw_named_indexing[], sw_named_layers[], sw_named_images[], sw_named_matrices[],
     sw_named_random[];
@@ -14,7 +14,7 @@ extern const sw_operator sw_named_maps[], sw_named_shapes[], sw_named_reductions
 /* Keeps sums and products of two sizes within 64 bits. */
 #define SW_LARGEST_SETTING INT64_C(0x7fffffff)
 
-/* NULL if the operator has no such setting or input. */
+/* A setting or an input by name; NULL if the operator has no such one. */
 sw_named_setting *sw_use_setting(const sw_use *u, const char *name);
 sw_node *sw_use_input(const sw_use *u, const char *name);
 
@@ -27,7 +27,7 @@ sw_dtype sw_use_dtype(sw_use *u);
 /* The position of the value among the words of `choices`. */
 int sw_use_choice(sw_use *u, const char *name, const char *choices);
 
-/* Whole numbers. With a `count` of -1, any number of them. */
+/* A setting that is a list of `count` whole numbers; with -1, of any length. */
 sw_shape sw_use_list(sw_use *u, const char *name, int count, int64_t least);
 sw_node *sw_use_vector(sw_use *u, const char *name, int count, sw_dtype dtype);
 
@@ -55,20 +55,21 @@ sw_node *sw_use_express(sw_use *u, const char *text, sw_node *const *tensors);
 sw_node *sw_use_scalar(sw_use *u, double value);
 sw_node *sw_use_positions(sw_use *u, int64_t count);
 
-/* With a new axis of size 1, and without the `axes`, which have that size. */
+/* Unsqueeze adds an axis of size 1, and squeeze removes the `axes`, which have that size. */
 sw_node *sw_use_unsqueeze(sw_use *u, sw_node *x, int axis);
 sw_node *sw_use_squeeze(sw_use *u, sw_node *x, unsigned axes);
 
 /* A vector, shaped to broadcast along `axis` of a tensor of `rank`. */
 sw_node *sw_use_along(sw_use *u, sw_node *vector, int axis, int rank);
 
-/* The same for an input that has a value for each channel, axis 1, of the first input. */
+/* An input that has a value for each channel, shaped to broadcast along axis 1 of the first
+ * input. */
 sw_node *sw_use_per_channel(sw_use *u, int input);
 
 /* Moves everything `by` places later along the axis, and lets in `fill`. */
 sw_node *sw_use_shift(sw_use *u, sw_node *x, int axis, int64_t by, double fill);
 
-/* By the settings `keep_prob` and `seed`. `mask` may be NULL. */
+/* Dropout, by the settings `keep_prob` and `seed`. `mask` may be NULL. */
 sw_node *sw_use_dropout(sw_use *u, sw_node *x, sw_node **mask);
 
 /* The coordinates of up to `count` true elements of the first input, in descending order of `key`,

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_TURNS = 4096, TRIP_COUNT = 0, CONDITION = 1, FIRST_CARRIED = 2 };
+enum { MOST_ITERATIONS = 4096, TRIP_COUNT = 0, CONDITION = 1, FIRST_CARRIED = 2 };
 
 static sw_node *branch(sw_call *c)
 {
@@ -16,7 +16,7 @@ static sw_node *branch(sw_call *c)
     return sw_call_run_body(c, &body, NULL, c->output) ? c->output[0] : NULL;
 }
 
-/* What each turn gave, for the outputs after the carried ones. */
+/* Collects what one iteration gave for the scan outputs, which follow the loop-carried ones. */
 static void collect(sw_call *c, sw_nodes *lists, sw_node *const *results, int count)
 {
     for (int i = 0; i < count; i++)
@@ -33,7 +33,7 @@ static bool goes_on(sw_call *c, const sw_node *condition)
 
 static sw_node *loop(sw_call *c)
 {
-    double most = sw_call_scalar(c, "trip count", TRIP_COUNT, MOST_TURNS + 1);
+    double most = sw_call_scalar(c, "trip count", TRIP_COUNT, MOST_ITERATIONS + 1);
     sw_body body;
     if (!sw_call_open_body(c, &body, "body"))
         return NULL;
@@ -46,11 +46,12 @@ static sw_node *loop(sw_call *c)
     sw_nodes *lists = SW_NEW(c->scratch, sw_nodes, listed);
     for (int i = CONDITION; i < body.input_count; i++)
         state[i] = c->input[i] ? c->input[i] : sw_build_scalar(c->b, SW_BOOL, 1);
-    for (int turn = 0; turn < most && (!c->input[CONDITION] || goes_on(c, state[CONDITION]));
-         turn++) {
-        if (turn == MOST_TURNS)
-            return sw_call_unsupported(c, "loops of over %d turns are not supported", MOST_TURNS);
-        state[TRIP_COUNT] = sw_build_scalar(c->b, SW_I64, turn);
+    for (int iteration = 0;
+         iteration < most && (!c->input[CONDITION] || goes_on(c, state[CONDITION])); iteration++) {
+        if (iteration == MOST_ITERATIONS)
+            return sw_call_unsupported(c, "loops of over %d turns are not supported",
+                                       MOST_ITERATIONS);
+        state[TRIP_COUNT] = sw_build_scalar(c->b, SW_I64, iteration);
         if (!sw_call_run_body(c, &body, state, results))
             return NULL;
         for (int i = 0; i <= carried; i++)
@@ -76,13 +77,15 @@ static int scanned_axis(sw_call *c, int input, int position)
     return sw_call_axis(c, listed_for(c, "scan_input_axes", position), c->input[input]->shape.rank);
 }
 
-static sw_node *scanned_slice(sw_call *c, int input, int position, int64_t turn, int64_t turns)
+static sw_node *scanned_slice(sw_call *c, int input, int position, int64_t iteration,
+                              int64_t iterations)
 {
     int axis = scanned_axis(c, input, position);
-    if (sw_call_failed(c) || c->input[input]->shape.dim[axis] != turns)
+    if (sw_call_failed(c) || c->input[input]->shape.dim[axis] != iterations)
         return sw_build_fail(c->b, "its scanned inputs differ in length");
     bool backwards = listed_for(c, "scan_input_directions", position);
-    return sw_call_pick(c, c->input[input], axis, backwards ? turns - 1 - turn : turn);
+    return sw_call_pick(c, c->input[input], axis,
+                        backwards ? iterations - 1 - iteration : iteration);
 }
 
 static sw_node *scanned_result(sw_call *c, const sw_nodes *list, int position)
@@ -107,14 +110,14 @@ static sw_node *scan(sw_call *c)
         body.input_count - scanned > c->output_count || !sw_call_has_inputs(c, 0, body.input_count))
         return sw_build_fail(c->b, "its body's inputs and outputs do not match its own");
     int carried = body.input_count - (int)scanned, listed = c->output_count - carried;
-    int64_t turns = c->input[carried]->shape.dim[scanned_axis(c, carried, 0)];
-    if (turns < 1 || turns > MOST_TURNS)
-        return sw_call_unsupported(c, "a scan of %" PRId64 " turns is not supported", turns);
+    int64_t iterations = c->input[carried]->shape.dim[scanned_axis(c, carried, 0)];
+    if (iterations < 1 || iterations > MOST_ITERATIONS)
+        return sw_call_unsupported(c, "a scan of %" PRId64 " turns is not supported", iterations);
     sw_node **state = sw_copy(c->scratch, c->input, (size_t)body.input_count, sizeof(sw_node *));
     sw_nodes *lists = SW_NEW(c->scratch, sw_nodes, listed);
-    for (int64_t turn = 0; turn < turns; turn++) {
+    for (int64_t iteration = 0; iteration < iterations; iteration++) {
         for (int i = carried; i < body.input_count; i++)
-            state[i] = scanned_slice(c, i, i - carried, turn, turns);
+            state[i] = scanned_slice(c, i, i - carried, iteration, iterations);
         if (!sw_call_run_body(c, &body, state, c->output))
             return NULL;
         for (int i = 0; i < carried; i++)

@@ -12,7 +12,7 @@ static int64_t seed_of_name(const sw_call *c)
     return (int64_t)(sw_hash(c->b->name, strlen(c->b->name)) >> 33);
 }
 
-/* In [0, 1), also once it is rounded to float32. */
+/* Uniform numbers in [0, 1), also once they are rounded to float32. */
 static sw_node *draw(sw_call *c, const sw_shape *shape, uint64_t stream)
 {
     const sw_pb_attribute *given = sw_call_attribute(c, "seed", SW_ATTRIBUTE_FLOAT);
@@ -43,7 +43,7 @@ static sw_node *uniform(sw_call *c)
         c, sw_call_with(c, "add", sw_call_with(c, "mul", draw(c, &shape, 0), high - low), low));
 }
 
-/* By Box and Muller's transform. */
+/* Normal numbers, by the Box-Muller transform. */
 static sw_node *normal(sw_call *c)
 {
     const sw_shape shape = result_shape(c);

@@ -6,7 +6,7 @@
 
 enum { MOST_STEPS = 4096, MOST_ACTIVATIONS = 3 };
 enum { INPUT, WEIGHTS, RECURRENCE, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
-enum { FORWARD, REVERSE, BOTH_WAYS };
+enum { FORWARD, REVERSE, BIDIRECTIONAL };
 enum { RNN = 1, GRU = 3, LSTM = 4 }; /* their gates */
 
 /* One direction. States are [batch, width]. */
@@ -152,18 +152,18 @@ static sw_node *run_direction(layer *l, int direction, bool backwards)
     return sw_call_stack(c, &results, time_axis);
 }
 
-static bool shapes_fit(sw_call *c, int64_t ways, int64_t width)
+static bool shapes_fit(sw_call *c, int64_t direction_count, int64_t width)
 {
     const int64_t *size = c->input[INPUT]->shape.dim, rows = c->row->variant * width;
     int64_t batch = size[!batch_first(c)], steps = size[batch_first(c)];
-    SW_INPUT_OF_SHAPE(c, WEIGHTS, ways, rows, size[2]);
-    SW_INPUT_OF_SHAPE(c, RECURRENCE, ways, rows, width);
-    SW_INPUT_OF_SHAPE(c, BIASES, ways, 2 * rows);
+    SW_INPUT_OF_SHAPE(c, WEIGHTS, direction_count, rows, size[2]);
+    SW_INPUT_OF_SHAPE(c, RECURRENCE, direction_count, rows, width);
+    SW_INPUT_OF_SHAPE(c, BIASES, direction_count, 2 * rows);
     SW_INPUT_OF_SHAPE(c, LENGTHS, batch);
-    SW_INPUT_OF_SHAPE(c, PEEPHOLES, ways, 3 * width);
+    SW_INPUT_OF_SHAPE(c, PEEPHOLES, direction_count, 3 * width);
     for (int i = FIRST_HIDDEN; i <= FIRST_CELL; i++)
-        SW_INPUT_OF_SHAPE(c, i, batch_first(c) ? batch : ways, batch_first(c) ? ways : batch,
-                          width);
+        SW_INPUT_OF_SHAPE(c, i, batch_first(c) ? batch : direction_count,
+                          batch_first(c) ? direction_count : batch, width);
     if (steps < 1 || steps > MOST_STEPS)
         sw_call_unsupported(c, "only 1 to %d steps are supported, not %" PRId64, MOST_STEPS, steps);
     return !sw_call_failed(c) && sw_call_types_agree(c, 0, LENGTHS);
@@ -172,14 +172,15 @@ static bool shapes_fit(sw_call *c, int64_t ways, int64_t width)
 static sw_node *recurrent(sw_call *c)
 {
     static const char *const directions[] = {"forward", "reverse", "bidirectional", NULL};
-    int direction = sw_call_choice(c, "direction", directions), ways = 1 + (direction == BOTH_WAYS);
+    int direction = sw_call_choice(c, "direction", directions),
+        direction_count = 1 + (direction == BIDIRECTIONAL);
     layer l = {c, c->input[RECURRENCE]->shape.dim[2]};
     if (!sw_call_has_rank(c, INPUT, 3, 3) || !sw_call_has_rank(c, RECURRENCE, 3, 3) ||
-        !shapes_fit(c, ways, l.width))
+        !shapes_fit(c, direction_count, l.width))
         return NULL;
     sw_nodes sequences = {0}, hidden = {0}, cells = {0};
-    for (int way = 0; way < ways; way++) {
-        sw_node *sequence = run_direction(&l, way, way || direction == REVERSE);
+    for (int d = 0; d < direction_count; d++) {
+        sw_node *sequence = run_direction(&l, d, d || direction == REVERSE);
         SW_PUSH(c->scratch, sequences, sequence);
         SW_PUSH(c->scratch, hidden, l.hidden);
         SW_PUSH(c->scratch, cells, l.cell);

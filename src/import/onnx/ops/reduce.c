@@ -114,16 +114,16 @@ static sw_node *shifted(sw_call *c, sw_node *x, int axis, int64_t distance, doub
     return sw_build_pad(c->b, x, axis, before, after, filler);
 }
 
-/* This and the next double their reach in each round. */
+/* The cumulative product and log-sum-exp double their reach in each round. */
 static sw_node *cumulative_product(sw_call *c)
 {
     sw_node *x = c->input[0];
     int axis = sw_call_axis(c, sw_to_integer(sw_call_scalar(c, "axis", 1, 0)), x->shape.rank);
-    int64_t way = sw_call_int(c, "reverse", 0) ? -1 : 1, size = x->shape.dim[axis];
+    int64_t direction = sw_call_int(c, "reverse", 0) ? -1 : 1, size = x->shape.dim[axis];
     if (sw_call_int(c, "exclusive", 0) && size)
-        x = shifted(c, x, axis, way, 1);
+        x = shifted(c, x, axis, direction, 1);
     for (int64_t reach = 1; reach < size; reach *= 2)
-        x = SW_MAP(c->b, "mul", x, shifted(c, x, axis, way * reach, 1));
+        x = SW_MAP(c->b, "mul", x, shifted(c, x, axis, direction * reach, 1));
     return x;
 }
 

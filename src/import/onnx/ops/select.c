@@ -108,7 +108,7 @@ static sw_node *known_ranks(sw_call *c, const double *values, int64_t count, int
     return constant_vector(c, ranks, count);
 }
 
-/* The same for the elements of a vector, worked out when it runs. */
+/* Like known_ranks, for the elements of a vector, but worked out at run time. */
 static sw_node *computed_ranks(sw_call *c, sw_node *x, int64_t count)
 {
     sw_node *order = sw_build_arg_sort(c->b, x, 0, count, false);

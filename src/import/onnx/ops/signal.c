@@ -28,7 +28,7 @@ static sw_node *window(sw_call *c)
     return sw_build_cast(c->b, sum, sw_call_dtype(c, "output_datatype", SW_F32));
 }
 
-/* Of x [..., samples, parts], cut or padded to `length`. */
+/* The Fourier transform of x [..., samples, parts], truncated or padded to `length`. */
 static sw_node *transform(sw_call *c, sw_node *x, int64_t length, bool inverse, bool onesided)
 {
     if (length > LONGEST_TRANSFORM || (inverse && onesided))

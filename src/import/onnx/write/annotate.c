@@ -131,8 +131,8 @@ static SwPb__ShardedDimension *describe_dimension(sw_arena *arena, const sw_tili
 }
 
 /* A tile that several devices hold is a group, under a negative key. */
-static void deal_tiles(SwPb__ShardingSpec *spec, const sw_annotator *a, const int *tile_of,
-                       int tiles, int stage)
+static void assign_tiles(SwPb__ShardingSpec *spec, const sw_annotator *a, const int *tile_of,
+                         int tiles, int stage)
 {
     const int copies = a->devices / tiles;
     spec->device = SW_NEW(a->arena, int64_t, tiles);
@@ -168,7 +168,7 @@ static SwPb__ShardingSpec *describe(const sw_annotator *a, const sw_layout *layo
         for (int device = 0; device < a->devices; device++)
             tile_of[device] = tile_of[device] * tiling.tiles + sw_tiling_tile(&tiling, device);
     }
-    deal_tiles(spec, a, tile_of, tiles, stage);
+    assign_tiles(spec, a, tile_of, tiles, stage);
     return spec;
 }
 

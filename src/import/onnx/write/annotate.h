@@ -17,7 +17,7 @@ sw_status sw_annotator_start(sw_annotator **out, sw_arena *arena, const sw_onnx_
                              const sw_graph *graph, int stages, int devices, const char *path,
                              sw_error *err);
 
-/* Readers come before what they read. `layouts` is by operand. */
+/* Annotates one operator; call it for readers before what they read. `layouts` is by operand. */
 sw_status sw_annotate_operator(sw_annotator *a, const sw_node *node, const sw_layout *layouts,
                                int stage, sw_error *err);
 
