@@ -176,7 +176,8 @@ static void json_files_name_the_place_of_a_mistake(void **state)
 {
     static const char *const cases[][2] = {
         {" \r\n", "the file is empty"},
-        {"[\"caf\xe9\"]", "save it as UTF-8"},
+        {"\xef\xbb\xbf", "the file is empty"},
+        {"[\n\"caf\xe9\"]", "file:2: not valid JSON: it is not UTF-8 text; save it as UTF-8"},
         {"{\n\"a\": 1,\n}", "file:3:1: not valid JSON"},
         {"[1, \r\n]", "remove the comma"},
         {"{\"a\": 1 // one\n}", "JSON has no comments"},
@@ -199,6 +200,9 @@ static void json_files_name_the_place_of_a_mistake(void **state)
             sw_json_parse(&root, *state, (sw_bytes){wide[i], sizeof wide[i] - 1}, "text", &err));
         assert_string_equal(json_string_value(json_array_get(root, 0)), "\xc3\xa9");
     }
+    static const uint8_t unmarked[] = "[\0]\0";
+    CHECK_FAILS(sw_json_parse(&root, *state, (sw_bytes){unmarked, 4}, "text", &err), SW_EINPUT,
+                "text:1: not valid JSON: it has zero bytes");
 }
 
 int main(void)

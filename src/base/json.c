@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <iconv.h>
 #include <inttypes.h>
 #include <math.h>
@@ -105,36 +106,27 @@ const char *sw_json_text(sw_arena *arena, json_t *value, int depth)
     return text.at;
 }
 
-/* Windows PowerShell writes UTF-16 when it redirects. */
-static sw_status convert_from_utf16(sw_bytes *text, sw_arena *arena, sw_error *err)
+/* Converts to UTF-8 without a byte-order mark. The mark of UTF-16, which Windows PowerShell writes
+ * when it redirects, begins with a byte that UTF-8 never uses. */
+static sw_status convert_to_utf8(sw_bytes *text, sw_arena *arena, const char *source, sw_error *err)
 {
+    const char *encoding = *text->at >= 0xfe ? "UTF-16" : "UTF-8";
     size_t left = text->size, room = 2 * text->size;
-    char *converted = SW_NEW(arena, char, room + 1), *from = (char *)text->at, *to = converted;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter != -1) {
-        iconv(converter, &from, &left, &to, &room);
-        iconv_close(converter);
-    }
-    *text = (sw_bytes){(const uint8_t *)converted, (size_t)(to - converted)};
-    return left ? sw_fail(err, SW_EINPUT, "cannot read it as UTF-16; save it as UTF-8") : SW_OK;
-}
-
-static sw_status decode(sw_bytes *text, sw_arena *arena, sw_error *err)
-{
-    const char *start = (const char *)text->at;
-    if (text->size > LARGEST_FILE)
-        return sw_fail(err, SW_EINPUT, "it is larger than the limit of %d MiB", LARGEST_FILE >> 20);
-    if (sw_starts_with(start, "\xff\xfe") || sw_starts_with(start, "\xfe\xff"))
-        SW_TRY(convert_from_utf16(text, arena, err));
-    else if (sw_starts_with(start, "\xef\xbb\xbf"))
-        *text = (sw_bytes){text->at + 3, text->size - 3};
-    if (memchr(text->at, 0, text->size))
-        return sw_fail(
-            err, SW_EINPUT,
-            "not valid JSON: it has zero bytes; if it is UTF-16 or UTF-32, save it as UTF-8");
-    if (strspn((const char *)text->at, " \t\r\n") == text->size)
-        return sw_fail(err, SW_EINPUT, "the file is empty");
-    return SW_OK;
+    char *utf8 = SW_NEW(arena, char, room + 1), *from = (char *)text->at, *to = utf8;
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return sw_fail_errno_of_machine(err, errno, "decode", source);
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    utf8 += sw_starts_with(utf8, "\xef\xbb\xbf") ? 3 : 0;
+    *text = (sw_bytes){(const uint8_t *)utf8, strlen(utf8)};
+    if (!left && utf8 + text->size == to)
+        return SW_OK;
+    int line = 1;
+    for (const char *at = utf8; *at; at++)
+        line += *at == '\n';
+    return sw_fail(err, SW_EINPUT, "%s:%d: not valid JSON: it %s %s text; save it as UTF-8", source,
+                   line, left ? "is not" : "has zero bytes, so it is not", encoding);
 }
 
 /* A hint for a common syntax error. Jansson's position is just past the token that it stopped
@@ -145,8 +137,6 @@ static const char *advice_for(const json_error_t *problem, sw_bytes text)
     const int last = at ? text.at[--at] : 0;
     while (at && isspace(text.at[at - 1]))
         at--;
-    if (json_error_code(problem) == json_error_invalid_utf8)
-        return "; save it as UTF-8";
     if (json_error_code(problem) == json_error_premature_end_of_input)
         return "; it may be truncated";
     if (last == '/' || last == '#')
@@ -160,7 +150,12 @@ sw_status sw_json_parse(json_t **out, sw_arena *arena, sw_bytes text, const char
                         sw_error *err)
 {
     json_error_t problem;
-    SW_TRY_AT(decode(&text, arena, err), err, "%s", source);
+    if (text.size > LARGEST_FILE)
+        return sw_fail(err, SW_EINPUT, "%s: it is larger than the limit of %d MiB", source,
+                       LARGEST_FILE >> 20);
+    SW_TRY(convert_to_utf8(&text, arena, source, err));
+    if (strspn((const char *)text.at, " \t\r\n") == text.size)
+        return sw_fail(err, SW_EINPUT, "%s: the file is empty", source);
     json_t *root = json_loadb((const char *)text.at, text.size, JSON_REJECT_DUPLICATES, &problem);
     if (!root && *problem.text && json_error_code(&problem) != json_error_out_of_memory)
         return sw_fail(err, SW_EINPUT, "%s:%d:%d: not valid JSON: %s%s", source, problem.line,

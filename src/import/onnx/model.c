@@ -1,6 +1,8 @@
 #include "import/onnx/model.h"
 
+#include <iconv.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -114,41 +116,35 @@ sw_status sw_pb_read(ProtobufCMessage **out, sw_arena *arena, const char *path,
     return status;
 }
 
-/* The length of the character at `text`, or 0 if it is not printable. */
-static int printable_length(const char *text)
+/* The length of the UTF-8 character at `text`, or 0 if it is invalid or a control character. */
+static size_t printable_length(iconv_t decoder, char *text)
 {
-    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    const unsigned char *at = (const unsigned char *)text;
-    if (*at < 0xc0 || *at >= 0xf8)
-        return *at >= ' ' && *at < 0x7f;
-    int length = *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
-    uint32_t code = *at & 0x7fU >> length;
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (at[i] & 0x3fU);
-    }
-    bool surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+    wchar_t code = 0;
+    char *from = text, *to = (char *)&code;
+    iconv(decoder, &from, &(size_t){strnlen(text, 4)}, &to, &(size_t){sizeof code});
+    const bool is_control = code < ' ' || (code >= 0x7f && code < 0xa0);
+    return is_control || code > 0x10ffff ? 0 : (size_t)(from - text);
 }
 
 char *sw_printable(sw_arena *arena, char *text)
 {
-    const char *at = text;
-    for (int length = 1; length; at += length)
-        length = printable_length(at);
+    char *at = text;
+    while (*at >= ' ' && *at <= '~') /* nearly every name is ASCII, and needs no decoder */
+        at++;
     if (!*at)
         return text;
-    sw_text escaped = {.arena = arena};
+    const size_t size = strlen(text);
+    char *escaped = SW_NEW(arena, char, 3 * size + 1), *to = escaped;
+    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+    if ((intptr_t)decoder == -1) /* the C library has this pair built in */
+        sw_arena_exhausted(arena);
     for (at = text; *at;) {
-        int length = printable_length(at);
-        if (length)
-            sw_text_add(&escaped, "%.*s", length, at);
-        else
-            sw_text_add(&escaped, "%%%02X", (unsigned char)*at);
+        const size_t length = printable_length(decoder, at);
+        to = length ? stpncpy(to, at, length) : to + snprintf(to, 4, "%%%02X", (unsigned char)*at);
         at += SW_MAX(length, 1);
     }
-    return escaped.at;
+    iconv_close(decoder);
+    return to == escaped + size ? text : escaped;
 }
 
 static void escape_names(sw_arena *arena, char **names, size_t count)

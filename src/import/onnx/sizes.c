@@ -90,10 +90,10 @@ static double parse_atom(parser *p)
         return !take(p, ")") ? NAN : functions[f].of_one ? functions[f].of_one(value) : value;
     }
     if (isdigit((unsigned char)*p->at)) {
-        double number = 0;
-        for (; isdigit((unsigned char)*p->at); p->at++)
-            number = 10 * number + (*p->at - '0');
-        return number;
+        char *end;
+        const uintmax_t number = strtoumax(p->at, &end, 10);
+        p->at = end;
+        return number == UINTMAX_MAX ? NAN : (double)number;
     }
     size_t length = word_length(p->at);
     p->at += length;

@@ -34,10 +34,12 @@ static void fail(sw_tokens *in, const char *wanted)
     if (in->status != SW_OK)
         return;
     int length = (int)strspn(in->at, "+-.0123456789abcdefghijklmnopqrstuvwxyzEIN");
-    const char *found = in->at == in->end ? "the end of the file"
-                        : *in->at < ' ' || *in->at > '~'
-                            ? sw_format(in->arena, "the byte 0x%02x", (unsigned char)*in->at)
-                            : sw_format(in->arena, "'%.*s'", SW_MIN(SW_MAX(length, 1), 30), in->at);
+    const char *found =
+        in->at == in->end ? "the end of the file"
+        : *in->at < ' ' || *in->at > '~'
+            ? sw_format(in->arena, "the byte 0x%02x; if the file is UTF-16, save it as UTF-8",
+                        (unsigned char)*in->at)
+            : sw_format(in->arena, "'%.*s'", SW_MIN(SW_MAX(length, 1), 30), in->at);
     stop(in,
          sw_fail(in->err, SW_EINPUT, "line %" PRId64 ", column %" PRId64 ": expected %s, found %s",
                  in->line, in->passed + (in->at - in->buffer) - in->line_start + 1, wanted, found));
@@ -129,9 +131,6 @@ sw_tokens *sw_tokens_open(sw_arena *arena, const char *path, const sw_work_count
     else
         fail_to_read(in, errno);
     accept_word(in, "\xef\xbb\xbf"); /* a byte order mark */
-    if (accept_word(in, "\xff\xfe") || accept_word(in, "\xfe\xff") ||
-        (in->end - in->at > 1 && !(in->at[0] && in->at[1])))
-        stop(in, sw_fail(err, SW_EINPUT, "the file is UTF-16, or not text; save it as UTF-8"));
     return in;
 }
 
