@@ -1,6 +1,8 @@
 #include "import/onnx/model.h"
 
+#include <iconv.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -10,19 +12,19 @@
 enum { DEEPEST_SUBGRAPH = 16 };
 enum { WIRE_VARINT = 0, WIRE_BYTES = 2, FIRST_TAG = 1 << 3 };
 
-/* Two bytes of a file can stand for a message of 200, so parsing has an allowance: twice the file,
- * and this much more. */
-#define PARSING_ALLOWANCE ((size_t)1 << 30)
+/* Two bytes of a file can stand for a message of 200, so parsing has a memory budget: twice the
+ * file, and this much more. */
+#define PARSING_BUDGET ((size_t)1 << 30)
 
 typedef struct {
     sw_arena *arena;
     size_t left;
     bool is_spent;
-} allowance;
+} memory_budget;
 
 static void *allocate(void *context, size_t size)
 {
-    allowance *a = context;
+    memory_budget *a = context;
     const size_t charge = size + sizeof(max_align_t);
     if ((a->is_spent |= charge > a->left))
         return NULL;
@@ -30,9 +32,9 @@ static void *allocate(void *context, size_t size)
     return sw_alloc(a->arena, size, 1);
 }
 
-static allowance allowance_for(sw_arena *arena, size_t size)
+static memory_budget budget_for(sw_arena *arena, size_t size)
 {
-    return (allowance){arena, 2 * size + PARSING_ALLOWANCE};
+    return (memory_budget){arena, 2 * size + PARSING_BUDGET};
 }
 
 static void leave_to_arena(void *context, void *memory)
@@ -41,7 +43,7 @@ static void leave_to_arena(void *context, void *memory)
     (void)memory;
 }
 
-static ProtobufCMessage *unpack(allowance *a, const ProtobufCMessageDescriptor *type,
+static ProtobufCMessage *unpack(memory_budget *a, const ProtobufCMessageDescriptor *type,
                                 const uint8_t *bytes, size_t size)
 {
     ProtobufCAllocator allocator = {allocate, leave_to_arena, a};
@@ -81,7 +83,7 @@ static sw_status parse(ProtobufCMessage **out, sw_arena *arena, sw_bytes file, c
 {
     if (!file.size)
         return sw_fail(err, SW_EINPUT, "'%s' is empty, so it is not an ONNX %s", path, what);
-    allowance a = allowance_for(arena, file.size);
+    memory_budget a = budget_for(arena, file.size);
     *out = unpack(&a, type, file.at, file.size);
     if (*out)
         return SW_OK;
@@ -114,77 +116,71 @@ sw_status sw_pb_read(ProtobufCMessage **out, sw_arena *arena, const char *path,
     return status;
 }
 
-/* The length of the character at `text`, or 0 if it is not printable. */
-static int printable_length(const char *text)
+/* The length of the UTF-8 character at `text`, or 0 if it is invalid or a control character. */
+static size_t printable_length(iconv_t decoder, char *text)
 {
-    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    const unsigned char *at = (const unsigned char *)text;
-    if (*at < 0xc0 || *at >= 0xf8)
-        return *at >= ' ' && *at < 0x7f;
-    int length = *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
-    uint32_t code = *at & 0x7fU >> length;
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (at[i] & 0x3fU);
-    }
-    bool surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+    wchar_t code = 0;
+    char *from = text, *to = (char *)&code;
+    iconv(decoder, &from, &(size_t){strnlen(text, 4)}, &to, &(size_t){sizeof code});
+    const bool is_control = code < ' ' || (code >= 0x7f && code < 0xa0);
+    return is_control || code > 0x10ffff ? 0 : (size_t)(from - text);
 }
 
 char *sw_printable(sw_arena *arena, char *text)
 {
-    const char *at = text;
-    for (int length = 1; length; at += length)
-        length = printable_length(at);
+    char *at = text;
+    while (*at >= ' ' && *at <= '~') /* nearly every name is ASCII, and needs no decoder */
+        at++;
     if (!*at)
         return text;
-    sw_text escaped = {.arena = arena};
+    const size_t size = strlen(text);
+    char *escaped = SW_NEW(arena, char, 3 * size + 1), *to = escaped;
+    iconv_t decoder = iconv_open("WCHAR_T", "UTF-8");
+    if ((intptr_t)decoder == -1) /* the C library has this pair built in */
+        sw_arena_exhausted(arena);
     for (at = text; *at;) {
-        int length = printable_length(at);
-        if (length)
-            sw_text_add(&escaped, "%.*s", length, at);
-        else
-            sw_text_add(&escaped, "%%%02X", (unsigned char)*at);
+        const size_t length = printable_length(decoder, at);
+        to = length ? stpncpy(to, at, length) : to + snprintf(to, 4, "%%%02X", (unsigned char)*at);
         at += SW_MAX(length, 1);
     }
-    return escaped.at;
+    iconv_close(decoder);
+    return to == escaped + size ? text : escaped;
 }
 
-static void clean(sw_arena *arena, char **names, size_t count)
+static void escape_names(sw_arena *arena, char **names, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         names[i] = sw_printable(arena, names[i]);
 }
 
-static void clean_infos(sw_arena *arena, sw_pb_info **infos, size_t count)
+static void escape_infos(sw_arena *arena, sw_pb_info **infos, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         const sw_pb_shape *shape = sw_pb_declared_shape(infos[i]);
-        clean(arena, &infos[i]->name, 1);
+        escape_names(arena, &infos[i]->name, 1);
         for (size_t d = 0; shape && d < shape->n_dim; d++)
-            clean(arena, &shape->dim[d]->dim_param, 1);
+            escape_names(arena, &shape->dim[d]->dim_param, 1);
     }
 }
 
-static void clean_graph(sw_arena *arena, sw_pb_graph *graph)
+static void escape_graph(sw_arena *arena, sw_pb_graph *graph)
 {
-    clean_infos(arena, graph->input, graph->n_input);
-    clean_infos(arena, graph->output, graph->n_output);
-    clean_infos(arena, graph->value_info, graph->n_value_info);
+    escape_infos(arena, graph->input, graph->n_input);
+    escape_infos(arena, graph->output, graph->n_output);
+    escape_infos(arena, graph->value_info, graph->n_value_info);
     for (size_t i = 0; i < graph->n_initializer; i++)
-        clean(arena, &graph->initializer[i]->name, 1);
+        escape_names(arena, &graph->initializer[i]->name, 1);
     for (size_t i = 0; i < graph->n_node; i++) {
         sw_pb_node *node = graph->node[i];
-        clean(arena, node->input, node->n_input);
-        clean(arena, node->output, node->n_output);
-        clean(arena, &node->name, 1);
-        clean(arena, &node->op_type, 1);
-        clean(arena, &node->domain, 1);
+        escape_names(arena, node->input, node->n_input);
+        escape_names(arena, node->output, node->n_output);
+        escape_names(arena, &node->name, 1);
+        escape_names(arena, &node->op_type, 1);
+        escape_names(arena, &node->domain, 1);
         for (size_t a = 0; a < node->n_attribute; a++) {
-            clean(arena, &node->attribute[a]->name, 1);
-            clean(arena, &node->attribute[a]->s, 1);
-            clean(arena, node->attribute[a]->strings, node->attribute[a]->n_strings);
+            escape_names(arena, &node->attribute[a]->name, 1);
+            escape_names(arena, &node->attribute[a]->s, 1);
+            escape_names(arena, node->attribute[a]->strings, node->attribute[a]->n_strings);
         }
     }
 }
@@ -220,17 +216,18 @@ sw_pb_names sw_pb_outer_names(sw_arena *arena, const sw_pb_graph *subgraph)
 
 sw_pb_graph *sw_pb_unpack_graph(sw_arena *arena, ProtobufCBinaryData bytes, size_t *taken)
 {
-    allowance a = allowance_for(arena, bytes.len);
+    memory_budget a = budget_for(arena, bytes.len);
     const size_t before = a.left;
     ProtobufCMessage *graph = unpack(&a, &sw_pb__graph__descriptor, bytes.data, bytes.len);
     *taken += before - a.left;
     return (sw_pb_graph *)graph;
 }
 
-static sw_status settle_graph(allowance a, sw_pb_graph *graph, int depth, sw_error *err);
+static sw_status normalise_graph(memory_budget a, sw_pb_graph *graph, int depth, sw_error *err);
 
-/* The subgraph is dropped again, and so gives back what it took of the allowance. */
-static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowance a,
+/* Adds what a subgraph reads from outside to its node's inputs. The subgraph is freed again, and so
+ * gives back what it took of the memory budget. */
+static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, memory_budget a,
                                       ProtobufCBinaryData bytes, int depth, sw_error *err)
 {
     sw_arena *keep = a.arena;
@@ -239,7 +236,7 @@ static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowan
         (sw_pb_graph *)unpack(&a, &sw_pb__graph__descriptor, bytes.data, bytes.len);
     if (!subgraph)
         return sw_fail(err, SW_EINPUT, "a subgraph is %s", a.is_spent ? "too large" : "damaged");
-    SW_TRY(settle_graph(a, subgraph, depth + 1, err));
+    SW_TRY(normalise_graph(a, subgraph, depth + 1, err));
     sw_pb_names outer = sw_pb_outer_names(a.arena, subgraph);
     for (int i = 0; i < outer.count; i++)
         if (is_new(seen, outer.at[i]))
@@ -249,7 +246,7 @@ static sw_status capture_outer_values(sw_pb_names *inputs, sw_map *seen, allowan
 }
 
 /* Empty inputs keep what is captured out of the places of optional ones that were left off. */
-static sw_status settle_node(allowance a, sw_pb_node *node, int depth, sw_error *err)
+static sw_status add_captured_inputs(memory_budget a, sw_pb_node *node, int depth, sw_error *err)
 {
     enum { SPACERS = 2 };
     sw_map seen = {.arena = a.arena};
@@ -266,17 +263,17 @@ static sw_status settle_node(allowance a, sw_pb_node *node, int depth, sw_error 
     return SW_OK;
 }
 
-static sw_status settle_graph(allowance a, sw_pb_graph *graph, int depth, sw_error *err)
+static sw_status normalise_graph(memory_budget a, sw_pb_graph *graph, int depth, sw_error *err)
 {
     if (depth > DEEPEST_SUBGRAPH)
         return sw_fail(err, SW_EINPUT, "subgraphs are nested more than %d deep", DEEPEST_SUBGRAPH);
     if (graph->n_node > SW_MOST_NODES)
         return sw_fail(err, SW_EINPUT, "its %zu nodes are more than the limit of %d", graph->n_node,
                        SW_MOST_NODES);
-    clean_graph(a.arena, graph);
+    escape_graph(a.arena, graph);
     for (size_t n = 0; n < graph->n_node; n++) {
         sw_pb_node *node = graph->node[n];
-        sw_status status = settle_node(a, node, depth, err);
+        sw_status status = add_captured_inputs(a, node, depth, err);
         if (status != SW_OK)
             return depth ? status
                          : sw_fail_at(err, status, "node '%s' (%s)", sw_pb_node_name(node),
@@ -289,7 +286,7 @@ sw_status sw_pb_subgraph(sw_pb_graph **out, sw_arena *arena, ProtobufCBinaryData
                          sw_error *err)
 {
     *out = sw_pb_unpack_graph(arena, bytes, &(size_t){0});
-    return *out ? settle_graph(allowance_for(arena, bytes.len), *out, 0, err)
+    return *out ? normalise_graph(budget_for(arena, bytes.len), *out, 0, err)
                 : sw_fail(err, SW_EINPUT, "a subgraph is damaged");
 }
 
@@ -342,7 +339,7 @@ sw_status sw_onnx_read(const sw_onnx_model **out, sw_arena *arena, const char *p
         return sw_fail(err, SW_EINPUT, "'%s' names no opset; it may be truncated", path);
     sw_onnx_model model = {sw_format(arena, "%s", path), file->graph, file->ir_version, 0};
     SW_TRY_AT(sw_inline_functions(file, arena, err), err, "'%s'", path);
-    SW_TRY_AT(settle_graph(allowance_for(arena, INT32_MAX / 2), file->graph, 0, err), err, "'%s'",
+    SW_TRY_AT(normalise_graph(budget_for(arena, INT32_MAX / 2), file->graph, 0, err), err, "'%s'",
               path);
     SW_TRY_AT(find_opset(&model.opset, file, err), err, "'%s'", path);
     index_copies(&model, arena);
