@@ -1,4 +1,4 @@
-/* What this machine can do at best: limits THREADS READ WRITTEN.
+/* Measures this machine's roofline: limits THREADS READ WRITTEN.
  *
  * Prints the peak of multiply-adds in FLOP/s, and the median seconds of a loop that only reads and
  * writes that many bytes. bench/kernels.py builds it for the CPU at hand. */

@@ -1,6 +1,6 @@
-/* The full search, kept to one stage, one micro-batch and no recomputation, as the quick ones are:
- * bench_plain MODEL [OPTION[=VALUE]...]. Prints the step's seconds, or 0 if nothing fits, and its
- * peak bytes. bench/searches.py calls it. */
+/* Runs the full search, kept to one stage, one micro-batch and no recomputation, as the quick ones
+ * are: bench_plain MODEL [OPTION[=VALUE]...]. Prints the step's seconds, or 0 if nothing fits, and
+ * its peak bytes. bench/searches.py calls it. */
 #include <stdio.h>
 #include <string.h>
 
@@ -12,11 +12,11 @@
 typedef struct {
     const char *model_path;
     const sw_options *options;
-} order;
+} arguments;
 
 static sw_status search(sw_plan *plan, const void *context, sw_error *err)
 {
-    const order *o = context;
+    const arguments *o = context;
     sw_request request;
     sw_findings found;
     SW_TRY(sw_plan_start(plan, o->model_path, &o->options->plan, err));
@@ -46,7 +46,7 @@ int main(int argc, char **argv)
         status = sw_options_set(options, argv[i], value, &err);
     }
     if (status == SW_OK)
-        status = sw_return_plan(&plan, search, &(order){argv[1], options}, &err);
+        status = sw_return_plan(&plan, search, &(arguments){argv[1], options}, &err);
     if (status != SW_OK)
         (void)fprintf(stderr, "%s\n", err.message);
     sw_plan_free(plan);

@@ -1,9 +1,10 @@
-/* Measures the compiled routines on one thread. An argument picks the cases whose names contain it.
+/* Measures the matmul, convolution and attention routines on one thread. An argument picks the
+ * cases whose names contain it.
  *
  * A time is the least CPU time of 21 runs. Each run follows one of a register tile that never
  * leaves the first-level cache, and the share is the median ratio of the two rates, which cancels
  * the load on a shared core. Weights rotate through more memory than the caches hold, as they do in
- * a model, and a product's results are stored with nothing fused. */
+ * a model, and a matmul's results are stored with nothing fused. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +15,7 @@
 #include "cpu/routines/abi.h"
 #include "cpu/runtime/measure.h"
 
-enum { RUNS = 21, COLD_BYTES = 1 << 27, PEAK_TURNS = 4096, PEAK_BYTES = 1 << 15 };
+enum { RUNS = 21, COLD_BYTES = 1 << 27, PEAK_ITERATIONS = 4096, PEAK_BYTES = 1 << 15 };
 
 static const char unit[] =
     "#include \"multiply.h\"\n"
@@ -41,8 +42,8 @@ typedef struct {
     int64_t extent[7];
     int weight;        /* one more than the tensor that is cold, if any */
     int64_t stride;    /* of a convolution: y and x slide over Y and X, with taps i and j */
-    bool causal, bf16; /* the type is the weight's */
-    bool changes;      /* as in training, so that the weight is not packed beforehand */
+    bool causal, bf16; /* bf16 is the weight's type */
+    bool changes;      /* as in training, so that the weight is not prepacked */
 } example;
 
 #define PRODUCT(tensors) "b,m,n,k", tensors, "bmnk"
@@ -183,7 +184,7 @@ static void measure(sw_arena *arena, const sw_library *library, const example *e
     double time = 1e9, shares[RUNS];
     for (int i = 0; i < RUNS; i++) {
         nest.tensor[cold].data = weights + i % copies * nest.tensor[cold].count;
-        double start = now(), peak_flops = peak(PEAK_TURNS, zeros), middle = now();
+        double start = now(), peak_flops = peak(PEAK_ITERATIONS, zeros), middle = now();
         run(&call);
         double taken = now() - middle;
         time = fmin(time, taken);

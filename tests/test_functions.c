@@ -1,5 +1,5 @@
-/* The vectorised functions and conversions against libm and the reference's rounding, as compiled
- * for each code path. */
+/* Tests the vectorised maths and conversions of cpu/routines against libm and the reference's
+ * rounding, on each instruction set. */
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -141,7 +141,7 @@ static void functions_keep_their_bounds(void **state)
     }
 }
 
-/* What they multiply may be huge, so being small is not enough. */
+/* Weights such as softmax's may multiply something huge, so being small is not enough. */
 static void weights_far_down_are_zero(void **state)
 {
     static const char *const names[] = {"map_logistic", "map_cdf", "map_below", "map_hidden"};

@@ -1,4 +1,4 @@
-/* Which statements share a kernel. test_kernels.c shows that the kernels are right. */
+/* Tests which statements fuse into one kernel. test_kernels.c shows that the kernels are right. */
 #include <string.h>
 
 #include "cost/anticipate.h"
@@ -31,7 +31,7 @@ static sw_node *image(sw_builder *b)
     return new_input(b, SHAPE(6, 10));
 }
 
-static sw_node *shown(sw_builder *b, sw_node *node)
+static sw_node *as_output(sw_builder *b, sw_node *node)
 {
     SW_PUSH(b->graph->arena, b->graph->outputs, node);
     return node;
@@ -47,104 +47,104 @@ static sw_node *dense(sw_builder *b, sw_node *x)
     return sw_build_matmul(b, x, new_weight(b, SHAPE(10, 10)));
 }
 
-/* Each makes a graph that its pattern fuses or, with `spoiled`, one that it must leave alone. */
+/* Each case makes a graph that its pattern fuses or, with `is_negative`, one that it must not. */
 
-static sw_node *virtual_case(sw_builder *b, bool spoiled)
+static sw_node *virtual_case(sw_builder *b, bool is_negative)
 {
     sw_node *hidden = dense(b, image(b));
-    return spoiled ? SW_MAP(b, "mul", hidden, image(b)) : SW_MAP(b, "add", hidden, image(b));
+    return is_negative ? SW_MAP(b, "mul", hidden, image(b)) : SW_MAP(b, "add", hidden, image(b));
 }
 
-static sw_node *reshape_case(sw_builder *b, bool spoiled)
+static sw_node *reshape_case(sw_builder *b, bool is_negative)
 {
-    sw_node *x = shown(b, spoiled ? sw_build_cumulative_sum(b, image(b), 1, false, false)
-                                  : SW_MAP(b, "exp", image(b)));
+    sw_node *x = as_output(b, is_negative ? sw_build_cumulative_sum(b, image(b), 1, false, false)
+                                          : SW_MAP(b, "exp", image(b)));
     return sw_build_reshape(b, x, SHAPE(2, 30));
 }
 
-static sw_node *elementwise_case(sw_builder *b, bool spoiled)
+static sw_node *elementwise_case(sw_builder *b, bool is_negative)
 {
     sw_node *x = SW_MAP(b, "exp", image(b));
-    return spoiled ? sw_build_slice(b, x, 1, 9, 10, -1) : SW_MAP(b, "tanh", x);
+    return is_negative ? sw_build_slice(b, x, 1, 9, 10, -1) : SW_MAP(b, "tanh", x);
 }
 
-static sw_node *broadcast_case(sw_builder *b, bool spoiled)
+static sw_node *broadcast_case(sw_builder *b, bool is_negative)
 {
     sw_node *column = new_input(b, SHAPE(6, 1));
-    return spoiled ? SW_MAP(b, "add", image(b), SW_MAP(b, "exp", column))
-                   : SW_MAP(b, "exp", SW_MAP(b, "add", image(b), column));
+    return is_negative ? SW_MAP(b, "add", image(b), SW_MAP(b, "exp", column))
+                       : SW_MAP(b, "exp", SW_MAP(b, "add", image(b), column));
 }
 
-static sw_node *dynamic_broadcast_case(sw_builder *b, bool spoiled)
+static sw_node *dynamic_broadcast_case(sw_builder *b, bool is_negative)
 {
     return SW_MAP(b, "add", image(b),
-                  SW_MAP(b, "tanh", new_input(b, spoiled ? SHAPE(10) : SHAPE(6, 1))));
+                  SW_MAP(b, "tanh", new_input(b, is_negative ? SHAPE(10) : SHAPE(6, 1))));
 }
 
-static sw_node *epilogue_case(sw_builder *b, bool spoiled)
+static sw_node *epilogue_case(sw_builder *b, bool is_negative)
 {
-    return spoiled ? dense(b, SW_MAP(b, "relu", image(b)))
-                   : SW_MAP(b, "add", dense(b, image(b)), new_weight(b, SHAPE(10)));
+    return is_negative ? dense(b, SW_MAP(b, "relu", image(b)))
+                       : SW_MAP(b, "add", dense(b, image(b)), new_weight(b, SHAPE(10)));
 }
 
-static sw_node *reduce_case(sw_builder *b, bool spoiled)
+static sw_node *reduce_case(sw_builder *b, bool is_negative)
 {
     sw_node *x = SW_MAP(b, "mul", image(b), new_input(b, SHAPE(10)));
-    if (spoiled)
-        shown(b, dense(b, x));
+    if (is_negative)
+        as_output(b, dense(b, x));
     return row_sums(b, x);
 }
 
-static sw_node *dynamic_reduce_case(sw_builder *b, bool spoiled)
+static sw_node *dynamic_reduce_case(sw_builder *b, bool is_negative)
 {
     sw_node *small = SW_MAP(b, "neg", new_input(b, SHAPE(10)));
-    return sw_build_einsum(b, "ij,j->", (sw_node *[]){image(b), spoiled ? shown(b, small) : small},
-                           2);
+    return sw_build_einsum(b, "ij,j->",
+                           (sw_node *[]){image(b), is_negative ? as_output(b, small) : small}, 2);
 }
 
-static sw_node *backward_case(sw_builder *b, bool spoiled)
+static sw_node *backward_case(sw_builder *b, bool is_negative)
 {
     sw_node *x = SW_MAP(b, "exp", image(b));
-    shown(b, sw_build_reduce(b, SW_MAXIMUM, x, spoiled ? 1 : 2, true));
+    as_output(b, sw_build_reduce(b, SW_MAXIMUM, x, is_negative ? 1 : 2, true));
     return row_sums(b, x);
 }
 
-static sw_node *after_reduce_case(sw_builder *b, bool spoiled)
+static sw_node *after_reduce_case(sw_builder *b, bool is_negative)
 {
     sw_node *x = image(b);
-    return SW_MAP(b, "div", spoiled ? new_input(b, SHAPE(6, 7)) : x, row_sums(b, x));
+    return SW_MAP(b, "div", is_negative ? new_input(b, SHAPE(6, 7)) : x, row_sums(b, x));
 }
 
-static sw_node *prologue_case(sw_builder *b, bool spoiled)
+static sw_node *prologue_case(sw_builder *b, bool is_negative)
 {
-    sw_node *x = shown(b, SW_MAP(b, "exp", image(b)));
-    return row_sums(b, spoiled ? dense(b, x) : x);
+    sw_node *x = as_output(b, SW_MAP(b, "exp", image(b)));
+    return row_sums(b, is_negative ? dense(b, x) : x);
 }
 
-static sw_node *siblings_case(sw_builder *b, bool spoiled)
+static sw_node *siblings_case(sw_builder *b, bool is_negative)
 {
     sw_node *x = image(b);
-    shown(b, SW_MAP(b, "exp", x));
-    return SW_MAP(b, "tanh", spoiled ? image(b) : x);
+    as_output(b, SW_MAP(b, "exp", x));
+    return SW_MAP(b, "tanh", is_negative ? image(b) : x);
 }
 
-static sw_node *isolated_case(sw_builder *b, bool spoiled)
+static sw_node *isolated_case(sw_builder *b, bool is_negative)
 {
-    sw_node *x =
-        shown(b, spoiled ? sw_build_arg_sort(b, image(b), 1, 10, false) : dense(b, image(b)));
+    sw_node *x = as_output(b, is_negative ? sw_build_arg_sort(b, image(b), 1, 10, false)
+                                          : dense(b, image(b)));
     return sw_build_reshape(b, x, SHAPE(2, 30));
 }
 
-static sw_node *duplicate_case(sw_builder *b, bool spoiled)
+static sw_node *duplicate_case(sw_builder *b, bool is_negative)
 {
-    sw_node *x = SW_MAP(b, spoiled ? "tanh" : "neg", image(b));
-    shown(b, sw_build_reduce(b, SW_SUM, x, 1, true));
+    sw_node *x = SW_MAP(b, is_negative ? "tanh" : "neg", image(b));
+    as_output(b, sw_build_reduce(b, SW_SUM, x, 1, true));
     return row_sums(b, x);
 }
 
 static const struct {
     const char *pattern;
-    sw_node *(*build)(sw_builder *b, bool spoiled);
+    sw_node *(*build)(sw_builder *b, bool is_negative);
 } cases[] = {
     {"virtual", virtual_case},
     {"reshape", reshape_case},
@@ -166,15 +166,15 @@ static void each_pattern_fires_where_it_should_and_nowhere_else(void **state)
 {
     assert_null(sw_pattern_name(SW_COUNT(cases)));
     for (int i = 0; i < 2 * SW_COUNT(cases); i++) {
-        bool spoiled = i % 2;
+        bool is_negative = i % 2;
         sw_builder *b = start_graph(*state);
         const sw_graph *graph =
-            finish_graph(b, cases[i / 2].build(b, spoiled),
+            finish_graph(b, cases[i / 2].build(b, is_negative),
                          &(sw_job){.train = cases[i / 2].build == virtual_case});
         assert_string_equal(sw_pattern_name(i / 2), cases[i / 2].pattern);
-        if ((count_kernels(graph, 1U << i / 2) == count_kernels(graph, 0)) != spoiled)
+        if ((count_kernels(graph, 1U << i / 2) == count_kernels(graph, 0)) != is_negative)
             fail_msg("'%s' %s", cases[i / 2].pattern,
-                     spoiled ? "fired where it must not" : "did not fire");
+                     is_negative ? "fired where it must not" : "did not fire");
     }
 }
 
@@ -203,7 +203,7 @@ static void a_convolution_takes_an_epilogue(void **state)
     assert_int_equal(count_kernels(finish_graph(b, y, &(sw_job){0}), SW_ALL_PATTERNS), 1);
 }
 
-/* From one layer's attention to the next's. */
+/* Counts the kernels from one layer's attention to the next's. */
 static void a_transformer_layer_takes_at_most_twelve_kernels(void **state)
 {
     static const char *const models[] = {"llama", "gpt2", "bert", "vit"};
@@ -263,7 +263,7 @@ static void kernels_of_random_graphs_can_run_in_order(void **state)
     }
 }
 
-static void tables_that_expect_fusion_stay_near_the_fused_price(void **state)
+static void tables_that_expect_fusion_stay_near_the_fused_estimate(void **state)
 {
     sw_error err;
     sw_binding dims[] = {{"batch", 32}, {"sequence", 1024}};
@@ -291,7 +291,7 @@ int main(void)
         ARENA_TEST(a_convolution_takes_an_epilogue),
         ARENA_TEST(a_transformer_layer_takes_at_most_twelve_kernels),
         ARENA_TEST(kernels_of_random_graphs_can_run_in_order),
-        ARENA_TEST(tables_that_expect_fusion_stay_near_the_fused_price),
+        ARENA_TEST(tables_that_expect_fusion_stay_near_the_fused_estimate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

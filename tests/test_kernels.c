@@ -1,4 +1,4 @@
-/* Generated kernels compute what the float64 simulation does. */
+/* Tests that generated kernels compute what the float64 simulation does. */
 #include <string.h>
 
 #include "cpu/codegen/source.h"

@@ -1,4 +1,5 @@
-/* The parts of the runtime that need no second rank. tests/tools/moves.c has the collectives. */
+/* Tests the parts of cpu/runtime that need no second rank. tests/tools/moves.c has the
+ * collectives. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* The compiled routines against plain loops, on each code path that this CPU has. */
+/* Tests cpu/routines (matmul, convolution, attention, scan and sort) against plain loops, on each
+ * instruction set that this CPU has. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -77,7 +78,8 @@ static bool sums_are_floats(const sw_nest *nest)
     return narrow;
 }
 
-/* Adds a half as well, to count the visits. A run that passes its axis's end gives NaN. */
+/* An epilogue that stores the sums, plus a half to count its visits. A run that passes its axis's
+ * end gives NaN. */
 static void add_sums(const sw_kernel_call *call, const int64_t *index, const void *sums,
                      int64_t count)
 {
@@ -216,7 +218,7 @@ static void windows_match_plain_loops(void **state)
     for_seeds(*state, 120, check_windows);
 }
 
-/* An image of floats. With many filters, the taps are 3x3 and the stride is 1. */
+/* Draws a convolution over an image of floats. With many filters, it is 3x3 with a stride of 1. */
 static void draw_convolution(drawn_nest *d, int64_t filters, int64_t channels, int64_t side)
 {
     sw_nest *nest = &d->nest;
@@ -284,7 +286,8 @@ static double *unfold_head(drawn_nest *d, int tensor, bool offsets)
     return unfold(d, tensor, HEADS, loops[0], loops[1], offsets);
 }
 
-/* Hides a tail, a head or all of some rows; the lowest float never hides all that a row sees. */
+/* Masks the end, the start or all of some rows; the lowest float never masks all that a row
+ * sees. */
 static void draw_mask(drawn_nest *d, bool has_keys)
 {
     const sw_nest *nest = &d->nest;

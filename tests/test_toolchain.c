@@ -1,5 +1,5 @@
-/* The compile cache's promises. A script stands in for the compiler, and counts its runs. It builds
- * the support routines as empty files, to save time. */
+/* Tests the compile cache. A script stands in for the compiler, and counts its runs. It builds the
+ * routines as empty files, to save time. */
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
@@ -30,9 +30,9 @@ static const char counting_compiler[] =
 typedef struct {
     sw_arena *arena;
     const char *folder, *cache;
-} place;
+} fixture;
 
-static const char *inside(const place *p, const char *name)
+static const char *inside(const fixture *p, const char *name)
 {
     return sw_format(p->arena, "%s/%s", p->folder, name);
 }
@@ -53,20 +53,20 @@ static void remove_folder(void *folder)
     run_program((char *[]){"rm", "-r", folder, NULL});
 }
 
-static void write_file(const place *p, const char *name, const char *text)
+static void write_file(const fixture *p, const char *name, const char *text)
 {
     sw_error err;
     CHECK_OK(sw_file_replace(p->arena, inside(p, name), text, &err));
     assert_false(chmod(inside(p, name), 0700));
 }
 
-static place make_place(sw_arena *arena)
+static fixture make_fixture(sw_arena *arena)
 {
     const char *temporary = getenv("TMPDIR");
     char *folder = sw_format(arena, "%s/sw-XXXXXX", temporary ? temporary : P_tmpdir);
     assert_non_null(mkdtemp(folder));
     sw_arena_defer(arena, remove_folder, folder);
-    place p = {arena, folder, sw_format(arena, "%s/a b/$(c);'d", folder)};
+    fixture p = {arena, folder, sw_format(arena, "%s/a b/$(c);'d", folder)};
     write_file(&p, "compiler", counting_compiler);
     write_file(&p, "runs", "");
     write_file(&p, "empty.c", "");
@@ -79,7 +79,7 @@ static place make_place(sw_arena *arena)
     return p;
 }
 
-static int count_runs(const place *p)
+static int count_runs(const fixture *p)
 {
     sw_bytes bytes;
     sw_error err;
@@ -90,7 +90,7 @@ static int count_runs(const place *p)
     return lines;
 }
 
-static sw_strings find_in_cache(const place *p, const char *pattern)
+static sw_strings find_in_cache(const fixture *p, const char *pattern)
 {
     glob_t found = {0};
     sw_strings paths = {0};
@@ -120,7 +120,7 @@ static int load_number(sw_arena *arena, int number)
     return sw_library_compiled(library);
 }
 
-/* Each loads in a process of its own, and ends with one more than what load_number gives. */
+/* Loads in a child process, whose exit status is one more than what load_number returns. */
 static pid_t start_loading(sw_arena *arena, int number)
 {
     pid_t child = fork();
@@ -138,7 +138,7 @@ static int finish_loading(pid_t child)
 
 static void only_what_changed_is_compiled(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     assert_int_equal(load_number(p.arena, 1), 2);
     int cold = count_runs(&p);
     assert_int_equal(load_number(p.arena, 1), 0);
@@ -156,7 +156,7 @@ static void only_what_changed_is_compiled(void **state)
 static void a_narrower_path_can_be_chosen(void **state)
 {
     static const char text[] = "#include \"vector.h\"\nint number(void) { return SW_LANES; }\n";
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     sw_library *library;
     sw_error err;
     setenv("SHARDWRIGHT_ISA", "portable", 1);
@@ -174,7 +174,7 @@ static void a_narrower_path_can_be_chosen(void **state)
 
 static void ranks_share_the_work(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     pid_t ranks[6];
     int compiled = 0;
     for (int i = 0; i < SW_COUNT(ranks); i++)
@@ -204,7 +204,7 @@ static void damage(const char *path, int how)
 
 static void damaged_entries_are_made_again(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     for (int how = 0; how < 4; how++) {
         assert_int_equal(finish_loading(start_loading(p.arena, 7)), 2);
         sw_strings entries = find_in_cache(&p, "*");
@@ -215,7 +215,7 @@ static void damaged_entries_are_made_again(void **state)
 
 static void an_interrupted_compile_leaves_nothing_in_the_way(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     pid_t child = fork();
     if (!child) {
         setenv("INTERRUPT", sw_format(p.arena, "%ld", (long)getpid()), 1);
@@ -233,7 +233,7 @@ static void an_interrupted_compile_leaves_nothing_in_the_way(void **state)
 
 static void a_failing_compiler_is_quoted(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     sw_library *library;
     sw_error err;
     CHECK_FAILS(load_text(&library, p.arena, "#error the cause\n", &err), SW_EMACHINE, "the cause");
@@ -253,7 +253,7 @@ static void a_full_disk_is_named_and_spoils_nothing(void **state)
 {
     static const char large[] = "char data[1 << 20] = {1};\nint number(void) { return *data; }\n";
     static const char *const causes[] = {"cannot write", "the C compiler"};
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     sw_library *library;
     sw_error err;
     struct rlimit usual;
@@ -274,7 +274,7 @@ static void a_full_disk_is_named_and_spoils_nothing(void **state)
 
 static void the_cache_is_private(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     sw_library *library;
     sw_error err;
     struct stat about;
@@ -289,7 +289,7 @@ static void the_cache_is_private(void **state)
 
 static void the_cache_has_the_usual_places(void **state)
 {
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     unsetenv("SHARDWRIGHT_CACHE");
     setenv("HOME", p.folder, 1);
     setenv("XDG_CACHE_HOME", inside(&p, "xdg"), 1);
@@ -307,7 +307,7 @@ static void threads_outlive_a_library(void **state)
                                "#pragma omp parallel num_threads(2) reduction(+ : sum)\n"
                                "sum++;\n"
                                "return sum; }\n";
-    place p = make_place(*state);
+    fixture p = make_fixture(*state);
     for (int i = 0; i < 20; i++) {
         sw_arena *arena = sw_arena_child(p.arena);
         sw_library *library;

@@ -1,3 +1,5 @@
+/* Runs fusion, lists the resulting tasks in order, and gives each stored tensor a buffer and a live
+ * interval. */
 #include "fuse/primitives.h"
 
 #include <assert.h>
@@ -8,7 +10,7 @@ typedef struct {
     sw_arena *arena;
     const sw_fusion_graph *graph;
     sw_fused *fused;
-    const sw_instruction **load; /* by value, until it is scheduled */
+    const sw_instruction **load; /* by value: its load, until that is scheduled */
 } scheduler;
 
 int64_t sw_buffer_bytes(const sw_buffer *buffer, int device)
@@ -26,7 +28,7 @@ static int add_buffer(scheduler *s, sw_buffer buffer)
     return s->fused->buffers.count - 1;
 }
 
-static sw_memory_kind lasting_kind(const sw_value *value)
+static sw_memory_kind memory_kind_of(const sw_value *value)
 {
     if (value->is_resident && value->node->kind == SW_PARAMETER)
         return value->part == SW_VALUE             ? SW_PARAMETERS
@@ -49,7 +51,7 @@ static int buffer_of_value(scheduler *s, int number)
     sw_shape shape = sw_value_shape(value);
     return *buffer = add_buffer(
                s, (sw_buffer){value, &value->layout, sw_copy(s->arena, &shape, 1, sizeof shape),
-                              tensor->dtype, value->element_bytes, lasting_kind(value)});
+                              tensor->dtype, value->element_bytes, memory_kind_of(value)});
 }
 
 static int add_temporary(scheduler *s, const sw_primitive *p, int ref)
@@ -71,7 +73,7 @@ static int add_temporary(scheduler *s, const sw_primitive *p, int ref)
                        sw_dtype_bytes(p->tensor[ref]->dtype), SW_TEMPORARIES});
 }
 
-static void touch(scheduler *s, int number, sw_pass_kind pass)
+static void record_use(scheduler *s, int number, sw_pass_kind pass)
 {
     assert(number >= 0 && number < s->fused->buffers.count && s->fused->buffers.at);
     sw_buffer *buffer = &s->fused->buffers.at[number];
@@ -99,7 +101,7 @@ static void add_instruction(scheduler *s, const sw_instruction *instruction)
         load_if_pending(s, instruction->use[i].value);
     for (int i = 0; i < instruction->use_count; i++)
         if (instruction->use[i].mode != SW_REMOTE)
-            touch(s, buffer_of_value(s, instruction->use[i].value), instruction->pass);
+            record_use(s, buffer_of_value(s, instruction->use[i].value), instruction->pass);
     SW_PUSH(s->arena, s->fused->tasks,
             (sw_task){instruction, NULL, instruction->pass, instruction->chunk});
 }
@@ -120,14 +122,15 @@ static void add_kernel(scheduler *s, const sw_fusion_group *group)
             if (tensor->buffer == SW_NONE)
                 tensor->buffer = tensor->value == SW_NONE ? add_temporary(s, m->primitive, i)
                                                           : buffer_of_value(s, tensor->value);
-            touch(s, tensor->buffer, group->instruction->pass);
+            record_use(s, tensor->buffer, group->instruction->pass);
         }
     SW_PUSH(s->arena, s->fused->tasks,
             (sw_task){NULL, group, group->instruction->pass, group->instruction->chunk});
 }
 
-/* A micro-batch's outputs are handed over when its chunk's forward pass ends. */
-static void prolong(sw_fused *fused)
+/* Resident buffers live for the whole step. A micro-batch's outputs live until its chunk's forward
+ * pass ends, when the runtime copies them out. */
+static void extend_live_intervals(sw_fused *fused)
 {
     const sw_task *task = fused->tasks.at;
     for (sw_buffer *buffer = fused->buffers.at; buffer < fused->buffers.at + fused->buffers.count;
@@ -165,6 +168,6 @@ sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns)
             add_kernel(&s, *group);
         else if (!(*group)->merged_into)
             add_instruction(&s, (*group)->instruction);
-    prolong(&fused);
+    extend_live_intervals(&fused);
     return fused;
 }

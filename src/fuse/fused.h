@@ -1,7 +1,7 @@
-/* fused.h - a program as the kernels and collectives that run, in order, and the memory they use.
+/* fused.h - an SPMD program after operator fusion: its kernels and collectives in execution order,
+ * and the buffers that they use.
  *
- * A plan's time and memory are those of this form, and it is what the runtime executes.
- */
+ * A plan's time and memory are estimated on this form, and it is what the runtime executes. */
 #ifndef SW_FUSE_FUSED_H
 #define SW_FUSE_FUSED_H
 
@@ -9,8 +9,8 @@
 
 typedef struct sw_fusion_group sw_fusion_group;
 
-/* One of the two is set. The instructions are the program's loads, moves, sends, receives and
- * updates. */
+/* A task is a fused kernel or an instruction; the other pointer is NULL. The instructions are the
+ * program's loads, moves (resharding steps), sends, receives and optimizer updates. */
 typedef struct {
     const sw_instruction *instruction;
     const sw_fusion_group *kernel;
@@ -22,14 +22,14 @@ typedef enum {
     SW_PARAMETERS,
     SW_GRADIENTS,
     SW_OPTIMIZER,
-    SW_ACTIVATIONS, /* kept for the backward pass */
+    SW_ACTIVATIONS, /* saved for the backward pass */
     SW_TEMPORARIES,
     SW_INPUTS_AND_OUTPUTS, /* and constants */
     SW_MEMORY_KINDS
 } sw_memory_kind;
 
-/* A dense shard, held from the task `first` to `last`. One that is resident is held throughout. Of
- * one that a looped pass writes, each micro-batch in flight has its own. */
+/* A buffer holds a dense shard, and is live from task `first` to task `last`; a resident one is
+ * always live. If a per-micro-batch pass writes it, each micro-batch in flight has its own copy. */
 typedef struct {
     const sw_value *value; /* for a kernel's own intermediate, the value that it helps to make */
     const sw_layout *layout;
@@ -48,11 +48,12 @@ typedef struct {
     int *buffer_of; /* by value; SW_NONE for one that never leaves a kernel */
 } sw_fused;
 
-/* Each of the `patterns` is a bit, in the order of sw_pattern_name. A cluster names its own. */
+/* `patterns` is a bit set of fusion patterns, numbered as in sw_pattern_name. A cluster names the
+ * set that applies to it. */
 #define SW_ALL_PATTERNS (~0U)
 sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns);
 
-/* NULL past the last. */
+/* The name of a fusion pattern; NULL past the last. */
 const char *sw_pattern_name(int index);
 
 int64_t sw_buffer_bytes(const sw_buffer *buffer, int device);

@@ -1,3 +1,4 @@
+/* Classifies a fusion group, orders its loops, and counts its memory traffic. */
 #include "fuse/group.h"
 
 #include <assert.h>
@@ -15,7 +16,8 @@ sw_fusion_group *sw_fusion_group_of(sw_fusion_group *merged)
     return merged;
 }
 
-/* The product routine takes one stride for each window, and no address that data decides. */
+/* The matmul routine (sw_contract) takes one stride for each window, and no data-dependent
+ * address. */
 static bool has_plain_windows(const sw_ref *ref)
 {
     for (const sw_address *address = ref->address; address < ref->address + ref->address_count;
@@ -77,19 +79,21 @@ void sw_fusion_group_begin(sw_fusion_group *group, sw_arena *arena, const sw_pri
         member->factor[i] = domain.factor[i];
         group->size[i] = primitive->frame->factors.dim[domain.factor[i]];
     }
-    group->combined = s->combiner ? sw_member_axes(member, s->domain & ~sw_ref_walks(s->ref)) : 0;
+    group->reduced = s->combiner ? sw_member_axes(member, s->domain & ~sw_ref_walks(s->ref)) : 0;
 }
 
-void sw_fusion_group_keep(sw_fusion_group *group, sw_arena *arena, const sw_trial *trial)
+void sw_fusion_group_keep(sw_fusion_group *group, sw_arena *arena,
+                          const sw_fusion_candidate *candidate)
 {
-    group->class = trial->group.class;
-    group->combined = trial->group.combined;
-    group->axis_count = trial->group.axis_count;
-    group->member_count = trial->group.member_count;
-    group->size = sw_copy(arena, trial->size, (size_t)group->axis_count, sizeof *group->size);
+    group->class = candidate->group.class;
+    group->reduced = candidate->group.reduced;
+    group->axis_count = candidate->group.axis_count;
+    group->member_count = candidate->group.member_count;
+    group->size = sw_copy(arena, candidate->size, (size_t)group->axis_count, sizeof *group->size);
     group->member =
-        sw_copy(arena, trial->member, (size_t)group->member_count, sizeof *group->member);
-    /* In the program's order, so that the kernel's text does not depend on the order of merging. */
+        sw_copy(arena, candidate->member, (size_t)group->member_count, sizeof *group->member);
+    /* Sort the members into program order, so that the kernel's source does not depend on the order
+     * of merging. */
     for (sw_member *next = group->member + 1; next < group->member + group->member_count; next++) {
         sw_member moving = *next, *at = next;
         for (; at > group->member && at[-1].primitive->number > moving.primitive->number; at--)
@@ -100,7 +104,7 @@ void sw_fusion_group_keep(sw_fusion_group *group, sw_arena *arena, const sw_tria
 
 bool sw_fusion_tensor_escapes(const sw_fusion_tensor *tensor, const sw_fusion_group *const *parts)
 {
-    for (int i = 0; i < tensor->readers.count && !tensor->is_copied; i++) {
+    for (int i = 0; i < tensor->readers.count && !tensor->is_duplicated; i++) {
         const sw_fusion_group *reader = tensor->readers.at[i], *const *part = parts;
         while (reader->merged_into)
             reader = reader->merged_into;
@@ -109,7 +113,7 @@ bool sw_fusion_tensor_escapes(const sw_fusion_tensor *tensor, const sw_fusion_gr
         if (!*part)
             return true;
     }
-    return tensor->is_needed;
+    return tensor->is_live_out;
 }
 
 bool sw_fusion_group_stores(const sw_fusion_group *group, const sw_member *member)
@@ -182,7 +186,7 @@ double sw_member_points(const sw_member *member)
     return points;
 }
 
-/* A tensor that is picked from is read only where it is picked. */
+/* A gather or a scatter touches only the elements that it addresses. */
 static double bytes_touched(const sw_member *member, int ref)
 {
     const sw_fusion_tensor *tensor = member->primitive->tensor[ref];
@@ -191,7 +195,7 @@ static double bytes_touched(const sw_member *member, int ref)
     return SW_MIN(tensor->bytes, sw_member_points(member) * sw_dtype_bytes(tensor->dtype));
 }
 
-/* What earlier references have read is taken to be still at hand. */
+/* Bytes that earlier references in the kernel have touched are taken to be still in the cache. */
 static double bytes_read(const sw_fusion_group *group, const sw_member *reader, int ref)
 {
     const sw_fusion_tensor *tensor = reader->primitive->tensor[ref];

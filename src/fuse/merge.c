@@ -1,9 +1,10 @@
+/* Finds a fusion group's neighbours, and checks, scores and commits merges. */
 #include "fuse/merge.h"
 
 #include <limits.h>
 #include <math.h>
 
-enum { FARTHEST_SIBLING = 24, MOST_READERS_SEEN = 64, TRIFLING_FLOPS = 4 };
+enum { FARTHEST_SIBLING = 24, MOST_READERS_SEEN = 64, NEGLIGIBLE_FLOPS = 4 };
 enum { BITS_OF_A_NOMINAL_SIZE = 6 };
 
 static void add_neighbour(sw_neighbours *list, const sw_fusion_group *group, sw_fusion_group *found)
@@ -64,12 +65,12 @@ static bool is_part(const sw_merger *merger, const sw_fusion_group *group)
     return *part != NULL;
 }
 
-/* The merged area must follow all that it reads from, and precede all that read from it. */
+/* The merged group must run after all its producers and before all its readers. */
 static bool find_position(sw_merger *merger)
 {
     int after = -1, before = INT_MAX;
-    for (const sw_member *m = merger->trial.member;
-         m < merger->trial.member + merger->trial.group.member_count; m++) {
+    for (const sw_member *m = merger->candidate.member;
+         m < merger->candidate.member + merger->candidate.group.member_count; m++) {
         const sw_fusion_tensor *result = *m->primitive->tensor;
         if (result->readers.count > MOST_READERS_SEEN)
             before = SW_MIN(before, sw_fusion_group_of(result->producer)->position + 1);
@@ -93,23 +94,23 @@ static bool find_position(sw_merger *merger)
 bool sw_merger_try(sw_merger *out, sw_fusion_group *first, sw_fusion_group *const *others,
                    int count)
 {
-    sw_trial so_far;
+    sw_fusion_candidate so_far;
     out->parts[0] = first;
     for (int i = 0; i < count; i++) {
         sw_fusion_group *other = out->parts[i + 1] = others[i];
         if (i) {
-            so_far = out->trial;
+            so_far = out->candidate;
             so_far.group.size = so_far.size;
             so_far.group.member = so_far.member;
         }
-        if (!sw_run_together(first, other) ||
+        if (!sw_in_same_pass(first, other) ||
             other->position - first->position > SW_FARTHEST_MERGE ||
-            !sw_fusion_group_overlay(&out->trial, i ? &so_far.group : first, other))
+            !sw_fusion_group_overlay(&out->candidate, i ? &so_far.group : first, other))
             return false;
     }
     out->parts[count + 1] = NULL;
     return find_position(out) &&
-           sw_trial_is_sound(&out->trial, (const sw_fusion_group *const *)out->parts);
+           sw_candidate_is_legal(&out->candidate, (const sw_fusion_group *const *)out->parts);
 }
 
 double sw_nominal_bytes(const sw_fusion_tensor *tensor)
@@ -126,7 +127,7 @@ static bool touches(const sw_member *member, const sw_member *end, const sw_fusi
     return false;
 }
 
-double sw_bytes_at_hand(const sw_fusion_group *first, const sw_fusion_group *reader)
+double sw_bytes_reused(const sw_fusion_group *first, const sw_fusion_group *reader)
 {
     double bytes = 0;
     for (const sw_member *m = reader->member; m < reader->member + reader->member_count; m++)
@@ -144,7 +145,7 @@ double sw_merger_bytes_saved(const sw_merger *merger)
     const sw_fusion_group *first = merger->parts[0];
     double saved = 0;
     for (sw_fusion_group *const *part = merger->parts + 1; *part; part++)
-        saved += sw_bytes_at_hand(first, *part);
+        saved += sw_bytes_reused(first, *part);
     for (const sw_member *m = first->member; m < first->member + first->member_count; m++)
         if (sw_fusion_group_stores(first, m) &&
             !sw_fusion_tensor_escapes(*m->primitive->tensor,
@@ -153,9 +154,9 @@ double sw_merger_bytes_saved(const sw_merger *merger)
     return saved;
 }
 
-bool sw_trial_repeats_work(const sw_trial *trial)
+bool sw_candidate_repeats_work(const sw_fusion_candidate *candidate)
 {
-    const sw_fusion_group *group = &trial->group;
+    const sw_fusion_group *group = &candidate->group;
     unsigned all = (1U << group->axis_count) - 1, partly = 0;
     for (int i = 0; i < group->member_count; i++)
         partly |= sw_member_axes(&group->member[i], ~0U) ^ all;
@@ -165,22 +166,22 @@ bool sw_trial_repeats_work(const sw_trial *trial)
     double flops = 0;
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
         unsigned axes = sw_member_axes(m, ~0U);
-        if (axes != all && axes != (all & ~group->combined) && axes >> innermost & 1)
+        if (axes != all && axes != (all & ~group->reduced) && axes >> innermost & 1)
             flops += m->primitive->statement->work;
     }
-    return flops > TRIFLING_FLOPS;
+    return flops > NEGLIGIBLE_FLOPS;
 }
 
 sw_fusion_group *sw_merger_commit(sw_arena *arena, sw_merger *merger, int pattern)
 {
     sw_fusion_group *survivor = merger->parts[0];
-    sw_member *members = merger->trial.member;
-    for (int i = survivor->member_count; i < merger->trial.group.member_count; i++)
+    sw_member *members = merger->candidate.member;
+    for (int i = survivor->member_count; i < merger->candidate.group.member_count; i++)
         members[i].pattern = members[i].pattern == SW_NONE ? pattern : members[i].pattern;
     for (sw_fusion_group *const *part = merger->parts; *part; part++)
         survivor = (*part)->position == merger->position ? *part : survivor;
     for (sw_fusion_group *const *part = merger->parts; *part; part++)
         (*part)->merged_into = *part == survivor ? NULL : survivor;
-    sw_fusion_group_keep(survivor, arena, &merger->trial);
+    sw_fusion_group_keep(survivor, arena, &merger->candidate);
     return survivor;
 }

@@ -1,4 +1,4 @@
-/* Finds the one nest of loops that serves two areas, and checks that it can run. */
+/* Unifies the axes of two fusion groups into one loop nest, and checks that it can run. */
 #include <string.h>
 
 #include "fuse/group.h"
@@ -6,14 +6,14 @@
 enum { FIRST = 1, SECOND = 2, BOTH = FIRST | SECOND };
 
 typedef struct {
-    sw_trial *trial;
+    sw_fusion_candidate *candidate;
     int first_count;               /* of members */
-    uint8_t side[2 * SW_MAX_RANK]; /* the areas that have each axis; 0 once it is another's */
+    uint8_t side[2 * SW_MAX_RANK]; /* by axis: the groups that have it; 0 once unified away */
 } overlay;
 
-static bool break_axis(overlay *o, int axis, int64_t major)
+static bool split_axis(overlay *o, int axis, int64_t major)
 {
-    sw_fusion_group *group = &o->trial->group;
+    sw_fusion_group *group = &o->candidate->group;
     int minor = group->axis_count;
     if (minor == 2 * SW_MAX_RANK || group->size[axis] % major)
         return false;
@@ -35,9 +35,9 @@ static bool break_axis(overlay *o, int axis, int64_t major)
     return true;
 }
 
-static bool identify(overlay *o, int own, int other)
+static bool unify_axes(overlay *o, int own, int other)
 {
-    const sw_fusion_group *group = &o->trial->group;
+    const sw_fusion_group *group = &o->candidate->group;
     if (o->side[own] != FIRST || o->side[other] != SECOND)
         return own == other;
     o->side[own] = BOTH;
@@ -49,30 +49,30 @@ static bool identify(overlay *o, int own, int other)
     return true;
 }
 
-/* Makes two members walk the same elements in step. */
+/* Unifies axes, splitting some if need be, so that two members visit the same elements in step. */
 static bool align(overlay *o, const sw_member *a, const sw_access *in_a, const sw_member *b,
                   const sw_access *in_b)
 {
-    const int64_t *size = o->trial->size;
+    const int64_t *size = o->candidate->size;
     sw_axis_list left = sw_member_order(a, in_a), right = sw_member_order(b, in_b);
     for (int i = 0; i < left.count && i < right.count; i++) {
         int own = left.axis[i], other = right.axis[i];
         if (size[own] != size[other]) {
-            if (!break_axis(o, size[own] > size[other] ? own : other,
+            if (!split_axis(o, size[own] > size[other] ? own : other,
                             SW_MIN(size[own], size[other])))
                 return false;
             left = sw_member_order(a, in_a);
             right = sw_member_order(b, in_b);
         }
-        if (!identify(o, own, other))
+        if (!unify_axes(o, own, other))
             return false;
     }
     return left.count == right.count;
 }
 
-static bool has_loose_axes(const overlay *o)
+static bool has_unmatched_axes(const overlay *o)
 {
-    size_t count = (size_t)o->trial->group.axis_count;
+    size_t count = (size_t)o->candidate->group.axis_count;
     return memchr(o->side, FIRST, count) && memchr(o->side, SECOND, count);
 }
 
@@ -87,8 +87,9 @@ static bool align_results(overlay *o, const sw_member *a, const sw_member *b)
     return true;
 }
 
-/* Nothing depends on these, so one that fails is merely left apart. */
-static void align_likenesses(overlay *o, const sw_member *a, const sw_member *b)
+/* Aligns members of one node, or that read one tensor. No data flows between them, so axes that
+ * fail to align are just left apart. */
+static void align_siblings(overlay *o, const sw_member *a, const sw_member *b)
 {
     const sw_primitive *p = a->primitive, *q = b->primitive;
     if (p->frame->node == q->frame->node && p->frame->split == q->frame->split) {
@@ -100,7 +101,7 @@ static void align_likenesses(overlay *o, const sw_member *a, const sw_member *b)
             if (p->tensor[i] && p->tensor[i] == q->tensor[j] &&
                 !p->statement->ref[i].address_count == !q->statement->ref[j].address_count) {
                 const sw_ref *own = &p->statement->ref[i], *other = &q->statement->ref[j];
-                /* Pieces of one tensor line up if they walk the same places in it. */
+                /* Slices of one tensor line up if they iterate over the same dimensions of it. */
                 bool is_alike =
                     !own->address_count ||
                     (own->access.count == other->access.count &&
@@ -116,7 +117,7 @@ static void align_likenesses(overlay *o, const sw_member *a, const sw_member *b)
 
 static bool renumber(overlay *o)
 {
-    sw_fusion_group *group = &o->trial->group;
+    sw_fusion_group *group = &o->candidate->group;
     uint8_t number[2 * SW_MAX_RANK] = {0};
     int count = 0;
     for (int axis = 0; axis < group->axis_count; axis++)
@@ -131,7 +132,7 @@ static bool renumber(overlay *o)
     return count < SW_MAX_RANK;
 }
 
-bool sw_fusion_group_overlay(sw_trial *out, const sw_fusion_group *first,
+bool sw_fusion_group_overlay(sw_fusion_candidate *out, const sw_fusion_group *first,
                              const sw_fusion_group *second)
 {
     overlay o = {out, first->member_count};
@@ -157,36 +158,36 @@ bool sw_fusion_group_overlay(sw_trial *out, const sw_fusion_group *first,
         for (const sw_member *a = out->member; a < middle; a++)
             if (!align_results(&o, a, b))
                 return false;
-    for (const sw_member *b = middle; b < end && has_loose_axes(&o); b++)
+    for (const sw_member *b = middle; b < end && has_unmatched_axes(&o); b++)
         for (const sw_member *a = out->member; a < middle; a++)
-            align_likenesses(&o, a, b);
+            align_siblings(&o, a, b);
     return renumber(&o);
 }
 
-/* A product reads from memory, and what joins it sees only finished sums. */
-static bool follows_product(const sw_fusion_group *group, const sw_member *member)
+/* A matmul reads its operands from memory, and its epilogue sees only complete sums. */
+static bool fits_matmul(const sw_fusion_group *group, const sw_member *member)
 {
     const sw_primitive *p = member->primitive;
     if (!p->statement->combiner)
-        return !(sw_member_axes(member, ~0U) & group->combined);
+        return !(sw_member_axes(member, ~0U) & group->reduced);
     return !sw_fusion_group_source(group, member, p->tensor[1]) &&
            !sw_fusion_group_source(group, member, p->tensor[2]);
 }
 
-bool sw_trial_is_sound(sw_trial *trial, const sw_fusion_group *const *parts)
+bool sw_candidate_is_legal(sw_fusion_candidate *candidate, const sw_fusion_group *const *parts)
 {
-    sw_fusion_group *group = &trial->group;
+    sw_fusion_group *group = &candidate->group;
     const sw_member *end = group->member + group->member_count;
     unsigned all = (1U << group->axis_count) - 1;
     int combiners = 0, whole = 0;
     for (const sw_member *m = group->member; m < end; m++) {
         const sw_statement *s = m->primitive->statement;
         unsigned axes = sw_member_axes(m, ~0U),
-                 combined = axes & ~sw_member_axes(m, sw_ref_walks(s->ref));
+                 reduced = axes & ~sw_member_axes(m, sw_ref_walks(s->ref));
         whole += axes == all;
-        if (s->combiner && (axes != all || (combiners++ && combined != group->combined)))
+        if (s->combiner && (axes != all || (combiners++ && reduced != group->reduced)))
             return false;
-        group->combined = s->combiner ? combined : group->combined;
+        group->reduced = s->combiner ? reduced : group->reduced;
     }
     if (!whole || (combiners > 1 && group->class != SW_CLASS_REDUCE))
         return false;
@@ -194,9 +195,9 @@ bool sw_trial_is_sound(sw_trial *trial, const sw_fusion_group *const *parts)
         const sw_primitive *p = m->primitive;
         unsigned axes = sw_member_axes(m, ~0U);
         bool may_store =
-            axes == all || (axes == (all & ~group->combined) && group->class != SW_CLASS_SCATTER);
+            axes == all || (axes == (all & ~group->reduced) && group->class != SW_CLASS_SCATTER);
         if ((!may_store && sw_fusion_tensor_escapes(*p->tensor, parts)) ||
-            (group->class == SW_CLASS_CONTRACT && !follows_product(group, m)))
+            (group->class == SW_CLASS_CONTRACT && !fits_matmul(group, m)))
             return false;
     }
     return true;

@@ -1,5 +1,5 @@
-/* The patterns, in the order in which they run. Each visits every area once, and takes one
- * neighbour at a time, the one that saves the most bytes, for as long as it can. */
+/* The fusion patterns, in the order in which they run. Each visits every group once, and greedily
+ * merges the neighbour that saves the most bytes, for as long as it can. */
 #include "fuse/merge.h"
 
 enum { MOST_PROLOGUE = 20, CHEAP_FLOPS = 4 };
@@ -17,22 +17,22 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    unsigned own, others; /* classes */
+    unsigned own, others; /* bit sets of classes: the visited group's, and its neighbours' */
     unsigned relations, conditions;
-    int most_members; /* of the producer; or 0 */
+    int most_members; /* of the producer; 0 for no limit */
     void (*apply)(sw_fusion_graph *graph, sw_fusion_group *group,
-                  int self); /* if it is no plain merge */
+                  int self); /* NULL for a greedy merge */
 } pattern;
 
-static void bind_virtual(sw_fusion_graph *graph, sw_fusion_group *group, int self);
-static void take_all(sw_fusion_graph *graph, sw_fusion_group *group, int self);
+static void remove_alias(sw_fusion_graph *graph, sw_fusion_group *group, int self);
+static void fuse_into_all_readers(sw_fusion_graph *graph, sw_fusion_group *group, int self);
 static void duplicate(sw_fusion_graph *graph, sw_fusion_group *group, int self);
 
 enum { VIRTUAL_PATTERN, FIRST_MERGING_PATTERN };
 
 /* Extents are arguments of a kernel, so the dynamic forms do not ask whether two are equal. */
 static const pattern patterns[] = {
-    [VIRTUAL_PATTERN] = {"virtual", CLASS(VIRTUAL), .apply = bind_virtual},
+    [VIRTUAL_PATTERN] = {"virtual", CLASS(VIRTUAL), .apply = remove_alias},
     {"reshape", CLASS(RESHAPE), CLASS(RESHAPE) | MAPS, SW_PRODUCERS | SW_READERS},
     {"elementwise forward", CLASS(ELEMENTWISE), CLASS(ELEMENTWISE), SW_PRODUCERS,
      HAS_DEPTH_FORM | INJECTIVE},
@@ -44,7 +44,7 @@ static const pattern patterns[] = {
     {"dynamic reduce forward", COMBINING, MAPS, SW_PRODUCERS, HAS_DEPTH_FORM | SOLE_READER,
      MOST_PROLOGUE},
     {"broadcast backward", MAPS, MAPS | CLASS(REDUCE), .most_members = MOST_PROLOGUE,
-     .apply = take_all},
+     .apply = fuse_into_all_readers},
     {"reduce epilogue", CLASS(REDUCE), MAPS | CLASS(REDUCE), SW_READERS},
     {"shared prologue", CLASS(REDUCE), MAPS, SW_PRODUCERS, ANY_EDGE, MOST_PROLOGUE},
     {"siblings", MAPS | CLASS(REDUCE), MAPS | CLASS(REDUCE), SW_SIBLINGS},
@@ -57,14 +57,14 @@ const char *sw_pattern_name(int index)
     return index < SW_COUNT(patterns) ? patterns[index].name : NULL;
 }
 
-/* Its readers read its source, and nothing is left to run. */
-static void bind_virtual(sw_fusion_graph *graph, sw_fusion_group *group, int self)
+/* Removes an alias: its readers read its source instead, and nothing is left to run. */
+static void remove_alias(sw_fusion_graph *graph, sw_fusion_group *group, int self)
 {
     sw_fusion_tensor *alias = group->member->primitive->tensor[0],
                      *source = group->member->primitive->tensor[1];
     (void)self;
     alias->same = source;
-    source->is_needed |= alias->is_needed;
+    source->is_live_out |= alias->is_live_out;
     group->merged_into = source->producer;
     for (int r = 0; r < alias->readers.count; r++) {
         sw_fusion_group *reader = alias->readers.at[r];
@@ -103,12 +103,13 @@ static bool try_pair(sw_merger *merger, sw_fusion_group *group, sw_fusion_group 
 {
     bool is_first = group->position < other->position;
     return sw_merger_try(merger, is_first ? group : other, is_first ? &other : &group, 1) &&
-           !sw_trial_repeats_work(&merger->trial);
+           !sw_candidate_repeats_work(&merger->candidate);
 }
 
-/* The depth form takes only links that are one to one. Returns the merged area, or NULL. */
-static sw_fusion_group *take_best(sw_fusion_graph *graph, sw_fusion_group *group, int self,
-                                  bool is_depth)
+/* Merges the neighbour that saves the most bytes, and returns the merged group, or NULL. The depth
+ * form of a pattern takes only a producer and a reader that have no other reader and producer. */
+static sw_fusion_group *fuse_best_neighbour(sw_fusion_graph *graph, sw_fusion_group *group,
+                                            int self, bool is_depth)
 {
     const pattern *p = &patterns[self];
     sw_neighbours all = sw_fusion_group_neighbours(group, p->relations);
@@ -132,35 +133,36 @@ static sw_fusion_group *take_best(sw_fusion_graph *graph, sw_fusion_group *group
                                                   : NULL;
 }
 
-static bool are_all_taken(const pattern *p, const sw_fusion_group *group,
-                          const sw_neighbours *readers)
+static bool all_readers_qualify(const pattern *p, const sw_fusion_group *group,
+                                const sw_neighbours *readers)
 {
-    bool taken = readers->is_complete && readers->count > 0;
+    bool qualify = readers->is_complete && readers->count > 0;
     for (int i = 0; i < readers->count; i++)
-        taken = taken && p->others >> readers->at[i]->class & 1 &&
-                sw_run_together(group, readers->at[i]);
+        qualify = qualify && p->others >> readers->at[i]->class & 1 &&
+                  sw_in_same_pass(group, readers->at[i]);
     for (int i = 0; i < group->member_count; i++)
-        taken = taken && !(*group->member[i].primitive->tensor)->is_needed;
-    return taken;
+        qualify = qualify && !(*group->member[i].primitive->tensor)->is_live_out;
+    return qualify;
 }
 
-static void take_all(sw_fusion_graph *graph, sw_fusion_group *group, int self)
+static void fuse_into_all_readers(sw_fusion_graph *graph, sw_fusion_group *group, int self)
 {
     sw_neighbours readers = sw_fusion_group_neighbours(group, SW_READERS);
     sw_merger merger;
     if (group->member_count <= patterns[self].most_members &&
-        are_all_taken(&patterns[self], group, &readers) &&
+        all_readers_qualify(&patterns[self], group, &readers) &&
         sw_merger_try(&merger, group, readers.at, readers.count) &&
-        !sw_trial_repeats_work(&merger.trial))
+        !sw_candidate_repeats_work(&merger.candidate))
         sw_merger_commit(graph->arena, &merger, self);
 }
 
-static bool try_copy(sw_trial *trial, const sw_fusion_group *group, const sw_fusion_group *reader)
+static bool try_copy(sw_fusion_candidate *candidate, const sw_fusion_group *group,
+                     const sw_fusion_group *reader)
 {
-    return sw_fusion_group_overlay(trial, group, reader) &&
-           sw_trial_is_sound(trial, (const sw_fusion_group *[]){reader, NULL}) &&
-           !sw_trial_repeats_work(trial) &&
-           (trial->group.axis_count > group->axis_count ||
+    return sw_fusion_group_overlay(candidate, group, reader) &&
+           sw_candidate_is_legal(candidate, (const sw_fusion_group *[]){reader, NULL}) &&
+           !sw_candidate_repeats_work(candidate) &&
+           (candidate->group.axis_count > group->axis_count ||
             group->member->primitive->statement->work <= CHEAP_FLOPS);
 }
 
@@ -171,7 +173,7 @@ static double bytes_saved_by_copies(const sw_fusion_group *group, const sw_neigh
     for (int i = 1; i < p->statement->ref_count; i++)
         saved -= p->tensor[i] ? (readers->count - 1) * sw_nominal_bytes(p->tensor[i]) : 0;
     for (int i = 0; i < readers->count; i++)
-        saved += sw_bytes_at_hand(group, readers->at[i]);
+        saved += sw_bytes_reused(group, readers->at[i]);
     return saved;
 }
 
@@ -180,17 +182,17 @@ static void duplicate(sw_fusion_graph *graph, sw_fusion_group *group, int self)
 {
     const sw_primitive *p = group->member->primitive;
     sw_neighbours readers = sw_fusion_group_neighbours(group, SW_READERS);
-    sw_trial trial;
+    sw_fusion_candidate candidate;
     if (group->member_count > 1 || readers.count < 2 ||
-        !are_all_taken(&patterns[self], group, &readers))
+        !all_readers_qualify(&patterns[self], group, &readers))
         return;
-    (*p->tensor)->is_copied = bytes_saved_by_copies(group, &readers) > 0;
-    for (int i = 0; i < readers.count && (*p->tensor)->is_copied; i++)
-        (*p->tensor)->is_copied = try_copy(&trial, group, readers.at[i]);
-    for (int r = 0; r < readers.count && (*p->tensor)->is_copied; r++) {
-        try_copy(&trial, group, readers.at[r]);
-        trial.member[0].pattern = self;
-        sw_fusion_group_keep(readers.at[r], graph->arena, &trial);
+    (*p->tensor)->is_duplicated = bytes_saved_by_copies(group, &readers) > 0;
+    for (int i = 0; i < readers.count && (*p->tensor)->is_duplicated; i++)
+        (*p->tensor)->is_duplicated = try_copy(&candidate, group, readers.at[i]);
+    for (int r = 0; r < readers.count && (*p->tensor)->is_duplicated; r++) {
+        try_copy(&candidate, group, readers.at[r]);
+        candidate.member[0].pattern = self;
+        sw_fusion_group_keep(readers.at[r], graph->arena, &candidate);
         group->merged_into = readers.at[0];
         for (int i = 1; i < p->statement->ref_count; i++)
             if (p->tensor[i])
@@ -204,7 +206,7 @@ static void visit(sw_fusion_graph *graph, sw_fusion_group *group, int self, bool
     if (p->apply)
         p->apply(graph, group, self);
     while (!p->apply && group && p->own >> group->class & 1)
-        group = take_best(graph, group, self, is_depth);
+        group = fuse_best_neighbour(graph, group, self, is_depth);
 }
 
 static void sweep(sw_fusion_graph *graph, int self, bool is_depth, int first, int end)
@@ -215,12 +217,12 @@ static void sweep(sw_fusion_graph *graph, int self, bool is_depth, int first, in
             visit(graph, graph->groups.at[i], self, is_depth);
 }
 
-/* Each form follows the one before it at a distance that no merge spans, so that a large program
- * passes through the cache once. */
+/* Each pattern's sweep trails the one before it by a distance that no merge spans, so that a large
+ * program passes through the cache once. */
 void sw_merge_groups(sw_fusion_graph *graph, unsigned chosen)
 {
     const int lag = SW_FARTHEST_MERGE + 1;
-    if (chosen >> VIRTUAL_PATTERN & 1) /* it renames cells in areas that must not have merged yet */
+    if (chosen >> VIRTUAL_PATTERN & 1) /* it rewires groups that must not have merged yet */
         sweep(graph, VIRTUAL_PATTERN, false, 0, graph->groups.count);
     for (int front = 0; front < graph->groups.count + 2 * SW_COUNT(patterns) * lag; front += lag)
         for (int self = FIRST_MERGING_PATTERN, first = front; self < SW_COUNT(patterns); self++)

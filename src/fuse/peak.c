@@ -4,38 +4,39 @@
 
 typedef struct {
     double bytes, by_kind[SW_MEMORY_KINDS];
-} load;
+} usage;
 
-/* The buffers of one chunk for one micro-batch, or those that a stage needs only once a step. */
+/* Live memory over time: of one chunk for one micro-batch, or of a stage's per-step tasks. */
 typedef struct {
-    load held; /* while the tasks are traced */
-    /* By pass: the most, what it starts and ends with, and the task of the most. What runs once a
-     * step counts as the first pass. */
-    load fullest[SW_MICROBATCH_PASSES], before[SW_MICROBATCH_PASSES], after[SW_MICROBATCH_PASSES];
+    usage live; /* live at the task being traced */
+    /* By pass: the peak, the bytes live at its start and its end, and the task at the peak.
+     * Per-step tasks count as the first pass. */
+    usage highest[SW_MICROBATCH_PASSES], before[SW_MICROBATCH_PASSES], after[SW_MICROBATCH_PASSES];
     int task[SW_MICROBATCH_PASSES];
-} lane;
+} memory_trace;
 
 double sw_buffer_most_bytes(const sw_buffer *buffer)
 {
     return (double)sw_shard_elements(buffer->layout, buffer->shape) * buffer->element_bytes;
 }
 
-static void add_load(load *to, const load *other, double times)
+static void add_usage(usage *to, const usage *other, double times)
 {
     to->bytes += times * other->bytes;
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
         to->by_kind[kind] += times * other->by_kind[kind];
 }
 
-static void add_buffer(load *to, const sw_buffer *buffer, double times)
+static void add_buffer(usage *to, const sw_buffer *buffer, double times)
 {
     double bytes = times * sw_buffer_most_bytes(buffer);
     to->bytes += bytes;
     to->by_kind[buffer->kind] += bytes;
 }
 
-/* Chunks come first, then the stages. A step that has no loop is one lane. */
-static int lane_of(const sw_fused *fused, int task)
+/* The chunks' traces come first, then the stages'. A step without a micro-batch loop has one
+ * trace. */
+static int trace_of(const sw_fused *fused, int task)
 {
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
     const sw_task *at = &fused->tasks.at[task];
@@ -46,52 +47,55 @@ static int lane_of(const sw_fused *fused, int task)
                : sw_pipeline_chunks(pipeline) + sw_chunk_stage(pipeline, at->chunk);
 }
 
-static lane *trace_lanes(sw_arena *scratch, const sw_fused *fused, load *resident)
+static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, usage *resident)
 {
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
-    lane *lanes =
-        SW_NEW(scratch, lane, sw_pipeline_chunks(pipeline) + sw_pipeline_stages(pipeline));
-    load *opened = SW_NEW(scratch, load, fused->tasks.count),
-         *closed = SW_NEW(scratch, load, fused->tasks.count);
+    memory_trace *traces =
+        SW_NEW(scratch, memory_trace, sw_pipeline_chunks(pipeline) + sw_pipeline_stages(pipeline));
+    usage *allocated = SW_NEW(scratch, usage, fused->tasks.count),
+          *freed = SW_NEW(scratch, usage, fused->tasks.count);
     for (const sw_buffer *buffer = fused->buffers.at;
          buffer < fused->buffers.at + fused->buffers.count; buffer++)
         if (buffer->is_resident) {
             add_buffer(&resident[sw_chunk_stage(pipeline, buffer->chunk)], buffer, 1);
         } else {
-            add_buffer(&opened[buffer->first], buffer, 1);
-            add_buffer(&closed[buffer->last], buffer, 1);
+            add_buffer(&allocated[buffer->first], buffer, 1);
+            add_buffer(&freed[buffer->last], buffer, 1);
         }
     for (int task = 0; task < fused->tasks.count; task++) {
-        lane *own = &lanes[lane_of(fused, task)];
+        memory_trace *own = &traces[trace_of(fused, task)];
         const sw_pass_kind pass = fused->tasks.at[task].pass;
-        const int side =
+        const int pass_index =
             fused->program->has_loop && sw_pass_is_per_microbatch(pass) ? (int)pass : 0;
-        add_load(&own->held, &opened[task], 1);
-        if (own->held.bytes > own->fullest[side].bytes) {
-            own->fullest[side] = own->held;
-            own->task[side] = task;
+        add_usage(&own->live, &allocated[task], 1);
+        if (own->live.bytes > own->highest[pass_index].bytes) {
+            own->highest[pass_index] = own->live;
+            own->task[pass_index] = task;
         }
-        add_load(&own->held, &closed[task], -1);
-        for (int later = side; later < SW_MICROBATCH_PASSES; later++) {
-            own->after[later] = own->held;
-            if (later > side)
-                own->before[later] = own->held;
+        add_usage(&own->live, &freed[task], -1);
+        for (int later = pass_index; later < SW_MICROBATCH_PASSES; later++) {
+            own->after[later] = own->live;
+            if (later > pass_index)
+                own->before[later] = own->live;
         }
     }
-    return lanes;
+    return traces;
 }
 
-static void offer(sw_peak *peak, int stage, const load *waiting, const lane *running, int side)
+static void update_peak(sw_peak *peak, int stage, const usage *background,
+                        const memory_trace *running, int pass_index)
 {
-    if (waiting->bytes + running->fullest[side].bytes <= peak->bytes)
+    if (background->bytes + running->highest[pass_index].bytes <= peak->bytes)
         return;
-    *peak = (sw_peak){waiting->bytes + running->fullest[side].bytes, .task = running->task[side],
-                      .stage = stage};
+    *peak = (sw_peak){background->bytes + running->highest[pass_index].bytes,
+                      .task = running->task[pass_index], .stage = stage};
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
-        peak->by_kind[kind] = waiting->by_kind[kind] + running->fullest[side].by_kind[kind];
+        peak->by_kind[kind] =
+            background->by_kind[kind] + running->highest[pass_index].by_kind[kind];
 }
 
-/* While one turn runs, each micro-batch in flight holds what its forward pass kept. */
+/* Replays the pipeline schedule. While one action runs, each micro-batch in flight holds the
+ * activations that its forward pass saved. */
 sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
 {
     const sw_sharding *sharding = fused->program->sharding;
@@ -99,17 +103,18 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
     const int stages = sw_pipeline_stages(pipeline),
               microbatches = sw_graph_microbatches(sharding->sgraph->graph);
     const bool trains = sharding->sgraph->graph->loss != NULL;
-    load *waiting = SW_NEW(scratch, load, stages);
-    const lane *lanes = trace_lanes(scratch, fused, waiting);
+    usage *background = SW_NEW(scratch, usage, stages);
+    const memory_trace *traces = trace_memory(scratch, fused, background);
     sw_peak peak = {0};
     for (int stage = 0; stage < stages; stage++) {
-        offer(&peak, stage, &waiting[stage], &lanes[sw_pipeline_chunks(pipeline) + stage], 0);
+        update_peak(&peak, stage, &background[stage], &traces[sw_pipeline_chunks(pipeline) + stage],
+                    0);
         for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, trains); i++) {
             sw_action action = sw_action_at(pipeline, microbatches, trains, stage, i);
-            const lane *own = &lanes[action.chunk];
-            add_load(&waiting[stage], &own->before[action.pass], -1);
-            offer(&peak, stage, &waiting[stage], own, (int)action.pass);
-            add_load(&waiting[stage], &own->after[action.pass], 1);
+            const memory_trace *own = &traces[action.chunk];
+            add_usage(&background[stage], &own->before[action.pass], -1);
+            update_peak(&peak, stage, &background[stage], own, (int)action.pass);
+            add_usage(&background[stage], &own->after[action.pass], 1);
         }
     }
     return peak;

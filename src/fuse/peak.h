@@ -1,4 +1,4 @@
-/* peak.h - the memory that a fused program needs on its fullest device, by liveness. */
+/* peak.h - a fused program's peak memory on its fullest device, by liveness analysis. */
 #ifndef SW_FUSE_PEAK_H
 #define SW_FUSE_PEAK_H
 
@@ -6,15 +6,15 @@
 
 typedef struct {
     double bytes, by_kind[SW_MEMORY_KINDS];
-    int task, stage; /* at which it is reached */
+    int task, stage; /* where the peak is reached */
 } sw_peak;
 
 sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused);
 
-/* Fuses the program first. */
+/* Fuses the program with the given patterns, and finds the peak of the result. */
 sw_peak sw_program_peak(sw_arena *scratch, const sw_program *program, unsigned patterns);
 
-/* On the first device, which has a largest shard of everything. */
+/* A buffer's size on the first device, which has a largest shard of everything. */
 double sw_buffer_most_bytes(const sw_buffer *buffer);
 
 #endif

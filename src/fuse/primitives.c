@@ -1,8 +1,9 @@
+/* Lowers a program's instructions to statements, and links them into the fusion graph. */
 #include "fuse/primitives.h"
 
 #include "layout/shard.h"
 
-static void make_cells(sw_fusion_graph *graph, int number)
+static void make_tensors(sw_fusion_graph *graph, int number)
 {
     const sw_value *value = graph->program->values.at[number];
     const sw_node *node = value->node;
@@ -27,7 +28,7 @@ static void make_cells(sw_fusion_graph *graph, int number)
                                .buffer = SW_NONE};
 }
 
-static sw_fusion_group *add_area(sw_fusion_graph *graph, const sw_instruction *instruction)
+static sw_fusion_group *add_group(sw_fusion_graph *graph, const sw_instruction *instruction)
 {
     sw_fusion_group *group = SW_NEW(graph->arena, sw_fusion_group, 1);
     *group = (sw_fusion_group){NULL, instruction, graph->groups.count, SW_CLASS_ROUTINE};
@@ -46,15 +47,15 @@ static void connect(sw_fusion_graph *graph, sw_fusion_group *group, sw_fusion_te
 
 static void add_instruction(sw_fusion_graph *graph, const sw_instruction *instruction)
 {
-    sw_fusion_group *group = add_area(graph, instruction);
+    sw_fusion_group *group = add_group(graph, instruction);
     for (const sw_value_use *use = instruction->use;
          use < instruction->use + instruction->use_count; use++)
         for (int i = 0; i < graph->tensors[use->value]->width && use->mode != SW_REMOTE; i++)
             connect(graph, group, &graph->tensors[use->value][i], use->mode == SW_WRITE);
 }
 
-/* Between experts' products, a device has traffic only for the choices that fall on its own. */
-static double share_served(const sw_frame *frame)
+/* Between the experts' matmuls, a device moves only the tokens routed to its own experts. */
+static double local_expert_share(const sw_frame *frame)
 {
     int experts =
         frame->instruction->opcode == SW_COMPUTE ? sw_node_experts(frame->node) : SW_NO_FACTOR;
@@ -71,13 +72,13 @@ static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, const s
         const sw_temporary *t = &l->temporaries.at[i];
         temporaries[i] = (sw_fusion_tensor){
             SW_NONE, 0, 1, t->dtype, sw_dtype_bytes(t->dtype), t->access.count, .buffer = SW_NONE};
-        temporaries[i].bytes *= share_served(frame);
+        temporaries[i].bytes *= local_expert_share(frame);
         for (int f = 0; f < t->access.count; f++)
             temporaries[i].bytes *= (double)frame->extents.dim[t->access.factor[f]];
     }
     for (const sw_statement *s = l->statements.at; s < l->statements.at + l->statements.count;
          s++) {
-        sw_fusion_group *group = add_area(graph, frame->instruction);
+        sw_fusion_group *group = add_group(graph, frame->instruction);
         sw_primitive *primitive = SW_NEW(graph->arena, sw_primitive, 1);
         *primitive = (sw_primitive){
             s, frame, SW_NEW(graph->arena, sw_fusion_tensor *, s->ref_count), group->position};
@@ -102,7 +103,8 @@ static const sw_frame *make_frame(sw_fusion_graph *graph, const sw_instruction *
     return frame;
 }
 
-/* The gradient goes to a temporary instead, and one more statement makes the sum. */
+/* Accumulates an operand's gradient: the phase writes a temporary instead, and one more statement
+ * adds that to the gradient so far. */
 static void add_addend(sw_lowering *l, int operand)
 {
     sw_ref sum = sw_gradient_ref(l, 0, operand), addend = sw_lettered(sum, 'A');
@@ -165,7 +167,7 @@ sw_fusion_graph sw_lower_program(sw_arena *arena, const sw_program *program)
     sw_fusion_graph graph = {arena, program,
                              SW_NEW(arena, sw_fusion_tensor *, program->values.count)};
     for (int i = 0; i < program->values.count; i++)
-        make_cells(&graph, i);
+        make_tensors(&graph, i);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         if (at->opcode == SW_COMPUTE)

@@ -1,4 +1,5 @@
-/* primitives.h - a program lowered to statements, each in an area of its own. */
+/* primitives.h - the fusion graph: a program lowered to primitive statements, each of which starts
+ * in a fusion group of its own. */
 #ifndef SW_FUSE_PRIMITIVES_H
 #define SW_FUSE_PRIMITIVES_H
 
@@ -8,13 +9,13 @@ typedef struct {
     sw_arena *arena;
     const sw_program *program;
     sw_fusion_tensor **tensors;       /* by value: one for each component */
-    SW_VEC(sw_fusion_group *) groups; /* by their first positions */
+    SW_VEC(sw_fusion_group *) groups; /* by position before any merge */
 } sw_fusion_graph;
 
-/* Loads come before everything, and are not among the areas. */
+/* Loads get no group: they count as coming before everything. */
 sw_fusion_graph sw_lower_program(sw_arena *arena, const sw_program *program);
 
-/* Applies the chosen patterns, in order. */
+/* Applies the fusion patterns in the bit set `chosen`, in order. */
 void sw_merge_groups(sw_fusion_graph *graph, unsigned chosen);
 
 #endif

@@ -1,6 +1,6 @@
-/* Started by mpiexec: takes tensors along routes between real ranks, and checks every element
- * against a formula and every byte against the cost model. With "large", checks one all-gather of
- * more than 2^31 elements instead. Rank 0 prints how many steps of each kind it saw. */
+/* Started by mpiexec: reshards tensors between real ranks, and checks every element against a
+ * formula and every byte against the cost model. With "large", checks one all-gather of more than
+ * 2^31 elements instead. Rank 0 prints how many steps of each kind it saw. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 #include "layout/shard.h"
 #include "support/cases.h"
 
-enum { ROUTES = 400, MOST_ELEMENTS = 600 };
+enum { RESHARDINGS = 400, MOST_ELEMENTS = 600 };
 
 typedef struct {
     sw_arena *arena;
@@ -45,22 +45,23 @@ static sw_status take_step(void **data, const trial *t, const sw_layout *from,
     SW_TRY(sw_machine_allocate(&target, t->arena,
                                sw_shape_elements(&own) * sw_dtype_bytes(t->dtype), t->err));
     const sw_move *move =
-        sw_move_make(&mover, &(sw_move_order){step, &t->shape, t->dtype, from, *data, target});
+        sw_move_make(&mover, &(sw_move_spec){step, &t->shape, t->dtype, from, *data, target});
     SW_TRY(sw_mover_connect(&mover, t->err));
     t->world->bytes_sent = 0;
     SW_TRY(sw_move_run(&mover, move, t->err));
     *data = target;
     int64_t sent = t->world->bytes_sent;
     SW_TRY(sw_world_tally(t->world, &sent, 1, SW_TALLY_SUM, t->err));
-    double priced = sw_reshard_step_bytes(
+    double estimated = sw_reshard_step_bytes(
         step, &(sw_tensor_spec){&network, &t->shape, sw_dtype_bytes(t->dtype)}, from);
-    return sent == llround(priced)
+    return sent == llround(estimated)
                ? SW_OK
                : sw_fail(t->err, SW_EUNMET, "%s sent %.0f bytes, not %.0f",
-                         sw_reshard_step_names[step->kind], (double)sent, priced);
+                         sw_reshard_step_names[step->kind], (double)sent, estimated);
 }
 
-/* Small enough for every type to hold any sum or product of them exactly. */
+/* One rank's term of a partial value, small enough for every type to hold any sum or product of
+ * terms exactly. */
 static double term(const trial *t, sw_combiner combiner, int position, int member)
 {
     uint64_t hash = sw_scramble((uint64_t)position * 64 + (uint64_t)member);
@@ -111,7 +112,7 @@ static sw_status compare(const trial *t, const sw_layout *from, const void *data
     return SW_OK;
 }
 
-static sw_status check_route(trial *t, sw_random *random, int *seen)
+static sw_status check_resharding(trial *t, sw_random *random, int *seen)
 {
     static const sw_combiner combiners[] = {SW_NO_COMBINER, SW_NO_COMBINER, SW_SUM,    SW_SUM,
                                             SW_PRODUCT,     SW_MINIMUM,     SW_MAXIMUM};
@@ -175,9 +176,9 @@ static sw_status check_small(sw_arena *arena, void *world, sw_error *err)
 {
     sw_random random = {(uint64_t)((sw_world *)world)->place.size};
     int seen[SW_RESHARD_STEP_KINDS] = {0};
-    for (int i = 0; i < ROUTES; i++) {
+    for (int i = 0; i < RESHARDINGS; i++) {
         trial t = {sw_arena_child(arena), world, .err = err};
-        SW_TRY_AT(check_route(&t, &random, seen), err, "route %d", i);
+        SW_TRY_AT(check_resharding(&t, &random, seen), err, "route %d", i);
         sw_arena_free(t.arena);
     }
     for (int i = 0; i < 4; i++) {

@@ -18,7 +18,7 @@
 
 enum { CHUNK = 1 << 14, ABANDONED_AFTER_SECONDS = 24 * 60 * 60 };
 
-static const char workshop_prefix[] = "unfinished-";
+static const char temp_prefix[] = "unfinished-";
 
 static void mix(sw_digest *digest, uint64_t word)
 {
@@ -93,7 +93,7 @@ static const char *next_name(DIR *listing)
     return item ? item->d_name : NULL;
 }
 
-static void remove_workshop(void *path)
+static void remove_temp_folder(void *path)
 {
     DIR *listing = opendir(path);
     if (!listing)
@@ -104,7 +104,7 @@ static void remove_workshop(void *path)
     rmdir(path);
 }
 
-static void remove_abandoned_workshops(const char *folder)
+static void remove_abandoned_temp_folders(const char *folder)
 {
     DIR *listing = opendir(folder);
     if (!listing)
@@ -112,21 +112,21 @@ static void remove_abandoned_workshops(const char *folder)
     for (const char *name; (name = next_name(listing));) {
         char path[PATH_MAX];
         struct stat about;
-        if (sw_starts_with(name, workshop_prefix) &&
+        if (sw_starts_with(name, temp_prefix) &&
             snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && !lstat(path, &about) &&
             S_ISDIR(about.st_mode) && time(NULL) - about.st_mtime > ABANDONED_AFTER_SECONDS)
-            remove_workshop(path);
+            remove_temp_folder(path);
     }
     closedir(listing);
 }
 
-sw_status sw_cache_workshop(const char **out, sw_arena *arena, const char *folder, sw_error *err)
+sw_status sw_cache_temp_folder(const char **out, sw_arena *arena, const char *folder, sw_error *err)
 {
-    char *path = sw_format(arena, "%s/%sXXXXXX", folder, workshop_prefix);
-    remove_abandoned_workshops(folder);
+    char *path = sw_format(arena, "%s/%sXXXXXX", folder, temp_prefix);
+    remove_abandoned_temp_folders(folder);
     if (!mkdtemp(path))
         return sw_cache_fail(err, "write to the compile cache", folder);
-    sw_arena_defer(arena, remove_workshop, path);
+    sw_arena_defer(arena, remove_temp_folder, path);
     *out = path;
     return SW_OK;
 }
@@ -156,10 +156,11 @@ bool sw_cache_holds(const sw_cache_entry *entry)
     if (!file)
         return false;
     struct stat about;
-    sw_digest found = entry->key, seal;
-    bool whole = !fstat(fileno(file), &about) && about.st_size > (off_t)sizeof seal &&
-                 digest_file(&found, file, about.st_size - (off_t)sizeof seal) &&
-                 fread(&seal, sizeof seal, 1, file) == 1 && !memcmp(&found, &seal, sizeof seal);
+    sw_digest found = entry->key, checksum;
+    bool whole = !fstat(fileno(file), &about) && about.st_size > (off_t)sizeof checksum &&
+                 digest_file(&found, file, about.st_size - (off_t)sizeof checksum) &&
+                 fread(&checksum, sizeof checksum, 1, file) == 1 &&
+                 !memcmp(&found, &checksum, sizeof checksum);
     fclose(file);
     return whole;
 }
@@ -170,11 +171,12 @@ sw_status sw_cache_store(const sw_cache_entry *entry, const char *path, sw_error
     if (!file)
         return sw_cache_fail(err, "read the compiler's output", path);
     struct stat about;
-    sw_digest seal = entry->key;
-    bool sealed = !fstat(fileno(file), &about) && digest_file(&seal, file, about.st_size) &&
-                  !fseek(file, 0, SEEK_END) && fwrite(&seal, sizeof seal, 1, file) == 1 &&
-                  !fchmod(fileno(file), 0600);
-    if (fclose(file) || !sealed || rename(path, entry->path))
+    sw_digest checksum = entry->key;
+    bool has_checksum = !fstat(fileno(file), &about) &&
+                        digest_file(&checksum, file, about.st_size) && !fseek(file, 0, SEEK_END) &&
+                        fwrite(&checksum, sizeof checksum, 1, file) == 1 &&
+                        !fchmod(fileno(file), 0600);
+    if (fclose(file) || !has_checksum || rename(path, entry->path))
         return sw_cache_fail(err, "write", entry->path);
     return SW_OK;
 }

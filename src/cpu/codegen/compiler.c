@@ -160,7 +160,7 @@ sw_status sw_compilation_start(sw_compilation **out, sw_arena *arena, const sw_c
     return problem ? sw_cache_fail(err, "run the C compiler", words.at[0]) : SW_OK;
 }
 
-/* False at the end. */
+/* Reads more of the compiler's output. False at its end. */
 static bool read_output(sw_compilation *compilation)
 {
     char chunk[1024];
@@ -173,7 +173,7 @@ static bool read_output(sw_compilation *compilation)
     return true;
 }
 
-static sw_status verdict(sw_compilation *compilation, sw_error *err)
+static sw_status check_exit_status(sw_compilation *compilation, sw_error *err)
 {
     int status = wait_for(compilation);
     if (!status)
@@ -196,6 +196,6 @@ sw_status sw_compilation_wait(int *ended, sw_compilation *const *running, int co
             return sw_cache_fail(err, "wait for the C compiler", running[0]->program);
         for (*ended = 0; *ended < count; ++*ended)
             if (pipes[*ended].revents && !read_output(running[*ended]))
-                return verdict(running[*ended], err);
+                return check_exit_status(running[*ended], err);
     }
 }

@@ -6,7 +6,7 @@
 
 typedef struct {
     sw_strings command; /* the program, then the flags */
-    sw_digest identity; /* changes with either */
+    sw_digest identity; /* changes with the compiler or the flags */
 } sw_compiler;
 
 /* Reads $CC and $SHARDWRIGHT_ISA. It runs nothing. */
@@ -14,13 +14,13 @@ sw_status sw_compiler_find(sw_compiler *out, sw_arena *arena, sw_error *err);
 
 typedef struct sw_compilation sw_compilation;
 
-/* Freeing the arena waits for the process to end. */
+/* Spawns the compiler. Freeing the arena waits for the process to end. */
 sw_status sw_compilation_start(sw_compilation **out, sw_arena *arena, const sw_compiler *compiler,
                                const sw_strings *arguments, sw_error *err);
 
 enum { SW_MOST_COMPILATIONS = 16 };
 
-/* Waits until one of them ends, and gives its place. A failure carries the compiler's message. */
+/* Waits until a compilation ends, and gives its index. A failure carries the compiler's message. */
 sw_status sw_compilation_wait(int *ended, sw_compilation *const *running, int count, sw_error *err);
 
 #endif

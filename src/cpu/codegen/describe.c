@@ -1,9 +1,9 @@
-/* A kernel's loops and tensors, as the support routines take them. */
+/* Describes a kernel's loops and tensors as the sw_nest that the routines in cpu/routines take. */
 #include "cpu/codegen/loops.h"
 
-static sw_described start(const sw_loops *loops)
+static sw_routine_args start(const sw_loops *loops)
 {
-    sw_described d = {.nest.axis_count = loops->count, .run_loop = SW_NONE};
+    sw_routine_args d = {.nest.axis_count = loops->count, .run_loop = SW_NONE};
     for (int t = 0; t < SW_NEST_TENSORS; t++)
         d.buffer[t] = SW_NONE;
     for (int loop = 0; loop < loops->count; loop++)
@@ -31,7 +31,7 @@ static void add_windows(sw_nest *nest, const sw_loops *loops, const sw_member *m
     }
 }
 
-static void add_tensor(sw_described *d, const sw_loops *loops, const sw_member *member, int ref,
+static void add_tensor(sw_routine_args *d, const sw_loops *loops, const sw_member *member, int ref,
                        int tensor)
 {
     const sw_primitive *p = member->primitive;
@@ -48,11 +48,11 @@ static void add_tensor(sw_described *d, const sw_loops *loops, const sw_member *
     }
 }
 
-sw_described sw_describe_routine(const sw_loops *loops)
+sw_routine_args sw_describe_routine(const sw_loops *loops)
 {
     const sw_member *member = loops->group->member;
     const sw_statement *s = member->primitive->statement;
-    sw_described d = start(loops);
+    sw_routine_args d = start(loops);
     for (int i = 0; i < member->count; i++)
         d.nest.axis[i].loop = member->primitive->frame->node->rule.factor[member->factor[i]].loop;
     for (int i = 0; i < s->ref_count; i++)
@@ -76,7 +76,7 @@ static bool is_only_a_stride(const sw_nest *nest, int w)
     return is_inside && sliding <= 1;
 }
 
-/* A pointwise convolution is a plain product. */
+/* A pointwise convolution is a plain matmul, so its windows become strides. */
 static void flatten_windows(sw_nest *nest)
 {
     for (int w = 0; w < nest->window_count; w++)
@@ -89,7 +89,7 @@ static void flatten_windows(sw_nest *nest)
     nest->window_count = 0;
 }
 
-static bool has_buffer(const sw_described *d, int buffer)
+static bool has_buffer(const sw_routine_args *d, int buffer)
 {
     bool has = false;
     for (int t = 0; t < SW_NEST_TENSORS; t++)
@@ -97,11 +97,12 @@ static bool has_buffer(const sw_described *d, int buffer)
     return has;
 }
 
-/* The tensors in memory that have an element for each sum. */
-static void add_finished(sw_described *d, const sw_loops *loops)
+/* Adds the tensors that the epilogue reads or writes once for each sum, so that the matmul can
+ * prefetch them. */
+static void add_epilogue_tensors(sw_routine_args *d, const sw_loops *loops)
 {
     const sw_fusion_group *group = loops->group;
-    const unsigned kept = ((1U << loops->count) - 1) & ~loops->combined;
+    const unsigned kept = ((1U << loops->count) - 1) & ~loops->reduced;
     int tensor = 2;
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         for (int i = 0; i < m->primitive->statement->ref_count && tensor < SW_NEST_TENSORS; i++)
@@ -110,25 +111,25 @@ static void add_finished(sw_described *d, const sw_loops *loops)
                 add_tensor(d, loops, m, i, tensor++);
 }
 
-/* The columns are on the side that has the result's innermost loop. */
-sw_described sw_describe_product(const sw_loops *loops, const sw_member *product)
+/* The operand that has the result's innermost loop becomes the right one, with the columns (N). */
+sw_routine_args sw_describe_product(const sw_loops *loops, const sw_member *product)
 {
     const sw_ref *ref = product->primitive->statement->ref;
     const unsigned has[] = {0, sw_loops_of(loops, product, sw_ref_depends(&ref[1])),
                             sw_loops_of(loops, product, sw_ref_depends(&ref[2]))};
-    sw_described d = start(loops);
+    sw_routine_args d = start(loops);
     for (int loop = 0; loop < loops->count; loop++)
-        d.run_loop = (loops->combined | (has[1] & has[2])) >> loop & 1 ? d.run_loop : loop;
+        d.run_loop = (loops->reduced | (has[1] & has[2])) >> loop & 1 ? d.run_loop : loop;
     int wide = has[1] >> d.run_loop & 1 ? 1 : 2, tall = 3 - wide;
     for (int loop = 0; loop < loops->count; loop++)
-        d.nest.axis[loop].loop = loops->combined >> loop & 1 ? SW_CONTRACT_DEPTH
-                                 : !(has[tall] >> loop & 1)  ? SW_CONTRACT_COLUMNS
-                                 : has[wide] >> loop & 1     ? SW_CONTRACT_BATCH
-                                                             : SW_CONTRACT_ROWS;
+        d.nest.axis[loop].loop = loops->reduced >> loop & 1 ? SW_CONTRACT_DEPTH
+                                 : !(has[tall] >> loop & 1) ? SW_CONTRACT_COLUMNS
+                                 : has[wide] >> loop & 1    ? SW_CONTRACT_BATCH
+                                                            : SW_CONTRACT_ROWS;
     add_tensor(&d, loops, product, tall, 0);
     add_tensor(&d, loops, product, wide, 1);
     flatten_windows(&d.nest);
-    add_finished(&d, loops);
+    add_epilogue_tensors(&d, loops);
     for (int loop = d.run_loop;
          loops->continuing >> loop & 1 && d.nest.axis[loop - 1].loop == SW_CONTRACT_COLUMNS; loop--)
         d.nest.joined_columns++;

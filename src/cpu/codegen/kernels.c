@@ -1,3 +1,4 @@
+/* Compiles a fused program's kernels, binds their arguments, and launches them. */
 #include "cpu/codegen/kernels.h"
 
 #include <inttypes.h>
@@ -6,7 +7,7 @@
 #include "cpu/codegen/source.h"
 #include "cpu/codegen/toolchain.h"
 
-/* Units compile side by side, and each parses the preamble again. */
+/* Translation units compile in parallel, but each parses the preamble again. */
 enum { KERNELS_A_UNIT = 24, WORKSPACE_ALIGNMENT = 64 };
 
 typedef struct {
@@ -14,7 +15,7 @@ typedef struct {
     sw_workspace_fn *measure; /* or NULL */
     sw_kernel_call call;
     sw_source_code *code;
-    void **data; /* the call's */
+    void **data; /* call.data, writable */
 } launch;
 
 struct sw_kernels {
@@ -53,12 +54,12 @@ static sw_status find_function(sw_any_fn **out, const sw_kernels *kernels, const
 
 static void fill_addresses(const launch *l, void *const *addresses)
 {
-    sw_described *described = &l->code->described;
+    sw_routine_args *routine_args = &l->code->routine_args;
     for (int i = 0; i < l->code->buffers.count; i++)
         l->data[i] = addresses[l->code->buffers.at[i]];
     for (int t = 0; l->code->routine && t < SW_NEST_TENSORS; t++)
-        described->nest.tensor[t].data =
-            described->buffer[t] == SW_NONE ? NULL : addresses[described->buffer[t]];
+        routine_args->nest.tensor[t].data =
+            routine_args->buffer[t] == SW_NONE ? NULL : addresses[routine_args->buffer[t]];
 }
 
 static sw_status prepare(launch *out, sw_kernels *kernels, sw_arena *arena, sw_source_code *code,
@@ -73,7 +74,7 @@ static sw_status prepare(launch *out, sw_kernels *kernels, sw_arena *arena, sw_s
     *out = (launch){(sw_kernel_fn *)run,
                     (sw_workspace_fn *)measure,
                     {data, code->numbers.at, code->constants.at, code->spans.at,
-                     &code->described.nest, kernels->fault, NULL, threads},
+                     &code->routine_args.nest, kernels->fault, NULL, threads},
                     code,
                     data};
     fill_addresses(out, kernels->addresses);
@@ -87,7 +88,8 @@ static size_t workspace_of(const launch *l)
                       : (size_t)SW_MAX(copies - 1, 0) * l->code->copy_bytes;
 }
 
-/* What a product needs depends on whether its weights are packed. */
+/* Allocates the one workspace that all kernels share. A matmul's need depends on whether its
+ * weights are prepacked. */
 static void share_workspace(sw_kernels *kernels, sw_arena *arena)
 {
     launch *end = kernels->launch + kernels->fused->tasks.count;
@@ -105,7 +107,7 @@ static void share_workspace(sw_kernels *kernels, sw_arena *arena)
         l->call.workspace = workspace;
 }
 
-/* By buffer, how many kernels' references and instructions use it, but for its load. */
+/* By buffer, how many kernel references and instructions use it, not counting its load. */
 static const int *count_uses(sw_arena *arena, const sw_fused *fused)
 {
     int *uses = SW_NEW(arena, int, fused->buffers.count);
@@ -151,7 +153,7 @@ void sw_kernels_pack_weights(sw_kernels *kernels, sw_arena *arena)
     for (int task = 0; task < fused->tasks.count; task++) {
         if (!kernels->launch[task].run || fused->tasks.at[task].kernel->class != SW_CLASS_CONTRACT)
             continue;
-        sw_described *d = &kernels->launch[task].code->described;
+        sw_routine_args *d = &kernels->launch[task].code->routine_args;
         if (uses[d->buffer[1]] == 1 && d->nest.tensor[1].element == SW_ELEMENT_F32 &&
             never_changes(fused, &fused->buffers.at[d->buffer[1]]))
             pack_right(&d->nest, (sw_pack_fn *)kernels->pack, arena);
@@ -208,8 +210,8 @@ sw_status sw_kernels_launch(const sw_kernels *kernels, int task, sw_error *err)
                    node->op->name, fault->index, fault->bound);
 }
 
-void sw_kernels_share(const sw_kernels *kernels, int64_t tasks, sw_task_fn *run,
-                      const void *context)
+void sw_kernels_parallel_for(const sw_kernels *kernels, int64_t tasks, sw_task_fn *run,
+                             const void *context)
 {
     ((sw_share_fn *)kernels->share)(kernels->threads, tasks, run, context);
 }

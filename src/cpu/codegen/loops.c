@@ -1,3 +1,4 @@
+/* Coalesces a fusion group's axes into loops, and finds their extents on one device. */
 #include "cpu/codegen/loops.h"
 
 #include <string.h>
@@ -37,8 +38,8 @@ static int64_t axis_extent(const sw_fusion_group *group, int axis, int device)
 }
 
 /* Whether the access has neither axis, or walks the second just inside the first. */
-static bool are_side_by_side(const sw_member *member, const sw_access *access, sw_factors walked,
-                             int outer, int inner)
+static bool are_contiguous(const sw_member *member, const sw_access *access, sw_factors walked,
+                           int outer, int inner)
 {
     int previous = SW_NONE;
     for (int f = 0; f < access->count; f++) {
@@ -58,9 +59,9 @@ static bool has_both_or_neither(const sw_member *member, sw_factors factors, int
     return (axes >> outer & 1) == (axes >> inner & 1);
 }
 
-/* Only the first `refs` of its references count. */
-static bool allows_joining(const sw_fusion_group *group, const sw_member *member, int refs,
-                           int outer, int inner)
+/* Whether a member lets two axes coalesce into one loop. Only its first `refs` references count. */
+static bool allows_coalescing(const sw_fusion_group *group, const sw_member *member, int refs,
+                              int outer, int inner)
 {
     const sw_primitive *p = member->primitive;
     bool allows =
@@ -69,12 +70,11 @@ static bool allows_joining(const sw_fusion_group *group, const sw_member *member
         const sw_ref *ref = &p->statement->ref[i];
         bool is_inside = i ? p->tensor[i] && sw_fusion_group_source(group, member, p->tensor[i])
                            : !sw_fusion_group_stores(group, member);
-        allows = is_inside
-                     ? has_both_or_neither(member, sw_ref_walks(ref), outer, inner)
-                     : are_side_by_side(member, &ref->access, sw_ref_walks(ref), outer, inner);
+        allows = is_inside ? has_both_or_neither(member, sw_ref_walks(ref), outer, inner)
+                           : are_contiguous(member, &ref->access, sw_ref_walks(ref), outer, inner);
         for (int t = 0; t < 2 * ref->address_count && allows; t++) {
             sw_access term = sw_factors_access(ref->address[t / 2].term[t % 2].factors);
-            allows = are_side_by_side(member, &term, ~0U, outer, inner);
+            allows = are_contiguous(member, &term, ~0U, outer, inner);
         }
     }
     return allows;
@@ -90,10 +90,10 @@ sw_loops sw_loops_make(const sw_fusion_group *group, int device)
         for (const sw_member *m = group->member;
              m < group->member + group->member_count && continues; m++) {
             const sw_statement *s = m->primitive->statement;
-            const bool allows = allows_joining(group, m, s->ref_count, order.axis[i - 1], axis);
+            const bool allows = allows_coalescing(group, m, s->ref_count, order.axis[i - 1], axis);
             joins &= allows;
             continues = allows || (s->form == SW_CONTRACTION &&
-                                   allows_joining(group, m, 1, order.axis[i - 1], axis));
+                                   allows_coalescing(group, m, 1, order.axis[i - 1], axis));
         }
         if (!joins) {
             loops.continuing |= (unsigned)continues << loops.count;
@@ -101,7 +101,7 @@ sw_loops sw_loops_make(const sw_fusion_group *group, int device)
         }
         loops.of_axis[axis] = loops.count - 1;
         loops.extent[loops.count - 1] *= axis_extent(group, axis, device);
-        loops.combined |= (group->combined >> axis & 1) << (loops.count - 1);
+        loops.reduced |= (group->reduced >> axis & 1) << (loops.count - 1);
     }
     return loops;
 }
@@ -114,7 +114,8 @@ unsigned sw_loops_of(const sw_loops *loops, const sw_member *member, sw_factors 
     return set;
 }
 
-/* Returns how many factors it took: all of the address's, if they lie together and in order. */
+/* Adds a dimension that a computed address indexes. Returns how many factors it covers: all of the
+ * address's, if they are adjacent and in order. */
 static int add_addressed(sw_dimensions *list, const sw_loops *loops, const sw_frame *frame,
                          const sw_ref *ref, int position)
 {

@@ -1,20 +1,19 @@
 /* loops.h - a kernel's loops on one device, and how its tensors lie along them.
  *
- * Neighbouring axes that every tensor has side by side become one loop. That depends on the
- * kernel's structure alone, so every device and every size gets the same loops.
- */
+ * Neighbouring axes that are contiguous in every tensor coalesce into one loop. That depends on the
+ * kernel's structure alone, so every device and every size gets the same loops. */
 #ifndef SW_CPU_CODEGEN_LOOPS_H
 #define SW_CPU_CODEGEN_LOOPS_H
 
 #include "cpu/routines/abi.h"
 #include "fuse/group.h"
 
-/* Numbered from the outermost. Sets of loops are bits. */
+/* Loops are numbered from the outermost. Sets of loops are bit sets. */
 typedef struct {
     const sw_fusion_group *group;
     int device, count;
-    unsigned combined;
-    unsigned continuing; /* would be one with the loop before, but for what a product reads */
+    unsigned reduced;
+    unsigned continuing; /* would coalesce with the loop before, but for a matmul's operands */
     int of_axis[SW_MAX_RANK];
     int64_t extent[SW_MAX_RANK];
 } sw_loops;
@@ -38,8 +37,8 @@ typedef struct {
 sw_dimensions sw_ref_dimensions(const sw_loops *loops, const sw_member *member, const sw_ref *ref);
 int64_t sw_dimensions_span(const sw_dimensions *dimensions, int first);
 
-/* Whether the reference goes to memory, and to another element at each point of just these loops.
- */
+/* Whether the reference accesses memory, at a new element for each point of exactly the loops in
+ * `walked`. */
 bool sw_ref_streams(const sw_loops *loops, const sw_member *member, int ref, unsigned walked);
 
 /* Where a window is split over space, offsets and bounds differ from device to device. */
@@ -47,14 +46,14 @@ sw_address sw_member_address(const sw_member *member, const sw_ref *ref, int num
 
 sw_span sw_member_span(const sw_member *member, int device);
 
-/* What a routine needs, but for the tensors' addresses. buffer[t] is tensor t's, or SW_NONE. */
+/* A routine's arguments, without the tensors' addresses. buffer[t] is tensor t's, or SW_NONE. */
 typedef struct {
     sw_nest nest;
     int buffer[SW_NEST_TENSORS];
-    int run_loop; /* of a product: the loop along which its sums arrive */
-} sw_described;
+    int run_loop; /* of a matmul: the loop along which the epilogue gets its sums */
+} sw_routine_args;
 
-sw_described sw_describe_routine(const sw_loops *loops);
-sw_described sw_describe_product(const sw_loops *loops, const sw_member *product);
+sw_routine_args sw_describe_routine(const sw_loops *loops);
+sw_routine_args sw_describe_product(const sw_loops *loops, const sw_member *product);
 
 #endif

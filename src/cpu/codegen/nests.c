@@ -1,3 +1,4 @@
+/* Writes the loop headers and OpenMP clauses that map, reduction and scatter kernels share. */
 #include "cpu/codegen/nests.h"
 
 #include <string.h>
@@ -8,11 +9,11 @@
 sw_loop_nest sw_loop_nest_make(sw_writer_state *w)
 {
     const sw_loops *loops = &w->loops;
-    sw_loop_nest n = {w, loops->group, loops->combined, loops->count - 1};
+    sw_loop_nest n = {w, loops->group, loops->reduced, loops->count - 1};
     if (loops->count) {
-        n.is_tiled = (loops->combined || n.group->class == SW_CLASS_SCATTER) &&
-                     !(loops->combined >> n.lane & 1);
-        n.inner |= 1U << n.lane;
+        n.is_tiled = (loops->reduced || n.group->class == SW_CLASS_SCATTER) &&
+                     !(loops->reduced >> n.vector_loop & 1);
+        n.inner |= 1U << n.vector_loop;
     }
     return n;
 }
@@ -39,7 +40,7 @@ int sw_outer_loop_count(const sw_loop_nest *n)
 void sw_open_loop(const sw_loop_nest *n, int loop)
 {
     sw_writer_state *w = n->w;
-    if (n->is_tiled && loop == n->lane)
+    if (n->is_tiled && loop == n->vector_loop)
         sw_open_scope(
             w, sw_format(w->arena, "for (int64_t i%d = tile; i%d < end; i%d++)", loop, loop, loop));
     else
@@ -55,7 +56,7 @@ void sw_open_outer_loops(const sw_loop_nest *n)
             sw_open_loop(n, loop);
     if (!n->is_tiled)
         return;
-    const char *extent = sw_extent_argument(w, n->lane);
+    const char *extent = sw_extent_argument(w, n->vector_loop);
     sw_open_scope(
         w, sw_format(w->arena, "for (int64_t tile = 0; tile < %s; tile += SW_TILE)", extent));
     sw_write_line(w, "const int64_t end = tile + SW_TILE < %s ? tile + SW_TILE : %s;", extent,
@@ -68,12 +69,12 @@ void sw_close_scopes(sw_writer_state *w, int depth)
         sw_close_scope(w);
 }
 
-bool sw_can_vectorise(const sw_writer_state *w, int lane)
+bool sw_can_vectorise(const sw_writer_state *w, int vector_loop)
 {
     const sw_fusion_group *group = w->loops.group;
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
         if (strchr(m->primitive->statement->formula, '@') &&
-            sw_loops_of(&w->loops, m, ~0U) >> lane & 1)
+            sw_loops_of(&w->loops, m, ~0U) >> vector_loop & 1)
             return false;
     return true;
 }

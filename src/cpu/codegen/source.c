@@ -1,3 +1,4 @@
+/* Writes each kernel's C functions and matmul epilogues, and deduplicates equal kernels. */
 #include <string.h>
 
 #include "cpu/codegen/nests.h"
@@ -14,8 +15,8 @@ static void write_epilogue(sw_writer_state *w)
     while (!product->primitive->statement->combiner)
         product++;
     w->code->routine = "sw_contract";
-    w->code->described = sw_describe_product(&w->loops, product);
-    const int run = w->code->described.run_loop;
+    w->code->routine_args = sw_describe_product(&w->loops, product);
+    const int run = w->code->routine_args.run_loop;
     sw_c_type type =
         sums_in_float(product->primitive->tensor[1]) && sums_in_float(product->primitive->tensor[2])
             ? SW_C_FLOAT
@@ -25,10 +26,10 @@ static void write_epilogue(sw_writer_state *w)
         roots |= (uint64_t)sw_fusion_group_stores(group, &group->member[m]) << m;
     sw_write_line(w, "const %s *restrict sum = sums;", sw_c_type_names[type]);
     for (int loop = 0; loop < w->loops.count; loop++)
-        if (!(w->loops.combined >> loop & 1) && loop != run)
+        if (!(w->loops.reduced >> loop & 1) && loop != run)
             sw_write_line(w, "const int64_t i%d = index[%d];", loop, loop);
     sw_write_line(w, "const int64_t first = index[%d];", run);
-    w->total[product - group->member] =
+    w->accumulator[product - group->member] =
         (sw_expression){sw_format(w->arena, "sum[i%d - first]", run), type};
     sw_hoist(w, roots, ~(1U << run));
     if (sw_can_vectorise(w, run))
@@ -58,13 +59,13 @@ static sw_status write_source(sw_source_code *out, sw_arena *arena, const sw_fus
                        first->frame->node->name, first->frame->node->unknown_type);
     if (group->class == SW_CLASS_ROUTINE) {
         out->routine = first->statement->formula;
-        out->described = sw_describe_routine(&w.loops);
+        out->routine_args = sw_describe_routine(&w.loops);
     } else if (group->class == SW_CLASS_CONTRACT) {
         write_epilogue(&w);
     } else if (group->class == SW_CLASS_SCATTER) {
         sw_write_scatter(&w);
     } else {
-        sw_write_stages(&w);
+        sw_write_map_reduce(&w);
     }
     out->body = sw_format(arena, "%s%s", sw_text_string(&w.head), sw_text_string(&w.body));
     return SW_OK;

@@ -9,9 +9,9 @@
 #include "cpu/codegen/loops.h"
 
 typedef struct {
-    const char *body; /* of the kernel; or, for a product, of the function that finishes its sums */
+    const char *body;    /* of the kernel; or, for a matmul, of its epilogue */
     const char *routine; /* that the kernel calls; or NULL */
-    sw_described described;
+    sw_routine_args routine_args;
     int most_copies; /* of a scatter's result, one a thread; the workspace has all but one */
     size_t copy_bytes;
     SW_VEC(int) buffers;
@@ -20,7 +20,7 @@ typedef struct {
     SW_VEC(sw_span) spans;
 } sw_source_code;
 
-/* The functions kernel_N and, if it calls a routine, kernel_N_workspace. */
+/* Writes the function kernel_N and, if it calls a routine, kernel_N_workspace. */
 void sw_write_kernel(sw_text *out, const sw_source_code *code, int number);
 
 #define SW_UNIT_PREAMBLE "#include \"kernel.h\"\n"

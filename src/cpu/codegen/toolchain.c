@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     sw_compiler compiler;
-    const char *cache, *workshop;
+    const char *cache, *temp_folder;
     SW_VEC(target) objects;
     int compiled, running;
     target *making[SW_MOST_COMPILATIONS];
@@ -34,7 +34,7 @@ typedef struct {
 static sw_status write_source(const char **path, build *b, const char *name, const char *text,
                               sw_error *err)
 {
-    *path = sw_format(b->arena, "%s/%s", b->workshop, name);
+    *path = sw_format(b->arena, "%s/%s", b->temp_folder, name);
     FILE *file = fopen(*path, "we");
     if (!file)
         return sw_cache_fail(err, "write", *path);
@@ -42,10 +42,10 @@ static sw_status write_source(const char **path, build *b, const char *name, con
     return fclose(file) || !written ? sw_cache_fail(err, "write", *path) : SW_OK;
 }
 
-static sw_status open_workshop(build *b, sw_error *err)
+static sw_status open_temp_folder(build *b, sw_error *err)
 {
     const char *path;
-    SW_TRY(sw_cache_workshop(&b->workshop, b->arena, b->cache, err));
+    SW_TRY(sw_cache_temp_folder(&b->temp_folder, b->arena, b->cache, err));
     for (const sw_source_file *file = sw_support_files; file->name; file++)
         if (sw_ends_with(file->name, ".h"))
             SW_TRY(write_source(&path, b, file->name, file->text, err));
@@ -55,8 +55,8 @@ static sw_status open_workshop(build *b, sw_error *err)
 static sw_status start(build *b, target *t, sw_error *err)
 {
     sw_strings arguments = {0};
-    if (!b->workshop)
-        SW_TRY(open_workshop(b, err));
+    if (!b->temp_folder)
+        SW_TRY(open_temp_folder(b, err));
     if (t->text) {
         const char *source;
         SW_TRY(write_source(&source, b, t->name, t->text, err));
@@ -69,7 +69,7 @@ static sw_status start(build *b, target *t, sw_error *err)
             SW_PUSH(b->arena, arguments, b->objects.at[i].entry.path);
         SW_PUSH(b->arena, arguments, "-lm");
     }
-    t->output = sw_format(b->arena, "%s/%s.out", b->workshop, t->name);
+    t->output = sw_format(b->arena, "%s/%s.out", b->temp_folder, t->name);
     SW_PUSH(b->arena, arguments, "-o");
     SW_PUSH(b->arena, arguments, t->output);
     SW_TRY(sw_compilation_start(&b->compilation[b->running], t->while_running, &b->compiler,
@@ -92,7 +92,7 @@ static sw_status finish_one(build *b, sw_error *err)
     return SW_OK;
 }
 
-/* Starts on the target unless it is there, or another process is making it. */
+/* Starts to build the target, unless it is cached or another process is building it. */
 static sw_status claim(build *b, target *t, bool wait, sw_error *err)
 {
     t->done = t->done || sw_cache_holds(&t->entry);
@@ -159,7 +159,7 @@ static sw_status load(sw_library *library, build *b, const sw_strings *units, sw
         SW_TRY(make(b, &linked, 1, err));
     }
     library->compiled = b->compiled;
-    /* Unmapping it would take OpenMP's runtime away from under its idle threads. */
+    /* Unmapping the library would take OpenMP's runtime away from under its idle threads. */
     library->handle = dlopen(linked.entry.path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library->handle) /* NOLINTNEXTLINE(concurrency-mt-unsafe): each thread has its own */
         return sw_fail(err, SW_EMACHINE, "cannot load the compiled kernels: %s", dlerror());

@@ -9,13 +9,13 @@
 
 #include "base/file.h"
 
-/* The files of cpu/routines, ops/formulas.h and ops/special.h, up to one without a name. */
+/* The embedded sources of cpu/routines, ops/formulas.h and ops/special.h. A NULL name ends them. */
 extern const sw_source_file sw_support_files[];
 
 typedef struct sw_library sw_library;
 
-/* Compiles the units side by side, links them with the support routines, and keeps the result
- * loaded for as long as the arena lives. A unit includes support files by their bare names. */
+/* Compiles the translation units in parallel, links them with the routines, and keeps the library
+ * loaded for as long as the arena lives. A unit includes embedded headers by their bare names. */
 sw_status sw_library_load(sw_library **out, sw_arena *arena, const sw_strings *units,
                           sw_error *err);
 
@@ -23,7 +23,7 @@ sw_status sw_library_load(sw_library **out, sw_arena *arena, const sw_strings *u
 typedef void sw_any_fn(void);
 sw_any_fn *sw_library_function(const sw_library *library, const char *name);
 
-/* How many units had to be compiled. */
+/* How many translation units missed the cache and were compiled. */
 int sw_library_compiled(const sw_library *library);
 
 #endif

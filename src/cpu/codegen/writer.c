@@ -1,3 +1,4 @@
+/* Writes a kernel's C expressions: arguments, index arithmetic, loads, formulas and stores. */
 #include "cpu/codegen/writer.h"
 
 #include <ctype.h>
@@ -255,7 +256,7 @@ const char *sw_picked_index(sw_writer_state *w, const sw_member *member)
     return picked_index(w, member, member->primitive->statement->ref->address->by);
 }
 
-/* Returns the index, and adds the conditions for it to be present. */
+/* Returns a computed index, and adds the conditions under which it is in bounds. */
 static const char *address_text(sw_writer_state *w, const sw_member *member, int ref, int number,
                                 sw_strings *conditions)
 {
@@ -331,7 +332,7 @@ static sw_expression read_ref(sw_writer_state *w, const sw_member *member, int n
     return define(w, value.type, value.text);
 }
 
-/* Whole numbers stay whole under a formula that cannot make a fraction. */
+/* Integers stay integers under a formula that cannot make a fraction. */
 sw_c_type sw_statement_type(const sw_primitive *p)
 {
     const sw_statement *s = p->statement;
@@ -397,11 +398,12 @@ sw_expression sw_result_of(sw_writer_state *w, const sw_member *member)
     if (w->result[number].text)
         return w->result[number];
     sw_expression value;
-    if (w->is_written[number] || w->holder[number]) {
-        value = read_ref(w, w->holder[number] ? w->holder[number] : member, 0);
+    if (w->is_written[number] || w->cached_in[number]) {
+        value = read_ref(w, w->cached_in[number] ? w->cached_in[number] : member, 0);
     } else {
-        value = as_element(w, w->total[number].text ? w->total[number] : sw_term_of(w, member),
-                           (*member->primitive->tensor)->dtype);
+        value = as_element(
+            w, w->accumulator[number].text ? w->accumulator[number] : sw_term_of(w, member),
+            (*member->primitive->tensor)->dtype);
         value = define(w, value.type, value.text);
     }
     w->result_depth[number] = w->depth;
@@ -431,8 +433,8 @@ void sw_hoist(sw_writer_state *w, uint64_t roots, unsigned bound)
     for (int number = group->member_count - 1; number >= 0; number--) {
         const sw_member *member = &group->member[number];
         const sw_primitive *p = member->primitive;
-        if (!(roots >> number & 1) || w->total[number].text || w->is_written[number] ||
-            w->holder[number])
+        if (!(roots >> number & 1) || w->accumulator[number].text || w->is_written[number] ||
+            w->cached_in[number])
             continue;
         for (int i = 1; i < p->statement->ref_count; i++) {
             const sw_member *source =
@@ -445,15 +447,15 @@ void sw_hoist(sw_writer_state *w, uint64_t roots, unsigned bound)
     }
 }
 
-const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char *total,
+const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char *accumulator,
                            const char *term)
 {
     if (combiner == SW_SUM || combiner == SW_PRODUCT)
-        return sw_format(w->arena, "%s %c %s", total, combiner == SW_SUM ? '+' : '*',
+        return sw_format(w->arena, "%s %c %s", accumulator, combiner == SW_SUM ? '+' : '*',
                          bracketed(w, term));
     term = bracketed(w, term);
     return sw_format(w->arena, "%s %c %s ? %s : %s", term, combiner == SW_MINIMUM ? '<' : '>',
-                     total, term, total);
+                     accumulator, term, accumulator);
 }
 
 const char *sw_identity_text(sw_combiner combiner)
@@ -475,18 +477,18 @@ static void write_assignment(sw_writer_state *w, const char *element, sw_dtype d
         sw_write_line(w, "%s = %s;", element, held);
 }
 
-void sw_write_setting(sw_writer_state *w, const char *element, sw_dtype dtype, sw_expression value)
+void sw_write_element(sw_writer_state *w, const char *element, sw_dtype dtype, sw_expression value)
 {
     write_assignment(w, element, dtype, as_element(w, value, dtype).text);
 }
 
-void sw_write_combining(sw_writer_state *w, const char *element, sw_dtype dtype,
-                        sw_combiner combiner, sw_expression term)
+void sw_write_accumulation(sw_writer_state *w, const char *element, sw_dtype dtype,
+                           sw_combiner combiner, sw_expression term)
 {
     term = define(w, term.type, term.text);
     term.text = sw_combination(w, combiner, converted(w, sw_loaded(w, element, dtype), term.type),
                                term.text);
-    sw_write_setting(w, element, dtype, term);
+    sw_write_element(w, element, dtype, term);
 }
 
 void sw_write_store(sw_writer_state *w, const sw_member *member)

@@ -1,5 +1,5 @@
-/* writer.h - the expressions of a kernel. Each is defined once, in the outermost scope that asks.
- */
+/* writer.h - writes the C expressions of a kernel. A common subexpression is defined once, in the
+ * outermost scope that asks for it. */
 #ifndef SW_CPU_CODEGEN_WRITER_H
 #define SW_CPU_CODEGEN_WRITER_H
 
@@ -30,41 +30,42 @@ typedef struct {
     sw_strings argument_names;
     SW_VEC(sw_local) locals;
 
-    /* By member: its result where that is already at hand, the depth of its scope, and whether an
-     * earlier loop has written it to memory. */
+    /* By member: its result if that is already in a variable, the depth of that variable's scope,
+     * and whether an earlier loop has stored it. */
     sw_expression result[SW_MOST_MEMBERS];
     int result_depth[SW_MOST_MEMBERS];
     bool is_written[SW_MOST_MEMBERS];
-    sw_expression total[SW_MOST_MEMBERS];     /* of one that combines: its accumulator */
-    const sw_member *holder[SW_MOST_MEMBERS]; /* in whose result's memory this one's waits */
+    sw_expression accumulator[SW_MOST_MEMBERS];  /* of a member that reduces */
+    const sw_member *cached_in[SW_MOST_MEMBERS]; /* whose result's memory caches this one's */
 
-    bool is_inside; /* every address is known to be present */
+    bool is_inside; /* every address is known to be in bounds */
 } sw_writer_state;
 
 void sw_write_line(sw_writer_state *w, const char *format, ...) SW_PRINTF(2, 3);
 void sw_open_scope(sw_writer_state *w, const char *line);
 void sw_close_scope(sw_writer_state *w);
 
-/* Names for arguments. Those asked for with the same `key` are one. */
+/* These declare a kernel argument and return its name. Calls with the same `key` share one. */
 const char *sw_number_argument(sw_writer_state *w, const char *key, int64_t value);
 const char *sw_extent_argument(sw_writer_state *w, int loop);
 
 sw_c_type sw_statement_type(const sw_primitive *primitive);
 
-/* The member's formula at the current point, before anything is combined. */
+/* The member's formula at the current point, before any reduction. */
 sw_expression sw_term_of(sw_writer_state *w, const sw_member *member);
 sw_expression sw_result_of(sw_writer_state *w, const sw_member *member);
 
-/* Defines whatever the `roots`, a set of members, need that depends only on the `bound` loops. */
+/* Hoists loop invariants: defines whatever the `roots`, a bit set of members, need that depends
+ * only on the `bound` loops. */
 void sw_hoist(sw_writer_state *w, uint64_t roots, unsigned bound);
 
-const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char *total,
+const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char *accumulator,
                            const char *term);
 const char *sw_identity_text(sw_combiner combiner);
 
 void sw_write_store(sw_writer_state *w, const sw_member *member);
 
-/* The element that a reference stands for, and the condition under which it is there, or NULL. */
+/* The array element that a reference stands for, and its in-bounds condition, or NULL. */
 typedef struct {
     const char *element, *condition;
 } sw_element;
@@ -74,14 +75,14 @@ sw_expression sw_loaded(sw_writer_state *w, const char *element, sw_dtype dtype)
 const char *sw_pointer_to(sw_writer_state *w, const sw_fusion_tensor *tensor);
 const char *sw_stored_type(sw_dtype dtype);
 
-/* The index that data picks for the result of a scatter; -1 if the device does not hold it. And the
- * loops that it depends on. */
+/* The data-dependent index into a scatter's result, which is -1 if the device does not hold that
+ * row; and the loops that the index depends on. */
 const char *sw_picked_index(sw_writer_state *w, const sw_member *member);
 unsigned sw_picked_loops(const sw_writer_state *w, const sw_member *member);
 
-/* Sets an element, or combines a term into it. */
-void sw_write_setting(sw_writer_state *w, const char *element, sw_dtype dtype, sw_expression value);
-void sw_write_combining(sw_writer_state *w, const char *element, sw_dtype dtype,
-                        sw_combiner combiner, sw_expression term);
+/* These store a value in an element, or reduce a term into it. */
+void sw_write_element(sw_writer_state *w, const char *element, sw_dtype dtype, sw_expression value);
+void sw_write_accumulation(sw_writer_state *w, const char *element, sw_dtype dtype,
+                           sw_combiner combiner, sw_expression term);
 
 #endif

@@ -1,10 +1,10 @@
-/* abi.h - what the runtime hands to a compiled kernel, and what kernels hand to the routines.
+/* abi.h - the calling convention of compiled kernels, and of the prewritten routines that they
+ * call: matmul, attention, scan and sort.
  *
  * Every extent and constant is an argument, so one kernel serves every rank, layer and size.
- * Nothing here allocates. Any extent may be zero.
- */
-#ifndef SW_CODEGEN_SUPPORT_ABI_H
-#define SW_CODEGEN_SUPPORT_ABI_H
+ * Nothing here allocates. Any extent may be zero. */
+#ifndef SW_CPU_ROUTINES_ABI_H
+#define SW_CPU_ROUTINES_ABI_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -38,7 +38,7 @@ typedef struct {
     } digit[SW_SPAN_DIGITS];
 } sw_span;
 
-/* The whole index of a device's `local`th. */
+/* The global index of a device's `local`th element. */
 static inline int64_t sw_span_whole(const sw_span *span, int64_t local)
 {
     for (int i = span->count - 1; i >= 0; i--) {
@@ -51,7 +51,7 @@ static inline int64_t sw_span_whole(const sw_span *span, int64_t local)
     return local;
 }
 
-/* The reverse; or -1 if the device does not hold it. */
+/* The local index of the global index `whole`; or -1 if the device does not hold it. */
 static inline int64_t sw_span_local(const sw_span *span, int64_t whole)
 {
     for (int i = 0; i < span->count; i++) {
@@ -79,12 +79,12 @@ typedef struct {
         void *data;    /* dense, and aligned to its element only; NULL if it is not wanted */
         int64_t count; /* of elements */
         int element;
-        bool is_packed; /* it is in the order of sw_contract_pack, and not that of its strides */
+        bool is_packed; /* prepacked by sw_contract_pack, so its strides do not apply */
     } tensor[SW_NEST_TENSORS];
 
-    /* With c = offset + the sum of each axis's index times its window_step, the tensor is read
-     * c / divisor * stride further on. It reads as zero unless c / divisor is whole and in [0,
-     * bound). */
+    /* A convolution's sliding window. With c = offset + the sum of each axis's index times its
+     * window_step, the tensor is read c / divisor * stride further on. It reads as zero unless c /
+     * divisor is whole and in [0, bound). */
     struct {
         int tensor;
         int64_t offset, divisor, bound, stride;
@@ -115,8 +115,8 @@ typedef struct {
 
 typedef void sw_kernel_fn(const sw_kernel_call *call);
 
-/* Does each task once. Tasks that run at the same time have different workers, and a worker mostly
- * goes on to the next task. */
+/* A parallel for: runs each task once. Tasks that run at the same time have different workers, and
+ * a worker mostly goes on to the next task. */
 typedef void sw_task_fn(const void *context, int worker, int64_t task);
 typedef void sw_share_fn(int workers, int64_t tasks, sw_task_fn *run, const void *context);
 sw_share_fn sw_share;
@@ -124,28 +124,29 @@ sw_share_fn sw_share;
 /* Each routine NAME has a function NAME_workspace of this type, which gives the bytes it needs. */
 typedef size_t sw_workspace_fn(const sw_nest *nest, int threads);
 
-/* sw_contract: sums the products of tensors 0 and 1 over the depth. Tensor 0 lacks the columns and
- * tensor 1 the rows. Sums are float if both tensors are f32, f16 or bf16, and double otherwise.
+/* sw_contract: a batched matmul or convolution. It sums the products of tensors 0 and 1 over the
+ * depth (K). Tensor 0 lacks the columns (N) and tensor 1 the rows (M). Sums are float if both
+ * tensors are f32, f16 or bf16, and double otherwise.
  *
- * Each sum goes once to `finish`, from any thread, in runs along the last column axis (or singly if
- * there is none). `index` has the run's first position along each axis of the nest but the depth's.
- * The `joined_columns` column axes before the last count as part of it: their index stays 0, and
- * that of the last goes on past its extent. Any further tensors are ones that `finish` will touch,
- * and are only fetched into the cache for it.
- */
+ * Each sum goes once to the epilogue, `finish`, from any thread, in runs along the last column axis
+ * (or singly if there is none). `index` has the run's first position along each axis of the nest
+ * but the depth's. The `joined_columns` column axes before the last count as part of it: their
+ * index stays 0, and that of the last goes on past its extent. Any further tensors are ones that
+ * `finish` will touch, and are only prefetched for it. */
 enum { SW_CONTRACT_BATCH, SW_CONTRACT_ROWS, SW_CONTRACT_COLUMNS, SW_CONTRACT_DEPTH };
 typedef void sw_finish_fn(const sw_kernel_call *call, const int64_t *index, const void *sums,
                           int64_t count);
 void sw_contract(const sw_kernel_call *call, sw_finish_fn *finish);
 sw_workspace_fn sw_contract_workspace;
 
-/* Writes tensor 1's elements in the order that sw_contract reads fastest, which takes the same
- * room. False, with nothing written, if that would not help. */
+/* Prepacks tensor 1: writes its elements in the order that sw_contract reads fastest, which takes
+ * the same space. False, with nothing written, if that would not help. */
 typedef bool sw_pack_fn(const sw_nest *nest, float *into);
 sw_pack_fn sw_contract_pack;
 
-/* sw_attend: loops are heads, rows, keys, depth and width. Tensors are the query, key, value, mask
- * and output. Settings are the scale, and whether it is causal; `span` places the rows.
+/* sw_attend: fused attention. Loops are heads, rows (queries), keys, depth (the query's head size)
+ * and width (the value's). Tensors are the query, key, value, mask and output. Settings are the
+ * scale, and whether it is causal; `span` gives the rows' global positions.
  *
  * sw_attend_backward: the same, followed by the gradients of those five. It reads the output's, and
  * overwrites the others, summing over the axes that they lack. */

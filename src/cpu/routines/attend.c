@@ -1,5 +1,6 @@
-/* A task is a block of one head's rows. It packs a block of keys and values at a time, and takes
- * strips of rows through both products and the softmax while their scores are in the cache. */
+/* Attention's forward pass, with an online softmax as in FlashAttention. A task is a block of one
+ * head's query rows. It packs a block of keys and values at a time, and takes strips of rows
+ * through both matmuls and the softmax while their scores are in the cache. */
 #include <string.h>
 
 #include "attention.h"
@@ -52,8 +53,8 @@ static sw_block queries_of(const forward *f, int64_t task)
         task / f->row_blocks, sw_range_from(first, f->block_rows, f->a.rows), {0, f->a.depth}};
 }
 
-/* The keys and values that come after the block. If one block is all, the result and the next
- * queries are a good part of the traffic too. */
+/* Lists what to prefetch: the next block of keys and values. If one block holds all the keys, the
+ * result and the next queries are a good part of the traffic too. */
 static int list_upcoming(sw_upcoming *out, const forward *f, int64_t task, const sw_block *block,
                          int64_t reach)
 {

@@ -1,5 +1,6 @@
-/* A head's keys and values are packed once. A strip of rows then holds its weights for all keys,
- * so the softmax needs no second pass and the work is five products.
+/* Attention's backward pass. A head's keys and values are packed once. A strip of query rows then
+ * holds its softmax weights for all keys, so the softmax needs no second pass and the work is five
+ * matmuls. A "seed" is the gradient of the output.
  *
  * Heads that add into the same gradient belong to one task, so sums have a fixed order. */
 #include <string.h>
@@ -120,7 +121,7 @@ static sw_panels packed_at(const float *packed, int64_t rows)
     return (sw_panels){.source.rows = rows, .packed = packed};
 }
 
-/* The matrix has room for whole panels. */
+/* Uses a matrix as panels without packing it. Its rows must have room for whole panels. */
 static sw_panels lying_at(const float *at, int64_t stride)
 {
     return (sw_panels){.source = {.at = at, .down = stride}, .in_place = stride};
@@ -259,7 +260,8 @@ static void pass_head_back(const pass *p)
     }
 }
 
-/* A short head has too little work to wait for its memory. It fetches the next head's tensors. */
+/* A short head has too little work to hide its memory latency, so it prefetches the next head's
+ * tensors. */
 static int list_upcoming(sw_upcoming *out, const backward *b, int64_t head)
 {
     const sw_attention *a = &b->a;

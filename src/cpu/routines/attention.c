@@ -1,8 +1,9 @@
+/* Attention's masking and online softmax, and a plain version of both passes in doubles. */
 #include "attention.h"
 
 #include "functions.h"
 
-/* Exporters hide keys with the lowest float. Beside a score above CREDIBLE, a key whose mask is
+/* Exporters mask keys with the lowest float. Beside a score above CREDIBLE, a key whose mask is
  * below HIDING has a weight of exactly zero. */
 #define CREDIBLE (-1e20f)
 #define HIDING (-1e30f)
@@ -97,7 +98,7 @@ SW_INLINE sw_vector weights_of(sw_vector x)
     return (p * r + 1) * (sw_vector)((sw_lanes)shifted << 23);
 }
 
-/* Returns the greatest score. */
+/* Scales and masks a row's scores in place, and returns its running maximum. */
 SW_INLINE float score(const sw_attention *a, const sw_softmax_row *row, float *scores)
 {
     const float scale = (float)a->nest->setting[0], *mask = row->mask;
@@ -132,7 +133,7 @@ SW_INLINE sw_vector weigh_vectors(float *scores, int count, float shift)
     return sum;
 }
 
-/* Each pass takes all the rows, so that one row's waits overlap the next one's work. */
+/* Each loop takes all the rows, so that one row's latency overlaps the next one's work. */
 void sw_softmax_weigh(const sw_attention *a, sw_softmax_row *row, int64_t rows, float *products,
                       int64_t stride, int64_t count)
 {

@@ -1,6 +1,6 @@
 /* attention.h - what attention's forward and backward routines share. */
-#ifndef SW_CODEGEN_SUPPORT_ATTENTION_H
-#define SW_CODEGEN_SUPPORT_ATTENTION_H
+#ifndef SW_CPU_ROUTINES_ATTENTION_H
+#define SW_CPU_ROUTINES_ATTENTION_H
 
 #include "operand.h"
 
@@ -28,22 +28,22 @@ SW_INLINE int64_t sw_keys_in_reach(const sw_attention *a, int64_t row)
                                     : a->keys;
 }
 
-/* The state of one row's softmax. */
+/* The state of one row's online softmax. `most` is the running maximum. */
 typedef struct {
     float most, sum;
     float correction; /* what the weights of earlier keys must now be multiplied by */
     int64_t reach;
-    int64_t seen;      /* of the keys in hand; all later ones are hidden */
-    const float *mask; /* for the keys in hand */
+    int64_t seen;      /* of the current block's keys; all later ones are masked */
+    const float *mask; /* for the current block's keys */
 } sw_softmax_row;
 
 void sw_softmax_start(const sw_attention *a, sw_softmax_row *row, sw_range rows);
 
-/* Takes the block's keys in hand. Returns the most that any row sees. */
+/* Starts on a block of keys: reads its mask, and returns the most keys that any row sees. */
 int64_t sw_softmax_look(const sw_attention *a, sw_softmax_row *row, const sw_block *block,
                         float *stage);
 
-/* Turns each row's products, and the rest of its last vector, into weights that are yet to be
+/* Turns each row's scores, and the rest of its last vector, into softmax weights that are not yet
  * divided by the sum. */
 void sw_softmax_weigh(const sw_attention *a, sw_softmax_row *row, int64_t rows, float *products,
                       int64_t stride, int64_t count);
@@ -54,7 +54,8 @@ SW_INLINE void sw_scale_vectors(float *floats, int64_t count, float factor)
         SW_VECTOR_AT(floats + i) *= factor;
 }
 
-/* Plain loops for other types, with a workspace of one double for each key. */
+/* Attention in plain loops, for types that do not fit a float. The workspace is one double a
+ * key. */
 void sw_attend_in_doubles(const sw_attention *a, double *weight, bool backward);
 
 #endif

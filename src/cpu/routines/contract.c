@@ -1,5 +1,5 @@
-/* Reads a nest as a batch of matrix products, picks a method for it, and hands the method's sums to
- * the kernel. */
+/* sw_contract: reads a loop nest as a batch of matmuls, picks an algorithm for it, and passes that
+ * algorithm's sums to the kernel's epilogue. */
 #include <string.h>
 
 #include "product.h"
@@ -64,7 +64,7 @@ static bool cuts_evenly(const sw_product *p, int64_t blocks)
     return 24 * sw_most(excess, -excess) <= p->columns * blocks;
 }
 
-/* Cutting rows packs the right side again, so columns are cut first. */
+/* Cutting the rows packs the right operand again, so the columns are cut first. */
 sw_blocks sw_product_cut(const sw_product *p, int64_t most_rows, int64_t most_columns)
 {
     const int64_t panels = sw_most(1, sw_parts(p->columns, SW_PANEL));
@@ -105,7 +105,7 @@ SW_INLINE void place_axes(const sw_loop_axes *loop, int64_t *index, int64_t step
     }
 }
 
-/* Goes no further than the end of the fastest axis. */
+/* `steps` must not pass the end of the fastest axis. */
 SW_INLINE void advance_axes(const sw_loop_axes *loop, int64_t *index, int64_t steps)
 {
     for (int i = 0; i < loop->count; i++, steps = 1) {

@@ -1,3 +1,4 @@
+/* Recognises a 2-D convolution in a matmul's windows, for the depthwise and Winograd methods. */
 #include "convolution.h"
 
 /* `before` is how many axes of each loop come after this window's. */

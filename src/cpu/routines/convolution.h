@@ -1,11 +1,12 @@
-/* convolution.h - a product whose right side is an image of floats, seen through two windows. */
-#ifndef SW_CODEGEN_SUPPORT_CONVOLUTION_H
-#define SW_CODEGEN_SUPPORT_CONVOLUTION_H
+/* convolution.h - a matmul seen as a 2-D convolution: its right operand is an image of floats, read
+ * through two sliding windows. */
+#ifndef SW_CPU_ROUTINES_CONVOLUTION_H
+#define SW_CPU_ROUTINES_CONVOLUTION_H
 
 #include "product.h"
 
-/* Point p and tap t read the image at origin + p * stride + t * dilation. If `is_reversed`, the
- * weights have their taps in the opposite order. */
+/* One spatial axis. Output point p and filter tap t read the image at origin + p * stride + t *
+ * dilation. If `is_reversed`, the weights have their taps in the opposite order. */
 typedef struct {
     int64_t points, taps, origin, stride, dilation;
     int64_t size, spacing; /* of the image, and between its elements in memory */
@@ -18,7 +19,7 @@ typedef struct {
     int64_t images, channels;
 } sw_convolution;
 
-/* False if the product has another form, or is empty. */
+/* False if the matmul is no such convolution, or is empty. */
 bool sw_convolution_of(sw_convolution *out, const sw_product *p);
 
 const float *sw_convolution_plane(const sw_convolution *c, const sw_product *p, int64_t batch,

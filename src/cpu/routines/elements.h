@@ -1,6 +1,6 @@
 /* elements.h - conversions between element types, without branches so that loops vectorise. */
-#ifndef SW_CODEGEN_SUPPORT_ELEMENTS_H
-#define SW_CODEGEN_SUPPORT_ELEMENTS_H
+#ifndef SW_CPU_ROUTINES_ELEMENTS_H
+#define SW_CPU_ROUTINES_ELEMENTS_H
 
 #include <stdint.h>
 
@@ -20,7 +20,7 @@ SW_INLINE float sw_bits_float(uint32_t bits)
     return value;
 }
 
-/* By masks: a compiler may turn ?: into a branch that it then cannot vectorise. */
+/* Selects with bit masks: a compiler may turn ?: into a branch that it then cannot vectorise. */
 SW_INLINE uint32_t sw_choose_bits(int condition, uint32_t yes, uint32_t no)
 {
     uint32_t mask = -(uint32_t)condition;
@@ -32,7 +32,7 @@ SW_INLINE float sw_from_bf16(uint16_t half)
     return sw_bits_float((uint32_t)half << 16);
 }
 
-/* Both narrowings round to nearest, ties to even. */
+/* sw_to_bf16 and sw_to_f16 round to nearest, ties to even. */
 SW_INLINE uint16_t sw_to_bf16(float value)
 {
     uint32_t bits = sw_float_bits(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
@@ -63,7 +63,7 @@ SW_INLINE uint16_t sw_to_f16(float value)
     return (uint16_t)(half | (sw_float_bits(value) >> 16 & 0x8000));
 }
 
-/* Both go towards zero and saturate. NaN gives 0. */
+/* sw_to_i64 and sw_to_u64 round towards zero and saturate. NaN gives 0. */
 SW_INLINE int64_t sw_to_i64(double value)
 {
     int64_t inside = (int64_t)(__builtin_fabs(value) < 0x1p63 ? value : 0);

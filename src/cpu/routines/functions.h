@@ -1,11 +1,11 @@
-/* functions.h - float functions without branches, so that the loops around them vectorise.
+/* functions.h - exp, log, erf and others in float, without branches, so that the loops around them
+ * vectorise.
  *
- * Each is right on infinities, NaN and subnormals. Its error is given in units in the last place.
- * The polynomials are minimax fits. At the end, libm's names become macros that take the float or
- * the double version, by the type of the first argument.
- */
-#ifndef SW_CODEGEN_SUPPORT_FUNCTIONS_H
-#define SW_CODEGEN_SUPPORT_FUNCTIONS_H
+ * Each is right on infinities, NaN and subnormals. Its error is given in units in the last place
+ * (ULP). The polynomials are minimax fits. At the end, libm's names become macros that take the
+ * float or the double version, by the type of the first argument. */
+#ifndef SW_CPU_ROUTINES_FUNCTIONS_H
+#define SW_CPU_ROUTINES_FUNCTIONS_H
 
 #include <float.h>
 #include <math.h>
@@ -29,7 +29,7 @@ SW_INLINE float sw_choose(int condition, float yes, float no)
 /* -127 and 128. Given a number that it can see, GCC makes a clamp of several blends. */
 extern const float sw_exponent_range[2] __attribute__((visibility("hidden")));
 
-/* Each keeps a NaN. */
+/* Both clamps keep a NaN. */
 SW_INLINE float sw_at_least(float x, float least)
 {
     return least > x ? least : x;
@@ -40,7 +40,7 @@ SW_INLINE float sw_at_most(float x, float most)
     return most < x ? most : x;
 }
 
-/* Five terms, from the constant up. Horner's form would be one long chain of waits. */
+/* A polynomial, from the constant term up. Horner's form would be one long dependency chain. */
 SW_INLINE float sw_quartic(float x, float c0, float c1, float c2, float c3, float c4)
 {
     float square = x * x;
@@ -53,7 +53,7 @@ typedef struct {
     float fraction;
 } sw_exponential;
 
-/* Of x - small, for |x| up to a few hundred. */
+/* Splits e^(x - small), for |x| up to a few hundred. */
 SW_INLINE sw_exponential sw_exponential_of(float x, float small)
 {
     float shifted = x * SW_LOG2_E + SW_ROUNDER, n = shifted - SW_ROUNDER;
@@ -77,7 +77,7 @@ SW_INLINE float sw_moderate_expm1f(float x)
     return scale * e.fraction + (scale - 1);
 }
 
-/* 1.5 units. It scales in two steps, which reach the subnormals and infinity. */
+/* e^x, to 1.5 ULP. It scales in two steps, which reach the subnormals and infinity. */
 SW_INLINE float sw_expf(float x)
 {
     sw_exponential e = sw_exponential_of(x, 0);
@@ -103,13 +103,13 @@ SW_INLINE float sw_log_plus(float x, float small)
     return sw_choose(x <= 0, sw_choose(x == 0, -INFINITY, NAN), result);
 }
 
-/* 2 units. */
+/* log(x), to 2 ULP. */
 SW_INLINE float sw_logf(float x)
 {
     return sw_log_plus(x, 0);
 }
 
-/* 2 units. */
+/* log(1 + x), to 2 ULP. */
 SW_INLINE float sw_log1pf(float x)
 {
     float sum = 1 + x, lost = x - (sum - 1);
@@ -122,14 +122,14 @@ SW_INLINE float sw_size_up_to(float x, float most)
     return sw_choose(size > most, most, size);
 }
 
-/* 3 units. */
+/* tanh(x), to 3 ULP. */
 SW_INLINE float sw_tanhf(float x)
 {
     float e = sw_moderate_expm1f(2 * sw_size_up_to(x, 10));
     return __builtin_copysignf(e / (e + 2), x);
 }
 
-/* 4 units. The polynomial is -log(erfc(a)) / a. */
+/* erf(x), to 4 ULP. The polynomial is -log(erfc(a)) / a. */
 SW_INLINE float sw_erff(float x)
 {
     float a = sw_size_up_to(x, 4);
@@ -139,7 +139,7 @@ SW_INLINE float sw_erff(float x)
     return __builtin_copysignf(sw_moderate_expm1f(-a * (p * a + 1.12837923f)), x);
 }
 
-/* 6 units, in the tail too. The polynomial is erfc(a) * e^(a^2) * (a + 2). */
+/* erfc(x), to 6 ULP, in the tail too. The polynomial is erfc(a) * e^(a^2) * (a + 2). */
 SW_INLINE float sw_erfcf(float x)
 {
     float a = sw_size_up_to(x, 10.1f), t = 1 / (a + 2), u = (a - 2) * t, square = a * a;
@@ -157,7 +157,8 @@ SW_INLINE float sw_erfcf(float x)
     return sw_choose(x < 0, 2 - tail, tail);
 }
 
-/* 2 units, for x up to 128, which gives infinity. Below -126.5 it gives 0: subnormals are slow. */
+/* 2^x, to 2 ULP, for x up to 128, which gives infinity. Below -126.5 it gives 0: subnormals are
+ * slow. */
 SW_INLINE float sw_quick_exp2f(float x)
 {
     const float rounder = SW_ROUNDER + 127;
@@ -168,7 +169,8 @@ SW_INLINE float sw_quick_exp2f(float x)
     return (p * r + 1) * sw_bits_float(sw_float_bits(shifted) << 23);
 }
 
-/* These three lose about as much as the rounding of x does. Each is within 2^-22 of the truth. */
+/* sw_exp_belowf, sw_logisticf and sw_normal_cdff lose about as much as the rounding of x does. Each
+ * has an absolute error within 2^-22. */
 SW_INLINE float sw_exp_belowf(float x, float largest)
 {
     return sw_quick_exp2f((x - sw_at_least(largest, -FLT_MAX)) * SW_LOG2_E);
@@ -221,7 +223,7 @@ SW_INLINE float sw_fmaxf(float x, float y)
 #define fmin(x, y) SW_BY_TYPE(x, sw_fminf, fmin)(x, y)
 #define fmax(x, y) SW_BY_TYPE(x, sw_fmaxf, fmax)(x, y)
 
-/* Each gives 0 or 1, where libm's may give any other number for true. */
+/* isnan and isinf give 0 or 1, where libm's may give any other number for true. */
 #undef isnan
 #undef isinf
 #define isnan(x) (__builtin_isnan(fabs(x)) != 0)

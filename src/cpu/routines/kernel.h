@@ -1,6 +1,7 @@
-/* kernel.h - all that a generated kernel includes. */
-#ifndef SW_CODEGEN_SUPPORT_KERNEL_H
-#define SW_CODEGEN_SUPPORT_KERNEL_H
+/* kernel.h - the one header that a generated kernel includes: maths, reductions and index
+ * checks. */
+#ifndef SW_CPU_ROUTINES_KERNEL_H
+#define SW_CPU_ROUTINES_KERNEL_H
 
 #include "abi.h"
 #include "functions.h"
@@ -31,11 +32,11 @@ static inline double sw_exp_below(double x, double largest)
 #define normal_cdf(x) SW_BY_TYPE(x, sw_normal_cdff, sw_normal_cdf)(x)
 #define exp_below(x, largest) SW_BY_TYPE(x, sw_exp_belowf, sw_exp_below)(x, largest)
 
-/* Results that are kept side by side while their terms go by. */
+/* How many accumulators a tiled reduction keeps side by side. */
 enum { SW_TILE = 256 };
 
-/* A row is combined in strips, each place of which has its own total, so that no step waits for the
- * one before. GCC keeps those in registers only if told to unroll, which OpenMP does not allow. */
+/* A row is reduced in strips, with an accumulator for each lane, so that no step waits for the one
+ * before. GCC keeps those in registers only if told to unroll, which OpenMP does not allow. */
 enum { SW_STRIP = 32 };
 
 #ifdef __clang__
@@ -46,7 +47,7 @@ enum { SW_STRIP = 32 };
 #define SW_WHOLE_STRIP SW_PART_OF_STRIP _Pragma("GCC unroll 8")
 #endif
 
-/* The places to go over for a row's last few terms: whole vectors, where masks are cheap. */
+/* How many lanes to run for a row's last few terms: whole vectors, where masks are cheap. */
 SW_INLINE int sw_strip_part(int terms)
 {
     return SW_LANES == 16 ? (terms + SW_LANES - 1) & -SW_LANES : terms;
@@ -80,8 +81,8 @@ SW_INLINE float sw_strip_extreme(const float *strip, float sign)
 #define sw_strip_greatest(strip) sw_strip_extreme(strip, 1)
 #define sw_strip_least(strip) sw_strip_extreme(strip, -1)
 
-/* For what is read once and in order: asks for as many bytes as these, some way further on, and
- * lets them pass without pushing other things out of the cache. */
+/* A non-temporal prefetch for streamed data: asks for as many bytes as these, some way further on,
+ * without evicting other things from the cache. */
 SW_INLINE void sw_fetch_beyond(const void *first, int64_t bytes)
 {
     enum { DISTANCE = 3 << 10 };
@@ -90,7 +91,7 @@ SW_INLINE void sw_fetch_beyond(const void *first, int64_t bytes)
         __builtin_prefetch((const void *)((uintptr_t)first + (uintptr_t)(DISTANCE + at)), 0, 0);
 }
 
-/* Whole numbers need no checks. */
+/* An int64_t needs no saturation. */
 #define sw_to_i64(x) _Generic((x), int64_t : (x), default : sw_to_i64(x))
 
 /* The index, counted from the end if it is negative; or 0, with a fault, if it is out of range. */

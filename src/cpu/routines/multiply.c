@@ -1,13 +1,15 @@
-/* The innermost loop of every product is a tile of sums that stays in registers. */
+/* The GEMM micro-kernels: the innermost loop of every matmul is a tile of accumulators that stays
+ * in registers. */
 #include "multiply.h"
 
 enum { STEPS = 8 };
 
-/* A ragged panel of this many vectors still keeps the arithmetic busy, and is worth fetching for.
- */
+/* An edge panel of this many vectors still keeps the FMA units busy, and is worth prefetching
+ * for. */
 enum { LEAST_VECTORS = SW_TILE_VECTORS - SW_TILE_VECTORS / 4 };
 
-/* Keeps the compiler from working out every address that follows from this early, and spilling. */
+/* Keeps the compiler from computing every address derived from this one early, and spilling
+ * them. */
 #define HIDE(address) __asm__("" : "+r"(address))
 
 typedef struct {
@@ -17,7 +19,7 @@ typedef struct {
     bool add;
 } tile;
 
-/* Left to itself, GCC lets the sums wander among the registers, and then has to move them back. */
+/* An FMA in assembly: left to itself, GCC moves the accumulators between registers and back. */
 SW_INLINE sw_vector add_product(sw_vector sum, sw_vector a, sw_vector b)
 {
 #if defined __x86_64__ && defined __FMA__ && SW_LANES > 4
@@ -29,7 +31,7 @@ SW_INLINE sw_vector add_product(sw_vector sum, sw_vector a, sw_vector b)
     return sum;
 }
 
-/* One step of the depth. `row` points into each row of the left side. */
+/* A rank-1 update: one step along the depth. `row` points into each row of the left operand. */
 SW_INLINE void add_products(sw_vector *sum, const float *const *row, int64_t k, const float *right,
                             int rows, int vectors)
 {
@@ -118,7 +120,7 @@ SW_INLINE void fetch_sums(const float *sums, int64_t stride, int rows)
             sw_fetch_line((uintptr_t)(sums + r * stride) + at);
 }
 
-/* Nearly all the time goes here: `count` strips, one below the other, meet one panel. */
+/* The hot loop: multiplies `count` strips of rows, one below the other, by one panel. */
 SW_INLINE void multiply_strips(const tile *t, int rows, int vectors, bool is_packed, int64_t count,
                                sw_ahead *ahead)
 {
@@ -171,9 +173,9 @@ __attribute__((noinline)) static void multiply_middling_strip(const tile *t, sw_
     multiply_strips(t, SW_LEAST_ROWS, SW_TILE_VECTORS, true, 1, ahead);
 }
 
-/* A few rows meet several panels at once, which start `apart` floats from each other. That gives
- * them more sums to work on, and memory, which is then the limit, serves several streams faster
- * than one. Returns how many of the `count` panels it took. */
+/* Multiplies a few rows by several panels at once, which start `apart` floats from each other. That
+ * gives more independent accumulators, and memory, which is then the limit, serves several streams
+ * faster than one. Returns how many of the `count` panels it took. */
 SW_INLINE int64_t multiply_low_strip(const tile *t, int rows, int64_t count, int64_t apart)
 {
     const int parts = rows == 1 ? 4 : SW_TILE_ROWS / rows, size = rows * SW_TILE_VECTORS;
@@ -211,7 +213,8 @@ static int64_t multiply_few_rows(tile t, int64_t rows, const sw_panels *right, i
                                    : multiply_low_strip(&t, 3, count, apart));
 }
 
-/* Sums of one line times each of `count` others, which lie `apart`. */
+/* Dot products of `one` with each of `count` vectors, which start `apart` floats from each
+ * other. */
 SW_INLINE void dot(float *sums, int64_t sums_apart, const float *one, const float *others,
                    int64_t apart, int count, int64_t depth, bool add)
 {
@@ -236,8 +239,8 @@ SW_INLINE void dot(float *sums, int64_t sums_apart, const float *one, const floa
         sums[i * sums_apart] = total[i];
 }
 
-/* Both sides have contiguous rows of one length. The side with many is read once, as several
- * streams. */
+/* Multiplies by dot products. Both operands have contiguous rows of one length. The one with many
+ * rows is read once, as several streams. */
 static void multiply_by_dots(float *sums, int64_t few_apart, int64_t many_apart, sw_matrix few,
                              sw_matrix many, int64_t depth, bool add)
 {
@@ -254,7 +257,8 @@ static void multiply_by_dots(float *sums, int64_t few_apart, int64_t many_apart,
         }
 }
 
-/* Two strips of middling height are faster than a whole one and a low one. */
+/* Multiplies all rows by one panel. Two strips of medium height are faster than a full one and a
+ * short one. */
 static void multiply_column(const tile *first, int64_t height, int64_t vectors, sw_ahead *ahead)
 {
     const bool is_panel = vectors == SW_TILE_VECTORS;

@@ -1,3 +1,4 @@
+/* Strided indexing, loads and stores of any element type, and the routines' parallel for. */
 #include "nest.h"
 
 #include <string.h>
@@ -132,7 +133,7 @@ void sw_tensor_clear(const sw_nest *nest, int tensor)
 
 int sw_workers_for(double work, int threads)
 {
-    /* All or one: OpenMP ends and restarts threads when a team changes size. */
+    /* All threads or one: OpenMP ends and restarts threads when their number changes. */
     return threads > 1 && work >= 2 * WORK_PER_THREAD ? threads : 1;
 }
 
@@ -143,7 +144,7 @@ void sw_share(int workers, int64_t tasks, sw_task_fn *run, const void *context)
             run(context, 0, task);
         return;
     }
-    /* A worker starts on a stretch of its own, and then helps with the others. */
+    /* Work stealing: a worker starts on its own range of tasks, and then helps with the others. */
     struct {
         _Alignas(64) int64_t next;
     } queue[MOST_QUEUES];

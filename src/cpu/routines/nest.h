@@ -1,6 +1,6 @@
-/* nest.h - how the routines walk a nest, reach elements of any type, and share out work. */
-#ifndef SW_CODEGEN_SUPPORT_NEST_H
-#define SW_CODEGEN_SUPPORT_NEST_H
+/* nest.h - how the routines index a loop nest, access elements of any type, and use threads. */
+#ifndef SW_CPU_ROUTINES_NEST_H
+#define SW_CPU_ROUTINES_NEST_H
 
 #include "abi.h"
 #include "elements.h"

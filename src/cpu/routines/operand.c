@@ -1,5 +1,6 @@
-/* A block is copied line by line. A line is made of runs along one axis; what a window lets
- * through of a run is evenly spaced, and the same for all lines at the same window coordinates. */
+/* Copies blocks of a tensor to and from dense matrices (im2col, for a convolution). A block is
+ * copied line by line. A line is made of runs along one axis; the in-bounds elements of a run are
+ * evenly spaced, and the same for all lines at the same window coordinates. */
 #include "operand.h"
 
 #include <string.h>
@@ -47,7 +48,7 @@ typedef struct {
     sw_range hole[LONGEST_LINE + 1]; /* to be cleared after the copy, where the spacing is 1 */
 } line;
 
-/* Adds the windows' offsets to `base`. Another tensor's window lets everything through. */
+/* Adds the windows' offsets to `base`. Another tensor's window puts no bound on this one. */
 static void start_line(line *l, const sw_operand *o, const sw_walk *walk, sw_place *base)
 {
     const sw_nest *nest = o->nest;
@@ -198,7 +199,7 @@ static void cursor_start(cursor *c, const sw_walk *walk, int64_t step)
     }
 }
 
-/* Goes no further than the end of the last axis. */
+/* `steps` must not pass the end of the last axis. */
 SW_INLINE void cursor_advance(cursor *c, int64_t steps)
 {
     for (int a = c->walk->count - 1; a >= 0; a--, steps = 1) {
@@ -289,7 +290,7 @@ static void gather(void *into, size_t size, const sw_operand *o, const sw_block 
     }
 }
 
-/* Long runs of close elements copy fastest. */
+/* Scores a direction to copy in: long runs of close elements copy fastest. */
 static int64_t merit(const sw_operand *o, const sw_walk *walk, int64_t count)
 {
     const sw_place *step = &walk->axis[walk->count - 1].step;

@@ -1,6 +1,6 @@
-/* operand.h - a tensor of a nest as a batch of matrices, whatever its type, strides and windows. */
-#ifndef SW_CODEGEN_SUPPORT_OPERAND_H
-#define SW_CODEGEN_SUPPORT_OPERAND_H
+/* operand.h - a routine's tensor as a batch of matrices, whatever its type, strides and windows. */
+#ifndef SW_CPU_ROUTINES_OPERAND_H
+#define SW_CPU_ROUTINES_OPERAND_H
 
 #include "multiply.h"
 
@@ -9,7 +9,7 @@ typedef struct {
     void *data;
     int tensor, element;
     bool is_regular; /* one stride each way, and no windows */
-    bool is_plain;   /* and floats too, so that it needs no copy */
+    bool is_plain;   /* regular and float32, so that it needs no copy */
     sw_walk batch, down, across;
 } sw_operand;
 
@@ -21,16 +21,17 @@ typedef struct {
     sw_range rows, columns;
 } sw_block;
 
-/* The block as floats: where it lies if that is possible, and otherwise copied to `stage`. */
+/* The block as floats: in place if possible, and otherwise copied to the buffer `stage`. */
 sw_matrix sw_operand_read(const sw_operand *operand, const sw_block *block, float *stage);
 
-/* The same, with contiguous rows. */
+/* As sw_operand_read, but the result has contiguous rows. */
 sw_matrix sw_operand_read_rows(const sw_operand *operand, const sw_block *block, float *stage);
 
-/* The block, to be fetched in that many turns; or nothing, if it is not made of long lines. */
+/* A prefetch of the block, spread over `turns` calls of sw_fetch_some; or an empty one, if the
+ * block has no long contiguous lines. */
 sw_upcoming sw_operand_upcoming(const sw_operand *operand, const sw_block *block, int64_t turns);
 
-/* Row after row, always copied. */
+/* Copies the block as doubles, in row-major order. */
 void sw_operand_read_doubles(const sw_operand *operand, const sw_block *block, double *into);
 
 /* Sets or adds to the block, from rows that lie `stride` apart. The operand has no windows. */

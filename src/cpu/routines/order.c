@@ -1,10 +1,11 @@
-/* Scans and sorts. Both work in doubles, a line at a time. */
+/* sw_scan (cumulative sum) and sw_sort (argsort and top-k). Both work in doubles, a line at a
+ * time. */
 #include <string.h>
 
 #include "nest.h"
 
 enum { KEPT, ALONG, BEST };
-enum { WORK_PER_ELEMENT = 32 }; /* against a product's multiplication */
+enum { WORK_PER_ELEMENT = 32 }; /* in units of a matmul's multiplication */
 
 typedef struct {
     const sw_kernel_call *call;

@@ -1,4 +1,5 @@
-/* Copies blocks of floats into the layouts that products read. */
+/* GEMM packing: copies and transposes blocks of floats into the panels that the micro-kernels
+ * read. */
 #include <string.h>
 
 #include "multiply.h"
@@ -9,7 +10,8 @@
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (square_order){__VA_ARGS__})
 #endif
 
-/* A strip is one or two quads. Shuffles stay within a quad, where every CPU does them fast. */
+/* A strip is one or two quads (of four floats). Shuffles stay within a quad, where every CPU does
+ * them fast. */
 #if SW_LANES > 4
 enum { STRIP = 8 };
 #define IN_QUADS(a, b, c, d)                                                                       \
@@ -77,7 +79,7 @@ SW_INLINE void transpose_strip(float *into, int64_t stride, const float *from, i
         *(strip *)(into + i * stride) = line[i];
 }
 
-/* The reverse shape: STRIP rows of four columns. */
+/* As transpose_strip, for STRIP rows of four columns. */
 SW_INLINE void transpose_upright(float *into, int64_t stride, const float *from, int64_t across)
 {
     strip line[4];

@@ -1,10 +1,11 @@
-/* product.h - what the methods of sw_contract share. It takes the first that suits the nest. */
-#ifndef SW_CODEGEN_SUPPORT_PRODUCT_H
-#define SW_CODEGEN_SUPPORT_PRODUCT_H
+/* product.h - what the matmul and convolution algorithms ("methods") share. sw_contract takes the
+ * first that suits the loop nest. */
+#ifndef SW_CPU_ROUTINES_PRODUCT_H
+#define SW_CPU_ROUTINES_PRODUCT_H
 
 #include "operand.h"
 
-/* Of one loop, fastest first. */
+/* The axes of one loop, fastest first. */
 typedef struct {
     int count;
     struct {
@@ -18,7 +19,7 @@ enum { SW_MOST_FINISHED = 3 };
 typedef struct {
     const sw_nest *nest;
     sw_operand left, right;
-    sw_operand finished[SW_MOST_FINISHED]; /* what the kernel reads or writes with each sum */
+    sw_operand finished[SW_MOST_FINISHED]; /* what the epilogue reads or writes with each sum */
     int finished_count;
     int64_t batches, rows, columns, depth;
     bool in_doubles;
@@ -39,7 +40,7 @@ extern const sw_method sw_winograd_method, sw_depthwise_method, sw_packed_method
 /* As sw_contract_pack, for a product that the packed method suits or could be made to. */
 bool sw_product_pack(const sw_product *p, float *into);
 
-/* Hands finished sums, whose rows lie `stride` elements apart, to the kernel. */
+/* Passes complete sums, whose rows lie `stride` elements apart, to the kernel's epilogue. */
 void sw_product_finish(const sw_product *p, const sw_block *block, const void *sums,
                        int64_t stride);
 
@@ -49,7 +50,8 @@ typedef struct {
     int64_t row_blocks, column_blocks, tasks;
 } sw_blocks;
 
-/* Whole tiles, of at most about that size, which the workers can share evenly. */
+/* Cuts the result into blocks of whole tiles, of at most about that size, which the workers can
+ * share evenly. */
 sw_blocks sw_product_cut(const sw_product *p, int64_t most_rows, int64_t most_columns);
 sw_block sw_product_block(const sw_product *p, const sw_blocks *blocks, int64_t task);
 

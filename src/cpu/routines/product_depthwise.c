@@ -1,6 +1,7 @@
-/* Convolutions with few filters to a group. A band of the image is copied once, padded, into a
- * plane for each channel and each phase of the strides. Every tap then reads one plane at a fixed
- * offset, so vectors run on from each row into the next, over a few points that are thrown away. */
+/* Depthwise convolutions, and others with few filters to a group. A band of the image is copied
+ * once, padded, into a plane for each channel and each phase of the strides. Every tap then reads
+ * one plane at a fixed offset, so vectors run on from each row into the next, over a few points
+ * that are thrown away. */
 #include <string.h>
 
 #include "convolution.h"
@@ -55,7 +56,7 @@ static void plan(depthwise *d, const sw_product *p)
     d->sums = sw_reserve(&d->bytes, d->band_rows * x->points);
 }
 
-/* Over zeros. The plane's first element is the image's at `top` and `left`. */
+/* Copies part of the image into a zeroed plane, whose first element is at `top` and `left`. */
 static void fill_plane(float *into, const depthwise *d, const float *image, int64_t top,
                        int64_t left)
 {

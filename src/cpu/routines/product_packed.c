@@ -1,11 +1,12 @@
-/* Large products. The depth is cut into slices, and the right side is packed as panels of columns.
- * A band of the left side's rows meets one panel after another, and its sums are then finished
- * while they are in the cache. The band is read where it lies, if its rows are contiguous floats.
+/* Large matmuls, blocked as in BLIS. The depth (K) is cut into slices, and the right operand is
+ * packed as panels of columns. A band of the left operand's rows is multiplied by one panel after
+ * another, and the epilogue runs while its sums are in the cache. The band is read in place, if its
+ * rows are contiguous floats.
  *
- * A right side that was packed beforehand has that order throughout: by batch, slice and panel,
- * with no padding. It depends on the sizes alone. It streams from memory past one tall band, which
- * stays in the second-level cache. Any other is packed a block at a time, and then that stays there
- * while low bands go by. */
+ * A prepacked right operand is ordered by batch, slice and panel, with no padding; that order
+ * depends on the sizes alone. It streams from memory past one tall band, which stays in L2. Any
+ * other right operand is packed a block at a time, and that block stays in L2 while short bands go
+ * by. */
 #include "product.h"
 
 enum {
@@ -21,10 +22,10 @@ enum {
     LAST_ROWS = 96,                 /* a block fetched any sooner would be gone again */
 
     MOST_COLUMNS = 256,
-    MOST_KEPT = 1 << 20, /* floats of the left side that a worker keeps for its next task */
+    MOST_KEPT = 1 << 20, /* floats of the left operand that a worker keeps for its next task */
 };
 
-/* With few columns the left side is most of the traffic, and is best read in long lines. */
+/* With few columns the left operand is most of the traffic, and is best read in long lines. */
 static int64_t slice_depth(const sw_product *p, bool is_packed)
 {
     const int64_t most = is_packed
@@ -69,7 +70,7 @@ bool sw_product_pack(const sw_product *p, float *into)
 
 typedef struct {
     const sw_product *p;
-    const float *right; /* if it is packed */
+    const float *right; /* if it is prepacked; or NULL */
     sw_blocks blocks;
     int64_t depth, band_rows, sums_stride, left_stride;
     bool copies_left, keeps_left;
@@ -126,9 +127,9 @@ typedef struct {
     char *room;
     sw_block block;
     sw_range depth;
-    bool has_left;          /* from its last task */
-    sw_panels panels, rest; /* the rest is a stored side's ragged panel, or goes by dots */
-    sw_block next;          /* the right side's next slice */
+    bool has_left;          /* the left operand is still packed from its last task */
+    sw_panels panels, rest; /* `rest` is a prepacked edge panel, or uses dot products */
+    sw_block next;          /* the right operand's next slice */
     sw_upcoming upcoming[2 + SW_MOST_FINISHED];
 } slice;
 
@@ -193,13 +194,14 @@ static sw_matrix prepare_left(const slice *s, sw_range band)
     return (sw_matrix){strips, band.count, s->depth.count, k->left_stride, 1};
 }
 
-/* That many tiles are to fetch that many floats for each step of the depth. */
+/* The prefetch pace at which `tiles` tiles fetch `floats` floats for each step of the depth. */
 static uintptr_t pace_for(int64_t floats, int64_t tiles)
 {
     return (uintptr_t)sw_least(sw_parts(floats * (int64_t)sizeof(float), tiles), SW_FASTEST_PACE);
 }
 
-/* The right side's next slice, what the kernel will read and write, and the next band. */
+/* Plans the prefetches: the right operand's next slice, the epilogue's tensors, and the next
+ * band. */
 static sw_ahead look_ahead(slice *s, sw_range band, const sw_matrix *left)
 {
     const packed *k = s->k;
@@ -227,7 +229,7 @@ static sw_ahead look_ahead(slice *s, sw_range band, const sw_matrix *left)
     return ahead;
 }
 
-/* Panels that were packed beforehand come from memory, each while the one before it is in use. */
+/* Prepacked panels come from memory, so each is prefetched while the one before it is in use. */
 static void stream_panels(const slice *s, float *sums, const sw_matrix *left, sw_ahead *ahead)
 {
     const packed *k = s->k;

@@ -1,5 +1,5 @@
-/* Products that are too thin for packing to pay, or are not of floats. The left side is read where
- * it lies. With few rows so is the right, once and in the order of its memory. */
+/* Matmuls that are too thin for packing to pay, or are not of floats. The left operand is read in
+ * place. With few rows so is the right, once and in memory order. */
 #include <string.h>
 
 #include "product.h"

@@ -1,9 +1,10 @@
-/* 3x3 convolutions of stride 1, by Winograd's F(4x4, 3x3): a square of 16 points takes 36
- * multiplications for each channel and filter, instead of 144.
+/* 3x3 convolutions of stride 1, by Winograd's F(4x4, 3x3): a square (an output tile) of 16 points
+ * takes 36 multiplications for each channel and filter, instead of 144.
  *
- * Image and weights are evaluated at 6x6 nodes. Each node is then a product of squares by channels
- * by filters. Weights are transformed as they are used, which is no slower than reading a stored
- * copy of four times the size. Vectors run along channels and filters, so any image fills them. */
+ * Image and weights are evaluated at 6x6 interpolation nodes. Each node is then a matmul of squares
+ * by channels by filters. Weights are transformed as they are used, which is no slower than reading
+ * a stored copy of four times the size. Vectors run along channels and filters, so any image fills
+ * them. */
 #include <string.h>
 
 #include "convolution.h"
@@ -145,7 +146,7 @@ typedef struct {
 
 #define ROOM(t, part) ((float *)((t)->room + (t)->w->part))
 
-/* Copies a group of channels, with those last. The padding stays as it is. */
+/* Copies a group of channels to the staging buffer, channels last. The padding stays as it is. */
 static void stage_channels(const patch *t, sw_range channels)
 {
     const sw_convolution *c = &t->w->c;
@@ -223,7 +224,7 @@ static void multiply_nodes(const patch *t, sw_range filters, int64_t channel)
         channel + SLICE < w->c.channels
             ? weights_of(t, filters, channel + SLICE)
             : weights_of(t, sw_range_from(filters.first + filters.count, SW_PANEL, w->p->rows), 0);
-    /* Asking for much at once would stall, so the transforms take turns too. */
+    /* Prefetching much at once would stall, so the weight transforms issue some of it too. */
     sw_upcoming fetch = sw_operand_upcoming(&w->p->left, &next, SLICE + NODES);
     prepare_weights(t, &block, &fetch);
     for (int64_t node = 0; node < NODES; node++) {
@@ -237,7 +238,7 @@ static void multiply_nodes(const patch *t, sw_range filters, int64_t channel)
     }
 }
 
-/* Into the stage, point by point. */
+/* Applies the output transform, and writes the staging buffer point by point. */
 static void restore_points(const patch *t, int64_t filters)
 {
     const int64_t pitch = SIDE * t->wide * SW_PANEL, node = t->w->sums_node;

@@ -1,6 +1,6 @@
-/* vector.h - the CPU's widest vector of floats, and the tile of them that fills its registers. */
-#ifndef SW_CODEGEN_SUPPORT_VECTOR_H
-#define SW_CODEGEN_SUPPORT_VECTOR_H
+/* vector.h - the CPU's widest SIMD vector of floats, and the GEMM tile that fills its registers. */
+#ifndef SW_CPU_ROUTINES_VECTOR_H
+#define SW_CPU_ROUTINES_VECTOR_H
 
 #include "elements.h"
 
@@ -20,7 +20,7 @@
 
 enum { SW_TILE_ROWS = 6, SW_PANEL = SW_LANES * SW_TILE_VECTORS };
 
-/* Either may point anywhere into an array of floats. */
+/* sw_vector and sw_quad may point anywhere into an array of floats. */
 typedef float sw_vector __attribute__((vector_size(4 * SW_LANES), aligned(4), may_alias));
 typedef float sw_quad __attribute__((vector_size(16), aligned(4), may_alias));
 
@@ -46,7 +46,8 @@ typedef int32_t sw_lanes __attribute__((vector_size(4 * SW_LANES)));
 
 enum { SW_CACHE_LINE = 64 };
 
-/* Unlike a pointer, the place may be past the end of its array. */
+/* Prefetches a cache line. The address is an integer, so that it may lie past the end of its
+ * array. */
 SW_INLINE void sw_fetch_line(uintptr_t place)
 {
     __builtin_prefetch((const void *)place, 0, 2); /* NOLINT(performance-no-int-to-ptr) */

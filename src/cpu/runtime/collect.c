@@ -3,7 +3,7 @@
 #include "cpu/runtime/elements.h"
 #include "cpu/runtime/selection.h"
 
-/* Of the devices that hold the same, the first speaks for all. */
+/* Only the first replica of a shard sends it. */
 static bool is_first_replica(const sw_layout *layout, int device)
 {
     SW_EACH_CUT (cut, layout)
@@ -48,7 +48,7 @@ sw_status sw_collect(void **out, sw_arena *arena, sw_world *world, int first, vo
         int64_t bytes = sw_shape_elements(&held) * width;
         void *data = device == rank ? shard : SW_NEW(scratch, char, bytes);
         if (device)
-            SW_TRY(sw_world_hand_in(world, device, data, bytes, err));
+            SW_TRY(sw_world_send_to_root(world, device, data, bytes, err));
         if (!rank)
             sw_place_shard(*out, scratch, data, dtype, layout, shape, device);
         sw_arena_free(scratch);

@@ -8,7 +8,7 @@
 
 typedef struct {
     sw_routing routing;
-    int64_t count, *row; /* of the rows dealt to it, their places among the group's */
+    int64_t count, *row; /* the rows in its shard, as indices into the group's */
 } member;
 
 struct sw_dispatch {
@@ -20,39 +20,39 @@ struct sw_dispatch {
     double *chosen; /* room for one row of the router */
 };
 
-static void list_rows(member *m, sw_arena *arena, const sw_selection *dealt, int64_t row)
+static void list_rows(member *m, sw_arena *arena, const sw_selection *owned, int64_t row)
 {
-    sw_cursor cursor = sw_cursor_at(NULL, 0, dealt);
-    m->count = dealt->count / row;
+    sw_cursor cursor = sw_cursor_at(NULL, 0, owned);
+    m->count = owned->count / row;
     m->row = SW_NEW(arena, int64_t, m->count);
     for (int64_t i = 0; i < m->count; i++)
         m->row[i] = sw_cursor_take(&cursor, row).start / row;
 }
 
-sw_dispatch *sw_dispatch_make(sw_arena *arena, sw_process_group *pg, const sw_move_order *order)
+sw_dispatch *sw_dispatch_make(sw_arena *arena, sw_process_group *pg, const sw_move_spec *spec)
 {
-    const sw_node *node = order->experts;
-    const bool combines = order->step->kind == SW_COMBINE;
+    const sw_node *node = spec->experts;
+    const bool combines = spec->step->kind == SW_COMBINE;
     const int rank = pg->world->place.rank;
-    const int64_t row = order->step->sparsity.row;
+    const int64_t row = spec->step->sparsity.row;
     sw_arena *scratch = sw_arena_child(arena);
     const sw_shard all =
-        sw_shard_of(scratch, combines ? order->from : &order->step->to, order->shape, rank);
+        sw_shard_of(scratch, combines ? spec->from : &spec->step->to, spec->shape, rank);
     sw_dispatch *d = SW_NEW(arena, sw_dispatch, 1);
     *d = (sw_dispatch){pg,
                        SW_NEW(arena, member, pg->size),
                        combines,
-                       order->dtype,
+                       spec->dtype,
                        node->input[node->op->router]->dtype,
                        row,
-                       row * sw_dtype_bytes(order->dtype)};
+                       row * sw_dtype_bytes(spec->dtype)};
     for (int i = 0; i < pg->size; i++) {
         const int device = sw_group_member(&pg->group, rank, i);
         const sw_shard own =
-            sw_shard_of(scratch, combines ? &order->step->to : order->from, order->shape, device);
-        const sw_selection dealt = sw_select(scratch, &all, &own);
-        d->members[i].routing = sw_routing_make(arena, node, order->split, device);
-        list_rows(&d->members[i], arena, &dealt, row);
+            sw_shard_of(scratch, combines ? &spec->step->to : spec->from, spec->shape, device);
+        const sw_selection owned = sw_select(scratch, &all, &own);
+        d->members[i].routing = sw_routing_make(arena, node, spec->split, device);
+        list_rows(&d->members[i], arena, &owned, row);
         d->most_rows = SW_MAX(d->most_rows, d->members[i].count);
     }
     d->chosen = SW_NEW(arena, double, d->members->routing.choices);
@@ -65,7 +65,7 @@ int64_t sw_dispatch_most(const sw_dispatch *dispatch)
     return dispatch->most_rows * dispatch->row;
 }
 
-/* Walks the rows of this round that are dealt to `owner` and used by `server`. */
+/* Iterates over this round's rows that `owner` holds and that are routed to `server`'s experts. */
 typedef struct {
     const member *owner, *server;
     int64_t next, end;

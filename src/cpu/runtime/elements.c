@@ -68,7 +68,7 @@ void sw_elements_fill(void *to, sw_dtype dtype, int64_t count, double value)
     repeat(to, &pattern, sw_dtype_bytes(dtype), count * sw_dtype_bytes(dtype));
 }
 
-/* An integer has no infinity, so its type's end stands in. */
+/* An integer type has no infinity, so its limit stands in. */
 static double within_range(sw_dtype dtype, double value)
 {
     if (sw_dtype_is_float(dtype))

@@ -1,4 +1,4 @@
-/* elements.h - arrays in their own element types: converting, filling and combining them. */
+/* elements.h - converts, fills and reduces arrays of any element type. */
 #ifndef SW_CPU_RUNTIME_ELEMENTS_H
 #define SW_CPU_RUNTIME_ELEMENTS_H
 

@@ -10,9 +10,9 @@
 #include "layout/shard.h"
 
 struct sw_prepared_task {
-    sw_move *move; /* an update's fetches the weights that it starts from */
+    sw_move *move; /* for an update: slices out the weights that it starts from */
     sw_update *update;
-    SW_VEC(int) handed_over; /* outputs whose buffers end with the task */
+    SW_VEC(int) outputs_to_copy; /* outputs whose buffers end with the task */
 };
 
 static const sw_buffer *buffer_of(const sw_executor *x, int value)
@@ -26,35 +26,35 @@ static void *address_of(const sw_executor *x, int value)
     return sw_rank_schedule_address(&x->schedule, value, 0);
 }
 
-static char *on_shelf(const sw_executor *x, int value, int microbatch)
+static char *io_address(const sw_executor *x, int value, int microbatch)
 {
-    return x->shelves[value] + microbatch * sw_rank_schedule_bytes(&x->schedule, value);
+    return x->io_buffers[value] + microbatch * sw_rank_schedule_bytes(&x->schedule, value);
 }
 
 void *sw_executor_result(const sw_executor *executor, int value, int microbatch)
 {
-    return executor->shelves[value] ? on_shelf(executor, value, microbatch)
-                                    : address_of(executor, value);
+    return executor->io_buffers[value] ? io_address(executor, value, microbatch)
+                                       : address_of(executor, value);
 }
 
 int64_t sw_executor_workspace(const sw_executor *executor)
 {
-    return executor->mover.staging_bytes + executor->p2p.staging_bytes + executor->shelf_bytes +
+    return executor->mover.staging_bytes + executor->p2p.staging_bytes + executor->io_bytes +
            (int64_t)sw_kernels_workspace(executor->kernels);
 }
 
-static sw_status add_shelf(sw_executor *x, int value, sw_error *err)
+static sw_status add_io_buffer(sw_executor *x, int value, sw_error *err)
 {
     int64_t bytes = x->schedule.microbatches * sw_rank_schedule_bytes(&x->schedule, value);
-    x->shelf_bytes += bytes;
-    return sw_machine_allocate(&x->shelves[value], x->arena, bytes, err);
+    x->io_bytes += bytes;
+    return sw_machine_allocate(&x->io_buffers[value], x->arena, bytes, err);
 }
 
 static sw_status load_leaf(const sw_executor *x, int number, sw_error *err)
 {
     const sw_value *value = x->fused->program->values.at[number];
     bool is_state = value->part == SW_OPTIMIZER_STATE;
-    int copies = x->shelves[number] ? x->schedule.microbatches : value->is_resident;
+    int copies = x->io_buffers[number] ? x->schedule.microbatches : value->is_resident;
     if (!buffer_of(x, number) || (is_state && !sw_has_master_copy(value->node->dtype)))
         return SW_OK;
     for (int m = 0; m < copies; m++)
@@ -79,9 +79,9 @@ static sw_move *make_move(sw_executor *x, const sw_instruction *move, int from, 
 {
     const sw_value *value = x->fused->program->values.at[from];
     sw_shape shape = sw_value_shape(value);
-    return sw_move_make(&x->mover, &(sw_move_order){move->step, &shape, buffer_of(x, from)->dtype,
-                                                    &value->layout, address_of(x, from),
-                                                    address_of(x, to), move->node, move->split});
+    return sw_move_make(&x->mover, &(sw_move_spec){move->step, &shape, buffer_of(x, from)->dtype,
+                                                   &value->layout, address_of(x, from),
+                                                   address_of(x, to), move->node, move->split});
 }
 
 /* `weights` is the value that holds the parameter between steps. */
@@ -139,7 +139,7 @@ static sw_status prepare_task(sw_prepared_task *prepared, sw_executor *x,
     weights[value->node->id] = first;
     if (value->node->data.counts_steps && buffer_of(x, first))
         SW_PUSH(x->arena, x->counters, first);
-    return value->is_resident || is_filled(value->node) ? SW_OK : add_shelf(x, first, err);
+    return value->is_resident || is_filled(value->node) ? SW_OK : add_io_buffer(x, first, err);
 }
 
 static sw_status prepare_tasks(sw_executor *x, sw_error *err)
@@ -157,7 +157,8 @@ static sw_status prepare_tasks(sw_executor *x, sw_error *err)
     return SW_OK;
 }
 
-/* In a loop, an output's buffer does not last to the end of the step. */
+/* With a micro-batch loop, an output's buffer is reused before the step ends, so each output is
+ * copied to an I/O buffer. */
 static sw_status prepare_outputs(sw_executor *x, sw_error *err)
 {
     const sw_program *program = x->fused->program;
@@ -166,8 +167,8 @@ static sw_status prepare_outputs(sw_executor *x, sw_error *err)
         if (!value->is_output || !sw_rank_schedule_has(&x->schedule, value->chunk) ||
             buffer_of(x, i)->is_resident)
             continue;
-        SW_PUSH(x->arena, x->prepared[buffer_of(x, i)->last].handed_over, i);
-        SW_TRY(add_shelf(x, i, err));
+        SW_PUSH(x->arena, x->prepared[buffer_of(x, i)->last].outputs_to_copy, i);
+        SW_TRY(add_io_buffer(x, i, err));
     }
     return SW_OK;
 }
@@ -192,7 +193,7 @@ sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *f
 {
     sw_executor *x = *out = SW_NEW(arena, sw_executor, 1);
     *x = (sw_executor){arena, fused, world,
-                       .shelves = SW_NEW(arena, char *, fused->program->values.count),
+                       .io_buffers = SW_NEW(arena, char *, fused->program->values.count),
                        .prepared = SW_NEW(arena, sw_prepared_task, fused->tasks.count)};
     SW_TRY(sw_world_agree(world, prepare(x, threads, err), 0, err));
     return sw_mover_connect(&x->mover, err);
@@ -203,7 +204,7 @@ sw_status sw_executor_feed(sw_executor *executor, sw_error *err)
     return sw_world_agree(executor->world, load_leaves(executor, true, err), 0, err);
 }
 
-static void load_fleeting(const sw_executor *x, int number, int microbatch)
+static void load_microbatch_leaf(const sw_executor *x, int number, int microbatch)
 {
     const sw_value *value = x->fused->program->values.at[number];
     const sw_buffer *buffer = buffer_of(x, number);
@@ -213,7 +214,7 @@ static void load_fleeting(const sw_executor *x, int number, int microbatch)
         sw_elements_fill(target, buffer->dtype, bytes / buffer->element_bytes,
                          *value->node->data.numbers);
     else
-        memcpy(target, on_shelf(x, number, microbatch), (size_t)bytes);
+        memcpy(target, io_address(x, number, microbatch), (size_t)bytes);
 }
 
 typedef struct {
@@ -229,7 +230,7 @@ static void update_part(const void *context, int worker, int64_t part)
     sw_update_run(u->update, part, u->rate, u->step);
 }
 
-static sw_status act(sw_executor *x, sw_item item, double rate, sw_error *err)
+static sw_status run_instruction(sw_executor *x, sw_scheduled_task item, double rate, sw_error *err)
 {
     const sw_instruction *instruction = x->fused->tasks.at[item.task].instruction;
     const sw_prepared_task *prepared = &x->prepared[item.task];
@@ -251,31 +252,30 @@ static sw_status act(sw_executor *x, sw_item item, double rate, sw_error *err)
     case SW_UPDATE:
         if (prepared->move)
             SW_TRY(sw_move_run(&x->mover, prepared->move, err));
-        sw_kernels_share(x->kernels, sw_update_parts(prepared->update), update_part,
-                         &(updating){prepared->update, rate, x->steps_taken});
+        sw_kernels_parallel_for(x->kernels, sw_update_parts(prepared->update), update_part,
+                                &(updating){prepared->update, rate, x->steps_taken});
         return SW_OK;
     default:
         if (sw_pass_is_per_microbatch(instruction->pass))
-            load_fleeting(x, use->value, item.microbatch);
+            load_microbatch_leaf(x, use->value, item.microbatch);
         return SW_OK;
     }
 }
 
-static void hand_over(const sw_executor *x, sw_item item)
+static void copy_outputs(const sw_executor *x, sw_scheduled_task item)
 {
     const sw_prepared_task *prepared = &x->prepared[item.task];
-    for (int i = 0; i < prepared->handed_over.count; i++) {
-        int value = prepared->handed_over.at[i];
-        memcpy(on_shelf(x, value, item.microbatch),
+    for (int i = 0; i < prepared->outputs_to_copy.count; i++) {
+        int value = prepared->outputs_to_copy.at[i];
+        memcpy(io_address(x, value, item.microbatch),
                sw_rank_schedule_address(&x->schedule, value, item.microbatch),
                (size_t)sw_rank_schedule_bytes(&x->schedule, value));
     }
 }
 
-/* Moments order the work of all stages by micro-batch, then by task. After a kernel fails, a rank
- * skips the kernels of later moments but keeps moving data, so nobody waits for it. What it sends
- * is wrong and may make others fail, but only at later moments, so the earliest failure is the
- * cause. */
+/* Timestamps order the work of all stages by micro-batch, then by task. After a kernel fails, a
+ * rank skips later kernels but keeps communicating, so nobody waits for it. What it sends is wrong
+ * and may make others fail, but only at later timestamps, so the earliest failure is the cause. */
 sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, sw_error *err)
 {
     const sw_rank_schedule *schedule = &executor->schedule;
@@ -287,18 +287,18 @@ sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, 
         sw_elements_fill(address_of(executor, executor->counters.at[i]), SW_I64, 1,
                          (double)executor->steps_taken);
     executor->steps_taken++;
-    for (const sw_item *item = schedule->items.at;
+    for (const sw_scheduled_task *item = schedule->items.at;
          item < schedule->items.at + schedule->items.count; item++) {
-        int moment = item->microbatch * executor->fused->tasks.count + item->task;
+        int timestamp = item->microbatch * executor->fused->tasks.count + item->task;
         if (!executor->fused->tasks.at[item->task].kernel) {
-            SW_TRY(act(executor, *item, rate, err));
-        } else if (status == SW_OK || moment < failed_at) {
+            SW_TRY(run_instruction(executor, *item, rate, err));
+        } else if (status == SW_OK || timestamp < failed_at) {
             sw_kernels_bind(executor->kernels, schedule->addresses[item->microbatch]);
             sw_status own = sw_kernels_launch(executor->kernels, item->task, err);
             status = own == SW_OK ? status : own;
-            failed_at = own == SW_OK ? failed_at : moment;
+            failed_at = own == SW_OK ? failed_at : timestamp;
         }
-        hand_over(executor, *item);
+        copy_outputs(executor, *item);
         SW_TRY(sw_p2p_advance(&executor->p2p, err));
     }
     SW_TRY(sw_p2p_finish(&executor->p2p, err));

@@ -1,8 +1,7 @@
-/* executor.h - one rank's part of a fused program, ready to step.
+/* executor.h - runs one rank's part of a fused program, one training or inference step at a time.
  *
  * 1. Every buffer has a place in one allocation, and a step allocates nothing.
- * 2. All ranks of the world make each call together, and get the same status.
- */
+ * 2. All ranks of the world make each call together, and get the same status. */
 #ifndef SW_CPU_RUNTIME_EXECUTOR_H
 #define SW_CPU_RUNTIME_EXECUTOR_H
 
@@ -21,9 +20,8 @@ typedef struct {
     sw_kernels *kernels;
     sw_mover mover;
     sw_p2p p2p;
-    char *
-        *shelves; /* by value: the shards of all micro-batches of an input or an output; or NULL */
-    int64_t shelf_bytes;
+    char **io_buffers; /* by value: an input's or output's shards for all micro-batches; or NULL */
+    int64_t io_bytes;
     sw_prepared_task *prepared; /* by task */
     int launches;               /* of kernels, in a step */
     int64_t steps_taken;
@@ -37,7 +35,7 @@ sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *f
 /* Loads the graph's inputs again, from the data that their nodes now have. */
 sw_status sw_executor_feed(sw_executor *executor, sw_error *err);
 
-/* *seconds is the slowest rank's time. A learning `rate` of 0 leaves the weights as they are. */
+/* Runs one step. *seconds is the slowest rank's time. A learning `rate` of 0 changes no weights. */
 sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, sw_error *err);
 
 /* After a step, this rank's shard of an output or a resident value; NULL on another stage. */

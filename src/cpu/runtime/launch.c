@@ -66,18 +66,18 @@ sw_launched sw_launched_as(void)
     return (sw_launched){0};
 }
 
-/* Two files without names, so that nothing is left behind however we end. Their paths lead through
- * this process's descriptors. */
+/* The ranks' report and the launcher's log. Both files are unlinked, so that nothing is left behind
+ * however we end, and their paths lead through this process's descriptors. */
 typedef struct {
     const char *report, *log;
-} mailbox;
+} launch_files;
 
 static void close_file(void *file)
 {
     (void)fclose(file);
 }
 
-static sw_status open_nameless(const char **path, sw_arena *arena, sw_error *err)
+static sw_status open_unlinked(const char **path, sw_arena *arena, sw_error *err)
 {
     FILE *file = tmpfile();
     if (!file)
@@ -87,10 +87,10 @@ static sw_status open_nameless(const char **path, sw_arena *arena, sw_error *err
     return SW_OK;
 }
 
-static sw_strings make_environment(sw_arena *arena, const mailbox *box)
+static sw_strings make_environment(sw_arena *arena, const launch_files *files)
 {
     sw_strings all = {0};
-    SW_PUSH(arena, all, sw_format(arena, REPORT_VARIABLE "=%s", box->report));
+    SW_PUSH(arena, all, sw_format(arena, REPORT_VARIABLE "=%s", files->report));
     for (char **at = environ; *at; at++)
         if (!sw_starts_with(*at, REPORT_VARIABLE "="))
             SW_PUSH(arena, all, *at);
@@ -101,7 +101,7 @@ static sw_strings make_environment(sw_arena *arena, const mailbox *box)
     return all;
 }
 
-/* Only calls that are safe after a fork. */
+/* Runs in the forked child, so it makes only async-signal-safe calls. */
 static _Noreturn void become_launcher(const sw_strings *command, const sw_strings *environment,
                                       const char *log_path, pid_t parent)
 {
@@ -115,12 +115,12 @@ static _Noreturn void become_launcher(const sw_strings *command, const sw_string
 }
 
 static sw_status run_launcher(int *ending, sw_arena *arena, const sw_strings *command,
-                              const mailbox *box, sw_error *err)
+                              const launch_files *files, sw_error *err)
 {
-    sw_strings environment = make_environment(arena, box);
+    sw_strings environment = make_environment(arena, files);
     pid_t parent = getpid(), child = fork();
     if (!child)
-        become_launcher(command, &environment, box->log, parent);
+        become_launcher(command, &environment, files->log, parent);
     if (child < 0)
         return sw_fail_errno_of_machine(err, errno, "start", command->at[0]);
     while (waitpid(child, ending, 0) < 0 && errno == EINTR)
@@ -128,13 +128,13 @@ static sw_status run_launcher(int *ending, sw_arena *arena, const sw_strings *co
     return SW_OK;
 }
 
-/* The launcher's line about a signal if there is one, or else the start of what was said. */
-static const char *quote_log(sw_arena *arena, const mailbox *box)
+/* The log's line about a signal if there is one, or else the start of the log. */
+static const char *quote_log(sw_arena *arena, const launch_files *files)
 {
     sw_bytes log;
     sw_error ignored;
     sw_text quote = {.arena = arena};
-    if (sw_file_read(&log, arena, box->log, LARGEST_FILE, &ignored) != SW_OK)
+    if (sw_file_read(&log, arena, files->log, LARGEST_FILE, &ignored) != SW_OK)
         return "";
     sw_strings lines = sw_split(arena, (const char *)log.at, '\n');
     for (int i = 0; i < lines.count; i++) {
@@ -158,14 +158,14 @@ static const char *describe_ending(sw_arena *arena, int ending)
 }
 
 /* A report is the status as a digit, the text, and a zero byte to show that it is whole. */
-static sw_status read_report(sw_text *out, sw_arena *arena, const mailbox *box, int ending,
+static sw_status read_report(sw_text *out, sw_arena *arena, const launch_files *files, int ending,
                              sw_error *err)
 {
     sw_bytes report = {0};
-    SW_TRY(sw_file_read(&report, arena, box->report, LARGEST_FILE, err));
+    SW_TRY(sw_file_read(&report, arena, files->report, LARGEST_FILE, err));
     if (!memchr(report.at, 0, report.size))
         return sw_fail(err, SW_EMACHINE, "the ranks stopped before they were done, %s%s",
-                       describe_ending(arena, ending), quote_log(arena, box));
+                       describe_ending(arena, ending), quote_log(arena, files));
     const char *text = (const char *)report.at + 1;
     if (*report.at != '0')
         return sw_fail(err, (sw_status)(*report.at - '0'), "%s", text);
@@ -177,7 +177,7 @@ sw_status sw_launch(sw_text *out, int ranks, const sw_strings *words, sw_error *
 {
     sw_arena *arena = out->arena;
     const char *plugin, *program = sw_machine_own_file(arena, "shardwright");
-    mailbox box = {0};
+    launch_files files = {0};
     sw_strings command = {0};
     int ending = 0;
     SW_TRY(sw_world_find_plugin(&plugin, arena, err));
@@ -196,10 +196,10 @@ sw_status sw_launch(sw_text *out, int ranks, const sw_strings *words, sw_error *
     for (int i = 0; i < SW_COUNT(start) + words->count; i++)
         SW_PUSH(arena, command, i < SW_COUNT(start) ? start[i] : words->at[i - SW_COUNT(start)]);
     SW_PUSH(arena, command, NULL);
-    SW_TRY(open_nameless(&box.report, arena, err));
-    SW_TRY(open_nameless(&box.log, arena, err));
-    SW_TRY(run_launcher(&ending, arena, &command, &box, err));
-    return read_report(out, arena, &box, ending, err);
+    SW_TRY(open_unlinked(&files.report, arena, err));
+    SW_TRY(open_unlinked(&files.log, arena, err));
+    SW_TRY(run_launcher(&ending, arena, &command, &files, err));
+    return read_report(out, arena, &files, ending, err);
 }
 
 bool sw_launch_report(sw_status status, const char *text)

@@ -1,4 +1,4 @@
-/* machine.h - what this process is given: cores, memory, and the folder that it was run from. */
+/* machine.h - the host's cores and memory, and the files installed beside this library. */
 #ifndef SW_CPU_RUNTIME_MACHINE_H
 #define SW_CPU_RUNTIME_MACHINE_H
 
@@ -9,7 +9,7 @@ int sw_machine_threads(int ranks);
 
 double sw_machine_memory(void);
 
-/* Zeroed, aligned to a page and already mapped. It lives as long as the arena. */
+/* Allocates zeroed, page-aligned memory that is already mapped. It lives as long as the arena. */
 sw_status sw_machine_allocate(char **out, sw_arena *arena, int64_t bytes, sw_error *err);
 
 /* A file that was built or installed with this library; or NULL. */

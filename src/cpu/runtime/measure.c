@@ -196,16 +196,16 @@ static sw_status time_collective(double *out, const bench *b, sw_axis axis, int6
     float *part = SW_NEW(arena, float, each), *whole = SW_NEW(arena, float, each *axis.size);
     round_trip trip = {{arena, b->world, SW_ROUND_BYTES}};
     trip.move[0] =
-        sw_move_make(&trip.mover, &(sw_move_order){&gather, &shape, SW_F32, &split, part, whole});
-    trip.move[1] = sw_move_make(&trip.mover,
-                                &(sw_move_order){&scatter, &shape, SW_F32, &partial, whole, part});
+        sw_move_make(&trip.mover, &(sw_move_spec){&gather, &shape, SW_F32, &split, part, whole});
+    trip.move[1] =
+        sw_move_make(&trip.mover, &(sw_move_spec){&scatter, &shape, SW_F32, &partial, whole, part});
     SW_TRY(sw_mover_connect(&trip.mover, b->err));
     SW_TRY(time_trials(out, b, link_trial, &trip));
     sw_arena_free(arena);
     return SW_OK;
 }
 
-/* Solves the cost model's time of a collective for the level's two figures. */
+/* Fits the level's bandwidth and latency to the times of a small and a large collective. */
 static sw_status measure_level(sw_level *level, const bench *b, sw_axis axis)
 {
     int64_t each = SW_MAX(2 * LARGE_MESSAGE / axis.size, 1);

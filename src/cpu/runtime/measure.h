@@ -1,7 +1,6 @@
-/* measure.h - a cluster's rates, from timing the runtime's own kernels and collectives.
+/* measure.h - calibrates a cluster's rates, by timing the runtime's own kernels and collectives.
  *
- * All ranks work at once, as in a run, and the slowest sets each rate.
- */
+ * All ranks work at once, as in a run, and the slowest sets each rate. */
 #ifndef SW_CPU_RUNTIME_MEASURE_H
 #define SW_CPU_RUNTIME_MEASURE_H
 
@@ -12,7 +11,7 @@
 sw_status sw_measure_cluster(sw_cluster *out, sw_arena *arena, sw_world *world, int threads,
                              sw_error *err);
 
-/* The median, which reorders the times. */
+/* The median of the times. It sorts them in place. */
 double sw_median_seconds(double *seconds, int64_t count);
 
 #endif

@@ -9,7 +9,7 @@
 
 enum { CACHE_LINE = 64 };
 
-/* What passes between this rank and one member. */
+/* What this rank sends to, and receives from, one member of the process group. */
 typedef struct {
     sw_selection sent, received; /* within the source, and the target */
     sw_cursor reader, writer;
@@ -24,8 +24,8 @@ struct sw_move {
     sw_combiner combiner;
     int64_t source_count, target_count;
 
-    bool yields;  /* another replica keeps the value */
-    traffic kept; /* copied without a collective */
+    bool is_redundant; /* another replica keeps the value, so this one takes the identity */
+    traffic kept;      /* copied without a collective */
 
     sw_process_group *pg;
     traffic *with;         /* by member */
@@ -35,7 +35,7 @@ struct sw_move {
     const char *router;
 };
 
-static sw_process_group *find_team(sw_mover *mover, const sw_group *group)
+static sw_process_group *find_process_group(sw_mover *mover, const sw_group *group)
 {
     for (int i = 0; i < mover->process_groups.count; i++) {
         const sw_group *known = &mover->process_groups.at[i]->group;
@@ -48,12 +48,12 @@ static sw_process_group *find_team(sw_mover *mover, const sw_group *group)
     return mover->process_groups.at[mover->process_groups.count - 1];
 }
 
-/* Members that hold the same shard of the source are the replicas of one holding. */
+/* A member's place in the source layout: which distinct shard it holds, and which replica of it. */
 typedef struct {
-    int holding, replica;
+    int shard, replica;
 } holder;
 
-static bool hold_alike(const sw_layout *layout, int device, int other)
+static bool hold_same_shard(const sw_layout *layout, int device, int other)
 {
     SW_EACH_CUT (cut, layout)
         if (sw_axis_coordinate(cut->axis, device) != sw_axis_coordinate(cut->axis, other))
@@ -61,37 +61,37 @@ static bool hold_alike(const sw_layout *layout, int device, int other)
     return true;
 }
 
-/* Returns how many replicas each holding has. */
+/* Returns how many replicas each shard has. */
 static int number_holders(holder *out, sw_arena *scratch, const sw_process_group *pg,
                           const sw_layout *from)
 {
     int *first = SW_NEW(scratch, int, pg->size), *replicas = SW_NEW(scratch, int, pg->size);
-    for (int i = 0, holdings = 0; i < pg->size; i++) {
+    for (int i = 0, distinct = 0; i < pg->size; i++) {
         int device = sw_group_member(&pg->group, pg->world->place.rank, i), h = 0;
-        while (h < holdings && !hold_alike(from, first[h], device))
+        while (h < distinct && !hold_same_shard(from, first[h], device))
             h++;
-        if (h == holdings)
-            first[holdings++] = device;
+        if (h == distinct)
+            first[distinct++] = device;
         out[i] = (holder){h, replicas[h]++};
     }
     return replicas[0];
 }
 
-/* A member gets each holding that it lacks from one replica. They take the receivers in turn. */
-static bool serves(holder sender, holder receiver, int replicas)
+/* A member gets each shard that it lacks from one replica. Replicas take receivers round-robin. */
+static bool sends_to(holder sender, holder receiver, int replicas)
 {
-    return sender.holding != receiver.holding &&
-           sender.replica == (receiver.holding + receiver.replica) % replicas;
+    return sender.shard != receiver.shard &&
+           sender.replica == (receiver.shard + receiver.replica) % replicas;
 }
 
 /* Returns the most elements that pass either way between this rank and a member. */
-static int64_t list_traffic(sw_move *move, sw_arena *arena, const sw_move_order *order,
+static int64_t list_traffic(sw_move *move, sw_arena *arena, const sw_move_spec *spec,
                             const sw_shard *source, const sw_shard *target)
 {
     const sw_process_group *pg = move->pg;
     sw_arena *scratch = sw_arena_child(arena);
     holder *holders = SW_NEW(scratch, holder, pg->size);
-    int replicas = number_holders(holders, scratch, pg, order->from);
+    int replicas = number_holders(holders, scratch, pg, spec->from);
     bool gathers = move->kind == SW_ALL_GATHER, scatters = move->kind == SW_REDUCE_SCATTER;
     int64_t most = 0;
     move->with = SW_NEW(arena, traffic, pg->size);
@@ -99,12 +99,12 @@ static int64_t list_traffic(sw_move *move, sw_arena *arena, const sw_move_order 
         sw_arena *shards = sw_arena_child(scratch);
         int device = sw_group_member(&pg->group, pg->world->place.rank, i);
         traffic *t = &move->with[i];
-        if (scatters || (!gathers && serves(holders[pg->member], holders[i], replicas))) {
-            sw_shard wanted = sw_shard_of(shards, &order->step->to, order->shape, device);
+        if (scatters || (!gathers && sends_to(holders[pg->member], holders[i], replicas))) {
+            sw_shard wanted = sw_shard_of(shards, &spec->step->to, spec->shape, device);
             t->sent = sw_select(arena, source, &wanted);
         }
-        if (gathers || (!scatters && serves(holders[i], holders[pg->member], replicas))) {
-            sw_shard held = sw_shard_of(shards, order->from, order->shape, device);
+        if (gathers || (!scatters && sends_to(holders[i], holders[pg->member], replicas))) {
+            sw_shard held = sw_shard_of(shards, spec->from, spec->shape, device);
             t->received = sw_select(arena, target, &held);
         }
         most = SW_MAX(most, SW_MAX(t->sent.count, t->received.count));
@@ -114,17 +114,17 @@ static int64_t list_traffic(sw_move *move, sw_arena *arena, const sw_move_order 
     return most;
 }
 
-static void plan_collective(sw_move *move, sw_mover *mover, const sw_move_order *order,
+static void plan_collective(sw_move *move, sw_mover *mover, const sw_move_spec *spec,
                             const sw_shard *source, const sw_shard *target)
 {
-    move->pg = find_team(mover, &order->step->group);
-    const int64_t members = move->pg->size, row = order->step->sparsity.row,
+    move->pg = find_process_group(mover, &spec->step->group);
+    const int64_t members = move->pg->size, row = spec->step->sparsity.row,
                   unit = row ? row : sw_combiners[move->combiner].width;
-    move->dispatch = row ? sw_dispatch_make(mover->arena, move->pg, order) : NULL;
+    move->dispatch = row ? sw_dispatch_make(mover->arena, move->pg, spec) : NULL;
     int64_t most = row ? sw_dispatch_most(move->dispatch)
                    : move->kind == SW_ALL_REDUCE
                        ? (move->source_count / unit + members - 1) / members * unit
-                       : list_traffic(move, mover->arena, order, source, target);
+                       : list_traffic(move, mover->arena, spec, source, target);
     move->piece = SW_MAX(mover->round_bytes / members / move->width / unit, 1) * unit;
     move->rounds = (most + move->piece - 1) / move->piece;
     int64_t one_way = SW_MIN(most, move->piece) * members * move->width;
@@ -133,35 +133,36 @@ static void plan_collective(sw_move *move, sw_mover *mover, const sw_move_order 
     SW_PUSH(mover->arena, mover->collectives, move);
 }
 
-/* The other collectives pass even a rank's own part through the staging. */
+/* Whether a rank copies its own part directly. The other collectives pass even that through the
+ * staging buffer. */
 static bool keeps_own_part(sw_reshard_step_kind kind)
 {
     return kind == SW_HALO_SUM ||
            (!sw_reshard_step_reduces(kind) && kind != SW_ALL_GATHER && kind != SW_DISPATCH);
 }
 
-sw_move *sw_move_make(sw_mover *mover, const sw_move_order *order)
+sw_move *sw_move_make(sw_mover *mover, const sw_move_spec *spec)
 {
-    const sw_reshard_step *step = order->step;
+    const sw_reshard_step *step = spec->step;
     int rank = mover->world->place.rank;
     sw_move *move = SW_NEW(mover->arena, sw_move, 1);
     sw_arena *scratch = sw_arena_child(mover->arena);
-    sw_shard source = sw_shard_of(scratch, order->from, order->shape, rank);
-    sw_shard target = sw_shard_of(scratch, &step->to, order->shape, rank);
+    sw_shard source = sw_shard_of(scratch, spec->from, spec->shape, rank);
+    sw_shard target = sw_shard_of(scratch, &step->to, spec->shape, rank);
     *move = (sw_move){step->kind,
-                      order->source,
-                      order->target,
-                      order->dtype,
-                      sw_dtype_bytes(order->dtype),
-                      sw_reshard_step_combiner(step, order->from),
+                      spec->source,
+                      spec->target,
+                      spec->dtype,
+                      sw_dtype_bytes(spec->dtype),
+                      sw_reshard_step_combiner(step, spec->from),
                       sw_shape_elements(&source.shape),
                       sw_shape_elements(&target.shape),
                       step->kind == SW_KEEP_ONCE && sw_group_member(&step->group, rank, 0) != rank};
-    if (keeps_own_part(step->kind) && !move->yields && move->source != move->target)
+    if (keeps_own_part(step->kind) && !move->is_redundant && move->source != move->target)
         move->kept = (traffic){sw_select(mover->arena, &source, &target),
                                sw_select(mover->arena, &target, &source)};
     if (sw_reshard_step_communicates(step->kind))
-        plan_collective(move, mover, order, &source, &target);
+        plan_collective(move, mover, spec, &source, &target);
     sw_arena_free(scratch);
     return move;
 }
@@ -251,7 +252,7 @@ static void unpack(const sw_move *move, const char *staging)
 static sw_status run_round(const sw_mover *mover, const sw_move *move, int64_t round, sw_error *err)
 {
     char *outgoing = mover->staging, *incoming = outgoing + mover->staging_bytes / 2;
-    sw_combining how = {move->dtype, move->combiner, incoming};
+    sw_reduce_args how = {move->dtype, move->combiner, incoming};
     int64_t each = move->piece * (move->kind == SW_ALL_REDUCE ? move->pg->size : 1);
     const char *source = move->source + SW_MIN(round * each, move->source_count) * move->width;
     char *target = move->target + SW_MIN(round * each, move->target_count) * move->width;
@@ -287,7 +288,7 @@ sw_status sw_move_run(const sw_mover *mover, const sw_move *move, sw_error *err)
     traffic kept;
     rewind_cursors(&kept, move, &move->kept);
     sw_cursor_copy(&kept.writer, &kept.reader, move->kept.sent.count);
-    if (move->yields)
+    if (move->is_redundant)
         sw_elements_fill_identity(move->target, move->dtype, move->target_count, move->combiner);
     if (move->dispatch)
         memset(move->target, 0, (size_t)(move->target_count * move->width));

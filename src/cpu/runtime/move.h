@@ -1,9 +1,10 @@
-/* move.h - one step of a route, prepared once for this rank and then run without allocating.
+/* move.h - a move is one resharding step, a collective or a local copy. It is prepared once for
+ * this rank, and then runs without allocating.
  *
- * A collective goes in rounds through staging of a fixed size. So staging stays in the cache, and
- * no count passed to MPI is large, however large the shards. A mesh's axes repeat from stage to
- * stage, so a rank's number serves as its device's, and its groups lie within its stage.
- */
+ * A collective goes in rounds through a staging buffer of a fixed size. So that buffer stays in the
+ * cache, and no count passed to MPI is large, however large the shards. A mesh's axes repeat from
+ * stage to stage, so a rank's number serves as its device's, and its process groups lie within its
+ * stage. */
 #ifndef SW_CPU_RUNTIME_MOVE_H
 #define SW_CPU_RUNTIME_MOVE_H
 
@@ -27,7 +28,8 @@ typedef struct {
 
 enum { SW_ROUND_BYTES = 1 << 20 };
 
-/* The shards are dense. They overlap only if they are the same elements in the same place. */
+/* What to move. The shards are dense, and overlap only if they are the same elements at the same
+ * address. */
 typedef struct {
     const sw_reshard_step *step;
     const sw_shape *shape;
@@ -37,17 +39,18 @@ typedef struct {
     void *target;
     const sw_node *experts; /* of a dispatch or a combine, with its split */
     const sw_layout *split;
-} sw_move_order;
+} sw_move_spec;
 
-sw_move *sw_move_make(sw_mover *mover, const sw_move_order *order);
+sw_move *sw_move_make(sw_mover *mover, const sw_move_spec *spec);
 
-/* Points it at other shards, which overlap just as the first did. */
+/* Points a move at other shards, which must overlap just as the first did. */
 void sw_move_bind(sw_move *move, const void *source, void *target);
 
-/* A dispatch or a combine needs this before each run. */
+/* Gives an expert dispatch or combine the router's choices. Call it before each run. */
 void sw_move_bind_router(sw_move *move, const void *router);
 
-/* All ranks call this, once those of a stage have made the same moves in the same order. */
+/* Creates the communicators. All ranks call it, once those of each stage have made the same moves
+ * in the same order. */
 sw_status sw_mover_connect(sw_mover *mover, sw_error *err);
 
 sw_status sw_move_run(const sw_mover *mover, const sw_move *move, sw_error *err);

@@ -4,11 +4,11 @@
 
 #include "cpu/runtime/machine.h"
 
-/* MPI keeps the order of messages that have the same ends and tag, which pairs up the micro-batches
- * and the parts of a large message. */
+/* MPI keeps the order of messages that have the same sender, receiver and tag, which pairs up the
+ * micro-batches and the parts of a large message. */
 struct sw_message {
     int from, to, tag;
-    int64_t bytes, offset; /* of one micro-batch; and of the first, in the staging */
+    int64_t bytes, offset; /* one micro-batch's size; the first one's offset in `staging` */
 };
 
 static int peer_in(const sw_rank_schedule *schedule, int chunk)
@@ -21,7 +21,7 @@ sw_status sw_p2p_make(sw_p2p *out, sw_arena *arena, sw_world *world,
 {
     const sw_program *program = schedule->fused->program;
     int *tags = SW_NEW(arena, int, schedule->stages); /* by receiver; tag 0 is for results */
-    int64_t tickets = 0;
+    int64_t requests = 0;
     *out = (sw_p2p){world, schedule, SW_NEW(arena, sw_message, program->values.count)};
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
@@ -38,10 +38,10 @@ sw_status sw_p2p_make(sw_p2p *out, sw_arena *arena, sw_world *world,
                            SW_LARGEST_TAG);
         if (sw_rank_schedule_has(schedule, at->chunk)) {
             out->staging_bytes += copies * message->bytes;
-            tickets += copies * (message->bytes / SW_LARGEST_MESSAGE + 1);
+            requests += copies * (message->bytes / SW_LARGEST_MESSAGE + 1);
         }
     }
-    out->tickets = SW_NEW(arena, sw_ticket, tickets);
+    out->requests = SW_NEW(arena, sw_send_request, requests);
     return sw_machine_allocate(&out->staging, arena, out->staging_bytes, err);
 }
 
@@ -63,38 +63,42 @@ sw_status sw_p2p_send(sw_p2p *p2p, const sw_instruction *send, int microbatch, s
     world->bytes_sent += message->bytes;
     for (int64_t done = 0; done < message->bytes; done += SW_LARGEST_MESSAGE) {
         int size = (int)SW_MIN(message->bytes - done, SW_LARGEST_MESSAGE);
-        SW_TRY(sw_world_check(world,
-                              world->transport->post(&p2p->tickets[p2p->posted++], world->place.all,
-                                                     copy + done, size, message->to, message->tag),
-                              err));
+        SW_TRY(
+            sw_world_check(world,
+                           world->transport->isend(&p2p->requests[p2p->posted++], world->place.all,
+                                                   copy + done, size, message->to, message->tag),
+                           err));
     }
     return SW_OK;
 }
 
-sw_status sw_p2p_receive(const sw_p2p *p2p, const sw_instruction *receipt, int microbatch,
-                         sw_error *err)
+sw_status sw_p2p_receive(const sw_p2p *p2p, const sw_instruction *receive_instruction,
+                         int microbatch, sw_error *err)
 {
-    const sw_message *message = &p2p->messages[receipt->use[1].value];
-    void *target = sw_rank_schedule_address(p2p->schedule, receipt->use[1].value, microbatch);
+    const sw_message *message = &p2p->messages[receive_instruction->use[1].value];
+    void *target =
+        sw_rank_schedule_address(p2p->schedule, receive_instruction->use[1].value, microbatch);
     if (message->to != message->from)
         return sw_world_receive(p2p->world, message->from, message->tag, target, message->bytes,
                                 err);
-    memcpy(target, staged(p2p, message, receipt->pass, microbatch), (size_t)message->bytes);
+    memcpy(target, staged(p2p, message, receive_instruction->pass, microbatch),
+           (size_t)message->bytes);
     return SW_OK;
 }
 
 sw_status sw_p2p_advance(sw_p2p *p2p, sw_error *err)
 {
-    for (int is_done = 1; is_done && p2p->delivered < p2p->posted; p2p->delivered += is_done)
-        SW_TRY(sw_world_check(
-            p2p->world, p2p->world->transport->poll(&p2p->tickets[p2p->delivered], &is_done), err));
+    for (int is_done = 1; is_done && p2p->completed < p2p->posted; p2p->completed += is_done)
+        SW_TRY(sw_world_check(p2p->world,
+                              p2p->world->transport->test(&p2p->requests[p2p->completed], &is_done),
+                              err));
     return SW_OK;
 }
 
 sw_status sw_p2p_finish(sw_p2p *p2p, sw_error *err)
 {
-    while (p2p->delivered < p2p->posted)
+    while (p2p->completed < p2p->posted)
         SW_TRY(sw_p2p_advance(p2p, err));
-    p2p->posted = p2p->delivered = 0;
+    p2p->posted = p2p->completed = 0;
     return SW_OK;
 }

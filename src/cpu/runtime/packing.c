@@ -1,3 +1,4 @@
+/* Assigns buffer offsets by first fit, trying several orders and keeping the smallest result. */
 #include "cpu/runtime/packing.h"
 
 #include <stdlib.h>
@@ -5,25 +6,25 @@
 
 #include "base/random.h"
 
-/* A try costs the square of the number of blocks. */
+/* The search's budget, in which a try costs the square of the number of blocks. */
 #define BUDGET 2e8
 enum { FIRST_ORDERS = 4, MOST_TRIES = 2000 };
 
 typedef struct {
     double priority;
     sw_slot *block;
-} turn;
+} ranked_block;
 
 typedef struct {
     int64_t offset, end;
     int first, last;
-} place;
+} placement;
 
 typedef struct {
-    turn *order;
-    place *placed; /* by offset */
+    ranked_block *order;
+    placement *placed; /* by offset */
     int count;
-    int64_t floor; /* where the blocks that are always held end */
+    int64_t floor; /* where the blocks that are always live end */
 } packer;
 
 static int64_t aligned(int64_t offset, const sw_slot *block)
@@ -33,7 +34,7 @@ static int64_t aligned(int64_t offset, const sw_slot *block)
 
 static int by_priority(const void *left, const void *right)
 {
-    const turn *a = left, *b = right;
+    const ranked_block *a = left, *b = right;
     if (a->priority != b->priority)
         return a->priority > b->priority ? -1 : 1;
     return (a->block > b->block) - (a->block < b->block);
@@ -49,21 +50,21 @@ static int64_t place_all(const packer *p)
         int64_t offset = aligned(p->floor, block);
         int at = 0;
         for (; at < i && p->placed[at].offset < offset + block->bytes; at++) {
-            const place *other = &p->placed[at];
+            const placement *other = &p->placed[at];
             if (other->first <= block->last && block->first <= other->last && other->end > offset)
                 offset = aligned(other->end, block);
         }
         while (at && p->placed[at - 1].offset > offset)
             at--;
-        memmove(&p->placed[at + 1], &p->placed[at], (size_t)(i - at) * sizeof(place));
-        p->placed[at] = (place){offset, offset + block->bytes, block->first, block->last};
+        memmove(&p->placed[at + 1], &p->placed[at], (size_t)(i - at) * sizeof(placement));
+        p->placed[at] = (placement){offset, offset + block->bytes, block->first, block->last};
         block->offset = offset;
         size = SW_MAX(size, offset + block->bytes);
     }
     return size;
 }
 
-static int64_t most_held(sw_arena *scratch, const sw_slot *blocks, int count, int end)
+static int64_t peak_live_bytes(sw_arena *scratch, const sw_slot *blocks, int count, int end)
 {
     int64_t *change = SW_NEW(scratch, int64_t, end + 2), held = 0, most = 0;
     for (int i = 0; i < count; i++) {
@@ -88,7 +89,7 @@ static double first_priority(const sw_slot *block, int order)
 static void reorder(const packer *p, int try, int64_t goal, sw_random *random)
 {
     for (int i = 0; i < p->count; i++) {
-        turn *t = &p->order[i];
+        ranked_block *t = &p->order[i];
         if (try < FIRST_ORDERS)
             t->priority = first_priority(t->block, try);
         else if (t->block->offset + t->block->bytes > goal)
@@ -98,9 +99,9 @@ static void reorder(const packer *p, int try, int64_t goal, sw_random *random)
     }
 }
 
-static packer stack_lasting(sw_arena *scratch, sw_slot *blocks, int count, int end)
+static packer place_always_live(sw_arena *scratch, sw_slot *blocks, int count, int end)
 {
-    packer p = {SW_NEW(scratch, turn, count), SW_NEW(scratch, place, count)};
+    packer p = {SW_NEW(scratch, ranked_block, count), SW_NEW(scratch, placement, count)};
     for (sw_slot *block = blocks; block < blocks + count; block++) {
         block->offset = 0;
         if (block->bytes && (block->first || block->last < end)) {
@@ -121,8 +122,8 @@ int64_t sw_pack(sw_arena *arena, sw_slot *blocks, int count)
     int end = 0;
     for (int i = 0; i < count; i++)
         end = SW_MAX(end, blocks[i].last);
-    packer p = stack_lasting(scratch, blocks, count, end);
-    int64_t least = most_held(scratch, blocks, count, end), goal = least + least / 100;
+    packer p = place_always_live(scratch, blocks, count, end);
+    int64_t least = peak_live_bytes(scratch, blocks, count, end), goal = least + least / 100;
     int64_t size = INT64_MAX;
     double tries = SW_MIN(MOST_TRIES, 1 + BUDGET / ((double)p.count * p.count + 1));
     for (int try = 0; try < (int)tries && size > goal; try++) {

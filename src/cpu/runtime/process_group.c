@@ -39,7 +39,7 @@ sw_status sw_process_group_connect(sw_process_group *pg, sw_communicator stage, 
 }
 
 /* Sets the offsets, and returns the bytes that belong to the other members. */
-static int64_t line_up(const sw_process_group *pg, sw_pieces pieces)
+static int64_t set_offsets(const sw_process_group *pg, sw_pieces pieces)
 {
     int total = 0;
     for (int i = 0; i < pg->size; total += pieces.count[i++])
@@ -51,7 +51,7 @@ sw_status sw_process_group_all_gather(sw_process_group *pg, const void *own, voi
                                       sw_error *err)
 {
     sw_world *world = pg->world;
-    world->bytes_sent += line_up(pg, pg->received);
+    world->bytes_sent += set_offsets(pg, pg->received);
     return sw_world_check(world,
                           world->transport->all_gather(pg->communicator, own,
                                                        pg->received.count[pg->member], all,
@@ -63,23 +63,24 @@ sw_status sw_process_group_all_to_all(sw_process_group *pg, const void *sent, vo
                                       sw_error *err)
 {
     sw_world *world = pg->world;
-    world->bytes_sent += line_up(pg, pg->sent);
-    line_up(pg, pg->received);
+    world->bytes_sent += set_offsets(pg, pg->sent);
+    set_offsets(pg, pg->received);
     return sw_world_check(
         world,
         world->transport->all_to_all(pg->communicator, sent, pg->sent, received, pg->received),
         err);
 }
 
-/* MPI knows these sums. Our other combiners and types cannot be handed to it without a global. */
-static bool is_float_sum(const sw_combining *how)
+/* MPI can reduce float sums itself. Our other combiners and types would need a global variable to
+ * become an MPI_Op. */
+static bool is_float_sum(const sw_reduce_args *how)
 {
     return (how->combiner == SW_SUM || how->combiner == SW_SUM_PAIR) &&
            (how->dtype == SW_F32 || how->dtype == SW_F64);
 }
 
 sw_status sw_process_group_reduce_scatter(sw_process_group *pg, const void *terms, void *result,
-                                          const sw_combining *how, sw_error *err)
+                                          const sw_reduce_args *how, sw_error *err)
 {
     sw_world *world = pg->world;
     int width = sw_dtype_bytes(how->dtype), own = pg->sent.count[pg->member];
@@ -87,9 +88,10 @@ sw_status sw_process_group_reduce_scatter(sw_process_group *pg, const void *term
     for (int i = 0; i < pg->size; i++)
         counts[i] = is_float_sum(how) ? pg->sent.count[i] / width : own;
     if (is_float_sum(how)) {
-        world->bytes_sent += line_up(pg, pg->sent);
+        world->bytes_sent += set_offsets(pg, pg->sent);
         return sw_world_check(
-            world, world->transport->sum_scatter(pg->communicator, terms, result, counts, width),
+            world,
+            world->transport->reduce_scatter_sum(pg->communicator, terms, result, counts, width),
             err);
     }
     SW_TRY(sw_process_group_all_to_all(pg, terms, how->spare, err));
@@ -101,20 +103,21 @@ sw_status sw_process_group_reduce_scatter(sw_process_group *pg, const void *term
 }
 
 sw_status sw_process_group_all_reduce(sw_process_group *pg, const void *terms, void *result,
-                                      int bytes, const sw_combining *how, sw_error *err)
+                                      int bytes, const sw_reduce_args *how, sw_error *err)
 {
     sw_world *world = pg->world;
     int width = sw_dtype_bytes(how->dtype);
     if (is_float_sum(how)) {
         world->bytes_sent += pg->member ? 2 * (int64_t)bytes : 0;
         return sw_world_check(
-            world, world->transport->all_sum(pg->communicator, terms, result, bytes / width, width),
+            world,
+            world->transport->all_reduce_sum(pg->communicator, terms, result, bytes / width, width),
             err);
     }
     int unit = width * sw_combiners[how->combiner].width, units = bytes / unit;
     for (int i = 0; i < pg->size; i++)
         pg->sent.count[i] = (units / pg->size + (i < units % pg->size)) * unit;
-    line_up(pg, pg->sent);
+    set_offsets(pg, pg->sent);
     SW_TRY(sw_process_group_reduce_scatter(pg, terms, (char *)result + pg->sent.offset[pg->member],
                                            how, err));
     memcpy(pg->received.count, pg->sent.count, (size_t)pg->size * sizeof(int));

@@ -16,7 +16,7 @@ static void add_items(sw_rank_schedule *schedule, sw_arena *arena, const task_li
                       int microbatch)
 {
     for (int i = 0; i < tasks->count; i++)
-        SW_PUSH(arena, schedule->items, (sw_item){tasks->at[i], microbatch});
+        SW_PUSH(arena, schedule->items, (sw_scheduled_task){tasks->at[i], microbatch});
 }
 
 static void unroll(sw_rank_schedule *schedule, sw_arena *arena, sw_arena *scratch)
@@ -45,7 +45,7 @@ static void unroll(sw_rank_schedule *schedule, sw_arena *arena, sw_arena *scratc
     add_items(schedule, arena, &update, schedule->microbatches - 1);
 }
 
-/* By task: the numbers of its items, which come in the order of their micro-batches. */
+/* By task: its indices in the schedule, which come in the order of their micro-batches. */
 static const task_list *find_items(const sw_rank_schedule *schedule, sw_arena *scratch)
 {
     task_list *items = SW_NEW(scratch, task_list, schedule->fused->tasks.count);
@@ -61,9 +61,9 @@ static int count_copies(const sw_rank_schedule *schedule, const sw_buffer *buffe
                                : items[buffer->first].count;
 }
 
-/* CPUs match loads to earlier stores by their low bits. If a result lay a line or two further into
- * its page than the operand, each load would wait for the store before it. Padding small buffers
- * would cost a tiny model several percent. */
+/* Avoids 4K aliasing: CPUs match loads to earlier stores by their low address bits. If a result lay
+ * a cache line or two further into its page than the operand, each load would wait for the store
+ * before it. Padding small buffers would cost a tiny model several percent. */
 static int alignment_of(const sw_buffer *buffer, int64_t bytes)
 {
     if (bytes >= SMALLEST_ON_A_PAGE)

@@ -1,22 +1,22 @@
-/* rank_schedule.h - what one rank does in a step, in order, and where each micro-batch's buffers
- * lie.
+/* rank_schedule.h - the pipeline schedule unrolled for one rank: the tasks that it runs in a step,
+ * in order, and the addresses of each micro-batch's buffers.
  *
- * Rank r is device r % n of stage r / n. It runs its stage's start, turns and update.
- */
+ * With n devices a stage, rank r is device r % n of stage r / n. It runs its stage's start pass,
+ * the schedule's actions, and the optimizer update. */
 #ifndef SW_CPU_RUNTIME_RANK_SCHEDULE_H
 #define SW_CPU_RUNTIME_RANK_SCHEDULE_H
 
 #include "fuse/fused.h"
 
-/* What runs once a step goes with the first micro-batch, or for the update with the last. */
+/* A task for one micro-batch. Per-step tasks go with the first, or for the update with the last. */
 typedef struct {
     int task, microbatch;
-} sw_item;
+} sw_scheduled_task;
 
 typedef struct {
     const sw_fused *fused;
     int stages, stage, device, microbatches;
-    SW_VEC(sw_item) items;
+    SW_VEC(sw_scheduled_task) items;
     void ***addresses; /* by micro-batch, then by buffer; NULL for another stage's buffer */
     int64_t memory_bytes;
 } sw_rank_schedule;
@@ -42,7 +42,7 @@ static inline int sw_rank_schedule_first_rank(const sw_rank_schedule *schedule, 
            sw_network_devices(schedule->fused->program->network);
 }
 
-/* The place and the size of this rank's shard of a value that has a buffer. */
+/* The address and the size of this rank's shard of a value that has a buffer. */
 void *sw_rank_schedule_address(const sw_rank_schedule *schedule, int value, int microbatch);
 int64_t sw_rank_schedule_bytes(const sw_rank_schedule *schedule, int value);
 

@@ -8,18 +8,18 @@
 #include "cpu/runtime/collect.h"
 #include "cpu/runtime/elements.h"
 
-/* The values that outlast a step, by number; or SW_NONE. */
+/* The numbers of a node's values that outlast a step; or SW_NONE. */
 typedef struct {
     int value, gradient, state;
-} lasting;
+} node_values;
 
 typedef struct {
     sw_arena *arena;
     const sw_executor *executor;
     const sw_graph *graph;
     const sw_model_source *source;
-    const lasting *of; /* by node id */
-    sw_folder *folder; /* NULL but on rank 0 */
+    const node_values *of; /* by node id */
+    sw_folder *folder;     /* NULL except on rank 0 */
     sw_results written;
     sw_error *err;
 } writer;
@@ -29,12 +29,12 @@ static writer make_writer(const sw_executor *executor, const sw_model_source *so
     const sw_program *program = executor->fused->program;
     const sw_graph *graph = program->sharding->sgraph->graph;
     sw_arena *arena = sw_arena_child(executor->arena);
-    lasting *of = SW_NEW(arena, lasting, graph->nodes.count);
+    node_values *of = SW_NEW(arena, node_values, graph->nodes.count);
     for (int id = 0; id < graph->nodes.count; id++)
-        of[id] = (lasting){SW_NONE, SW_NONE, SW_NONE};
+        of[id] = (node_values){SW_NONE, SW_NONE, SW_NONE};
     for (int i = 0; i < program->values.count; i++) {
         const sw_value *value = program->values.at[i];
-        lasting *own = &of[value->node->id];
+        node_values *own = &of[value->node->id];
         /* A later value of a parameter is another stage's copy, which misses the last update. */
         if (value->is_output ||
             (value->is_resident && value->part == SW_VALUE && own->value == SW_NONE))
@@ -52,7 +52,7 @@ static sw_status agree(const writer *w, sw_status status)
     return sw_world_agree(w->executor->world, status, 0, w->err);
 }
 
-/* *out is one micro-batch's value in the type `wanted`, or NULL but on rank 0. */
+/* Gathers one micro-batch's value in the type `wanted`. *out is NULL except on rank 0. */
 static sw_status fetch_part(void **out, sw_arena *scratch, const writer *w, int number,
                             int microbatch, sw_dtype wanted)
 {
@@ -72,14 +72,15 @@ static sw_status fetch_part(void **out, sw_arena *scratch, const writer *w, int 
     return SW_OK;
 }
 
-/* The same for the whole batch. Each micro-batch has a part of an output, or a term of the loss. */
+/* Gathers a value for the whole batch on rank 0. Each micro-batch has a part of an output, or a
+ * term of the loss. */
 static sw_status fetch(void **out, sw_arena *scratch, const writer *w, int number, sw_dtype wanted)
 {
     assert(number != SW_NONE);
     const sw_node *node = w->executor->fused->program->values.at[number]->node;
-    const sw_layout over_time = sw_node_microbatch_layout(node);
+    const sw_layout by_microbatch = sw_node_microbatch_layout(node);
     const sw_shape *shape = &sw_node_whole(node)->shape;
-    if (!w->graph->whole || (!over_time.count && node != w->graph->loss))
+    if (!w->graph->whole || (!by_microbatch.count && node != w->graph->loss))
         return fetch_part(out, scratch, w, number, 0, wanted);
     *out = w->executor->world->place.rank ? NULL
                                           : sw_alloc(scratch, (size_t)sw_shape_elements(shape),
@@ -88,8 +89,8 @@ static sw_status fetch(void **out, sw_arena *scratch, const writer *w, int numbe
         sw_arena *own = sw_arena_child(scratch);
         void *part;
         SW_TRY(fetch_part(&part, own, w, number, m, wanted));
-        if (part && over_time.count)
-            sw_place_shard(*out, own, part, wanted, &over_time, shape, m);
+        if (part && by_microbatch.count)
+            sw_place_shard(*out, own, part, wanted, &by_microbatch, shape, m);
         else if (part)
             sw_elements_merge(*out, part, wanted, 1, SW_SUM);
         sw_arena_free(own);
@@ -154,7 +155,7 @@ static sw_status write_gradient(writer *w, const char *name, const sw_nodes *cop
     return SW_OK;
 }
 
-/* One for each initializer, so parameters that the file stores only once share it. */
+/* Writes one gradient for each initializer, so tied parameters get the sum of theirs. */
 static sw_status write_gradients(writer *w)
 {
     sw_map names = {.arena = w->arena};
@@ -174,7 +175,7 @@ static sw_status write_gradients(writer *w)
 static sw_status replace_weights(const writer *w, void *copy, const sw_node *node)
 {
     sw_arena *scratch = sw_arena_child(w->arena);
-    const lasting *own = &w->of[node->id];
+    const node_values *own = &w->of[node->id];
     sw_dtype dtype = file_type(node, node->data.stored_as);
     bool has_master = own->state != SW_NONE && sw_has_master_copy(node->dtype);
     sw_named_tensor weights = {node->tensor, dtype, &node->shape};

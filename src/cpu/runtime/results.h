@@ -1,4 +1,6 @@
-/* results.h - what a step leaves on the ranks, as whole tensors in ONNX files on rank 0.
+/* results.h - gathers a step's outputs, gradients or trained weights, and writes them as ONNX files
+ * on rank 0.
+ *
  * All ranks make each call together, and get the same status. */
 #ifndef SW_CPU_RUNTIME_RESULTS_H
 #define SW_CPU_RUNTIME_RESULTS_H
@@ -19,7 +21,7 @@ sw_status sw_results_write(sw_results *out, const sw_executor *executor,
                            const sw_model_source *source, const char *folder, sw_results_kind kind,
                            sw_error *err);
 
-/* *out is set on rank 0. */
+/* Gathers the last step's loss. *out is valid only on rank 0. */
 sw_status sw_results_loss(double *out, const sw_executor *executor, sw_error *err);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Along one dimension, the places in the shard of the indices that both hold. */
+/* Along one dimension, the local positions of the indices that both shards hold. */
 typedef struct {
     int64_t count, run_count, stride;
     sw_run *run;

@@ -1,8 +1,9 @@
-/* selection.h - the elements of one shard that another shard also holds, as runs in memory.
+/* selection.h - the intersection of two shards, as contiguous runs in the first one's memory, for
+ * packing and unpacking messages.
  *
  * A selection is rows times runs, so its lists are far shorter than the elements that it picks.
- * Elements come in the order of the whole tensor, which is therefore the same at both ends.
- */
+ * Elements come in the order of the whole tensor, which is therefore the same for sender and
+ * receiver. */
 #ifndef SW_CPU_RUNTIME_SELECTION_H
 #define SW_CPU_RUNTIME_SELECTION_H
 
@@ -21,7 +22,7 @@ typedef struct {
 
 sw_selection sw_select(sw_arena *arena, const sw_shard *within, const sw_shard *other);
 
-/* Reads or writes elements in turn. Without a selection, they lie side by side. */
+/* Iterates over a selection's elements; without a selection, over contiguous ones. */
 typedef struct {
     char *base;
     int element_bytes;
@@ -35,7 +36,7 @@ static inline sw_cursor sw_cursor_at(const void *base, int element_bytes,
     return (sw_cursor){(char *)base, element_bytes, selection};
 }
 
-/* Passes the next elements that lie side by side, `most` at most, and gives their place. */
+/* Advances over the next contiguous run, of at most `most` elements, and returns it. */
 sw_run sw_cursor_take(sw_cursor *cursor, int64_t most);
 
 void sw_cursor_copy(sw_cursor *to, sw_cursor *from, int64_t count);

@@ -1,8 +1,8 @@
 /* transport.h - what the runtime asks of MPI. A plugin provides it, so that nothing else needs MPI
  * to build or to start.
  *
- * Functions return 0, or an error code for `describe`. Counts are of bytes unless they say not.
- */
+ * Functions return 0, or an error code for `describe`. Counts are of bytes unless stated
+ * otherwise. */
 #ifndef SW_CPU_RUNTIME_TRANSPORT_H
 #define SW_CPU_RUNTIME_TRANSPORT_H
 
@@ -13,15 +13,15 @@
 
 enum { SW_LARGEST_TAG = 32767 }; /* that every MPI must allow */
 
-/* Room for a communicator of any implementation. */
+/* Room for an MPI_Comm of any implementation. */
 typedef struct {
     uint64_t words[2];
 } sw_communicator;
 
-/* And for a request. */
+/* Room for an MPI_Request of any implementation. */
 typedef struct {
     uint64_t words[2];
-} sw_ticket;
+} sw_send_request;
 
 typedef struct {
     sw_communicator all;
@@ -31,11 +31,12 @@ typedef struct {
     int allows_threads;        /* false if the caller initialised it for a single thread */
 } sw_membership;
 
-/* One piece of a buffer for each member. */
+/* Each member's piece of a buffer: the counts and displacements of MPI_Alltoallv. */
 typedef struct {
     int *count, *offset;
 } sw_pieces;
 
+/* A tally is an in-place all-reduce of int64 numbers, with MPI_SUM, MPI_MIN or MPI_MAX. */
 typedef enum { SW_TALLY_SUM, SW_TALLY_LEAST, SW_TALLY_MOST } sw_tally;
 
 typedef struct {
@@ -47,25 +48,26 @@ typedef struct {
     int (*release)(sw_communicator *communicator);
 
     /* With a NULL `own`, this member's piece is already in its place. */
-    int (*all_gather)(sw_communicator among, const void *own, int own_count, void *all,
+    int (*all_gather)(sw_communicator comm, const void *own, int own_count, void *all,
                       sw_pieces pieces);
-    int (*all_to_all)(sw_communicator among, const void *sent, sw_pieces sent_pieces,
-                      void *received, sw_pieces received_pieces);
+    int (*all_to_all)(sw_communicator comm, const void *sent, sw_pieces sent_pieces, void *received,
+                      sw_pieces received_pieces);
 
     /* These count floats of `width` 4 or 8. `terms` and `sums` may be the same in an all-reduce. */
-    int (*sum_scatter)(sw_communicator among, const void *terms, void *sums, const int *counts,
-                       int width);
-    int (*all_sum)(sw_communicator among, const void *terms, void *sums, int count, int width);
+    int (*reduce_scatter_sum)(sw_communicator comm, const void *terms, void *sums,
+                              const int *counts, int width);
+    int (*all_reduce_sum)(sw_communicator comm, const void *terms, void *sums, int count,
+                          int width);
 
-    int (*tally)(sw_communicator among, int64_t *numbers, int count, sw_tally how);
-    int (*broadcast)(sw_communicator among, void *bytes, int count, int root);
-    int (*send)(sw_communicator among, const void *bytes, int count, int to); /* with tag 0 */
-    int (*receive)(sw_communicator among, void *bytes, int count, int from, int tag);
+    int (*tally)(sw_communicator comm, int64_t *numbers, int count, sw_tally how);
+    int (*broadcast)(sw_communicator comm, void *bytes, int count, int root);
+    int (*send)(sw_communicator comm, const void *bytes, int count, int to); /* with tag 0 */
+    int (*receive)(sw_communicator comm, void *bytes, int count, int from, int tag);
 
-    /* Starts a send. The bytes must stay as they are until a poll says that it is done. */
-    int (*post)(sw_ticket *out, sw_communicator among, const void *bytes, int count, int to,
-                int tag);
-    int (*poll)(sw_ticket *ticket, int *is_done);
+    /* MPI_Isend. The bytes must not change until `test` says that the send is done. */
+    int (*isend)(sw_send_request *out, sw_communicator comm, const void *bytes, int count, int to,
+                 int tag);
+    int (*test)(sw_send_request *handle, int *is_done);
 } sw_transport;
 
 #endif

@@ -61,13 +61,14 @@ sw_status sw_world_tally(sw_world *world, int64_t *numbers, int count, sw_tally 
                           err);
 }
 
-sw_status sw_world_agree(sw_world *world, sw_status own, int moment, sw_error *err)
+sw_status sw_world_agree(sw_world *world, sw_status own, int timestamp, sw_error *err)
 {
     const sw_membership *place = &world->place;
     if (!world->transport)
         return own;
-    int64_t first =
-        own == SW_OK ? INT64_MAX : ((int64_t)moment * place->size + place->rank) * STATUSES + own;
+    int64_t first = own == SW_OK
+                        ? INT64_MAX
+                        : ((int64_t)timestamp * place->size + place->rank) * STATUSES + own;
     SW_TRY(sw_world_tally(world, &first, 1, SW_TALLY_LEAST, err));
     if (first == INT64_MAX)
         return SW_OK;
@@ -92,7 +93,8 @@ sw_status sw_world_receive(sw_world *world, int from, int tag, void *bytes, int6
     return SW_OK;
 }
 
-sw_status sw_world_hand_in(sw_world *world, int from, void *bytes, int64_t count, sw_error *err)
+sw_status sw_world_send_to_root(sw_world *world, int from, void *bytes, int64_t count,
+                                sw_error *err)
 {
     if (!world->place.rank)
         return sw_world_receive(world, from, 0, bytes, count, err);

@@ -1,4 +1,4 @@
-/* The transport over MPI: the only file that includes or links it. */
+/* Implements transport.h with MPI, as a plugin: the only file that includes or links MPI. */
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "cpu/runtime/transport.h"
 
 _Static_assert(sizeof(MPI_Comm) <= sizeof(sw_communicator), "a communicator must fit");
-_Static_assert(sizeof(MPI_Request) <= sizeof(sw_ticket), "a request must fit");
+_Static_assert(sizeof(MPI_Request) <= sizeof(sw_send_request), "a request must fit");
 
 enum { ALREADY_FINALISED = -1, WRONG_THREAD = -2 };
 
@@ -93,18 +93,18 @@ static int split(sw_communicator *out, sw_communicator from, int colour, int key
     return code;
 }
 
-static int all_gather(sw_communicator among, const void *own, int own_count, void *all,
+static int all_gather(sw_communicator comm, const void *own, int own_count, void *all,
                       sw_pieces pieces)
 {
     return MPI_Allgatherv(own ? own : MPI_IN_PLACE, own_count, MPI_BYTE, all, pieces.count,
-                          pieces.offset, MPI_BYTE, unwrap(among));
+                          pieces.offset, MPI_BYTE, unwrap(comm));
 }
 
-static int all_to_all(sw_communicator among, const void *sent, sw_pieces sent_pieces,
-                      void *received, sw_pieces received_pieces)
+static int all_to_all(sw_communicator comm, const void *sent, sw_pieces sent_pieces, void *received,
+                      sw_pieces received_pieces)
 {
     return MPI_Alltoallv(sent, sent_pieces.count, sent_pieces.offset, MPI_BYTE, received,
-                         received_pieces.count, received_pieces.offset, MPI_BYTE, unwrap(among));
+                         received_pieces.count, received_pieces.offset, MPI_BYTE, unwrap(comm));
 }
 
 static MPI_Datatype float_type(int width)
@@ -112,58 +112,59 @@ static MPI_Datatype float_type(int width)
     return width == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE;
 }
 
-static int sum_scatter(sw_communicator among, const void *terms, void *sums, const int *counts,
-                       int width)
+static int reduce_scatter_sum(sw_communicator comm, const void *terms, void *sums,
+                              const int *counts, int width)
 {
-    return MPI_Reduce_scatter(terms, sums, counts, float_type(width), MPI_SUM, unwrap(among));
+    return MPI_Reduce_scatter(terms, sums, counts, float_type(width), MPI_SUM, unwrap(comm));
 }
 
-static int all_sum(sw_communicator among, const void *terms, void *sums, int count, int width)
+static int all_reduce_sum(sw_communicator comm, const void *terms, void *sums, int count, int width)
 {
     return MPI_Allreduce(terms == sums ? MPI_IN_PLACE : terms, sums, count, float_type(width),
-                         MPI_SUM, unwrap(among));
+                         MPI_SUM, unwrap(comm));
 }
 
-static int tally(sw_communicator among, int64_t *numbers, int count, sw_tally how)
+static int tally(sw_communicator comm, int64_t *numbers, int count, sw_tally how)
 {
     MPI_Op operation = how == SW_TALLY_SUM ? MPI_SUM : how == SW_TALLY_LEAST ? MPI_MIN : MPI_MAX;
-    return MPI_Allreduce(MPI_IN_PLACE, numbers, count, MPI_INT64_T, operation, unwrap(among));
+    return MPI_Allreduce(MPI_IN_PLACE, numbers, count, MPI_INT64_T, operation, unwrap(comm));
 }
 
-static int broadcast(sw_communicator among, void *bytes, int count, int root)
+static int broadcast(sw_communicator comm, void *bytes, int count, int root)
 {
-    return MPI_Bcast(bytes, count, MPI_BYTE, root, unwrap(among));
+    return MPI_Bcast(bytes, count, MPI_BYTE, root, unwrap(comm));
 }
 
-static int send_bytes(sw_communicator among, const void *bytes, int count, int to)
+static int send_bytes(sw_communicator comm, const void *bytes, int count, int to)
 {
-    return MPI_Send(bytes, count, MPI_BYTE, to, 0, unwrap(among));
+    return MPI_Send(bytes, count, MPI_BYTE, to, 0, unwrap(comm));
 }
 
-static int receive_bytes(sw_communicator among, void *bytes, int count, int from, int tag)
+static int receive_bytes(sw_communicator comm, void *bytes, int count, int from, int tag)
 {
-    return MPI_Recv(bytes, count, MPI_BYTE, from, tag, unwrap(among), MPI_STATUS_IGNORE);
+    return MPI_Recv(bytes, count, MPI_BYTE, from, tag, unwrap(comm), MPI_STATUS_IGNORE);
 }
 
-static int post(sw_ticket *out, sw_communicator among, const void *bytes, int count, int to,
-                int tag)
+static int isend(sw_send_request *out, sw_communicator comm, const void *bytes, int count, int to,
+                 int tag)
 {
     MPI_Request request = MPI_REQUEST_NULL;
-    int code = MPI_Isend(bytes, count, MPI_BYTE, to, tag, unwrap(among), &request);
+    int code = MPI_Isend(bytes, count, MPI_BYTE, to, tag, unwrap(comm), &request);
     memcpy(out, &request, sizeof request);
-    return code; /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): poll_ticket completes it */
+    return code; /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): test_request completes it */
 }
 
-static int poll_ticket(sw_ticket *ticket, int *is_done)
+static int test_request(sw_send_request *handle, int *is_done)
 {
     MPI_Request request;
-    memcpy(&request, ticket, sizeof request);
+    memcpy(&request, handle, sizeof request);
     int code = MPI_Test(&request, is_done, MPI_STATUS_IGNORE);
-    memcpy(ticket, &request, sizeof request);
+    memcpy(handle, &request, sizeof request);
     *is_done = *is_done != 0;
     return code;
 }
 
-const sw_transport sw_transport_3 = {join,       leave,      describe,      split,   release,
-                                     all_gather, all_to_all, sum_scatter,   all_sum, tally,
-                                     broadcast,  send_bytes, receive_bytes, post,    poll_ticket};
+const sw_transport sw_transport_3 = {join,           leave,      describe,    split,
+                                     release,        all_gather, all_to_all,  reduce_scatter_sum,
+                                     all_reduce_sum, tally,      broadcast,   send_bytes,
+                                     receive_bytes,  isend,      test_request};
