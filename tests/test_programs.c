@@ -30,7 +30,7 @@ static void gradients_of_the_tiny_models_match_finite_differences(void **state)
     }
 }
 
-/* A small transformer block, with statistics, a junction, and a weight that is read twice. */
+/* A small transformer block, with statistics, a fan-out, and a weight that is read twice. */
 static sw_graph *block(sw_arena *arena)
 {
     sw_builder *b = start_graph(arena);

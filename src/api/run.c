@@ -1,4 +1,4 @@
-/* sw_run_file: runs or trains a plan on CPU ranks, as docs/running.md describes. */
+/* sw_run_file: runs or trains a plan on CPU ranks, as docs/guides/running.md describes. */
 #include <inttypes.h>
 #include <math.h>
 

@@ -9,7 +9,7 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
 
 const command reshard_command = {"reshard",
                                  "SHAPE FROM TO",
-                                 "Show the route between two layouts, and its cost.",
+                                 "Show the collectives between two layouts, and its cost.",
                                  3,
                                  3,
                                  "--mesh --cluster --dtype --reshape",

@@ -10,9 +10,10 @@
 #define EXTRA_TRAFFIC 2.2
 #define OVERLAP 0.9
 
-/* docs/clusters.md has the published figures, and how these achievable rates follow from them. The
- * reserve, for the allocator and the communication library, is 5% of memory, rounded up to a whole
- * GiB. The first level has the devices of a full node. A name ends at its first space. */
+/* docs/reference/clusters.md has the published figures, and how these achievable rates follow from
+ * them. The reserve, for the allocator and the communication library, is 5% of memory, rounded up
+ * to a whole GiB. The first level has the devices of a full node. A name ends at its first space.
+ */
 static const sw_cluster presets[] = {
     /* A100 SXM */
     {.device = "a100",

@@ -1,4 +1,5 @@
-/* presets.h - clusters named after a device. docs/clusters.md has the figures' sources. */
+/* presets.h - clusters named after a device. docs/reference/clusters.md has the figures' sources.
+ */
 #ifndef SW_COST_PRESETS_H
 #define SW_COST_PRESETS_H
 

@@ -1,4 +1,4 @@
-/* notation.h - layouts as text, in the form that docs/layouts.md describes.
+/* notation.h - layouts as text, in the form that docs/reference/layouts.md describes.
  *
  *     dp,_,tp          one entry per dimension
  *     dp+tp,_          several axes, major first

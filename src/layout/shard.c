@@ -67,10 +67,14 @@ sw_shape sw_shard_shape(const sw_layout *layout, const sw_shape *shape, int devi
 
 int64_t sw_shard_elements(const sw_layout *layout, const sw_shape *shape)
 {
-    int64_t elements = sw_shape_elements(shape);
+    int64_t elements = sw_shape_elements(shape), even_parts = 1;
     SW_EACH_CUT (cut, layout) {
         if (cut->combiner || cut->depth)
             continue;
+        if (sw_cut_is_even(cut)) { /* the usual case, and divisions are slow */
+            even_parts *= cut->axis.size;
+            continue;
+        }
         int64_t parts = cut->axis.size;
         SW_EACH_CUT (inner, layout)
             if (inner->depth && inner->dim == cut->dim && inner->digit.stride == cut->digit.stride)
@@ -82,7 +86,7 @@ int64_t sw_shard_elements(const sw_layout *layout, const sw_shape *shape)
         }
         elements = elements / cut->digit.extent * SW_MIN(piece, cut->digit.extent);
     }
-    return elements;
+    return elements / even_parts;
 }
 
 int64_t sw_shard_overlap(const sw_layout *a, const sw_layout *b, const sw_shape *shape, int device)

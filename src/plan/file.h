@@ -1,4 +1,5 @@
-/* file.h - writes a sharding as the keys of a plan file, and reads it back (docs/plans.md).
+/* file.h - writes a sharding as the keys of a plan file, and reads it back
+ * (docs/reference/plans.md).
  *
  * Reading fails, naming the entry, unless the file has exactly the graph's operators and
  * parameters.

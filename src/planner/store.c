@@ -1,4 +1,4 @@
-/* Writes and reads the plan file, which docs/plans.md describes. */
+/* Writes and reads the plan file, which docs/reference/plans.md describes. */
 #include "planner/store.h"
 
 #include <inttypes.h>

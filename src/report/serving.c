@@ -55,11 +55,10 @@ static void write_screen(sw_text *out, const sw_serving *s, const sw_service *se
 {
     sw_arena *arena = s->request.plan->arena;
     const sw_plan *plan = s->request.plan;
-    const char *slash = strrchr(plan->source.path, '/');
     sw_text_add(out,
                 "%s: a batch of %" PRId64 ", with prompts of %" PRId64 " tokens and %" PRId64
                 " decode steps\nMesh %s on %s\n\n",
-                slash ? slash + 1 : plan->source.path, service->batch, prompt_length(s),
+                sw_path_name(plan->source.path), service->batch, prompt_length(s),
                 s->request.generated, service->mesh, sw_cluster_text(arena, &plan->cluster));
     sw_text_add(out, "Time to first token\t\r%s\tprefilling %" PRId64 " at a time\n",
                 sw_show_seconds(arena, service->prefill_seconds), service->prompts_at_once);

@@ -230,10 +230,9 @@ static void write_restriction(sw_text *out, const sw_plan *plan)
 void sw_write_summary(sw_text *out, const sw_plan *plan)
 {
     const sw_job *job = &plan->job;
-    const char *slash = strrchr(plan->source.path, '/');
     sw_arena *arena = out->arena;
 
-    sw_text_add(out, "%s: %s parameters, %s%s%s%s%s\n", slash ? slash + 1 : plan->source.path,
+    sw_text_add(out, "%s: %s parameters, %s%s%s%s%s\n", sw_path_name(plan->source.path),
                 sw_show_count(arena, (double)sw_graph_parameters(&plan->graph)),
                 job->train ? "training" : "inference", job->dtype ? " in " : "",
                 job->dtype ? sw_dtype_name(job->dtype) : "", job->dims.count ? ", " : "",

@@ -130,7 +130,7 @@ sw_status sw_export_trace(sw_text *out, const sw_plan *plan, const char *path, s
               devices = sw_mesh_devices(&plan->sharding.mesh);
     if (step.spans * step.stages > MOST_SPANS)
         return sw_fail(err, SW_EINPUT,
-                       "the step's %" PRId64 " turns are more than a trace's limit of %d",
+                       "the step's %" PRId64 " actions are more than a trace's limit of %d",
                        step.spans * step.stages, MOST_SPANS);
     sw_text_add(out, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n"
                      "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_sort_index\","

@@ -15,8 +15,9 @@ typedef struct {
 
 typedef struct {
     const placement *at;
-    double *seconds; /* by target; NaN until timed */
-    int targets;
+    /* By block of targets: NULL until one of them is asked for, and then NaN until timed. A layout
+     * meets few of the others, so whole rows would be mostly empty. */
+    SW_VEC(double *) seconds;
 } source;
 
 typedef struct {
@@ -83,30 +84,33 @@ sw_link_end sw_link_end_of(sw_edge_costs *costs, const sw_link *link, const sw_c
                          choice->recompute};
 }
 
-/* A cache row at least doubles, so the rows that it replaces take no more memory than it does. */
-static void lengthen(sw_arena *arena, source *row, int targets)
+static inline double *entry_for(sw_arena *arena, source *row, int target)
 {
-    targets = SW_MAX(targets, 2 * row->targets);
-    double *seconds = SW_NEW(arena, double, targets);
-    for (int i = 0; i < targets; i++)
-        seconds[i] = i < row->targets ? row->seconds[i] : NAN;
-    row->seconds = seconds;
-    row->targets = targets;
+    enum { BLOCK = 16 };
+    while (row->seconds.count <= target / BLOCK)
+        SW_PUSH(arena, row->seconds, NULL);
+    double **block = &row->seconds.at[target / BLOCK];
+    if (!*block) {
+        *block = SW_NEW(arena, double, BLOCK);
+        for (int i = 0; i < BLOCK; i++)
+            (*block)[i] = NAN;
+    }
+    return &(*block)[target % BLOCK];
 }
 
-static double resharding_seconds(sw_edge_costs *costs, const tensor_class *class, int from, int to)
+static inline double resharding_seconds(sw_edge_costs *costs, const tensor_class *class, int from,
+                                        int to)
 {
     source *row = &class->sources.at[from];
-    if (to >= row->targets)
-        lengthen(costs->arena, row, class->sources.count);
-    if (isnan(row->seconds[to])) {
+    double *seconds = entry_for(costs->arena, row, to);
+    if (isnan(*seconds)) {
         const placement *goal = class->sources.at[to].at;
-        row->seconds[to] = sw_sparse_resharding_seconds(
-            costs->cluster, costs->sgraph, class->tensor, &row->at->layout, &goal->layout,
-            row->at->sparsity, goal->sparsity);
+        *seconds = sw_sparse_resharding_seconds(costs->cluster, costs->sgraph, class->tensor,
+                                                &row->at->layout, &goal->layout, row->at->sparsity,
+                                                goal->sparsity);
         costs->timed++;
     }
-    return row->seconds[to];
+    return *seconds;
 }
 
 sw_totals sw_edge_costs_between(sw_edge_costs *costs, const sw_link *link, const sw_link_end *from,

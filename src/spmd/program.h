@@ -6,7 +6,7 @@
  *    chunk's forward pass, each chunk's backward pass in reverse, and the update; a stage runs the
  *    instructions of its own chunks. Only resident values outlive a micro-batch or leave their
  *    chunk.
- * 3. Every figure reported for a plan comes from its program, and verification runs that program.
+ * 3. Every figure reported for a plan comes from its program, once that is fused.
  */
 #ifndef SW_SPMD_PROGRAM_H
 #define SW_SPMD_PROGRAM_H

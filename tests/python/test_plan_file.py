@@ -96,7 +96,12 @@ def test_a_plan_of_a_later_set_of_passes_is_refused(tmp_path: Path) -> None:
 
 
 def test_a_dump_has_the_graph_after_each_pass_and_the_program(tmp_path: Path) -> None:
-    run("plan", LLAMA, "--dim batch=2 --dim sequence=8 --cluster cpu:2 --recipe tp=2 --dump", tmp_path)
+    run(
+        "plan",
+        LLAMA,
+        "--dim batch=2 --dim sequence=8 --cluster cpu:2 --recipe tp=2 --dump",
+        tmp_path,
+    )
     dumps = {path.stem.lstrip("0123456789-"): path.read_text() for path in tmp_path.iterdir()}
     assert (dumps["import"].count("= rms_norm"), dumps["compounds"].count("= rms_norm")) == (0, 5)
     assert dumps["views"].count("= view") < dumps["compounds"].count("= view")

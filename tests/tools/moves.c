@@ -178,7 +178,7 @@ static sw_status check_small(sw_arena *arena, void *world, sw_error *err)
     int seen[SW_RESHARD_STEP_KINDS] = {0};
     for (int i = 0; i < RESHARDINGS; i++) {
         trial t = {sw_arena_child(arena), world, .err = err};
-        SW_TRY_AT(check_resharding(&t, &random, seen), err, "route %d", i);
+        SW_TRY_AT(check_resharding(&t, &random, seen), err, "resharding %d", i);
         sw_arena_free(t.arena);
     }
     for (int i = 0; i < 4; i++) {
