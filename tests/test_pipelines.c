@@ -76,7 +76,9 @@ static void random_pipelines_match_the_unsplit_graph(void **state)
         sw_arena *arena = sw_arena_child(*state);
         const sw_graph *graph = seed % 2 ? tangled_graph(arena, seed, 12, seed % 8 != 1)
                                          : open_tiny(arena, seed % 4 ? "mlp" : "dlrm", false, true);
+        sw_error err;
         sw_oracle oracle = oracle_for(graph);
+        CHECK_OK(sw_oracle_add_step(&oracle, *state, graph, &err));
         if (seed < 40 || seed % 2)
             verify_random_plan(&seen, graph, &oracle, seed);
         sw_arena_free(arena);
@@ -91,7 +93,9 @@ static void tied_weights_and_masks_cross_stages_and_micro_batches(void **state)
     static const char *const models[] = {"gpt2-legacy", "gpt2", "llama-dynamic"};
     for (int i = 0; i < SW_COUNT(models); i++) {
         const sw_graph *graph = open_tiny(*state, models[i], i != 1, true);
+        sw_error err;
         sw_oracle oracle = oracle_for(graph);
+        CHECK_OK(sw_oracle_add_step(&oracle, *state, graph, &err));
         tally seen = {0};
         for (uint64_t seed = 0; !seen.staged || !seen.microbatched; seed++) {
             assert_true(seed < 20);

@@ -4,6 +4,7 @@
 
 #include "cost/terms.h"
 #include "support/graphs.h"
+#include "verify/symbolic.h"
 #include "verify/verify.h"
 
 static const struct {
@@ -70,7 +71,8 @@ static sw_status verify_without(sw_program program, int removed, const sw_oracle
     program.code.at =
         sw_copy(arena, program.code.at, (size_t)program.code.count, sizeof *program.code.at);
     program.code.at[removed].step = &alone;
-    return sw_program_verify(&verdict, arena, &program, oracle, err);
+    assert_int_equal(sw_program_prove(arena, &program, err), SW_EUNMET);
+    return sw_program_simulate(&verdict, arena, &program, oracle, err);
 }
 
 /* What a move leaves complete is compared at once; anything else shows further on. */

@@ -128,6 +128,7 @@ static const option table[] = {
     {"dim", PARSED, set_dim},
     {"dtype", PARSED, set_dtype},
     {"dump", TEXT, FIELD(dump)},
+    {"expect", TEXT, FIELD(expect)},
     {"for", PARSED, set_framework},
     {"freeze", TEXTS, FIELD(plan.job.freeze)},
     {"generate", INTEGER, FIELD(serve.generated), 1, MOST_STEPS},

@@ -21,6 +21,8 @@ struct sw_options {
     sw_serve_options serve;
     sw_run_options run;
     bool wants_json, wants_rounds;
+    const char
+        *expect;      /* the folder of outputs that `verify` holds the unsplit model to; or NULL */
     const char *dump; /* a folder; or NULL */
 };
 

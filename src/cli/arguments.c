@@ -44,6 +44,7 @@ static const flag flags[] = {
     {"--generate", "N", "decode steps after each prompt; 128 by default"},
     {"--goal", "GOAL", "latency (the default), or throughput, which also chooses the batch"},
     {"--inputs", "DIR", "the folder of input_0.pb, input_1.pb and so on"},
+    {"--expect", "DIR", "the folder of output_N.pb for --inputs; by default the same"},
     {"--outputs", "DIR", "where to write output_N.pb, and grad_N.pb or trained.onnx"},
     {"--steps", "N", "train for N steps, and save the weights"},
     {"--optimizer", "NAME", "adamw (the default) or sgd"},

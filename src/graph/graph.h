@@ -63,8 +63,10 @@ typedef SW_VEC(sw_node *) sw_nodes;
 typedef struct sw_graph {
     sw_arena *arena;
     sw_nodes nodes, outputs;
-    sw_strings at_bound;                /* the file's nodes whose results' sizes are upper bounds */
-    sw_node *loss;                      /* set for training */
+    sw_strings at_bound; /* the file's nodes whose results' sizes are upper bounds */
+    sw_strings
+        warnings;  /* from import and the passes: each a sentence, with the node and what to do */
+    sw_node *loss; /* set for training */
     const sw_optimizer_spec *optimizer; /* NULL for the default */
     const struct sw_graph *whole;       /* set if this is one of its `microbatches` */
     int microbatches;

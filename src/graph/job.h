@@ -20,7 +20,7 @@ typedef enum { SW_FUSED_ATTENTION, SW_STORED_ATTENTION, SW_RECOMPUTED_ATTENTION 
 /* A plan file names operators as they are after import and the passes, so the set of passes has a
  * version. A new pattern or a changed translation that renames, adds or drops a node goes in a new
  * set, and a plan is read with the set that it was made with. */
-enum { SW_NEWEST_PASS_SET = 1 };
+enum { SW_NEWEST_PASS_SET = 2 };
 
 typedef struct {
     sw_bindings dims;

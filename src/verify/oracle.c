@@ -107,18 +107,70 @@ static sw_status run_forward(sw_oracle *out, sw_arena *arena, const sw_graph *gr
     }
 }
 
+static void note_largest_gradient(sw_oracle *oracle, const sw_graph *graph)
+{
+    SW_EACH_NODE (node, graph->nodes)
+        for (int64_t i = 0, count = sw_shape_elements(&node->shape);
+             i < count && node->needs_gradient; i++)
+            if (isfinite(oracle->run.gradient[node->id][i]))
+                oracle->largest_gradient =
+                    fmax(oracle->largest_gradient, fabs(oracle->run.gradient[node->id][i]));
+}
+
+/* `before` is the oracle of the step before; or NULL. */
+static void update(sw_oracle *oracle, sw_arena *arena, const sw_graph *graph, const sw_node *node,
+                   const sw_oracle *before)
+{
+    const sw_optimizer_spec *optimizer = sw_graph_optimizer(graph);
+    const int64_t *size = node->shape.dim, count = sw_shape_elements(&node->shape);
+    const size_t moments = (size_t)(count * optimizer->moments);
+    const double *tied = node->tie ? oracle->run.gradient[node->tie->id] : NULL;
+    double *gradient =
+        sw_copy(arena, oracle->run.gradient[node->id], (size_t)count, sizeof(double));
+    for (int64_t i = 0; i < count && tied; i++)
+        gradient[i] += tied[i % size[1] * size[0] + i / size[1]];
+    oracle->updated[node->id] =
+        sw_copy(arena, oracle->run.value[node->id], (size_t)count, sizeof(double));
+    oracle->moments[node->id] =
+        before ? sw_copy(arena, before->moments[node->id], moments, sizeof(double))
+               : SW_NEW(arena, double, moments);
+    optimizer->step_f64(oracle->updated[node->id], oracle->moments[node->id], gradient,
+                        &(sw_descent){count, count, SW_VERIFIED_RATE, before ? 2 : 1});
+}
+
+static sw_status train(sw_oracle *oracle, sw_arena *arena, const sw_graph *graph,
+                       const sw_oracle *before, sw_error *err)
+{
+    SW_TRY(sw_reference_backward(&oracle->run, arena, graph, err));
+    note_largest_gradient(oracle, graph);
+    oracle->updated = SW_NEW(arena, double *, graph->nodes.count);
+    oracle->moments = SW_NEW(arena, double *, graph->nodes.count);
+    SW_EACH_NODE (node, graph->nodes)
+        if (sw_node_is_trained(graph, node))
+            update(oracle, arena, graph, node, before);
+    return SW_OK;
+}
+
 sw_status sw_oracle_make(sw_oracle *out, sw_arena *arena, const sw_graph *graph, uint64_t seed,
                          sw_error *err)
 {
     SW_TRY(run_forward(out, arena, graph, seed, err));
+    return graph->loss ? train(out, arena, graph, NULL, err) : SW_OK;
+}
+
+sw_status sw_oracle_add_step(sw_oracle *oracle, sw_arena *arena, const sw_graph *graph,
+                             sw_error *err)
+{
     if (!graph->loss)
         return SW_OK;
-    SW_TRY(sw_reference_backward(&out->run, arena, graph, err));
+    sw_oracle *next = SW_NEW(arena, sw_oracle, 1);
+    next->run = sw_reference_make(arena, graph);
     SW_EACH_NODE (node, graph->nodes)
-        for (int64_t i = 0, count = sw_shape_elements(&node->shape);
-             i < count && node->needs_gradient; i++)
-            if (isfinite(out->run.gradient[node->id][i]))
-                out->largest_gradient =
-                    fmax(out->largest_gradient, fabs(out->run.gradient[node->id][i]));
+        if (!node->op)
+            next->run.value[node->id] =
+                oracle->updated[node->id] ? oracle->updated[node->id] : oracle->run.value[node->id];
+    SW_TRY(sw_reference_forward(&next->run, arena, graph, err));
+    SW_TRY(train(next, arena, graph, oracle, err));
+    oracle->next = next;
     return SW_OK;
 }

@@ -3,34 +3,28 @@
 #include <math.h>
 
 #include "verify/simulate.h"
+#include "verify/symbolic.h"
 #include "verify/walk.h"
 
 /* Float64 sums taken in another order differ by about 1e-16 of their terms. */
 #define TOLERANCE 1e-8
+/* Adam's step on a gradient near zero magnifies that, so what follows from an update has this. */
+#define TOLERANCE_AFTER_UPDATE 1e-6
 /* A tensor whose terms cancel is all rounding error, so it is judged on this scale at least. */
 #define LEAST_SCALE 1e-5
 /* Masks hold values this large, which say nothing of a tensor's scale. */
 #define SENTINEL 1e30
 
-#define SW_SIMULATED_RATE 0.5
-#define MOST_BYTES 6e9
-#define MOST_POINTS 1e11
+#define MOST_BYTES 1.5e9
+#define MOST_POINTS 5e9
 
-static const double *expected_values(sw_arena *arena, const sw_value *value,
-                                     const sw_oracle *oracle)
+static const double *expected_values(const sw_value *value, const sw_oracle *oracle)
 {
-    const sw_node *node = sw_node_whole(value->node);
-    const double *own = oracle->run.value[node->id], *gradient = oracle->run.gradient[node->id];
-    if (value->part != SW_UPDATED)
-        return value->part == SW_VALUE ? own : value->part == SW_GRADIENT ? gradient : NULL;
-    const double *tied = node->tie ? oracle->run.gradient[node->tie->id] : NULL;
-    const int64_t *size = node->shape.dim, count = sw_shape_elements(&node->shape);
-    double *updated = SW_NEW(arena, double, count);
-    for (int64_t i = 0; i < count; i++)
-        updated[i] =
-            own[i] - SW_SIMULATED_RATE *
-                         (gradient[i] + (tied ? tied[i % size[1] * size[0] + i / size[1]] : 0));
-    return updated;
+    const int id = sw_node_whole(value->node)->id;
+    return value->part == SW_VALUE      ? oracle->run.value[id]
+           : value->part == SW_GRADIENT ? oracle->run.gradient[id]
+           : value->part == SW_UPDATED  ? oracle->updated[id]
+                                        : NULL;
 }
 
 static double scale_of(const double *values, int64_t count, double least)
@@ -63,7 +57,9 @@ static sw_status compare(sw_verdict *verdict, const sw_simulation *simulation, i
     sw_arena *scratch = sw_arena_child(simulation->arena);
     const bool is_partial = sw_layout_combiner(&value->layout) ||
                             (value->part == SW_GRADIENT && sw_layout_has_halo(&value->layout));
-    const double *expected = is_partial ? NULL : expected_values(scratch, value, oracle);
+    const double *expected = is_partial ? NULL : expected_values(value, oracle);
+    const double tolerance =
+        simulation->steps_taken || value->part == SW_UPDATED ? TOLERANCE_AFTER_UPDATE : TOLERANCE;
     double scale =
         scale_of(expected, expected ? sw_shape_elements(&sw_node_whole(value->node)->shape) : 0,
                  LEAST_SCALE * (value->part == SW_GRADIENT ? oracle->largest_gradient : 1));
@@ -76,10 +72,11 @@ static sw_status compare(sw_verdict *verdict, const sw_simulation *simulation, i
             double error = got == want || (isnan(got) && (isnan(want) || value->has_holes))
                                ? 0
                                : fabs(got - want) / fmax(scale, fabs(want));
-            if (!(error <= TOLERANCE))
+            if (!(error <= tolerance))
                 return sw_fail(err, SW_EUNMET,
-                               "%s on device %d: %.9g, where the unsplit model has %.9g",
-                               describe(scratch, value, position[i]), device, got, want);
+                               "%s on device %d%s: %.9g, where the unsplit model has %.9g",
+                               describe(scratch, value, position[i]), device,
+                               simulation->steps_taken ? ", in the second step" : "", got, want);
             verdict->largest_error = SW_MAX(verdict->largest_error, error);
         }
     }
@@ -136,12 +133,12 @@ static sw_status check_instruction(void *context, const sw_stage_program *stage,
 {
     checker *c = context;
     const sw_program *program = stage->program;
-    const bool is_counted = microbatch == 0;
+    const bool is_counted = microbatch == 0 && !c->simulation.steps_taken;
     if (sw_simulate(&c->simulation, instruction, microbatch, err) != SW_OK)
         return SW_EUNMET; /* the unsplit model had no such trouble */
     c->verdict->collectives +=
         is_counted && (sw_is_collective(instruction) || instruction->opcode == SW_SEND);
-    c->verdict->gradients += instruction->opcode == SW_UPDATE;
+    c->verdict->gradients += is_counted && instruction->opcode == SW_UPDATE;
     if (instruction->opcode == SW_UPDATE)
         SW_TRY(compare(c->verdict, &c->simulation, instruction->use[1].value, microbatch, c->oracle,
                        err));
@@ -163,20 +160,30 @@ static sw_status run(sw_verdict *out, sw_arena *arena, const sw_program *program
 {
     checker c = {sw_simulation_make(arena, program, oracle->run.value), oracle,
                  find_last_uses(arena, program), out};
-    c.loss = SW_NEW(arena, double, c.simulation.devices);
-    SW_TRY(sw_optimizer_find(&c.simulation.optimizer, "sgd", err));
-    c.simulation.rate = SW_SIMULATED_RATE;
-    return sw_walk_step(arena, c.simulation.stages, check_instruction, &c, err);
+    c.simulation.rate = SW_VERIFIED_RATE;
+
+    for (; c.oracle; c.oracle = c.oracle->next, c.simulation.steps_taken++) {
+        c.loss = SW_NEW(arena, double, c.simulation.devices);
+        SW_TRY(sw_walk_step(arena, c.simulation.stages, check_instruction, &c, err));
+    }
+    return SW_OK;
 }
 
-sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,
-                            const sw_oracle *oracle, sw_error *err)
+sw_status sw_program_simulate(sw_verdict *out, sw_arena *scratch, const sw_program *program,
+                              const sw_oracle *oracle, sw_error *err)
 {
     sw_arena *arena = sw_arena_child(scratch);
     *out = (sw_verdict){0};
     sw_status status = run(out, arena, program, oracle, err);
     sw_arena_free(arena);
     return status;
+}
+
+sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,
+                            const sw_oracle *oracle, sw_error *err)
+{
+    SW_TRY(sw_program_prove(scratch, program, err));
+    return sw_program_simulate(out, scratch, program, oracle, err);
 }
 
 /* A plan may replicate anything, but a typical one holds each tensor on half of the devices. */
@@ -191,6 +198,7 @@ double sw_verify_load(const sw_graph *graph, int devices)
         points += node->op ? sw_node_points(node, &extents) : 0;
     }
     /* The largest tensor also has index tables, and copies in two layouts. */
-    double bytes = sizeof(double) * (elements * copies + largest * (6 + devices));
-    return fmax(bytes / MOST_BYTES, points * (graph->loss ? 3 : 1) * copies / MOST_POINTS);
+    double bytes =
+        sizeof(double) * (elements * (copies + (graph->loss ? 2 : 0)) + largest * (6 + devices));
+    return fmax(bytes / MOST_BYTES, points * (graph->loss ? 6 : 1) * copies / MOST_POINTS);
 }

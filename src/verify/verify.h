@@ -12,8 +12,13 @@ typedef struct {
     double largest_error;                /* relative to its tensor's largest value */
 } sw_verdict;
 
-/* Compares every complete value, gradient and updated parameter, on every device that holds a part
- * of it, as soon as it is made. SW_EUNMET names the first that differs. */
+/* Simulates each of the oracle's steps. Every complete
+ * value, gradient and updated parameter is compared, on every device that holds a part of it, as
+ * soon as it is made. SW_EUNMET names the first that differs. */
+sw_status sw_program_simulate(sw_verdict *out, sw_arena *scratch, const sw_program *program,
+                              const sw_oracle *oracle, sw_error *err);
+
+/* Proves the program first (symbolic.h). */
 sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,
                             const sw_oracle *oracle, sw_error *err);
 

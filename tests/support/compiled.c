@@ -77,8 +77,8 @@ static int run_device(bench *b, sw_arena *arena)
         size_t bytes = (size_t)sw_buffer_bytes(&fused->buffers.at[i], b->device);
         b->addresses[i] = memset(sw_alloc(arena, bytes, 1), 0xff, bytes);
     }
-    CHECK_OK(sw_kernels_make(&kernels, arena, fused, b->device, b->addresses, 1 + (b->device == 1),
-                             &err));
+    CHECK_OK(sw_kernels_make(&kernels, arena, fused, SW_NONE, b->device, b->addresses,
+                             1 + (b->device == 1), &err));
     for (int task = 0; task < fused->tasks.count; task++) {
         const sw_fusion_group *group = fused->tasks.at[task].kernel;
         if (!group) {

@@ -161,11 +161,10 @@ void sw_kernels_pack_weights(sw_kernels *kernels, sw_arena *arena)
     share_workspace(kernels, arena);
 }
 
-sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fused, int device,
-                          void *const *addresses, int threads, sw_error *err)
+sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fused, int stage,
+                          int device, void *const *addresses, int threads, sw_error *err)
 {
     sw_kernels *kernels = SW_NEW(arena, sw_kernels, 1);
-    const int devices = sw_network_devices(fused->program->network);
     sw_sources sources;
     *out = NULL;
     *kernels = (sw_kernels){fused,
@@ -174,13 +173,13 @@ sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fus
                             SW_NEW(arena, sw_fault, 1),
                             .addresses = addresses,
                             threads};
-    SW_TRY(sw_fused_sources(&sources, arena, fused, device % devices, err));
+    SW_TRY(sw_fused_sources(&sources, arena, fused, device, err));
     sw_strings units = write_units(arena, &sources);
     SW_TRY(sw_library_load(&kernels->library, arena, &units, err));
     for (int task = 0; task < fused->tasks.count; task++)
         if (sources.function[task] != SW_NONE &&
-            sw_chunk_stage(&fused->program->sharding->pipeline, fused->tasks.at[task].chunk) ==
-                device / devices)
+            (stage == SW_NONE || sw_chunk_stage(&fused->program->sharding->pipeline,
+                                                fused->tasks.at[task].chunk) == stage))
             SW_TRY(prepare(&kernels->launch[task], kernels, arena, &sources.code[task],
                            sources.function[task], threads, err));
     SW_TRY(find_function(&kernels->pack, kernels, "sw_contract_pack", err));

@@ -7,11 +7,11 @@
 
 typedef struct sw_kernels sw_kernels;
 
-/* `device` is a global rank, and only the kernels of its own pipeline stage can be launched.
- * `addresses` is by buffer, and must live as long as the kernels, which live as long as the
- * arena. */
-sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fused, int device,
-                          void *const *addresses, int threads, sw_error *err);
+/* For one device of a stage, whose kernels alone can be launched; or of every stage, for SW_NONE.
+ * `addresses` is by buffer. It must live as long as the kernels, and they do as long as the arena.
+ */
+sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fused, int stage,
+                          int device, void *const *addresses, int threads, sw_error *err);
 
 /* Prepacks, in place, the constant weights that only one matmul reads; nothing else can use them
  * afterwards. Call it at most once, after the leaves are loaded. */

@@ -182,8 +182,8 @@ static sw_status prepare(sw_executor *x, int threads, sw_error *err)
     SW_TRY(prepare_tasks(x, err));
     SW_TRY(load_leaves(x, false, err));
     SW_TRY(prepare_outputs(x, err));
-    SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, rank, x->schedule.addresses[0], threads,
-                           err));
+    SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, x->schedule.stage, x->schedule.device,
+                           x->schedule.addresses[0], threads, err));
     sw_kernels_pack_weights(x->kernels, x->arena);
     return SW_OK;
 }

@@ -49,6 +49,7 @@ struct sw_call {
     sw_builder *b;
     sw_arena *scratch;
     const sw_onnx_model *model;
+    int pass_set; /* a translation that a later set changed keeps its old form for earlier ones */
     const sw_pb_node *node;
     const sw_onnx_row *row;
     sw_node **input, **output;

@@ -29,7 +29,7 @@ typedef struct {
 typedef struct sw_importer {
     sw_graph *graph;
     sw_onnx_survey survey;
-    const sw_bindings *dims;
+    const sw_job *job;
     sw_error *err;
     ledger *ledger;
     int first_unrolled; /* the graph's size when the outermost subgraph was opened */
@@ -76,7 +76,7 @@ static sw_status import_input(importer *im, sw_onnx_value *value)
 {
     sw_dtype dtype;
     sw_shape shape;
-    SW_TRY(sw_declared_type(&dtype, &shape, im->survey.arena, value, im->dims, im->err));
+    SW_TRY(sw_declared_type(&dtype, &shape, im->survey.arena, value, &im->job->dims, im->err));
     if (!sw_shape_elements(&shape))
         return sw_fail(im->err, SW_EINPUT, "its shape %s has no elements",
                        sw_shape_text(im->survey.arena, &shape));
@@ -124,9 +124,10 @@ static sw_status stand_in_unknown(importer *im, const sw_onnx_op *op, sw_call *c
         if (!c->wanted[i])
             continue;
         im->unsupported = true;
-        SW_TRY_AT(sw_declared_type(&dtype, &shape, c->scratch, op->output[i], im->dims, im->err),
-                  im->err, "%s, and the shape of its output '%s' is not known", cause.message,
-                  op->output[i]->name);
+        SW_TRY_AT(
+            sw_declared_type(&dtype, &shape, c->scratch, op->output[i], &im->job->dims, im->err),
+            im->err, "%s, and the shape of its output '%s' is not known", cause.message,
+            op->output[i]->name);
         im->unsupported = false;
         op->output[i]->code = sw_code_of(sw_pb_declared_type(op->output[i]->info));
         c->output[i] =
@@ -167,6 +168,7 @@ static sw_call make_call(importer *im, const sw_onnx_op *op, sw_builder *b, sw_a
     sw_call c = {.b = b,
                  .scratch = scratch,
                  .model = im->survey.model,
+                 .pass_set = sw_job_pass_set(im->job),
                  .node = op->node,
                  .row = op->row,
                  .input = SW_NEW(scratch, sw_node *, SW_MAX(op->input_count, SW_MOST_PLACES)),
@@ -378,7 +380,7 @@ static sw_status import_graph(importer *im)
 {
     sw_onnx_survey *survey = &im->survey;
     sw_error *err = im->err;
-    SW_TRY(sw_check_bindings(survey, im->dims, err));
+    SW_TRY(sw_check_bindings(survey, &im->job->dims, err));
     sw_find_modules(survey, im->graph->arena);
     for (int i = 0; i < survey->inputs.count; i++)
         SW_TRY_AT(import_input(im, survey->inputs.at[i]), err, "input '%s'",
@@ -398,7 +400,7 @@ sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_j
 {
     sw_arena *scratch = sw_arena_child(graph->arena);
     importer im = {.graph = graph,
-                   .dims = &job->dims,
+                   .job = job,
                    .err = err,
                    .ledger = &(ledger){.unpacked = {.arena = scratch}}};
     sw_status status = sw_onnx_survey_make(&im.survey, scratch, model, err);
