@@ -9,7 +9,7 @@ from ._errors import InputError
 from ._library import Options
 
 # Any other flag takes its items as one list, separated by commas.
-REPEATABLE = ("dim", "freeze", "pin")
+REPEATABLE = ("dim", "freeze", "pin", "value")
 
 
 class LoadOptions(TypedDict, total=False):
@@ -19,6 +19,7 @@ class LoadOptions(TypedDict, total=False):
 
 
 class PlanOptions(LoadOptions, total=False):
+    value: Mapping[str, float] | None
     dtype: str | None
     train: bool
     loss: str | None

@@ -33,6 +33,18 @@ static sw_status set_dim(sw_options *options, const char *value, sw_error *err)
                        sw_format(options->arena, "%.*s", (int)(equals - value), value), size, err);
 }
 
+static sw_status set_value(sw_options *options, const char *value, sw_error *err)
+{
+    const char *equals = strrchr(value, '=');
+    double number;
+    if (!equals || equals == value || !sw_parse_real(&number, equals + 1))
+        return sw_fail(err, SW_EINPUT, "write NAME=NUMBER, such as rate=16000");
+    if (fabs(number) >= 0x1p53) /* beyond that, integers would be rounded */
+        return sw_fail(err, SW_EINPUT, "the number must be less than 2^53 in size");
+    return sw_job_fix(&options->plan.job, options->arena,
+                      sw_format(options->arena, "%.*s", (int)(equals - value), value), number, err);
+}
+
 static sw_status set_search(sw_options *options, const char *value, sw_error *err)
 {
     int method = sw_word_index(value, sw_method_names);
@@ -143,6 +155,7 @@ static const option table[] = {
     {"seed", INTEGER, FIELD(plan.seed), 0, INT64_MAX},
     {"time-limit", PARSED, set_time_limit},
     {"train", SWITCH, FIELD(plan.job.train)},
+    {"value", PARSED, set_value},
     {"json", SWITCH, FIELD(wants_json), .is_for_ranks = true},
     {"inputs", TEXT, FIELD(run.inputs), .is_for_ranks = true},
     {"learning-rate", PARSED, set_learning_rate, .is_for_ranks = true},

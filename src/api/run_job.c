@@ -43,6 +43,8 @@ static sw_status plan_alone(sw_run_job *job, sw_arena *arena, const char *model_
     sw_model_source *source = &plan->source;
     SW_TRY(sw_job_check(given, err));
     plan->job = *given;
+    plan->job.values.count = 0; /* the inputs give these, as they give the sizes */
+    plan->job.weights_decide_sizes = job->batches.count == 1 && job->options->run.steps <= 1;
     SW_TRY(sw_cluster_parse(&plan->cluster, arena, "cpu:1", err));
     SW_TRY(sw_source_open(source, arena, model_path, err));
     if (job->batches.count == 1)

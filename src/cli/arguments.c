@@ -28,6 +28,7 @@ static const flag flags[] = {
     {"--devices", "N", "this many CPU devices"},
     {"--memory", "SIZE", "what one device may use, such as 70GiB"},
     {"--dim", "NAME=N", "bind a symbolic size; batch is the global batch (repeatable)"},
+    {"--value", "NAME=NUMBER", "fix a scalar input that picks a branch or a size (repeatable)"},
     {"--dtype", "TYPE", "take float tensors to be of this type, such as bf16; or fp8 products"},
     {"--train", NULL, "include the gradients and Adam's update"},
     {"--loss", "LOSS", "an output's name, or cross-entropy"},

@@ -29,6 +29,6 @@ const command kernels_command = {"kernels",
                                  "List the fused kernels of a model or a plan, or write them as C.",
                                  1,
                                  1,
-                                 "--plan --dim --dtype --train --loss --freeze --emit",
+                                 "--plan --dim --value --dtype --train --loss --freeze --emit",
                                  "model.onnx --emit out",
                                  run};

@@ -173,7 +173,7 @@ int64_t sw_graph_parameters(const sw_graph *graph)
     int64_t elements = 0;
     SW_EACH_NODE (node, graph->nodes)
         if (node->kind == SW_PARAMETER && !(node->tie && node->tie->id < node->id) &&
-            __builtin_add_overflow(elements, sw_shape_elements(&node->shape), &elements))
+            __builtin_add_overflow(elements, sw_parameter_count(node), &elements))
             return INT64_MAX;
     return elements;
 }

@@ -44,8 +44,11 @@ struct sw_node {
 
     sw_data data;
     bool frozen;
-    bool transposed; /* the framework stores this matrix the other way round */
-    sw_node *tie;    /* the other copy of a tied matrix, one of them transposed */
+    bool transposed;      /* the framework stores this matrix the other way round */
+    sw_node *tie;         /* the other copy of a tied matrix, one of them transposed */
+    int64_t packed_count; /* of a parameter whose bytes hold several numbers each; or 0 */
+    const double *fixed;  /* the value that the job gave an input, which a run must feed; or NULL */
+    const sw_shape *empty; /* of an empty output, which this node only stands in for; or NULL */
 
     const sw_node
         *whole;   /* in the graph of a micro-batch: the node that this is, or is a part of */
@@ -104,6 +107,12 @@ bool sw_node_summarises_gradient(const sw_node *node);
 
 /* Numbers the nodes' names by id. The graph must be compacted. */
 sw_map sw_graph_names(sw_arena *arena, const sw_graph *graph);
+
+/* The numbers that a parameter holds. */
+static inline int64_t sw_parameter_count(const sw_node *node)
+{
+    return node->packed_count ? node->packed_count : sw_shape_elements(&node->shape);
+}
 
 /* Elements of all parameters, with ties counted once. */
 int64_t sw_graph_parameters(const sw_graph *graph);

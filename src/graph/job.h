@@ -13,6 +13,14 @@ typedef struct {
 
 typedef SW_VEC(sw_binding) sw_bindings;
 
+/* The value that a scalar input is fixed at. */
+typedef struct {
+    const char *name;
+    double number;
+} sw_fixed_value;
+
+typedef SW_VEC(sw_fixed_value) sw_fixed_values;
+
 /* How attention runs: fused, as in FlashAttention; or with its scores materialised, and then saved
  * or recomputed for the backward pass. */
 typedef enum { SW_FUSED_ATTENTION, SW_STORED_ATTENTION, SW_RECOMPUTED_ATTENTION } sw_attention_form;
@@ -31,6 +39,8 @@ typedef struct {
     const sw_optimizer_spec *optimizer; /* NULL for the default */
     sw_attention_form attention;
     int pass_set; /* 0 stands for the newest */
+    sw_fixed_values values;
+    bool weights_decide_sizes; /* the graph serves one run, which changes no weight */
 } sw_job;
 
 /* The type that the job's float tensors are stored in. */

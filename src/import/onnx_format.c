@@ -54,11 +54,11 @@ static const char *stored_name(const void *model, const char *tensor)
     return sw_onnx_stored_name(model, tensor);
 }
 
-static sw_status copy_start(void **out, sw_arena *arena, const void *model, const char *path,
-                            sw_error *err)
+static sw_status copy_start(void **out, sw_arena *arena, const void *model, const sw_graph *graph,
+                            const char *path, sw_error *err)
 {
     sw_onnx_copy *copy;
-    SW_TRY(sw_onnx_copy_start(&copy, arena, model, path, err));
+    SW_TRY(sw_onnx_copy_start(&copy, arena, model, graph, path, err));
     *out = copy;
     return SW_OK;
 }

@@ -34,8 +34,8 @@ typedef struct {
     int (*output_count)(const void *model);
     sw_dtype (*output_type)(const void *model, int output);
     const char *(*stored_name)(const void *model, const char *tensor);
-    sw_status (*copy_start)(void **out, sw_arena *arena, const void *model, const char *path,
-                            sw_error *err);
+    sw_status (*copy_start)(void **out, sw_arena *arena, const void *model, const sw_graph *graph,
+                            const char *path, sw_error *err);
     sw_status (*copy_replace)(void *copy, const sw_named_tensor *weights, sw_error *err);
     sw_status (*copy_finish)(void *copy, sw_error *err);
 } sw_model_format;

@@ -17,6 +17,7 @@
 #define FUNCTIONS(F) \
     F(identity,   1,  1, A,                    (1),                 UNARY(0), .linear = SW_IN0, .transparent = SW_IN0) \
     F(cast,       1,  1, A,                    (1),                 UNARY(0)) \
+    F(stop_gradient, 1, 1, A,                  (0),                 FLAT) \
     F(truncate,   1,  1, trunc(A),             (0),                 FLAT) \
     F(neg,        1,  1, -A,                   (-1),                UNARY(0), .linear = SW_IN0) \
     F(abs,        1,  1, A < 0 ? -A : A,       ((A > 0) - (A < 0)), UNARY(SW_IN0)) \

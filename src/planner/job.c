@@ -19,6 +19,18 @@ sw_status sw_job_bind(sw_job *job, sw_arena *arena, const char *name, int64_t si
     return SW_OK;
 }
 
+sw_status sw_job_fix(sw_job *job, sw_arena *arena, const char *name, double number, sw_error *err)
+{
+    for (int i = 0; i < job->values.count; i++)
+        if (!strcmp(job->values.at[i].name, name))
+            return job->values.at[i].number == number
+                       ? SW_OK
+                       : sw_fail(err, SW_EINPUT, "'%s' is already %.15g", name,
+                                 job->values.at[i].number);
+    SW_PUSH(arena, job->values, (sw_fixed_value){keep(arena, name), number});
+    return SW_OK;
+}
+
 sw_status sw_job_check(const sw_job *job, sw_error *err)
 {
     if (!job->train && (job->loss || job->freeze.count))
@@ -32,6 +44,10 @@ sw_job sw_job_copy(sw_arena *arena, const sw_job *job)
     copy.loss = keep(arena, job->loss);
     copy.dims = (sw_bindings){0};
     copy.freeze = (sw_strings){0};
+    copy.values = (sw_fixed_values){0};
+    for (int i = 0; i < job->values.count; i++)
+        SW_PUSH(arena, copy.values,
+                (sw_fixed_value){keep(arena, job->values.at[i].name), job->values.at[i].number});
     for (int i = 0; i < job->dims.count; i++)
         SW_PUSH(arena, copy.dims,
                 (sw_binding){keep(arena, job->dims.at[i].name), job->dims.at[i].size});

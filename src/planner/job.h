@@ -10,6 +10,9 @@
 
 /* Binds a symbolic size. Fails if the name has another size already. */
 sw_status sw_job_bind(sw_job *job, sw_arena *arena, const char *name, int64_t size, sw_error *err);
+
+/* Fixes a scalar input. Fails if it has another value already. */
+sw_status sw_job_fix(sw_job *job, sw_arena *arena, const char *name, double number, sw_error *err);
 sw_status sw_job_check(const sw_job *job, sw_error *err);
 sw_job sw_job_copy(sw_arena *arena, const sw_job *job);
 

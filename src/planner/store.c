@@ -2,6 +2,7 @@
 #include "planner/store.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -11,6 +12,12 @@
 #define FORMAT "shardwright-plan"
 enum { VERSION = 1 };
 
+/* Reals are written with too few digits for a large integer. */
+static json_t *exact_number(double number)
+{
+    return number == trunc(number) ? json_integer(sw_to_integer(number)) : json_real(number);
+}
+
 static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, const char *path)
 {
     const sw_job *job = &plan->job;
@@ -19,6 +26,9 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
     json_t *dims = sw_json_set(arena, model, "dims", json_object());
     for (int i = 0; i < job->dims.count; i++)
         sw_json_set(arena, dims, job->dims.at[i].name, json_integer(job->dims.at[i].size));
+    json_t *values = job->values.count ? sw_json_set(arena, model, "values", json_object()) : NULL;
+    for (int i = 0; i < job->values.count; i++)
+        sw_json_set(arena, values, job->values.at[i].name, exact_number(job->values.at[i].number));
     sw_json_set(arena, model, "dtype",
                 job->dtype ? json_string(sw_dtype_name(job->dtype)) : json_null());
     sw_json_set(arena, model, "train", json_boolean(job->train));
@@ -49,6 +59,19 @@ void sw_document_name_model(sw_arena *arena, json_t *document, const char *path)
         sw_json_set(arena, model, "path", sw_json_string(arena, sw_path_name(path)));
 }
 
+static sw_status read_values(sw_job *job, sw_arena *arena, json_t *model, sw_error *err)
+{
+    json_t *values = NULL;
+    SW_TRY(sw_json_get(&values, model, "values", JSON_OBJECT, SW_OPTIONAL, err));
+    for (void *at = json_object_iter(values); at; at = json_object_iter_next(values, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!json_is_number(json_object_iter_value(at)))
+            return sw_fail(err, SW_EINPUT, "\"values\": \"%s\" must be a number", name);
+        SW_TRY(sw_job_fix(job, arena, name, json_number_value(json_object_iter_value(at)), err));
+    }
+    return SW_OK;
+}
+
 static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, json_t *model,
                             sw_error *err)
 {
@@ -56,7 +79,7 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     const char *dtype = NULL;
     SW_TRY(sw_json_check_keys(model,
                               (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze",
-                                               "attention", "passes", NULL},
+                                               "attention", "passes", "values", NULL},
                               err));
     SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
     SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
@@ -67,6 +90,7 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
                   err, "\"dims\"");
         SW_TRY(sw_job_bind(job, arena, json_object_iter_key(at), size, err));
     }
+    SW_TRY(read_values(job, arena, model, err));
     SW_TRY(sw_json_get_string(&dtype, model, "dtype", SW_OPTIONAL, err));
     if (dtype)
         SW_TRY(sw_dtype_parse_float(&job->dtype, dtype, err));
@@ -100,6 +124,14 @@ static sw_status check_agreement(sw_arena *arena, const sw_job *own, const sw_jo
                 err, SW_EINPUT, "it was not made for --dim %s=%" PRId64 "; its sizes are: %s",
                 at->name, at->size,
                 own->dims.count ? sw_bindings_text(arena, &own->dims, "") : "the model's own");
+    for (int i = 0; i < given->values.count; i++) {
+        const sw_fixed_value *at = &given->values.at[i];
+        if (sw_job_fix(&merged, arena, at->name, at->number, err) != SW_OK ||
+            merged.values.count > own->values.count)
+            return sw_fail(err, SW_EINPUT,
+                           "it was not made for --value %s=%.15g; plan again with it", at->name,
+                           at->number);
+    }
     const char *flag = given->train && !own->train                  ? "--train"
                        : given->dtype && given->dtype != own->dtype ? "that --dtype"
                        : given->loss && (!own->loss || strcmp(given->loss, own->loss) != 0)

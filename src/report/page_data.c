@@ -113,7 +113,7 @@ static void add_sites(const page_builder *r, json_t *list)
         put_text(r, row, sw_choice_words(r->arena, site, choice, &sharding->mesh));
         put_number(r, row, sw_chunk_stage(&r->plan->sharding.pipeline, chunks[i]));
         put_text(r, row, choice->recompute ? sw_recompute_names[choice->recompute] : "");
-        put_number(r, row, is_counted ? (double)sw_shape_elements(&shape) : 0);
+        put_number(r, row, is_counted ? (double)sw_parameter_count(node) : 0);
         put_number(r, row, times[i].computing);
         put_number(r, row, times[i].communicating);
     }

@@ -79,7 +79,7 @@ static families find_families(sw_arena *arena, const sw_sharding *sharding)
             SW_PUSH(arena, all, found);
         assert(index >= 0 && index < all.count);
         family *own = &all.at[index];
-        own->elements += (double)sw_shape_elements(&link->tensor->shape);
+        own->elements += (double)sw_parameter_count(link->tensor);
         if (number >= 0 &&
             (!own->numbers.count || own->numbers.at[own->numbers.count - 1] != number))
             SW_PUSH(arena, own->numbers, number);

@@ -123,9 +123,9 @@ static sw_status write_outputs(writer *w)
         sw_dtype dtype = file_type(node, declared);
         void *whole;
         SW_TRY(fetch(&whole, scratch, w, w->of[node->id].value, dtype));
-        SW_TRY(write_file(
-            w, scratch, "output_", w->written.outputs++,
-            &(sw_named_tensor){node->tensor, dtype, &sw_node_whole(node)->shape, whole, declared}));
+        const sw_shape *shape = node->empty ? node->empty : &sw_node_whole(node)->shape;
+        SW_TRY(write_file(w, scratch, "output_", w->written.outputs++,
+                          &(sw_named_tensor){node->tensor, dtype, shape, whole, declared}));
         sw_arena_free(scratch);
     }
     return SW_OK;
@@ -191,7 +191,7 @@ static sw_status write_model(const writer *w)
 {
     void *copy = NULL;
     SW_TRY(agree(w, w->folder ? w->source->format->copy_start(
-                                    &copy, w->arena, w->source->model,
+                                    &copy, w->arena, w->source->model, w->graph,
                                     sw_folder_add(w->folder, SW_TRAINED_MODEL), w->err)
                               : SW_OK));
     /* A frozen copy of a trained initializer needs one of its own too. */

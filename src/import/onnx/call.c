@@ -196,18 +196,42 @@ const double *sw_call_values(sw_call *c, const sw_node *x)
     return sw_call_check(c, status, &cause) ? values : NULL;
 }
 
+const char *sw_call_way_on(const sw_call *c, const sw_node *x)
+{
+    const sw_nodes *nodes = &c->b->graph->nodes;
+    bool *is_read = SW_NEW(c->scratch, bool, nodes->count), are_scalars = true;
+    sw_text flags = {.arena = c->scratch};
+    for (int id = x ? x->id : -1; id >= 0; id--) {
+        const sw_node *node = nodes->at[id];
+        if (!is_read[id] && node != x)
+            continue;
+        for (int i = 0; i < node->input_count; i++)
+            is_read[node->input[i]->id] = true;
+        are_scalars &= node->kind != SW_PARAMETER;
+        if (node->kind == SW_INPUT) {
+            are_scalars &= sw_shape_elements(&node->shape) == 1;
+            sw_text_add(&flags, " --value %s=NUMBER", node->tensor);
+        }
+    }
+    return are_scalars && flags.length
+               ? sw_format(c->scratch, "add%s", flags.at)
+               : "`run` without --plan or --steps works it out; to plan, make it a constant or a "
+                 "scalar input of the model, and give that with --value";
+}
+
 static sw_numbers input_values(sw_call *c, const char *name, int input)
 {
     const sw_node *source = c->input[input];
-    const double *values = sw_call_values(c, source);
+    const double *values = sw_call_deciding_values(c, source);
     if (values)
         return (sw_numbers){values, (int)sw_shape_elements(&source->shape), true};
     if (source->kind == SW_CONSTANT && !sw_node_has_values(source))
         sw_call_unsupported(c, "it needs the values of '%s' for its %s, and they are absent",
                             c->node->input[input], name);
     else
-        sw_call_unsupported(c, "its %s, '%s', depends on data but must be known before running",
-                            name, c->node->input[input]);
+        sw_call_unsupported(c,
+                            "its %s, '%s', depends on data but must be known before running (%s)",
+                            name, c->node->input[input], sw_call_way_on(c, source));
     return (sw_numbers){0};
 }
 

@@ -57,8 +57,10 @@ struct sw_call {
     const sw_nodes *parts, *result_parts; /* of the first input and output, if those are lists */
     bool *wanted;                         /* by output: something reads it */
     int input_count, output_count;
-    double work;      /* spent on working out constants */
-    bool unsupported; /* the failure is our lack, not the file's fault */
+    double work;           /* spent on working out constants */
+    bool unsupported;      /* the failure is our lack, not the file's fault */
+    bool has_body;         /* its nodes were checked as the body's */
+    const char *cut_short; /* a sentence, if it is a Slice that ran past a stored tensor's end */
     sw_importer *importer;
 };
 
@@ -120,6 +122,12 @@ typedef struct {
 /* The values of x; NULL unless they follow from constants alone, and cheaply. Like the builders, it
  * takes a NULL. */
 const double *sw_call_values(sw_call *c, const sw_node *x);
+
+/* The same, for values that decide a size or a path. In a run they may follow from weights too. */
+const double *sw_call_deciding_values(sw_call *c, const sw_node *x);
+
+/* What the user can do about a value that is needed on import, but depends on data. */
+const char *sw_call_way_on(const sw_call *c, const sw_node *x);
 
 /* A setting: the values of the input if it is there, or else of the attribute `name`, which is how
  * older opsets give it. An input that depends on data is not supported. */

@@ -118,38 +118,12 @@ static sw_status check_declarations(sw_arena *arena, const sw_feed *feed, const 
     return SW_OK;
 }
 
-static int number_of(const sw_onnx_survey *survey, const char *name)
-{
-    return sw_map_find(&survey->names, name, strlen(name));
-}
-
-/* By the survey's numbers: whether a value's elements, not just its shape, decide a setting. */
-static bool *find_settings(const sw_onnx_survey *survey)
-{
-    bool *decides = SW_NEW(survey->arena, bool, survey->values.count);
-    for (int s = survey->op_count - 1; s >= 0; s--) {
-        const sw_onnx_op *op = &survey->ops[s];
-        bool passes_on = false;
-        if (!op->row || sw_onnx_step_is(op, "Shape") || sw_onnx_step_is(op, "Size"))
-            continue;
-        for (int i = 0; i < op->output_count; i++)
-            passes_on |= op->output[i] && decides[number_of(survey, op->output[i]->name)];
-        for (int i = 0; i < op->input_count; i++)
-            if (op->input[i] &&
-                (passes_on ||
-                 (i < SW_MOST_PLACES && (op->row->settings | op->row->selectors) & SW_OPERAND(i))))
-                decides[number_of(survey, op->input[i]->name)] = true;
-    }
-    return decides;
-}
-
 sw_status sw_feed_settle(const sw_onnx_model **out, sw_arena *arena, const sw_feed *feed,
                          const sw_onnx_model *model, sw_error *err)
 {
     sw_onnx_survey survey;
     SW_TRY_AT(sw_onnx_survey_make(&survey, sw_arena_child(arena), model, err), err, "'%s'",
               model->path);
-    const bool *decides = find_settings(&survey);
     infos inputs = list_inputs(survey.arena, model);
     SW_TRY(check_declarations(survey.arena, feed, &inputs, err));
     sw_onnx_model *settled = sw_copy(arena, model, 1, sizeof *model);
@@ -159,8 +133,9 @@ sw_status sw_feed_settle(const sw_onnx_model **out, sw_arena *arena, const sw_fe
         graph->initializer[i] = model->graph->initializer[i];
     for (int i = 0; i < SW_MIN(inputs.count, feed->files.count); i++) {
         const input_file *file = &feed->files.at[i];
-        if (!file->leaf->data.bytes || (sw_shape_elements(&file->leaf->shape) &&
-                                        !decides[number_of(&survey, inputs.at[i]->name)]))
+        if (!file->leaf->data.bytes ||
+            (sw_shape_elements(&file->leaf->shape) &&
+             !sw_onnx_find_value(&survey, inputs.at[i]->name)->is_setting))
             continue;
         sw_pb_tensor *stored = sw_copy(arena, file->tensor, 1, sizeof *stored);
         stored->name = inputs.at[i]->name;
@@ -227,7 +202,7 @@ static sw_status attach(sw_arena *arena, sw_graph *graph, const sw_feed *feed,
             err, SW_EINPUT,
             "'%s' cannot run: a size depends on data, and is planned at its upper bound: "
             "%s. Such a size is exact only without --plan, and if it follows from the "
-            "inputs alone",
+            "inputs and from weights that the run does not update",
             model->path, graph->at_bound.at[0]);
     infos inputs = list_inputs(arena, model);
     sw_nodes leaves = list_leaves(arena, graph, &inputs);
@@ -253,6 +228,11 @@ static sw_status attach(sw_arena *arena, sw_graph *graph, const sw_feed *feed,
                           sw_dtype_name(i < inputs.count ? file->leaf->dtype : leaf->dtype),
                           sw_shape_text(arena, &leaf->shape)),
                 err);
+        double fed = 0;
+        if (leaf->fixed && (!sw_leaf_element(&fed, file->leaf, 0) || fed != *leaf->fixed))
+            return sw_fail(err, SW_EINPUT,
+                           "'%s' holds %.15g, but the plan was made with --value %s=%.15g",
+                           file->path, fed, leaf->tensor, *leaf->fixed);
         leaf->data = file->leaf->data;
     }
     return SW_OK;

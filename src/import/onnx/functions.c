@@ -139,6 +139,19 @@ static size_t size_of_copy(const frame *f, const sw_pb_node *node)
            (f->callee ? strlen(f->prefix) : 0);
 }
 
+/* A constant in a function's body is a part of its code, and no weight. */
+static void mark_inlined(inliner *in, sw_pb_node *node)
+{
+    const int count = (int)node->n_metadata_props;
+    SW_VEC(sw_pb_entry *) entries = {node->metadata_props, count, count};
+    sw_pb_entry entry = SW_PB__ENTRY__INIT;
+    entry.key = (char *)SW_INLINED_KEY;
+    SW_PUSH(in->arena, entries, sw_copy(in->arena, &entry, 1, sizeof entry));
+    in->bytes += sizeof entry + (size_t)entries.count * sizeof(sw_pb_entry *);
+    node->metadata_props = entries.at;
+    node->n_metadata_props = (size_t)entries.count;
+}
+
 static sw_status expand_nodes(node_list *out, inliner *in, const frame *f, sw_pb_node *const *nodes,
                               size_t count)
 {
@@ -160,6 +173,8 @@ static sw_status expand_nodes(node_list *out, inliner *in, const frame *f, sw_pb
             node->metadata_props = f->call->metadata_props;
             node->n_metadata_props = f->call->n_metadata_props;
         }
+        if (f->callee && !strcmp(node->op_type, "Constant"))
+            mark_inlined(in, node);
         SW_TRY(bind_attributes(in, f, node));
         const char *key = key_of(in, node->domain, node->op_type, node->overload);
         int number = sw_map_find(&in->functions, key, strlen(key));

@@ -1,13 +1,19 @@
 #include "import/onnx/import.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "import/onnx/codes.h"
+#include "import/onnx/doubts.h"
+#include "import/onnx/foresee.h"
+#include "import/onnx/indices.h"
 #include "import/onnx/modules.h"
 #include "import/onnx/parameters.h"
+#include "import/onnx/quantised.h"
 #include "import/onnx/sizes.h"
 #include "import/onnx/tensor.h"
 #include "import/onnx/ties.h"
+#include "import/onnx/traces.h"
 
 enum {
     LARGEST_FOLDED = 4096,
@@ -23,6 +29,8 @@ typedef struct {
     double computed; /* elements of the constants that were worked out, and points on the way */
     sw_map unpacked; /* numbers the subgraphs, by the address of their bytes */
     SW_VEC(const sw_pb_graph *) subgraphs;
+    sw_foresight foresight;
+    bool has_miscounted; /* the user has been told that an earlier set leaves out weights */
 } ledger;
 
 /* The state of importing the model's graph, or one subgraph. */
@@ -64,10 +72,31 @@ static sw_status count_constants(const importer *im, const sw_call *c, int first
     return SW_OK;
 }
 
+static int pass_set(const importer *im)
+{
+    return sw_job_pass_set(im->job);
+}
+
+static void warn(const importer *im, const char *sentence)
+{
+    SW_PUSH(im->graph->arena, im->graph->warnings, sentence);
+}
+
+static void note_uncounted(const importer *im, const sw_onnx_value *value)
+{
+    if (!im->ledger->has_miscounted)
+        warn(im, sw_format(im->graph->arena,
+                           "Weights such as '%s' are not taken as parameters" SW_PLAN_AGAIN ".",
+                           value->name));
+    im->ledger->has_miscounted = true;
+}
+
 static sw_status finish_leaf(importer *im, sw_onnx_value *value, const sw_shape *shape)
 {
     sw_builder b = {im->graph, im->err, sw_format(im->graph->arena, "%s#unpacked", value->name)};
-    sw_classify_leaf(&im->survey, im->graph->arena, value);
+    sw_classify_leaf(&im->survey, im->graph->arena, value, pass_set(im));
+    if (pass_set(im) < 2 && value->node->kind != SW_PARAMETER && sw_onnx_holds_levels(value))
+        note_uncounted(im, value);
     value->node = sw_call_unpack(&(sw_call){&b, im->survey.arena}, value->node, value->code, shape);
     return b.status == SW_OK ? count_visits(im, 1) : b.status;
 }
@@ -84,6 +113,32 @@ static sw_status import_input(importer *im, sw_onnx_value *value)
     sw_shape packed = sw_packed_shape(value->code, &shape);
     value->node = sw_graph_add(im->graph, SW_INPUT, dtype, &packed);
     return finish_leaf(im, value, &shape);
+}
+
+/* The input stays, so that a run can check it; its readers get a constant. */
+static sw_status fix_input(importer *im, const sw_fixed_value *fixed)
+{
+    sw_onnx_value *value = sw_onnx_find_value(&im->survey, fixed->name);
+    if (!value || !value->is_input) {
+        const char **names = SW_NEW(im->survey.arena, const char *, im->survey.inputs.count + 1);
+        for (int i = 0; i < im->survey.inputs.count; i++)
+            names[i] = im->survey.inputs.at[i]->name;
+        return sw_fail_unknown(im->err, "input", fixed->name, names);
+    }
+    sw_node *input = value->node;
+    if (input->kind != SW_INPUT || value->code || sw_shape_elements(&input->shape) != 1)
+        return sw_fail(im->err, SW_EINPUT,
+                       "only a plain scalar input can be fixed, and '%s' is %s %s", fixed->name,
+                       value->code ? value->code->name : sw_dtype_name(input->dtype),
+                       sw_shape_text(im->survey.arena, &input->shape));
+    const double number = sw_dtype_round(input->dtype, fixed->number);
+    if (sw_dtype_is_float(input->dtype) ? !isfinite(number) : number != fixed->number)
+        return sw_fail(im->err, SW_EINPUT, "'%s' is %s, which cannot hold %.15g", fixed->name,
+                       sw_dtype_name(input->dtype), fixed->number);
+    sw_builder b = {im->graph, im->err, value->name};
+    value->node = sw_build_fill(&b, input->dtype, &input->shape, number);
+    input->fixed = sw_copy(im->graph->arena, &number, 1, sizeof number);
+    return b.status;
 }
 
 static sw_status import_initializer(importer *im, sw_onnx_value *value, const sw_pb_tensor *tensor)
@@ -162,6 +217,48 @@ static sw_status fold(sw_call *c, sw_node **node)
     return c->b->status;
 }
 
+const double *sw_call_deciding_values(sw_call *c, const sw_node *x)
+{
+    const importer *im = c->importer;
+    const double *values = sw_call_values(c, x);
+    sw_error cause;
+    if (!values && !sw_call_failed(c) && im->job->weights_decide_sizes)
+        sw_call_check(c, sw_foresee(&values, &im->ledger->foresight, im->graph, x, &cause), &cause);
+    return values;
+}
+
+/* Only training tells a detached tensor from the tensor itself. */
+static void detach_inputs(const importer *im, const sw_onnx_op *op, sw_call *c)
+{
+    for (int i = 0; i < op->input_count && op->is_detached && im->job->train; i++)
+        if (op->is_detached[i] && c->input[i] && c->input[i]->kind != SW_CONSTANT &&
+            sw_dtype_is_float(c->input[i]->dtype))
+            c->input[i] = SW_MAP(c->b, "stop_gradient", c->input[i]);
+}
+
+static sw_status check_indices(const importer *im, const sw_call *c, int first_new)
+{
+    for (int id = first_new; id < im->graph->nodes.count; id++) {
+        sw_error cause;
+        if (sw_check_indices(im->graph->nodes.at[id], c->scratch, &cause) == SW_OK)
+            continue;
+        if (pass_set(im) >= 2)
+            return sw_fail(im->err, SW_EINPUT, "%s", cause.message);
+        warn(im, sw_format(im->graph->arena,
+                           "Node '%s' cannot run: %s" SW_PLAN_AGAIN " with smaller sizes.",
+                           c->b->name, cause.message));
+    }
+    return SW_OK;
+}
+
+static const char *inherited_cut(const sw_onnx_op *op)
+{
+    for (int i = 0; i < op->input_count; i++)
+        if (op->input[i] && op->input[i]->cut_short)
+            return op->input[i]->cut_short;
+    return NULL;
+}
+
 static sw_call make_call(importer *im, const sw_onnx_op *op, sw_builder *b, sw_arena *scratch)
 {
     int outputs = SW_MAX(op->output_count, SW_MOST_PLACES);
@@ -207,16 +304,29 @@ static sw_status import_op(importer *im, const sw_onnx_op *op, sw_arena *scratch
     SW_TRY(count_visits(im, 1 + op->node->n_input + op->node->n_output + op->node->n_attribute));
     if (sw_onnx_op_repeats_initializer(&im->survey, op))
         return import_initializer(im, op->output[0], op->input[0]->initializer);
+    if (sw_onnx_op_stores_weight(&im->survey, op)) {
+        sw_onnx_value *weight = op->output[0];
+        if (pass_set(im) >= 2) /* a loop's iterations share it */
+            return weight->node ? SW_OK
+                                : import_initializer(im, weight, sw_onnx_stored_tensor(weight));
+        note_uncounted(im, weight);
+    }
     int first_new = im->graph->nodes.count;
     sw_builder b = {im->graph, im->err, sw_pb_node_name(op->node), op->module, SW_OK};
     sw_call c = make_call(im, op, &b, scratch);
+    c.cut_short = inherited_cut(op);
+    detach_inputs(im, op, &c);
     if (op->row) {
         pass_lists(op, &c);
         sw_call_translate(&c);
     } else {
         sw_call_unsupported(&c, "the operator is not supported");
     }
+    if (b.status == SW_EINPUT && !c.unsupported && c.cut_short) /* ONNX clamps a slice silently */
+        return sw_fail_at(im->err, b.status, "%s", c.cut_short);
     SW_TRY(c.unsupported ? stand_in_unknown(im, op, &c) : b.status);
+    if (!c.has_body)
+        SW_TRY(check_indices(im, &c, first_new));
     for (int i = 0; i < c.output_count; i++) {
         if (!c.wanted[i])
             continue;
@@ -224,12 +334,13 @@ static sw_status import_op(importer *im, const sw_onnx_op *op, sw_arena *scratch
         op->output[i]->node = c.output[i];
         op->output[i]->code = c.unsupported ? op->output[i]->code : c.result_code;
         op->output[i]->parts = c.result_parts;
+        op->output[i]->cut_short = c.cut_short;
         if (c.output[i]->id >= first_new)
             c.output[i]->tensor = op->output[i]->name;
     }
     if (c.wanted[0] && !c.unsupported && !c.result_code &&
         sw_onnx_op_fills_initializer(&im->survey, op))
-        sw_classify_leaf(&im->survey, im->graph->arena, op->output[0]);
+        sw_classify_leaf(&im->survey, im->graph->arena, op->output[0], pass_set(im));
     return count_constants(im, &c, first_new);
 }
 
@@ -251,6 +362,15 @@ static sw_status import_ops(importer *im)
                   op->node->op_type);
         sw_arena_free(scratch);
     }
+    return SW_OK;
+}
+
+static sw_status survey_graph(importer *im, sw_arena *arena, const sw_onnx_model *model)
+{
+    SW_TRY(sw_onnx_survey_make(&im->survey, arena, model, im->err));
+    if (pass_set(im) >= 2)
+        sw_onnx_survey_restore(&im->survey);
+    sw_find_quantised(&im->survey);
     return SW_OK;
 }
 
@@ -293,7 +413,8 @@ static sw_status open_body(sw_body *out, sw_call *c, ProtobufCBinaryData bytes, 
     model->settled_inputs = 0;
     im->first_unrolled = outer->is_nested ? outer->first_unrolled : outer->graph->nodes.count;
     im->is_nested = true;
-    SW_TRY(sw_onnx_survey_make(&im->survey, c->scratch, model, err));
+    model->traces = sw_find_traces(c->scratch, graph);
+    SW_TRY(survey_graph(im, c->scratch, model));
     sw_find_modules(&im->survey, arena);
     for (int i = 0; i < captured.count; i++) {
         sw_onnx_value *own = sw_onnx_find_value(&im->survey, captured.at[i]);
@@ -308,6 +429,7 @@ static sw_status open_body(sw_body *out, sw_call *c, ProtobufCBinaryData bytes, 
 bool sw_call_open_body(sw_call *c, sw_body *out, const char *attribute)
 {
     const sw_pb_attribute *found = sw_call_attribute(c, attribute, SW_ATTRIBUTE_GRAPH);
+    c->has_body = true;
     if (!found || !found->g.len)
         sw_build_fail(c->b, "it has no %s", attribute);
     else if (!sw_call_failed(c))
@@ -359,9 +481,15 @@ static sw_status import_output(importer *im, const sw_onnx_value *value, const s
     sw_node *node = value->node;
     if (value->parts)
         return sw_fail(im->err, SW_EINPUT, "a sequence is not supported as an output");
-    if (!sw_shape_elements(&node->shape))
-        return sw_fail(im->err, SW_EINPUT, "its shape %s has no elements",
-                       sw_shape_text(im->survey.arena, &node->shape));
+    const sw_shape *empty = sw_shape_elements(&node->shape) ? NULL : &node->shape;
+    if (empty && (!im->survey.model->settled_inputs || im->job->train))
+        return sw_fail(im->err, SW_EINPUT, "its shape %s has no elements%s",
+                       sw_shape_text(im->survey.arena, empty),
+                       im->job->train ? " to train on" : "");
+    if (empty) /* a run's inputs made it so, and only constants may be empty */
+        node = sw_build_fill(&b, node->dtype, &(sw_shape){1, {1}}, 0);
+    if (!node)
+        return b.status;
     const sw_code *declared = sw_code_of(sw_pb_declared_type(info));
     if (value->code != declared)
         return sw_fail(im->err, SW_EINPUT, "it is %s, but the file does not declare that",
@@ -372,6 +500,7 @@ static sw_status import_output(importer *im, const sw_onnx_value *value, const s
         return b.status;
     node->tensor = value->name;
     node->is_output = true;
+    node->empty = empty;
     SW_PUSH(im->graph->arena, im->graph->outputs, node);
     return SW_OK;
 }
@@ -385,11 +514,14 @@ static sw_status import_graph(importer *im)
     for (int i = 0; i < survey->inputs.count; i++)
         SW_TRY_AT(import_input(im, survey->inputs.at[i]), err, "input '%s'",
                   survey->inputs.at[i]->name);
+    for (int i = 0; i < im->job->values.count; i++)
+        SW_TRY_AT(fix_input(im, &im->job->values.at[i]), err, "--value");
     SW_TRY(import_initializers(im));
     SW_TRY(name_unknown_operators(im, import_ops(im)));
     for (int i = 0; i < survey->outputs.count; i++)
         SW_TRY_AT(import_output(im, survey->outputs.at[i], survey->model->graph->output[i]), err,
                   "output '%s'", survey->outputs.at[i]->name);
+    sw_note_doubts(im->graph, survey, im->job);
     sw_find_ties(im->graph, survey->arena);
     sw_graph_compact(im->graph);
     return SW_OK;
@@ -402,8 +534,8 @@ sw_status sw_onnx_import(sw_graph *graph, const sw_onnx_model *model, const sw_j
     importer im = {.graph = graph,
                    .job = job,
                    .err = err,
-                   .ledger = &(ledger){.unpacked = {.arena = scratch}}};
-    sw_status status = sw_onnx_survey_make(&im.survey, scratch, model, err);
+                   .ledger = &(ledger){.unpacked = {.arena = scratch}, .foresight = {scratch}}};
+    sw_status status = survey_graph(&im, scratch, model);
     if (status == SW_OK)
         status = import_graph(&im);
     sw_arena_free(scratch);

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "import/onnx/functions.h"
+#include "import/onnx/traces.h"
 
 enum { DEEPEST_SUBGRAPH = 16 };
 enum { WIRE_VARINT = 0, WIRE_BYTES = 2, FIRST_TAG = 1 << 3 };
@@ -314,15 +315,24 @@ static sw_status find_opset(int64_t *out, const SwPb__Model *file, sw_error *err
     return SW_OK;
 }
 
+static void add_copy(sw_onnx_model *model, const char *name, const char *original)
+{
+    if (sw_map_add(&model->copies, name, strlen(name), NULL) == model->originals.count)
+        SW_PUSH(model->copies.arena, model->originals, original);
+}
+
 static void index_copies(sw_onnx_model *model, sw_arena *arena)
 {
     model->copies.arena = arena;
     for (size_t i = 0; i < model->graph->n_node; i++) {
         const sw_pb_node *node = model->graph->node[i];
-        if (node->n_input == 1 && node->n_output == 1 && !strcmp(node->op_type, "Identity") &&
-            sw_map_add(&model->copies, node->output[0], strlen(node->output[0]), NULL) ==
-                model->originals.count)
-            SW_PUSH(arena, model->originals, node->input[0]);
+        if (node->n_input == 1 && node->n_output == 1 && !strcmp(node->op_type, "Identity"))
+            add_copy(model, node->output[0], node->input[0]);
+    }
+    for (int i = 0; i < model->traces->reads.count; i++) {
+        const sw_traced_read *read = &model->traces->reads.at[i];
+        if (read->name)
+            add_copy(model, read->name, model->graph->node[read->node]->input[read->input]);
     }
 }
 
@@ -342,6 +352,8 @@ sw_status sw_onnx_read(const sw_onnx_model **out, sw_arena *arena, const char *p
     SW_TRY_AT(normalise_graph(budget_for(arena, INT32_MAX / 2), file->graph, 0, err), err, "'%s'",
               path);
     SW_TRY_AT(find_opset(&model.opset, file, err), err, "'%s'", path);
+    model.is_from_pytorch = !strcmp(file->producer_name, "pytorch");
+    model.traces = sw_find_traces(arena, file->graph);
     index_copies(&model, arena);
     *out = sw_copy(arena, &model, 1, sizeof model);
     return SW_OK;

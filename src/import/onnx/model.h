@@ -21,7 +21,15 @@ typedef SwPb__Shape sw_pb_shape;
 typedef SwPb__Tensor sw_pb_tensor;
 typedef SwPb__ValueInfo sw_pb_info;
 
+typedef struct sw_traces sw_traces;
+
 #define SW_OWN_DOMAIN "shardwright"
+
+/* Keys of metadata: the dynamo exporter's, and ours for a Constant from a function's body. */
+#define SW_SIGNATURE_KEY "pkg.torch.export.ExportedProgram.graph_signature"
+#define SW_MARK_KEY "pkg.torch.export.graph_signature.InputSpec.kind"
+#define SW_FOLDED_KEY "pkg.onnxscript.optimizer.folded_from"
+#define SW_INLINED_KEY "shardwright.inlined"
 
 /* The limit on the file's graph, with its functions inlined, and on the graph that it becomes. */
 enum { SW_MOST_NODES = 1 << 20 };
@@ -31,8 +39,10 @@ struct sw_onnx_model {
     const sw_pb_graph *graph;
     int64_t ir_version, opset;
     size_t settled_inputs; /* the last initializers, which a run's inputs supplied */
-    sw_map copies;         /* numbers the results of Identity nodes */
-    sw_strings originals;  /* what those nodes read, by that number */
+    sw_map copies;         /* numbers the results of Identity nodes, and merged tensors */
+    sw_strings originals;  /* what is stored for those, by that number */
+    const sw_traces *traces;
+    bool is_from_pytorch;
 };
 
 /* Reads a plain or gzipped file that holds one message. `what` names the message to the user. */

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "import/onnx/codes.h"
 #include "import/onnx/modules.h"
 #include "import/onnx/tensor.h"
 
@@ -48,8 +49,7 @@ static bool is_marked(const sw_onnx_value *value, const char *mark)
 static bool names_parameter(const sw_onnx_survey *survey, const char *name)
 {
     const sw_onnx_value *source = sw_onnx_find_value(survey, name);
-    const char *signature =
-        SW_METADATA(survey->model->graph, "pkg.torch.export.ExportedProgram.graph_signature");
+    const char *signature = SW_METADATA(survey->model->graph, SW_SIGNATURE_KEY);
     if (source && source->mark)
         return is_marked(source, "PARAMETER");
     if (signature && strstr(signature, sw_format(survey->arena, "PARAMETER target='%s'", name)))
@@ -67,7 +67,9 @@ static bool first_read_by(const sw_onnx_value *value, const char *type, int posi
 /* A linear layer stores [out, in]. Folding its transpose leaves MatMul's right operand. */
 static bool is_linear_weight(const sw_onnx_value *value)
 {
-    return value->node->shape.rank == 2 && first_read_by(value, "MatMul", 1);
+    return value->node->shape.rank == 2 &&
+           (first_read_by(value, "MatMul", 1) || first_read_by(value, "MatMulInteger", 1) ||
+            first_read_by(value, "QLinearMatMul", 3));
 }
 
 static void make_parameter(sw_arena *arena, sw_node *leaf, const char *name)
@@ -132,7 +134,32 @@ static bool is_state(const sw_onnx_survey *survey, const sw_onnx_value *input)
            strstr(input->name, ".running_") || unfolded_role(input);
 }
 
-void sw_classify_leaf(const sw_onnx_survey *survey, sw_arena *arena, const sw_onnx_value *value)
+static bool is_levels(const sw_onnx_value *value, const sw_pb_tensor *tensor)
+{
+    if (!tensor || !tensor->n_dims || sw_dtype_is_float(sw_held_type(tensor->data_type)) ||
+        is_marked(value, "USER_INPUT") || value->is_setting)
+        return false;
+    return value->quantised == SW_LEVELS ||
+           (value->quantised == SW_FACTOR && sw_onnx_is_narrow_matrix(value));
+}
+
+bool sw_onnx_holds_levels(const sw_onnx_value *value)
+{
+    return is_levels(value, sw_onnx_stored_tensor(value));
+}
+
+/* The numbers in a leaf whose bytes hold several each; or 0. */
+static int64_t packed_count(const sw_onnx_value *value)
+{
+    const sw_pb_tensor *tensor = sw_onnx_stored_tensor(value);
+    int64_t count = tensor && sw_code_of(tensor->data_type);
+    for (size_t d = 0; count && d < tensor->n_dims; d++)
+        count *= tensor->dims[d];
+    return count ? count : value->packed_count;
+}
+
+void sw_classify_leaf(const sw_onnx_survey *survey, sw_arena *arena, const sw_onnx_value *value,
+                      int pass_set)
 {
     sw_node *leaf = value->node;
     leaf->name = leaf->tensor = value->name;
@@ -141,11 +168,15 @@ void sw_classify_leaf(const sw_onnx_survey *survey, sw_arena *arena, const sw_on
     leaf->kind = SW_CONSTANT;
     if (!sw_shape_elements(&leaf->shape))
         return;
+    leaf->packed_count = packed_count(value);
     if (is_marked(value, "PARAMETER")) {
         make_parameter(arena, leaf, value->name);
         return;
     }
-    if (value->mark || !sw_dtype_is_float(leaf->dtype))
+    if (pass_set >= 2 && sw_onnx_holds_levels(value))
+        name_unmarked(arena, value);
+    if (value->mark || !sw_dtype_is_float(leaf->dtype) ||
+        (pass_set >= 2 && value->quantised == SW_SCALE))
         return;
     if (value->folded_from)
         classify_folded(survey, arena, value);
@@ -167,6 +198,26 @@ bool sw_onnx_op_repeats_initializer(const sw_onnx_survey *survey, const sw_onnx_
 {
     const sw_onnx_value *source = stored_source(survey, op, "Identity");
     return source && source->reads > 1;
+}
+
+/* PyTorch's exporters keep Constant for what is no parameter. Paddle's scalars have one axis, so a
+ * single number is a weight only if it is named like one of Paddle's. */
+bool sw_onnx_op_stores_weight(const sw_onnx_survey *survey, const sw_onnx_op *op)
+{
+    const sw_onnx_value *value = op->output_count == 1 ? op->output[0] : NULL;
+    const sw_pb_tensor *tensor = value ? sw_onnx_stored_tensor(value) : NULL;
+    if (!tensor || !tensor->n_dims || op->input_count || SW_METADATA(op->node, SW_INLINED_KEY) ||
+        !value->is_data || value->is_output)
+        return false;
+    if (is_levels(value, tensor))
+        return true;
+    bool has_several = false;
+    for (size_t d = 0; d < tensor->n_dims; d++)
+        has_several |= tensor->dims[d] > 1;
+    return !survey->has_marks && !survey->model->is_from_pytorch &&
+           sw_dtype_is_float(sw_held_type(tensor->data_type)) && value->quantised != SW_SCALE &&
+           (!fnmatch("*.[wb]_[0-9]*", value->name, 0) ||
+            (has_several && (!value->is_setting || value->quantised == SW_FACTOR)));
 }
 
 /* Old networks were stripped of their weights this way. Later files compute with such fills. */

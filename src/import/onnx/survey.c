@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "import/onnx/codes.h"
+#include "import/onnx/traces.h"
+
 static const sw_onnx_row *const standard[] = {
     sw_onnx_map_rows,      sw_onnx_view_rows,      sw_onnx_constant_rows, sw_onnx_product_rows,
     sw_onnx_index_rows,    sw_onnx_norm_rows,      sw_onnx_reduce_rows,   sw_onnx_attention_rows,
@@ -35,6 +38,21 @@ sw_onnx_value *sw_onnx_find_value(const sw_onnx_survey *survey, const char *name
     return number < 0 ? NULL : survey->values.at[number];
 }
 
+const sw_pb_tensor *sw_onnx_stored_tensor(const sw_onnx_value *value)
+{
+    const sw_onnx_op *op = value->producer;
+    return sw_onnx_step_is(op, "Constant") && op->node->n_attribute == 1 ? op->node->attribute[0]->t
+                                                                         : value->initializer;
+}
+
+bool sw_onnx_is_narrow_matrix(const sw_onnx_value *value)
+{
+    const sw_pb_tensor *tensor = sw_onnx_stored_tensor(value);
+    return tensor && tensor->n_dims > 1 &&
+           (tensor->data_type == SW_I8 || tensor->data_type == SW_U8 ||
+            sw_code_of(tensor->data_type));
+}
+
 static sw_onnx_value *value_named(sw_onnx_survey *survey, const char *name)
 {
     bool added;
@@ -54,8 +72,8 @@ static bool is_defined(const sw_onnx_value *value)
 static sw_onnx_value *describe(sw_onnx_survey *survey, const sw_pb_info *info)
 {
     sw_onnx_value *value = value_named(survey, info->name);
-    const char *mark = SW_METADATA(info, "pkg.torch.export.graph_signature.InputSpec.kind");
-    const char *sources = SW_METADATA(info, "pkg.onnxscript.optimizer.folded_from");
+    const char *mark = SW_METADATA(info, SW_MARK_KEY);
+    const char *sources = SW_METADATA(info, SW_FOLDED_KEY);
     if (!value->info || sw_pb_declared_shape(info))
         value->info = info;
     value->mark = mark ? mark : value->mark;
@@ -174,6 +192,21 @@ static void trace_data(sw_onnx_op *op)
     }
 }
 
+static void trace_settings(sw_onnx_op *op)
+{
+    bool passes_on = false;
+    if (!op->row || sw_onnx_step_is(op, "Shape") || sw_onnx_step_is(op, "Size"))
+        return;
+    for (int i = 0; i < op->output_count; i++)
+        passes_on |= op->output[i] && op->output[i]->is_setting;
+    for (int i = 0; i < op->input_count; i++) {
+        const unsigned own = i < SW_MOST_PLACES ? SW_OPERAND(i) : 0;
+        if (!op->input[i])
+            continue;
+        op->input[i]->is_setting |= passes_on || (op->row->settings | op->row->selectors) & own;
+    }
+}
+
 sw_status sw_onnx_survey_make(sw_onnx_survey *out, sw_arena *arena, const sw_onnx_model *model,
                               sw_error *err)
 {
@@ -192,7 +225,36 @@ sw_status sw_onnx_survey_make(sw_onnx_survey *out, sw_arena *arena, const sw_onn
     SW_TRY(visit_ops(out, add_results, err));
     SW_TRY(visit_ops(out, add_reads, err));
     SW_TRY(add_outputs(out, graph, err));
-    for (int i = out->op_count - 1; i >= 0; i--)
+    for (int i = out->op_count - 1; i >= 0; i--) {
         trace_data(&out->ops[i]);
+        trace_settings(&out->ops[i]);
+    }
     return SW_OK;
+}
+
+void sw_onnx_survey_restore(sw_onnx_survey *survey)
+{
+    const sw_traces *traces = survey->model->traces;
+    for (int i = 0; i < traces->reads.count; i++) {
+        const sw_traced_read *read = &traces->reads.at[i];
+        sw_onnx_op *op = &survey->ops[read->node];
+        const sw_onnx_value *stored = op->input[read->input];
+        if (!read->name) {
+            if (!op->is_detached)
+                op->is_detached = SW_NEW(survey->arena, bool, op->input_count);
+            op->is_detached[read->input] = true;
+        } else if (stored->initializer) {
+            sw_onnx_value *own = op->input[read->input] = value_named(survey, read->name);
+            if (own->reads++)
+                continue;
+            *own = (sw_onnx_value){.name = read->name,
+                                   .initializer = stored->initializer,
+                                   .first_reader = op,
+                                   .first_read_as = read->input,
+                                   .reads = 1,
+                                   .is_data = stored->is_data,
+                                   .mark = read->mark};
+            SW_PUSH(survey->arena, survey->initializers, own);
+        }
+    }
 }

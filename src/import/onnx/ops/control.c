@@ -1,19 +1,65 @@
-/* control.c - If, Loop and Scan, where the path taken is known on import. Loops are unrolled. */
+/* control.c - If, Loop and Scan, where the path taken is known on import. Loops are unrolled. An If
+ * on data computes both of its branches. */
 #include "import/onnx/compose.h"
 
 #include <inttypes.h>
 
 enum { MOST_ITERATIONS = 4096, TRIP_COUNT = 0, CONDITION = 1, FIRST_CARRIED = 2 };
 
+static bool take_branch(sw_call *c, bool is_true, sw_node **results)
+{
+    sw_body body;
+    return sw_call_open_body(c, &body, is_true ? "then_branch" : "else_branch") &&
+           sw_call_has_count(c, "the branch's inputs", body.input_count, 0) &&
+           sw_call_has_count(c, "the branch's outputs", body.output_count, c->output_count) &&
+           sw_call_run_body(c, &body, NULL, results);
+}
+
+static void select_results(sw_call *c)
+{
+    sw_node **others = SW_NEW(c->scratch, sw_node *, c->output_count);
+    if (!take_branch(c, true, c->output) || !take_branch(c, false, others))
+        return;
+    sw_node *condition = sw_call_reshape(c, c->input[0], NULL, 0);
+    for (int i = 0; i < c->output_count && !sw_call_failed(c); i++) {
+        sw_node *own = c->output[i], *other = others[i];
+        if (own->dtype != other->dtype || !sw_shape_equal(&own->shape, &other->shape))
+            sw_build_fail(c->b, "they give %s %s and %s %s", sw_dtype_name(own->dtype),
+                          sw_shape_text(c->scratch, &own->shape), sw_dtype_name(other->dtype),
+                          sw_shape_text(c->scratch, &other->shape));
+        c->output[i] = SW_MAP(c->b, "where", condition, own, other);
+    }
+}
+
+/* A branch that fails may be one that these sizes never take, so the file is not at fault. */
+static sw_node *both_branches(sw_call *c)
+{
+    sw_graph *graph = c->b->graph;
+    const char *way_on = sw_call_way_on(c, c->input[0]);
+    select_results(c);
+    if (c->b->status == SW_EINPUT) {
+        const char *cause = sw_format(c->scratch, "%s", c->b->err->message);
+        c->b->status = SW_OK;
+        return sw_call_unsupported(c,
+                                   "its condition, '%s', depends on data but must be known before "
+                                   "running (%s), as its branches cannot both be computed: %s",
+                                   c->node->input[0], way_on, cause);
+    }
+    SW_PUSH(graph->arena, graph->warnings,
+            sw_format(graph->arena,
+                      "Node '%s' (If) depends on data, so both of its branches are priced and run; "
+                      "for only one, %s.",
+                      c->b->name, way_on));
+    return c->output[0];
+}
+
 static sw_node *branch(sw_call *c)
 {
-    bool is_true = sw_call_scalar(c, "condition", 0, 0) != 0;
-    sw_body body;
-    if (!sw_call_open_body(c, &body, is_true ? "then_branch" : "else_branch") ||
-        !sw_call_has_count(c, "the branch's inputs", body.input_count, 0) ||
-        !sw_call_has_count(c, "the branch's outputs", body.output_count, c->output_count))
-        return NULL;
-    return sw_call_run_body(c, &body, NULL, c->output) ? c->output[0] : NULL;
+    if (c->pass_set >= 2 && sw_shape_elements(&c->input[0]->shape) == 1 &&
+        !sw_call_deciding_values(c, c->input[0]) && !sw_call_failed(c))
+        return both_branches(c);
+    return take_branch(c, sw_call_scalar(c, "condition", 0, 0) != 0, c->output) ? c->output[0]
+                                                                                : NULL;
 }
 
 /* Collects what one iteration gave for the scan outputs, which follow the loop-carried ones. */
@@ -25,9 +71,11 @@ static void collect(sw_call *c, sw_nodes *lists, sw_node *const *results, int co
 
 static bool goes_on(sw_call *c, const sw_node *condition)
 {
-    const double *value = sw_call_values(c, condition);
+    const double *value = sw_call_deciding_values(c, condition);
     if (!value || sw_shape_elements(&condition->shape) != 1)
-        sw_call_unsupported(c, "its condition depends on data but must be known before running");
+        sw_call_unsupported(c,
+                            "its condition depends on data but must be known before running (%s)",
+                            sw_call_way_on(c, condition));
     return !sw_call_failed(c) && value && *value != 0;
 }
 

@@ -1,6 +1,7 @@
 /* map.c - elementwise operators. */
 #include "import/onnx/compose.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "import/onnx/codes.h"
@@ -53,15 +54,25 @@ static sw_node *where(sw_call *c)
     return sw_call_types_agree(c, 1, 3) ? sw_build_map(c->b, "where", c->input, 3) : NULL;
 }
 
-static sw_node *clip_bound(sw_call *c, const char *name, int input)
+/* A bound that is left out is the type's largest finite value, which clips infinities. Before opset
+ * 11 it is float32's. */
+static sw_node *clip_bound(sw_call *c, const char *name, int input, double sign)
 {
     const sw_pb_attribute *bound = sw_call_attribute(c, name, SW_ATTRIBUTE_FLOAT);
-    return bound ? sw_build_scalar(c->b, c->input[0]->dtype, bound->f) : c->input[input];
+    const sw_dtype dtype = c->input[0]->dtype;
+    if (bound || c->input[input] || c->pass_set < 2 || !sw_dtype_is_float(dtype))
+        return bound ? sw_build_scalar(c->b, dtype, bound->f) : c->input[input];
+    const double largest = dtype == SW_F16                            ? 0x1.ffcp15
+                           : dtype == SW_BF16                         ? 0x1.fep127
+                           : dtype == SW_F64 && c->model->opset >= 11 ? DBL_MAX
+                                                                      : FLT_MAX;
+    return sw_build_scalar(c->b, dtype, sign * largest);
 }
 
 static sw_node *clip(sw_call *c)
 {
-    sw_node *x = c->input[0], *low = clip_bound(c, "min", 1), *high = clip_bound(c, "max", 2);
+    sw_node *x = c->input[0], *low = clip_bound(c, "min", 1, -1),
+            *high = clip_bound(c, "max", 2, 1);
     if (!sw_call_types_agree(c, 0, 3))
         return NULL;
     if (low && high)

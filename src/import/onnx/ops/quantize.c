@@ -66,14 +66,46 @@ static sw_node *to_codes(sw_call *c, sw_node *scaled, sw_node *zero, const sw_co
     return sw_call_encode(c, within_levels(c, scaled, zero, least, levels), code);
 }
 
+/* The nearest number of a 16-bit type, as float32. A cast would not do, since a fused kernel keeps
+ * its intermediate values wide. It does no harm if the logarithm errs beside a power of two. */
+static sw_node *nearest(sw_call *c, sw_node *x, sw_dtype dtype)
+{
+    if (dtype != SW_F16 && dtype != SW_BF16)
+        return x;
+    const int fraction_bits = dtype == SW_F16 ? 10 : 7, bias = dtype == SW_F16 ? 15 : 127;
+    x = sw_build_cast(c->b, x, SW_F64);
+    sw_node *size = sw_call_clip(c, SW_MAP(c->b, "abs", x), ldexp(1, 1 - bias), ldexp(1, bias));
+    sw_node *exponent =
+        SW_MAP(c->b, "floor", sw_call_with(c, "div", SW_MAP(c->b, "log", size), M_LN2));
+    sw_node *unit = sw_call_onto(c, "pow", 2, sw_call_with(c, "sub", exponent, fraction_bits));
+    sw_node *y = SW_MAP(c->b, "mul", SW_MAP(c->b, "round", SW_MAP(c->b, "div", x, unit)), unit);
+    sw_node *overflows = sw_call_with(c, "greater_equal", SW_MAP(c->b, "abs", y), ldexp(2, bias));
+    return sw_build_cast(
+        c->b, SW_MAP(c->b, "where", overflows, sw_call_with(c, "mul", y, INFINITY), y), SW_F32);
+}
+
+/* In float32, as ONNX Runtime divides, unless the node names another precision. */
+static sw_node *over_scale(sw_call *c)
+{
+    if (c->pass_set < 2 && sw_call_attribute(c, "precision", SW_ATTRIBUTE_INT))
+        return sw_call_unsupported(c, "attribute 'precision' is not supported");
+    const sw_dtype precision = sw_call_dtype(c, "precision", SW_F32);
+    if (!sw_dtype_is_float(precision))
+        return sw_build_fail(c->b, "its precision, %s, is not a float type",
+                             sw_dtype_name(precision));
+    const sw_dtype wide = sw_dtype_precise(precision);
+    sw_node *x = nearest(c, sw_call_decoded(c, DATA, wide), precision);
+    sw_node *scale = nearest(c, spread(c, SCALE, wide), precision);
+    return nearest(c, SW_MAP(c->b, "div", x, scale), precision);
+}
+
 static sw_node *quantize(sw_call *c)
 {
     const sw_node *typed = c->input[ZERO_POINT];
     const sw_code *code =
         typed ? c->code[ZERO_POINT] : sw_code_of(sw_call_int(c, "output_dtype", SW_U8));
-    sw_node *x = sw_call_decoded(c, DATA, SW_F32);
-    sw_node *scaled = SW_MAP(c->b, "div", x, spread(c, SCALE, SW_F32));
-    sw_node *zero = spread(c, ZERO_POINT, SW_F32);
+    sw_node *scaled = over_scale(c);
+    sw_node *zero = scaled ? spread(c, ZERO_POINT, scaled->dtype) : NULL;
     if (code)
         return to_codes(c, scaled, zero, code);
     return to_levels(c, scaled, zero,
@@ -169,6 +201,6 @@ const sw_onnx_row sw_onnx_quantize_rows[] = {
     {"MatMulInteger", integer_matmul, 2, 4},
     {"QLinearConv", quantized_conv, 8, 9, SW_WINDOW_ATTRIBUTES "group"},
     {"QLinearMatMul", quantized_matmul, 8, 8},
-    {"QuantizeLinear", quantize, 2, 3, "axis block_size output_dtype saturate"},
+    {"QuantizeLinear", quantize, 2, 3, "axis block_size output_dtype precision saturate"},
     {0},
 };

@@ -24,7 +24,7 @@ static sw_node *constant_vector(sw_call *c, const double *values, int64_t count)
 /* The flat positions of the elements that are not zero; at the bound, the others follow. */
 static sw_node *true_positions(sw_call *c, sw_node *x)
 {
-    const double *values = sw_call_values(c, x);
+    const double *values = sw_call_deciding_values(c, x);
     int64_t count = sw_shape_elements(&x->shape), kept = 0;
     if (!values) {
         note_bound(c, count);
@@ -134,7 +134,7 @@ static sw_node *unique(sw_call *c)
         order[d] = d - (d <= axis);
     int64_t count = x->shape.dim[axis], length = sw_shape_elements(&x->shape) / count,
             groups = count;
-    const double *values = sw_call_values(c, sw_build_transpose(c->b, x, order));
+    const double *values = sw_call_deciding_values(c, sw_build_transpose(c->b, x, order));
     if (!values && length > 1)
         return sw_call_unsupported(c, "whole slices can be compared only if known before running");
     sw_node *places = values ? known_ranks(c, values, count, length, &groups)

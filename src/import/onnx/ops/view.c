@@ -172,6 +172,12 @@ static sw_node *slice_axis(sw_call *c, sw_node *x, int axis, int64_t start, int6
     int64_t size = x->shape.dim[axis], backwards = step < 0;
     if (!step)
         return sw_build_fail(c->b, "the step along axis %d is 0", axis);
+    if (!backwards && end > size && end < INT32_MAX &&
+        (x->kind == SW_CONSTANT || x->kind == SW_PARAMETER))
+        c->cut_short =
+            sw_format(c->b->graph->arena,
+                      "node '%s' (Slice) asks for %" PRId64 " of '%s', whose limit is %" PRId64,
+                      c->b->name, end, x->name, size);
     step = SW_MIN(SW_MAX(step, -size - 1), size + 1);
     start = clamp_position(start, size, 0, size - backwards);
     end = clamp_position(end, size, -backwards, size - backwards);

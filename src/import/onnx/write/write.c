@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "import/onnx/codes.h"
 #include "import/onnx/tensor.h"
+#include "import/onnx/traces.h"
 
 enum {
     LOCATION_EXTERNAL = 1,
@@ -166,8 +167,55 @@ struct sw_onnx_copy {
     bool *is_replaced; /* by number, for the original's initializers */
 };
 
+static sw_pb_info *mark_tensor(sw_arena *arena, const sw_pb_tensor *tensor, const char *mark)
+{
+    sw_pb_info *info = SW_NEW(arena, sw_pb_info, 1);
+    sw_pb_entry *entry = make_entry(arena, SW_MARK_KEY, mark);
+    sw_pb__value_info__init(info);
+    info->name = tensor->name;
+    info->metadata_props = sw_copy(arena, &entry, 1, sizeof(sw_pb_entry *));
+    info->n_metadata_props = 1;
+    return info;
+}
+
+/* Gives each merged tensor that `imported` has apart an initializer of its own. */
+static void store_apart(sw_onnx_copy *copy, const sw_graph *imported)
+{
+    sw_arena *arena = copy->arena;
+    sw_pb_graph *graph = copy->file->graph;
+    const sw_traces *traces = sw_find_traces(arena, graph);
+    SW_VEC(sw_pb_info *)
+    infos = {graph->value_info, (int)graph->n_value_info, (int)graph->n_value_info};
+    sw_map tensors = {.arena = arena};
+    SW_EACH_NODE (node, imported->nodes)
+        sw_map_add(&tensors, node->tensor, strlen(node->tensor), NULL);
+    bool is_apart = false; /* all are or none, though a buffer may since have been folded */
+    for (int i = 0; i < traces->reads.count; i++) {
+        const char *name = traces->reads.at[i].name;
+        is_apart |= name && sw_map_find(&tensors, name, strlen(name)) >= 0;
+    }
+    for (int i = 0; i < traces->reads.count && is_apart; i++) {
+        const sw_traced_read *read = &traces->reads.at[i];
+        char **input = &graph->node[read->node]->input[read->input];
+        const int stored = sw_map_find(&copy->names, *input, strlen(*input));
+        if (!read->name || stored < 0)
+            continue;
+        *input = (char *)read->name;
+        if (sw_map_add(&copy->names, *input, strlen(*input), NULL) < copy->tensors.count)
+            continue;
+        sw_pb_tensor *own = sw_copy(arena, copy->tensors.at[stored], 1, sizeof *own);
+        own->name = *input;
+        SW_PUSH(arena, copy->tensors, own);
+        SW_PUSH(arena, infos, mark_tensor(arena, own, read->mark));
+    }
+    graph->value_info = infos.at;
+    graph->n_value_info = (size_t)infos.count;
+    graph->initializer = copy->tensors.at;
+    graph->n_initializer = (size_t)copy->tensors.count;
+}
+
 sw_status sw_onnx_copy_start(sw_onnx_copy **out, sw_arena *arena, const sw_onnx_model *model,
-                             const char *path, sw_error *err)
+                             const sw_graph *imported, const char *path, sw_error *err)
 {
     ProtobufCMessage *message; /* read again, because importing tidies names */
     SW_TRY(sw_pb_read(&message, arena, model->path, &sw_pb__model__descriptor, "model", err));
@@ -181,24 +229,60 @@ sw_status sw_onnx_copy_start(sw_onnx_copy **out, sw_arena *arena, const sw_onnx_
     const sw_pb_graph *graph = copy->file->graph;
     if (!graph)
         return sw_fail(err, SW_EINPUT, "'%s' has changed during the run", model->path);
-    copy->is_replaced = SW_NEW(arena, bool, graph->n_initializer);
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const char *name = sw_printable(arena, graph->initializer[i]->name);
         sw_map_add(&copy->names, name, strlen(name), NULL);
         SW_PUSH(arena, copy->tensors, graph->initializer[i]);
     }
+    store_apart(copy, imported);
+    copy->is_replaced = SW_NEW(arena, bool, graph->n_initializer);
     return SW_OK;
 }
 
-/* A parameter that a node made, or that was an input, becomes an initializer. */
+static int drop_within(sw_arena *arena, ProtobufCBinaryData *bytes, const char *name);
+
+/* Drops the nodes that make a value, and returns how many defined it, subgraphs included. */
+static int drop_definitions(sw_arena *arena, sw_pb_graph *graph, const char *name)
+{
+    size_t kept = 0;
+    int dropped = 0;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        sw_pb_node *node = graph->node[i];
+        for (size_t a = 0; a < node->n_attribute; a++)
+            dropped +=
+                node->attribute[a]->g.len ? drop_within(arena, &node->attribute[a]->g, name) : 0;
+        if (node->n_output == 1 && !strcmp(sw_printable(arena, node->output[0]), name))
+            dropped++;
+        else
+            graph->node[kept++] = node;
+    }
+    graph->n_node = kept;
+    return dropped;
+}
+
+/* A subgraph then reads the value from outside. */
+static int drop_within(sw_arena *arena, ProtobufCBinaryData *bytes, const char *name)
+{
+    sw_arena *scratch = sw_arena_child(arena);
+    sw_pb_graph *graph = sw_pb_unpack_graph(scratch, *bytes, &(size_t){0});
+    int dropped = graph ? drop_definitions(scratch, graph, name) : 0;
+    for (size_t i = 0; graph && i < graph->n_initializer; i++)
+        if (!strcmp(sw_printable(scratch, graph->initializer[i]->name), name)) {
+            graph->initializer[i] = graph->initializer[--graph->n_initializer];
+            dropped++;
+        }
+    if (dropped) {
+        const size_t size = sw_pb__graph__get_packed_size(graph);
+        bytes->data = size > bytes->len ? sw_alloc(arena, size, 1) : bytes->data;
+        bytes->len = sw_pb__graph__pack(graph, bytes->data);
+    }
+    sw_arena_free(scratch);
+    return dropped;
+}
+
+/* A parameter that a node made, or that was an input or a subgraph's, becomes an initializer. */
 static sw_pb_tensor *add_initializer(sw_onnx_copy *copy, const char *name)
 {
-    sw_pb_graph *graph = copy->file->graph;
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->n_node; i++)
-        if (graph->node[i]->n_output != 1 || strcmp(graph->node[i]->output[0], name) != 0)
-            graph->node[kept++] = graph->node[i];
-    graph->n_node = kept;
     copy->file->ir_version = SW_MAX(copy->file->ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS);
     SW_PUSH(copy->arena, copy->tensors, make_tensor(copy->arena, name));
     return copy->tensors.at[copy->tensors.count - 1];
@@ -207,6 +291,9 @@ static sw_pb_tensor *add_initializer(sw_onnx_copy *copy, const char *name)
 sw_status sw_onnx_copy_replace(sw_onnx_copy *copy, const sw_named_tensor *weights, sw_error *err)
 {
     int number = sw_map_find(&copy->names, weights->name, strlen(weights->name));
+    if (number < 0 && drop_definitions(copy->arena, copy->file->graph, weights->name) > 1)
+        return sw_fail(err, SW_EINPUT, "two subgraphs of '%s' have a weight named '%s'; rename one",
+                       copy->source, weights->name);
     sw_pb_tensor *tensor =
         number < 0 ? add_initializer(copy, weights->name) : copy->tensors.at[number];
     bool is_outside = number < 0 ? bytes_of(weights) > MOST_ADDED_INLINE

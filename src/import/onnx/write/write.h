@@ -27,11 +27,12 @@ sw_dtype sw_onnx_output_type(const sw_onnx_model *model, int output);
 const char *sw_onnx_stored_name(const sw_onnx_model *model, const char *tensor);
 
 /* A copy of a model's file, which keeps all but the weights that are replaced. It needs no file of
- * the original's, and holds external weights in memory only one at a time. */
+ * the original's, and holds external weights in memory only one at a time. Tensors that an exporter
+ * merged, and that the imported graph has apart, are stored apart. */
 typedef struct sw_onnx_copy sw_onnx_copy;
 
 sw_status sw_onnx_copy_start(sw_onnx_copy **out, sw_arena *arena, const sw_onnx_model *model,
-                             const char *path, sw_error *err);
+                             const sw_graph *imported, const char *path, sw_error *err);
 sw_status sw_onnx_copy_replace(sw_onnx_copy *copy, const sw_named_tensor *weights, sw_error *err);
 sw_status sw_onnx_copy_finish(sw_onnx_copy *copy, sw_error *err);
 
