@@ -119,11 +119,6 @@ void sw_note_doubts(sw_graph *graph, const sw_onnx_survey *survey, const sw_job 
              "Opset %" PRId64 " is read as %d, so an operator that has changed since may be "
              "misread; export to an earlier opset.",
              survey->model->opset, NEWEST_OPSET);
-    if (graph->at_bound.count)
-        WARN(graph,
-             "A size that depends on data is taken at its upper bound, so the figures may be too "
-             "high: %s; to price another size, fix it in the model.",
-             graph->at_bound.at[0]);
     if (job->train)
         doubt_gradients(graph, survey);
     if (sw_job_pass_set(job) < 2)
