@@ -8,8 +8,7 @@
 #include "search/random.h"
 #include "verify/verify.h"
 
-enum { MOST_PLANNED_NODES = 200, ANY_SIZE = 3 };
-#define MOST_LOAD 2e-4
+enum { MOST_PLANNED_NODES = 200, ANY_SIZE = 3, MOST_ELEMENTS = 50000 };
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
 {
@@ -36,8 +35,13 @@ static sw_status plan(sw_arena *arena, const sw_graph *graph, sw_error *err)
                             err));
     sw_program program = sw_program_make(arena, &sharding, &cluster.network);
     sw_program_estimate(arena, &program, &cluster);
-    return sw_verify_load(graph, 2) < MOST_LOAD ? sw_oracle_make(&oracle, arena, graph, 0, err)
-                                                : SW_OK;
+    double elements = 0;
+    SW_EACH_NODE (node, graph->nodes) {
+        const sw_shape points = sw_rule_shape(&node->rule);
+        elements += (double)sw_shape_elements(&node->shape) +
+                    (node->op ? sw_node_points(node, &points) : 0);
+    }
+    return elements < MOST_ELEMENTS ? sw_oracle_make(&oracle, arena, graph, 0, err) : SW_OK;
 }
 
 static sw_status read_model(sw_arena *arena, void *path, sw_error *err)

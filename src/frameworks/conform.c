@@ -25,7 +25,7 @@ sw_status sw_check_model(const sw_framework *framework, const sw_model_structure
             return sw_fail(err, SW_EINPUT, "%s does not train in f16; plan with --dtype bf16",
                            framework->name);
     }
-    if (!(framework->features & SW_NEEDS_MEGATRON))
+    if (!(framework->features & SW_NEEDS_MEGATRON_LAYOUT))
         return SW_OK;
     if (!graph->loss)
         return sw_fail(err, SW_EINPUT, "%s is for training, so the plan needs --train",
@@ -155,7 +155,8 @@ static sw_status check_styles(sw_global_settings *globals, const checker *c)
     for (const sw_styled_unit *unit = units.at; unit < units.at + units.count; unit++) {
         const sw_styled_unit *other = unit;
         globals->splits_sequence |= unit->style.output == SW_IN_SEQUENCE;
-        if (sw_framework_has(constraints, SW_NEEDS_MEGATRON) && unit->style.tp_style == SW_BY_ROW) {
+        if (sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) &&
+            unit->style.tp_style == SW_BY_ROW) {
             reducer = reducer ? reducer : unit;
             other = reducer->style.output != unit->style.output ? reducer : unit;
         } else if (sw_framework_has(constraints, SW_NEEDS_LAYERS_ALIKE)) {

@@ -99,7 +99,7 @@ static const char *refuse_unit(const sw_framework_constraints *constraints, cons
     if (along->count && !weight.count)
         return "it is split by neither column nor row";
     if (constraints->degrees.tensor > 1 && !(role->tp_styles >> tp_style & 1))
-        return sw_framework_has(constraints, SW_NEEDS_MEGATRON)
+        return sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT)
                    ? "every product in a layer is split, and outside of them just the vocabulary"
                    : "its weight is stored as [in, out], which no style splits";
     if (!along->count)
@@ -111,8 +111,9 @@ static const char *refuse_unit(const sw_framework_constraints *constraints, cons
     if (tp_style != SW_BY_COLUMN || role->kind != SW_LINEAR || !role->feeds_slices ||
         !sw_cut_is_even(weight.cut))
         return "each device must hold a run of whole heads or features";
-    return sw_framework_has(constraints, SW_HAS_PARTS) ? NULL
-                                                       : "it cannot split a fused weight by part";
+    return sw_framework_has(constraints, SW_HAS_FUSED_WEIGHTS)
+               ? NULL
+               : "it cannot split a fused weight by part";
 }
 
 static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_node *node,
@@ -273,7 +274,8 @@ unsigned sw_framework_recomputes(const sw_framework_constraints *constraints)
 const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
                               const sw_pipeline *pipeline)
 {
-    if (sw_framework_has(constraints, SW_NEEDS_MEGATRON) && constraints->structure->heads % tensor)
+    if (sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) &&
+        constraints->structure->heads % tensor)
         return "the tensor axis must divide the number of key and value heads";
     if (sw_pipeline_chunks(pipeline) > SW_MAX(constraints->structure->layer_count, 1))
         return "each stage needs whole layers, which hand on just one tensor";
@@ -304,7 +306,7 @@ static bool splits_sequence(const sw_space *space, int site, int operand, const 
     const sw_module_role *role = &sw_constraints_of(space)->structure->role[site];
     const sw_layout split = sw_rule_lift(&node->rule, operand, &tensor->shape, along);
     const sw_access *weight = &node->rule.operand[role->weight];
-    if (!sw_framework_has(sw_constraints_of(space), SW_HAS_SEQUENCE) || split.count != 1 ||
+    if (!sw_framework_has(sw_constraints_of(space), SW_HAS_SEQUENCE_PARALLEL) || split.count != 1 ||
         !sw_cut_is_even(split.cut) || sw_access_has(weight, split.cut->dim) ||
         tensor->shape.rank > 3)
         return false;
@@ -339,12 +341,13 @@ static bool consumers_can_reshard(const link_layouts *p)
     const bool is_shared = p->link->operand == SW_TO_FANOUT && target->feeds_linears &&
                            (!p->link->has_gradient || sums_gradients(p, p->to));
     if (!p->made.count)
-        return target->kind == SW_LINEAR && !sw_framework_has(constraints, SW_NEEDS_MEGATRON);
+        return target->kind == SW_LINEAR &&
+               !sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT);
     if (p->read.count || p->made.cut->combiner ||
         !sw_framework_has(constraints, SW_HAS_INPUT_GATHERS) ||
         (target->kind != SW_LINEAR && !is_shared))
         return false;
-    return !sw_framework_has(constraints, SW_NEEDS_MEGATRON) ||
+    return !sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) ||
            p->made.cut->digit.stride * sw_shape_span(&p->link->tensor->shape, p->made.cut->dim + 1,
                                                      p->link->tensor->shape.rank) >=
                p->link->tensor->shape.dim[p->link->tensor->shape.rank - 1];
@@ -362,7 +365,8 @@ static bool producer_can_reshard(const link_layouts *p)
         return is_first &&
                (!p->read.count || splits_sequence(p->space, p->link->from, SW_OUTPUT, &p->read));
     const bool is_saved = p->link->saved_under >> p->to->recompute & 1 && !p->link->is_output;
-    return !p->read.count && !is_saved && !sw_framework_has(constraints, SW_NEEDS_MEGATRON) &&
+    return !p->read.count && !is_saved &&
+           !sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) &&
            sw_cut_parts(p->made.cut, &p->link->tensor->shape) == 1;
 }
 

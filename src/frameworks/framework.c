@@ -10,14 +10,15 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4 };
 #define ANY_ZERO (BIT(0) | BIT(1) | BIT(2) | BIT(3))
 #define ANY_RECOMPUTE (BIT(SW_RECOMPUTE_POLICIES) - 1)
 #define AS_MEGATRON                                                                                \
-    (SW_NEEDS_MEGATRON | SW_HAS_SEQUENCE | SW_HAS_PARTS | SW_HAS_INPUT_GATHERS |                   \
-     SW_HAS_SHARED_INPUTS)
+    (SW_NEEDS_MEGATRON_LAYOUT | SW_HAS_SEQUENCE_PARALLEL | SW_HAS_FUSED_WEIGHTS |                  \
+     SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS)
 
+/* The ZeRO stages are those of a single pass, of gradient accumulation, and of a pipeline. */
 const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     [SW_TORCH] = {"torch",
-                  SW_NEEDS_MODULES | SW_RETURNS_OUTPUTS | SW_HAS_SEQUENCE | SW_HAS_PARTS |
-                      SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS | SW_HAS_HYBRID_SHARDS |
-                      SW_HAS_MIXED_RECOMPUTE,
+                  SW_NEEDS_MODULES | SW_RETURNS_OUTPUTS | SW_HAS_SEQUENCE_PARALLEL |
+                      SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS |
+                      SW_HAS_HYBRID_SHARDS | SW_HAS_MIXED_RECOMPUTE,
                   {ANY_ZERO, ANY_ZERO, ANY_ZERO},
                   ANY_RECOMPUTE,
                   {"gpipe"}},

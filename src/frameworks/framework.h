@@ -13,16 +13,16 @@
 typedef enum {
     SW_NEEDS_MODULES = 1 << 0,      /* only a layer that is a module of its own can be split */
     SW_NEEDS_LAYERS_ALIKE = 1 << 1, /* and is named with * for its number, and stored [out, in] */
-    SW_NEEDS_MEGATRON = 1 << 2,     /* it trains transformers, in Megatron's one layout */
+    SW_NEEDS_MEGATRON_LAYOUT = 1 << 2, /* it trains only transformers, split as Megatron's are */
     SW_NEEDS_EVEN_SHARDS = 1 << 3,
     SW_NEEDS_WHOLE_OUTPUTS = 1 << 4,
     SW_RETURNS_OUTPUTS = 1 << 5, /* the search gathers them, except a cross-entropy's logits */
-    SW_HAS_SEQUENCE = 1 << 6,    /* between matmuls, the tensor axis may split the sequence */
-    SW_HAS_PARTS = 1 << 7,       /* a fused weight is split within each of its parts */
-    SW_HAS_INPUT_GATHERS = 1 << 8,
-    SW_HAS_SHARED_INPUTS = 1 << 9, /* matmuls add an input's gradients before reducing them */
-    SW_HAS_HYBRID_SHARDS = 1 << 10,
-    SW_HAS_MIXED_ZERO = 1 << 11,
+    SW_HAS_SEQUENCE_PARALLEL = 1 << 6,
+    SW_HAS_FUSED_WEIGHTS = 1 << 7,  /* a fused QKV or gate is split within each of its parts */
+    SW_HAS_INPUT_GATHERS = 1 << 8,  /* a matmul can all-gather its input along the tensor axis */
+    SW_HAS_SHARED_INPUTS = 1 << 9,  /* matmuls add an input's gradients before reducing them */
+    SW_HAS_HYBRID_SHARDS = 1 << 10, /* HSDP */
+    SW_HAS_MIXED_ZERO = 1 << 11,    /* parameters may differ in their stage of ZeRO */
     SW_HAS_MIXED_RECOMPUTE = 1 << 12,
 
     SW_NEEDS_BF16 = 1 << 13, /* if any type of 16 bits */

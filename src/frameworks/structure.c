@@ -355,7 +355,7 @@ const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_stra
             find_unit(&s, sites[site].node);
     for (int site = sgraph->sites.count - 1; site >= 0; site--)
         describe_readers(&s, site);
-    if (framework->features & SW_NEEDS_MEGATRON)
+    if (framework->features & SW_NEEDS_MEGATRON_LAYOUT)
         fix_tp_styles(&s);
     find_stack(&s, arena);
     structure->tokens = find_tokens(sgraph->graph);

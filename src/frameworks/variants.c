@@ -219,7 +219,8 @@ bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
     return (variant->zero == SW_NONE || (zeros & trained) >> variant->zero & 1) &&
            (variant->recompute == SW_NONE || recomputes >> variant->recompute & 1) &&
            (variant->splits_sequence < 1 ||
-            (constraints->degrees.tensor > 1 && sw_framework_has(constraints, SW_HAS_SEQUENCE))) &&
+            (constraints->degrees.tensor > 1 &&
+             sw_framework_has(constraints, SW_HAS_SEQUENCE_PARALLEL))) &&
            (!variant->splits_layers || constraints->degrees.tensor > 1);
 }
 
@@ -229,7 +230,7 @@ sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
     const int zeros = sw_framework_has(constraints, SW_HAS_MIXED_ZERO) ? 1 : 4,
               policies =
                   sw_framework_has(constraints, SW_HAS_MIXED_RECOMPUTE) ? 1 : SW_RECOMPUTE_POLICIES,
-              sequences = sw_framework_has(constraints, SW_NEEDS_MEGATRON) ? 2 : 1,
+              sequences = sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) ? 2 : 1,
               splits = sw_framework_has(constraints, SW_NEEDS_LAYERS_ALIKE) ? 2 : 1;
     sw_variants all = {0};
     for (int n = 0; n < zeros * policies * sequences * splits; n++) {

@@ -5,6 +5,16 @@
 
 #include "graph/evaluation.h"
 
+static int *find_last_uses(sw_arena *arena, const sw_program *program)
+{
+    int *last = SW_NEW(arena, int, program->values.count);
+    for (int at = 0; at < program->code.count; at++)
+        for (int i = 0; i < program->code.at[at].use_count; i++)
+            if (program->code.at[at].use[i].mode != SW_REMOTE)
+                last[program->code.at[at].use[i].value] = at;
+    return last;
+}
+
 sw_simulation sw_simulation_make(sw_arena *arena, const sw_program *program, double *const *leaves)
 {
     const sw_graph *graph = program->sharding->sgraph->graph;
@@ -18,7 +28,8 @@ sw_simulation sw_simulation_make(sw_arena *arena, const sw_program *program, dou
                            SW_NEW(arena, sw_spread, copies),
                            SW_NEW(arena, sw_spread, copies),
                            sw_graph_optimizer(graph),
-                           .weights = SW_NEW(arena, int, graph->nodes.count)};
+                           .weights = SW_NEW(arena, int, graph->nodes.count),
+                           find_last_uses(arena, program)};
 }
 
 int64_t *sw_shard_positions(sw_arena *arena, const sw_shard *shard, const sw_node *node,
@@ -48,11 +59,17 @@ static void release(sw_spread *spread)
     *spread = (sw_spread){0};
 }
 
-void sw_simulation_drop(sw_simulation *simulation, int value, int microbatch)
+void sw_simulation_release(sw_simulation *simulation, const sw_instruction *instruction,
+                           int microbatch)
 {
-    const sw_value *own = simulation->program->values.at[value];
-    if (!own->is_resident && own->over == SW_NONE)
-        release(sw_simulated(simulation, value, microbatch));
+    const sw_program *program = simulation->program;
+    for (const sw_value_use *use = instruction->use;
+         use < instruction->use + instruction->use_count; use++) {
+        const sw_value *value = program->values.at[use->value];
+        if (simulation->last_use[use->value] == instruction - program->code.at &&
+            !value->is_resident && value->over == SW_NONE)
+            release(sw_simulated(simulation, use->value, microbatch));
+    }
 }
 
 /* An optimizer's state has a plane for a master copy, used or not, and one for each moment. */
@@ -303,6 +320,13 @@ static sw_status execute(const execution *x, sw_error *err)
     return SW_OK;
 }
 
+static sw_dtype stored_dtype(const sw_value *value)
+{
+    const bool is_precise = value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY ||
+                            value->part == SW_OPTIMIZER_STATE;
+    return is_precise ? sw_dtype_precise(value->node->dtype) : value->node->dtype;
+}
+
 /* A value that is written over another takes its place, so the two must have the same shards. */
 static sw_status store(sw_simulation *s, int number, int microbatch, sw_spread made, sw_error *err)
 {
@@ -312,6 +336,9 @@ static sw_status store(sw_simulation *s, int number, int microbatch, sw_spread m
         !sw_layout_equal(&value->layout, &s->program->values.at[value->over]->layout))
         return sw_fail(err, SW_EUNMET, "'%s' is written over its own copy in another layout",
                        value->node->name);
+    for (int device = 0; s->rounds && s->rounds[number] && device < s->devices; device++)
+        for (int64_t i = 0, count = sw_shape_elements(&made.shard[device].shape); i < count; i++)
+            made.data[device][i] = sw_dtype_round(stored_dtype(value), made.data[device][i]);
     release(place);
     *place = made;
     return SW_OK;

@@ -23,6 +23,8 @@ typedef struct {
     double rate;
     int64_t steps_taken; /* after the first, parameters and their state are not loaded again */
     int *weights;        /* by node id: the value that holds a parameter between steps */
+    int *last_use;       /* by value */
+    const bool *rounds;  /* by value: whether it is rounded to its type; or NULL for none */
 } sw_simulation;
 
 sw_simulation sw_simulation_make(sw_arena *arena, const sw_program *program, double *const *leaves);
@@ -33,7 +35,10 @@ sw_status sw_simulate(sw_simulation *simulation, const sw_instruction *instructi
 
 /* The micro-batch's own copy of a value, or else the one that lasts the whole step. */
 sw_spread *sw_simulated(const sw_simulation *simulation, int value, int microbatch);
-void sw_simulation_drop(sw_simulation *simulation, int value, int microbatch);
+
+/* Frees the values that the instruction was the last to use. */
+void sw_simulation_release(sw_simulation *simulation, const sw_instruction *instruction,
+                           int microbatch);
 
 /* Where each element of a shard of a micro-batch lies in the whole graph's tensor. */
 int64_t *sw_shard_positions(sw_arena *arena, const sw_shard *shard, const sw_node *node,

@@ -12,11 +12,13 @@
 #define TOLERANCE_AFTER_UPDATE 1e-6
 /* A tensor whose terms cancel is all rounding error, so it is judged on this scale at least. */
 #define LEAST_SCALE 1e-5
-/* Masks hold values this large, which say nothing of a tensor's scale. */
-#define SENTINEL 1e30
-
-#define MOST_BYTES 1.5e9
-#define MOST_POINTS 5e9
+/* Quick takes seconds, and slow minutes. Work is in multiply-adds. */
+#define QUICK_BYTES 1.5e9
+#define QUICK_WORK 4e9
+#define MOST_BYTES 6e9
+#define MOST_WORK 2e11
+#define WORK_OF_AN_INSTRUCTION 1e4
+enum { MOST_DEVICES = 256 };
 
 static const double *expected_values(const sw_value *value, const sw_oracle *oracle)
 {
@@ -30,7 +32,7 @@ static const double *expected_values(const sw_value *value, const sw_oracle *ora
 static double scale_of(const double *values, int64_t count, double least)
 {
     for (int64_t i = 0; i < count; i++)
-        if (fabs(values[i]) < SENTINEL && fabs(values[i]) > least)
+        if (fabs(values[i]) < SW_MASK_SIZE && fabs(values[i]) > least)
             least = fabs(values[i]);
     return least;
 }
@@ -84,20 +86,10 @@ static sw_status compare(sw_verdict *verdict, const sw_simulation *simulation, i
     return SW_OK;
 }
 
-static int *find_last_uses(sw_arena *arena, const sw_program *program)
-{
-    int *last = SW_NEW(arena, int, program->values.count);
-    for (int at = 0; at < program->code.count; at++)
-        for (int i = 0; i < program->code.at[at].use_count; i++)
-            if (program->code.at[at].use[i].mode != SW_REMOTE)
-                last[program->code.at[at].use[i].value] = at;
-    return last;
-}
-
 typedef struct {
     sw_simulation simulation;
     const sw_oracle *oracle;
-    const int *last;
+
     sw_verdict *verdict;
     double *loss; /* by device, summed over the micro-batches so far */
 } checker;
@@ -149,17 +141,15 @@ static sw_status check_instruction(void *context, const sw_stage_program *stage,
             (is_comparable(c, instruction, value) || completes_loss(c, use->value, microbatch)))
             SW_TRY(compare(c->verdict, &c->simulation, use->value, microbatch, c->oracle, err));
         c->verdict->outputs += is_counted && use->mode == SW_WRITE && value->is_output;
-        if (c->last[use->value] == instruction - program->code.at)
-            sw_simulation_drop(&c->simulation, use->value, microbatch);
     }
+    sw_simulation_release(&c->simulation, instruction, microbatch);
     return SW_OK;
 }
 
 static sw_status run(sw_verdict *out, sw_arena *arena, const sw_program *program,
                      const sw_oracle *oracle, sw_error *err)
 {
-    checker c = {sw_simulation_make(arena, program, oracle->run.value), oracle,
-                 find_last_uses(arena, program), out};
+    checker c = {sw_simulation_make(arena, program, oracle->run.value), oracle, out};
     c.simulation.rate = SW_VERIFIED_RATE;
 
     for (; c.oracle; c.oracle = c.oracle->next, c.simulation.steps_taken++) {
@@ -187,7 +177,7 @@ sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program
 }
 
 /* A plan may replicate anything, but a typical one holds each tensor on half of the devices. */
-double sw_verify_load(const sw_graph *graph, int devices)
+sw_verify_effort sw_verify_effort_of(const sw_graph *graph, int devices, int microbatches)
 {
     double elements = 0, largest = 0, points = 0, copies = 1 + devices / 2.0;
     SW_EACH_NODE (node, graph->nodes) {
@@ -200,5 +190,10 @@ double sw_verify_load(const sw_graph *graph, int devices)
     /* The largest tensor also has index tables, and copies in two layouts. */
     double bytes =
         sizeof(double) * (elements * (copies + (graph->loss ? 2 : 0)) + largest * (6 + devices));
-    return fmax(bytes / MOST_BYTES, points * (graph->loss ? 6 : 1) * copies / MOST_POINTS);
+    const double work =
+        (graph->loss ? 6 : 1) *
+        (points * copies + WORK_OF_AN_INSTRUCTION * graph->nodes.count * devices * microbatches);
+    if (bytes > MOST_BYTES || work > MOST_WORK || devices > MOST_DEVICES)
+        return SW_TOO_LARGE;
+    return bytes > QUICK_BYTES || work > QUICK_WORK ? SW_SLOW : SW_QUICK;
 }

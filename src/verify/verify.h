@@ -5,7 +5,8 @@
 #include "spmd/program.h"
 #include "verify/oracle.h"
 
-enum { SW_MOST_VERIFIED_DEVICES = 256 };
+/* Masks hold values this large, which say nothing of a tensor's scale. */
+#define SW_MASK_SIZE 1e30
 
 typedef struct {
     int outputs, gradients, collectives; /* the gradients are those of parameters */
@@ -22,7 +23,9 @@ sw_status sw_program_simulate(sw_verdict *out, sw_arena *scratch, const sw_progr
 sw_status sw_program_verify(sw_verdict *out, sw_arena *scratch, const sw_program *program,
                             const sw_oracle *oracle, sw_error *err);
 
-/* An estimate of the memory or the time that verifying takes, as a multiple of what is allowed. */
-double sw_verify_load(const sw_graph *graph, int devices);
+/* What computing a graph on simulated devices takes, as estimated. */
+typedef enum { SW_QUICK, SW_SLOW, SW_TOO_LARGE } sw_verify_effort;
+
+sw_verify_effort sw_verify_effort_of(const sw_graph *graph, int devices, int microbatches);
 
 #endif
