@@ -53,7 +53,8 @@ static void relate_bounds(system_of_sizes *s, const sw_node *node, sw_node_sizes
     for (int i = 0; i < bounds && node->input[1]->kind != SW_INPUT; i++)
         if (s->keeps_tables)
             sw_size_pin(own->bound[i]);
-        else if (bounds == 1)
+        else
+
             SW_PUSH(s->arena, s->tables, own->bound[i]);
 }
 
@@ -81,8 +82,6 @@ static void relate_operator(system_of_sizes *s, const sw_node *node, sw_node_siz
                         rule->operand[operand].count);
     }
     relate_bounds(s, node, own);
-    if (!node->input_count && node->shape.rank == 1)
-        SW_PUSH(s->arena, s->ranges, own->dim[0]);
 }
 
 static void equate(const system_of_sizes *s, sw_size *a, sw_size *b)
@@ -105,12 +104,22 @@ static void relate_to_whole(system_of_sizes *s, const sw_node *node, sw_node_siz
     }
 }
 
+/* Whether the node may be a range, as of positions, computed or written out. */
+static bool may_count(const sw_node *node)
+{
+    return node->op ? !node->input_count
+                    : node->kind == SW_CONSTANT && !sw_dtype_is_float(node->dtype) &&
+                          !node->data.uniform;
+}
+
 static sw_node_sizes *relate_graph(system_of_sizes *s, const sw_graph *graph)
 {
     sw_node_sizes *of = SW_NEW(s->arena, sw_node_sizes, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes) {
         for (int d = 0; d < node->shape.rank; d++)
             of[node->id].dim[d] = sw_size_new(s->arena, node->shape.dim[d]);
+        for (int d = 0; d < node->shape.rank && may_count(node); d++)
+            SW_PUSH(s->arena, s->ranges, of[node->id].dim[d]);
         if (node->whole)
             relate_to_whole(s, node, &of[node->id]);
         if (node->op)
@@ -189,9 +198,17 @@ static bool divides(const sw_cut_sizes *cut)
     return sw_size_shrunken(cut->digit.extent) % sw_size_shrunken(cut->axis.extent) == 0;
 }
 
+/* A table still holds each range that it held. */
+static void lengthen_table(const system_of_sizes *s, sw_size *table)
+{
+    for (int i = 0; i < s->ranges.count; i++)
+        if (s->ranges.at[i]->value <= table->value)
+            raise_to(table, sw_size_shrunken(s->ranges.at[i]));
+}
+
 static void choose_values(const system_of_sizes *s, const sw_graph *whole, int microbatches)
 {
-    int64_t longest = 0;
+
     SW_EACH_NODE (node, whole->nodes)
         for (int d = 0; d < node->shape.rank; d++)
             make_smallest(s, s->sizes.whole[node->id].dim[d]);
@@ -206,10 +223,9 @@ static void choose_values(const system_of_sizes *s, const sw_graph *whole, int m
         for (int i = 0; i < s->uneven.count; i++)
             if (divides(&s->uneven.at[i]))
                 sw_size_grow(s->uneven.at[i].digit.extent);
-        for (int i = 0; i < s->ranges.count; i++)
-            longest = SW_MAX(longest, sw_size_shrunken(s->ranges.at[i]));
+
         for (int i = 0; i < s->tables.count; i++)
-            raise_to(s->tables.at[i], longest);
+            lengthen_table(s, s->tables.at[i]);
     }
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     sw_network network;
 } sw_shrunken_plan;
 
-/* A table that computed indices pick from is kept as long as any range in the graph; or whole, with
+/* A table that computed indices pick from still holds each range that it held; or stays whole, with
  * `keeps_tables`, which is for indices that go further. Fails if a layout has no smaller form. */
 sw_status sw_plan_shrink(sw_shrunken_plan *out, sw_arena *arena, const sw_sharding *sharding,
                          const sw_network *network, bool keeps_tables, sw_error *err);
