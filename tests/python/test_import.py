@@ -290,11 +290,12 @@ def test_a_function_may_not_call_itself(tmp_path: Path) -> None:
     assert "does one call itself?" in refusal(tmp_path, source)
 
 
-def test_control_flow_reads_what_its_branches_read(tmp_path: Path) -> None:
+def test_unknown_control_flow_reads_what_its_branches_read(tmp_path: Path) -> None:
     branch = helper.make_graph(
         [node("Neg", "a", "t"), node("Neg", "t", "u")], "branch", [], [declare("u", [2])]
     )
-    nodes = [node("Relu", "x", "a"), node("If", "flag", then_branch=branch, else_branch=branch)]
+    other = helper.make_graph([node("Size", "a", "n")], "other", [], [declare("n", [], np.int64)])
+    nodes = [node("Relu", "x", "a"), node("If", "flag", then_branch=branch, else_branch=other)]
     source = model(nodes, {"x": [2], "flag": declare("flag", [], bool)})
     source.graph.value_info.append(declare("y", [2]))
     assert describe(tmp_path, source)["outputs"][0]["inputs"] == ["flag", "a"]
