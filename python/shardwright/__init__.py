@@ -11,6 +11,7 @@ from types import ModuleType as _ModuleType
 from ._errors import Error, InputError, MachineError, MissingExtraError, UnmetError
 from ._library import version as _version
 from ._plan import Plan, Record, load, plan
+from ._sizing import serve, sweep
 
 __all__ = [
     "Error",
@@ -22,6 +23,8 @@ __all__ = [
     "Record",
     "load",
     "plan",
+    "serve",
+    "sweep",
 ]
 __version__ = _version()
 

@@ -62,6 +62,9 @@ def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> No
     model = _models.as_file(words[places["MODEL"]])
     with placed(model, output) as path:
         words[places["MODEL"]] = os.path.join(".", path) if str(path)[0] == "-" else str(path)
+        # The terminal's Ctrl-C reaches the command too, which decides what it means.
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, lambda number, frame: None)
         subprocess.run([program, *words], check=True)
 
 

@@ -1,4 +1,4 @@
-"""hf:NAME, or a folder with a config.json, as a gzipped ONNX model.
+"""hf:NAME, hf:NAME@REVISION, or a folder with a config.json, as a gzipped ONNX model.
 
 Only the configuration is fetched. Its export is cached, under a key that covers everything that
 it depends on, and a cached one is read without importing PyTorch.
@@ -19,19 +19,30 @@ from ._files import pack, replace
 PREFIX = "hf:"
 CONFIG = "config.json"
 EXPORTERS = ("torch", "transformers", "onnxscript", "onnx")
-OWN_SOURCES = ("_pretrained.py", "_stacks.py", "_tracing.py")
+OWN_SOURCES = ("_pretrained.py", "_settings.py", "_stacks.py", "_tracing.py")
 
 
 def names_one(model: str) -> bool:
     return model.startswith(PREFIX) or os.path.isfile(os.path.join(model, CONFIG))
 
 
+def short_name(model: str) -> str:
+    if model.startswith(PREFIX):
+        return model.removeprefix(PREFIX).partition("@")[0].rpartition("/")[2]
+    return Path(model).absolute().name
+
+
 def fetch_config(model: str) -> Path:
     import huggingface_hub
     from huggingface_hub import errors
 
+    name, has_revision, revision = model.removeprefix(PREFIX).partition("@")
+    if has_revision and not revision:
+        raise InputError("give a branch, a tag or a commit after the @")
     try:
-        return Path(huggingface_hub.hf_hub_download(model.removeprefix(PREFIX), CONFIG))
+        return Path(huggingface_hub.hf_hub_download(name, CONFIG, revision=revision or None))
+    except errors.RevisionNotFoundError:
+        raise InputError(f"the model has no branch, tag or commit '{revision}'") from None
     except errors.GatedRepoError:
         advice = "accept its terms on Hugging Face, and run `hf auth login`"
         raise InputError(f"the model is gated; {advice}") from None

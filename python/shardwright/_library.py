@@ -1,7 +1,8 @@
 """The C library, through ctypes.
 
 1. Each call runs on a thread of its own while the caller waits, so Ctrl-C raises at once. The
-   call then ends in the background, and keeps its arguments alive until it has.
+   call then ends in the background, and keeps its arguments alive until it has. Only a search
+   that has begun takes the first Ctrl-C as a request for its best plan so far.
 2. A C object is freed with the last reference to its handle.
 """
 
@@ -67,8 +68,11 @@ def to_c(argument: object) -> object:
     return encoded
 
 
-def call(function: str, *arguments: object) -> None:
-    """Calls a function that returns a status. Every argument is a pointer, text or None."""
+def call(function: str, *arguments: object, stop: Callable[[], bool] = lambda: False) -> None:
+    """Calls a function that returns a status. Every argument is a pointer, text or None.
+
+    Ctrl-C calls `stop`, which says whether the function will now end with a result.
+    """
     message = ctypes.create_string_buffer(MESSAGE_BYTES)
     outcome: Future[int] = Future()
 
@@ -78,9 +82,19 @@ def call(function: str, *arguments: object) -> None:
         except Exception as error:
             outcome.set_exception(error)
 
+    def wait_for_outcome() -> None:
+        while not outcome.done():
+            wait([outcome], LONGEST_WAIT_S)
+
     threading.Thread(target=work, name=function, daemon=True).start()
-    while not outcome.done():
-        wait([outcome], LONGEST_WAIT_S)
+    try:
+        wait_for_outcome()
+    except KeyboardInterrupt:
+        if not stop():
+            raise
+        wait_for_outcome()
+        if outcome.result():
+            raise
     if status := outcome.result():
         raise ERRORS[status](message.value.decode(errors="replace"))
 
@@ -91,17 +105,33 @@ def text(function: str, *arguments: object) -> str:
     return ctypes.string_at(result).decode(errors="replace")
 
 
+class Watch:
+    """Follows the searches under some options. Once stopped, they end at their next step."""
+
+    def __init__(self, options: Options) -> None:
+        self.has_begun = self.is_stopped = False
+        options.report = PROGRESS(self.goes_on)
+        library.sw_options_on_progress(options, options.report, None)
+
+    def goes_on(self, context: object, progress: object) -> bool:
+        self.has_begun = True
+        return not self.is_stopped
+
+    def stop(self) -> bool:
+        self.is_stopped = True
+        return self.has_begun
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
 def search(model: str | os.PathLike[str], options: Options) -> PlanHandle:
-    """sw_plan_search, which stops at its next step once nobody waits for it."""
-    is_awaited = True
-    report = PROGRESS(lambda context, progress: is_awaited)
-    options.report = report
-    library.sw_options_on_progress(options, report, None)
     plan = PlanHandle()
-    try:
-        call("sw_plan_search", plan.out(), model, options)
-    finally:
-        is_awaited = False
+    with Watch(options) as watch:
+        call("sw_plan_search", plan.out(), model, options, stop=watch.stop)
     return plan
 
 

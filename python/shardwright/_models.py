@@ -74,6 +74,5 @@ def as_file(model: Any, example_inputs: object = None, dynamic_shapes: object = 
             f"not a {type(model).__name__}"
         )
     if _hub.names_one(name := os.fsdecode(model)):
-        stem = Path(name.removeprefix(_hub.PREFIX)).absolute().name
-        return TemporaryFile(stem, _hub.packed_model(name))
+        return TemporaryFile(_hub.short_name(name), _hub.packed_model(name))
     return File(Path(name))

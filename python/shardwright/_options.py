@@ -18,18 +18,33 @@ class LoadOptions(TypedDict, total=False):
     dim: Mapping[str, int] | None
 
 
-class PlanOptions(LoadOptions, total=False):
+class JobOptions(LoadOptions, total=False):
     dtype: str | None
+
+
+class LayoutOptions(JobOptions, total=False):
+    mesh: str | Mapping[str, int] | None
+    pin: Mapping[str, str] | None
+
+
+class ServeOptions(LayoutOptions, total=False):
+    generate: int | None
+    goal: str | None
+
+
+class SweepOptions(JobOptions, total=False):
     train: bool
     loss: str | None
     freeze: str | Sequence[str] | None
-    mesh: str | Mapping[str, int] | None
-    pin: Mapping[str, str] | None
-    recipe: str | Mapping[str, int | str] | None
     search: str | None
+    time_limit: float | None
+
+
+class PlanOptions(LayoutOptions, SweepOptions, total=False):
+    recipe: str | Mapping[str, int | str] | None
     seed: int | None
     for_: str | None
-    time_limit: float | None
+    dump: str | os.PathLike[str] | None
 
 
 def spell(value: object) -> str:

@@ -43,7 +43,9 @@ class Plan:
     fits: bool
     comm_bytes: int
     split_share: float
+    split_flops_share: float
     unruled_nodes: list[str]
+    warnings: list[str]
     search: Record
     baselines: list[Record]
     recipe: str | None = None
@@ -101,6 +103,11 @@ class Plan:
         )
 
 
+def freeze_as_in_module(settings: _library.Options, file: _models.File) -> None:
+    for name in file.frozen:
+        settings.set("freeze", escape(name))
+
+
 def plan(
     model: Model,
     example_inputs: object = None,
@@ -117,11 +124,13 @@ def plan(
     `options` are the flags of `shardwright plan`:
 
         plan("model.onnx", cluster="h100:8", dim={"batch": 8}, train=True, for_="torch")
+
+    Once the search has begun, Ctrl-C returns its best plan so far, with a warning.
     """
     settings = _options.make(options, PlanOptions)
     file = _models.as_file(model, example_inputs, dynamic_shapes)
-    for name in file.frozen if options.get("train") else ():
-        settings.set("freeze", escape(name))
+    if options.get("train"):
+        freeze_as_in_module(settings, file)
     return Plan(_library.search(file.path, settings), file)
 
 

@@ -10,7 +10,7 @@ import onnx
 import torch
 import transformers
 
-from . import _stacks, _tracing
+from . import _settings, _stacks, _tracing
 from ._errors import InputError
 
 # The sizes that are traced. None is 0 or 1, which PyTorch would take for a constant.
@@ -102,9 +102,7 @@ def unpadded(model: Any) -> Iterator[None]:
         yield
 
 
-def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
-    if inputs is None:
-        inputs, dynamic_shapes = usual_inputs(model)
+def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> onnx.ModelProto:
     if stacks := _stacks.find(model):
         try:
             with unpadded(model), _stacks.shortened(stacks):
@@ -116,3 +114,12 @@ def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.Mo
             pass  # the whole model's export will tell whether the fault is its own
     with unpadded(model):
         return _tracing.trace(model, inputs, dynamic_shapes)
+
+
+def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
+    if inputs is None:
+        inputs, dynamic_shapes = usual_inputs(model)
+    proto = trace_layers(model, inputs, dynamic_shapes)
+    for topic, sentence in _settings.warnings(model).items():
+        proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
+    return proto

@@ -9,6 +9,7 @@
 #include "report/dump.h"
 #include "report/figures.h"
 #include "report/refusal.h"
+#include "report/warnings.h"
 
 typedef struct {
     const char *path, *model_path;
@@ -30,8 +31,12 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
         SW_TRY(sw_dump_programs(plan->arena, args->options->dump, &plan->program, err));
     if (!is_refused)
         return SW_OK;
+    if (plan->origin.is_cut_short)
+        return sw_fail(err, SW_EUNMET, "the search was cut short before it found a plan that fits");
     const sw_advice advice = sw_plan_advise(plan, options);
-    return sw_fail_to_fit(plan, &options->pins, &advice, err);
+    const sw_strings warnings = sw_plan_warnings(plan->arena, plan);
+    return sw_refuse_with_warnings(sw_fail_to_fit(plan, &options->pins, &advice, err), plan->arena,
+                                   &warnings, err);
 }
 
 sw_status sw_plan_search(sw_plan **out, const char *model_path, const sw_options *options,

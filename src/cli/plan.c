@@ -1,4 +1,4 @@
-/* The `plan` command: searches for a sharding, and shows its progress on a terminal. */
+/* The `plan` command: searches for a sharding, with progress and Ctrl-C. */
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -7,28 +7,36 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "interrupt.h"
 
 typedef struct {
     struct timespec started;
-    bool is_shown;
+    bool has_terminal, is_shown, is_watching;
 } progress;
 
-static bool show_progress(void *context, const sw_progress *made)
+static void show_progress(progress *p, const sw_progress *made)
 {
-    progress *p = context;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     if ((double)(now.tv_sec - p->started.tv_sec) +
             1e-9 * (double)(now.tv_nsec - p->started.tv_nsec) <
         1)
-        return true;
+        return;
     p->is_shown = true;
     (void)fprintf(stderr, ERASE_LINE "searching: %.0f%%, ", 100 * made->share_done);
     if (made->best < INFINITY)
         (void)fprintf(stderr, "best step %.3g s", made->best);
     else
         (void)fputs("nothing fits yet", stderr);
-    return true;
+}
+
+static bool on_progress(void *context, const sw_progress *made)
+{
+    progress *p = context;
+    const bool goes_on = !is_interrupted(&p->is_watching);
+    if (p->has_terminal)
+        show_progress(p, made);
+    return goes_on;
 }
 
 sw_status save_and_summarise(char **out, sw_plan *plan, const arguments *args, sw_error *err)
@@ -56,13 +64,13 @@ static sw_status check_output(const char *path, sw_error *err)
 
 static sw_status run(char **out, const arguments *args, sw_error *err)
 {
-    progress p = {0};
+    progress p = {.has_terminal = isatty(STDERR_FILENO)};
     sw_plan *plan;
     sw_status status = check_output(args->flag[FLAG_OUTPUT], err);
     if (status != SW_OK)
         return status;
     clock_gettime(CLOCK_MONOTONIC, &p.started);
-    sw_options_on_progress(args->options, isatty(STDERR_FILENO) ? show_progress : NULL, &p);
+    sw_options_on_progress(args->options, on_progress, &p);
     status = sw_plan_search(&plan, args->operand[0], args->options, err);
     if (p.is_shown)
         (void)fputs(ERASE_LINE, stderr);

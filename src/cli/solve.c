@@ -1,18 +1,17 @@
 /* The `solve` command: solves an IOPDDL contest instance, with progress and Ctrl-C. */
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "cli.h"
+#include "interrupt.h"
 
 #define SECONDS_PER_LINE 0.25
 
 typedef struct {
-    sigset_t interrupt;
     double started, shown;
-    bool has_terminal, is_blocking;
+    bool has_terminal, is_watching;
 } progress_state;
 
 static double now(void)
@@ -35,29 +34,18 @@ static void show_progress(progress_state *w, double cost, double bound)
         (void)fprintf(stderr, ERASE_LINE "%.0f s: none found yet, bound %.0f", seconds, bound);
 }
 
-/* The progress callback. Ctrl-C is blocked and polled, so no handler is needed. A second one ends
- * the program. */
 static bool on_progress(void *context, const sw_progress *made)
 {
     progress_state *w = context;
-    sigset_t pending;
-    int signal;
-    if (!w->is_blocking) /* not sooner: the first read may wait for ever */
-        w->is_blocking = !pthread_sigmask(SIG_BLOCK, &w->interrupt, NULL);
+    const bool goes_on = !is_interrupted(&w->is_watching);
     if (w->has_terminal)
         show_progress(w, made->best, made->lower_bound);
-    if (sigpending(&pending) || !sigismember(&pending, SIGINT))
-        return true;
-    sigwait(&w->interrupt, &signal);
-    pthread_sigmask(SIG_UNBLOCK, &w->interrupt, NULL);
-    return false;
+    return goes_on;
 }
 
 static sw_status run(char **out, const arguments *args, sw_error *err)
 {
     progress_state w = {.started = now(), .has_terminal = isatty(STDERR_FILENO)};
-    sigemptyset(&w.interrupt);
-    sigaddset(&w.interrupt, SIGINT);
     sw_options_on_progress(args->options, on_progress, &w);
     sw_status status = sw_solve_file(out, args->operand[0], args->options, err);
     if (w.shown > 0)

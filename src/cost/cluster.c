@@ -51,6 +51,24 @@ static const field level_fields[] = {
     {NULL},
 };
 
+/* A figure that a preset derives from another. Left out of a file, it changes in proportion; with
+ * two bases, to the lower of the two results. */
+typedef struct {
+    const char *key, *base;
+} dependence;
+
+static const dependence device_dependences[] = {
+    {"matrix_flops_8", "matrix_flops_16"},        {"matrix_flops_32", "matrix_flops_16"},
+    {"attention_flops_16", "matrix_flops_16"},    {"attention_flops_32", "matrix_flops_32"},
+    {"attention_flops_32", "attention_flops_16"}, {NULL},
+};
+
+static const dependence level_dependences[] = {
+    {"hop_latency_s", "latency_s"},
+    {"switch_sum_bytes_per_s", "bytes_per_s"},
+    {NULL},
+};
+
 static const char *const topologies[] = {"switch", "mesh", "torus", NULL};
 
 /* Frozen: a file that names no patterns means these. */
@@ -146,10 +164,38 @@ static sw_status read_fields(void *record, const field *fields, const json_t *ob
     return SW_OK;
 }
 
+static const field *find_field(const field *fields, const char *key)
+{
+    while (strcmp(fields->key, key) != 0)
+        fields++;
+    return fields;
+}
+
+static double figure_of(const void *record, const field *f)
+{
+    return *(const double *)((const char *)record + f->offset);
+}
+
+/* Rescales what `record` still has from `preset`, now that `object` has been read over it. */
+static void follow_bases(void *record, const void *preset, const field *fields,
+                         const dependence *dependences, const json_t *object)
+{
+    for (const dependence *d = dependences; d->key; d++) {
+        const field *own = find_field(fields, d->key), *base = find_field(fields, d->base);
+        double *figure = (double *)((char *)record + own->offset);
+        if (json_object_get(object, d->key) || *figure == 0 || figure_of(preset, base) == 0 ||
+            figure_of(record, base) == figure_of(preset, base))
+            continue;
+        double scaled = figure_of(preset, own) * figure_of(record, base) / figure_of(preset, base);
+        scaled = as_written(fmin(fmax(scaled, own->least), own->most)); /* so a saved plan loads */
+        *figure = *figure == figure_of(preset, own) ? scaled : fmin(*figure, scaled);
+    }
+}
+
 static void write_fields(sw_arena *arena, json_t *object, const field *fields, const void *record)
 {
     for (const field *f = fields; f->key; f++) {
-        double number = *(const double *)((const char *)record + f->offset);
+        double number = figure_of(record, f);
         if (number != 0 || !f->is_optional)
             sw_json_set(arena, object, f->key, sw_json_number(number));
     }
@@ -181,6 +227,10 @@ static sw_status read_topology(sw_level *level, const json_t *object, sw_error *
         return sw_fail(err, SW_EINPUT, "'links' needs the topology \"mesh\" or \"torus\"");
     if (index == SW_TORUS && links != 2 && links != 4 && links != 6)
         return sw_fail(err, SW_EINPUT, "'links' of a torus must be 2, 4 or 6: two a dimension");
+    if (index != (int)level->topology) { /* a device keeps its total, over the new links */
+        level->bandwidth *= SW_MAX(level->links, 1) / (double)SW_MAX(links, 1);
+        level->switch_reduction = 0;
+    }
     level->topology = (sw_topology)index;
     level->links = (int)links;
     return SW_OK;
@@ -196,8 +246,11 @@ static sw_status read_level(sw_level *level, sw_arena *arena, json_t *object, in
     SW_TRY(
         sw_json_get_integer(&count, object, "count", 1, SW_MAX_DEVICES / inner, SW_REQUIRED, err));
     level->devices = inner * (int)count;
-    return read_fields(level, level_fields, object,
-                       level->bandwidth > 0 ? SW_OPTIONAL : SW_REQUIRED, err);
+    const sw_level preset = *level;
+    SW_TRY(read_fields(level, level_fields, object,
+                       level->bandwidth > 0 ? SW_OPTIONAL : SW_REQUIRED, err));
+    follow_bases(level, &preset, level_fields, level_dependences, object);
+    return SW_OK;
 }
 
 static sw_status read_levels(sw_network *network, sw_arena *arena, const json_t *list,
@@ -238,7 +291,9 @@ sw_status sw_cluster_from_json(sw_cluster *out, sw_arena *arena, json_t *root, s
     SW_TRY(sw_json_get_string(&out->device, root, "device", presence, err));
     out->device = sw_format(arena, "%s", out->device);
     SW_TRY(read_memory_limit(&out->memory_limit, root, presence, err));
+    const sw_cluster inherited = *out;
     SW_TRY(read_fields(out, device_fields, root, presence, err));
+    follow_bases(out, &inherited, device_fields, device_dependences, root);
     SW_TRY(read_fusion(out, arena, root, err));
     SW_TRY(sw_json_get(&levels, root, "levels", JSON_ARRAY, presence, err));
     if (levels)

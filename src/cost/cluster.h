@@ -31,6 +31,14 @@ typedef struct {
 
 unsigned sw_cluster_fusion(const sw_cluster *cluster);
 
+/* Whether float32 products are estimated at a rate that needs TF32: above the peak of the vector
+ * units, and below the rate of 16 bits, which a CPU's equals. */
+static inline bool sw_cluster_assumes_tf32(const sw_cluster *cluster)
+{
+    return cluster->matrix_flops_32 > 2 * cluster->vector_flops &&
+           cluster->matrix_flops_32 < cluster->matrix_flops_16;
+}
+
 /* `spec` is DEVICE:N, DEVICE:NODESxN, or the path of a cluster file. */
 sw_status sw_cluster_parse(sw_cluster *out, sw_arena *arena, const char *spec, sw_error *err);
 

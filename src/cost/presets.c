@@ -205,3 +205,20 @@ const char *sw_cluster_doubled(sw_arena *arena, const char *spec)
     return nodes == 1 ? sw_format(arena, "%s:%d", name_of(arena, &given), each)
                       : sw_format(arena, "%s:%dx%d", name_of(arena, &given), nodes, each);
 }
+
+const char *sw_preset_doubt(sw_arena *arena, const sw_cluster *cluster)
+{
+    const sw_level *node = cluster->network.level;
+    for (const sw_cluster *at = presets; at < presets + SW_COUNT(presets); at++) {
+        const int full = at->network.level->devices;
+        if (!strcmp(at->device, cluster->device) && node->devices > full &&
+            node->bandwidth == at->network.level->bandwidth)
+            return sw_format(arena,
+                             "The cluster joins %d %s by the links inside one node, which has at "
+                             "most %d. For separate nodes, give --cluster %s:%dx%d; if yours is "
+                             "this large, give it a \"device\" of its own in a cluster file.",
+                             node->devices, cluster->device, full, name_of(arena, at),
+                             (sw_network_devices(&cluster->network) + full - 1) / full, full);
+    }
+    return NULL;
+}

@@ -38,7 +38,8 @@ static sw_status check_and_write(sw_text *out, const sw_plan *plan, const sw_fra
                    sharding, &plan->cluster, &space, sw_constraints_of(&space)->structure,
                    sw_constraints_of(&space)->degrees, globals,
                    sw_list_styles(out->arena, &space, sharding), sw_graph_microbatches(graph),
-                   main_dtype(graph), policies_by_layer(out->arena, sharding)});
+                   main_dtype(graph), policies_by_layer(out->arena, sharding),
+                   main_dtype(graph) == SW_F32 && sw_cluster_assumes_tf32(&plan->cluster)});
     return SW_OK;
 }
 
@@ -84,4 +85,32 @@ sw_status sw_export_torchtitan(sw_text *out, const sw_plan *plan, const char *pa
 {
     (void)path;
     return check_and_write(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
+}
+
+static void write_torch_environment(sw_text *out, const sw_export_context *plan)
+{
+    if (plan->needs_tf32)
+        sw_text_add(out, "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1\n");
+}
+
+static void write_megatron_environment(sw_text *out, const sw_export_context *plan)
+{
+    if (plan->degrees.tensor > 1) /* before Blackwell, it will not start otherwise */
+        sw_text_add(out, "CUDA_DEVICE_MAX_CONNECTIONS=1\n");
+    write_torch_environment(out, plan);
+}
+
+sw_status sw_export_megatron_environment(sw_text *out, const sw_plan *plan, const char *path,
+                                         sw_error *err)
+{
+    (void)path;
+    return check_and_write(out, plan, &sw_frameworks[SW_MEGATRON], write_megatron_environment, err);
+}
+
+sw_status sw_export_transformers_environment(sw_text *out, const sw_plan *plan, const char *path,
+                                             sw_error *err)
+{
+    (void)path;
+    return check_and_write(out, plan, &sw_frameworks[SW_TRANSFORMERS], write_torch_environment,
+                           err);
 }

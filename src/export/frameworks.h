@@ -11,6 +11,10 @@
 sw_export_fn sw_export_torch, sw_export_transformers, sw_export_jax, sw_export_megatron,
     sw_export_torchtitan;
 
+/* For the targets whose format cannot set them: the variables that a launch needs, as NAME=VALUE
+ * lines. */
+sw_export_fn sw_export_megatron_environment, sw_export_transformers_environment;
+
 typedef struct {
     const sw_sharding *sharding;
     const sw_cluster *cluster;
@@ -22,6 +26,7 @@ typedef struct {
     int microbatches;
     sw_dtype dtype;       /* of the largest parameter */
     const int *recompute; /* by layer */
+    bool needs_tf32;      /* to run its products as fast as they were estimated */
 } sw_export_context;
 
 void sw_write_torch(sw_text *out, const sw_export_context *plan);
@@ -29,6 +34,9 @@ void sw_write_transformers(sw_text *out, const sw_export_context *plan);
 void sw_write_jax(sw_text *out, const sw_export_context *plan);
 void sw_write_megatron(sw_text *out, const sw_export_context *plan);
 void sw_write_torchtitan(sw_text *out, const sw_export_context *plan);
+
+/* As Python, for PyTorch. It leaves the CPU's products exact. */
+#define SW_ENABLE_TF32 "torch.backends.cuda.matmul.allow_tf32 = True  # as the plan assumes\n"
 
 /* The place in the stack of a chunk's first layer; its length for the chunk after the last. */
 int sw_chunk_start(const sw_export_context *plan, int chunk);

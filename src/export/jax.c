@@ -81,6 +81,42 @@ static void write_policies(sw_text *out, const sw_export_context *plan)
     sw_text_add(out, "}\n");
 }
 
+/* jax.make_mesh refuses devices of several slices, and each node of GPUs is one. */
+static void write_make_mesh(sw_text *out, const sw_export_context *plan)
+{
+    sw_text_add(
+        out,
+        "def slice_of(device):\n"
+        "    return getattr(device, \"slice_index\", 0)\n\n\n"
+        "def arrange(devices, shape):\n"
+        "    \"\"\"As the plan does: the major axes cross nodes, or slices of TPUs.\"\"\"\n"
+        "    if devices[0].platform != \"tpu\":\n"
+        "        return np.array(devices).reshape(shape)\n"
+        "    slices = len(set(map(slice_of, devices)))\n"
+        "    if slices == 1:\n"
+        "        return mesh_utils.create_device_mesh(shape, devices, "
+        "allow_split_physical_axes=True)\n"
+        "    across = []\n"
+        "    for size in shape:\n"
+        "        across.append(math.gcd(size, slices // math.prod(across)))\n"
+        "    within = [size // part for size, part in zip(shape, across)]\n"
+        "    return mesh_utils.create_hybrid_device_mesh(\n"
+        "        within, across, devices, allow_split_physical_axes=True\n"
+        "    )\n\n\n"
+        "def make_mesh(devices=None):\n"
+        "    shape = tuple(AXES.values())\n"
+        "    devices = sorted(devices or jax.devices(), key=slice_of)[: math.prod(shape)]\n"
+        "    if len(devices) < math.prod(shape):\n"
+        "        raise ValueError(f\"the plan needs {math.prod(shape)} devices, not "
+        "{len(devices)}\")\n"
+        "%s"
+        "    return Mesh(arrange(devices, shape), tuple(AXES), (AxisType.Auto,) * len(AXES))\n\n\n",
+        plan->needs_tf32
+            ? "    if devices[0].platform == \"gpu\":  # the plan assumes TF32\n"
+              "        jax.config.update(\"jax_default_matmul_precision\", \"tensorfloat32\")\n"
+            : "");
+}
+
 void sw_write_jax(sw_text *out, const sw_export_context *plan)
 {
     const sw_mesh mesh = sw_degrees_mesh(&plan->degrees);
@@ -88,22 +124,24 @@ void sw_write_jax(sw_text *out, const sw_export_context *plan)
     for (int axis = 0; axis < mesh.count; axis++)
         SW_PUSH(out->arena, axes,
                 sw_format(out->arena, "\"%s\": %d", mesh.name[axis], mesh.size[axis]));
-    sw_text_add(
-        out,
-        "\"\"\"A Shardwright plan for JAX, on %d devices.\n\n"
-        "    mesh = make_mesh()\n"
-        "    weight = jax.device_put(weight, NamedSharding(mesh, PARAMETERS[name]))\n"
-        "\"\"\"\n\n"
-        "import jax\n"
-        "from jax.sharding import AxisType\n"
-        "from jax.sharding import PartitionSpec as P\n\n"
-        "AXES = {%s}\n\n\n"
-        "def make_mesh(devices=None):\n"
-        "    types = (AxisType.Auto,) * len(AXES)\n"
-        "    return jax.make_mesh(tuple(AXES.values()), tuple(AXES), types, devices=devices)\n\n\n"
-        "# A step runs this many parts of the batch, one after the other.\n"
-        "MICROBATCHES = %d\n\n",
-        sw_mesh_devices(&mesh), sw_join(out->arena, &axes, ", "), plan->microbatches);
+    sw_text_add(out,
+                "\"\"\"A Shardwright plan for JAX, on %d devices.\n\n"
+                "    mesh = make_mesh()\n"
+                "    weight = jax.device_put(weight, NamedSharding(mesh, PARAMETERS[name]))\n"
+                "\"\"\"\n\n"
+                "import math\n\n"
+                "import jax\n"
+                "import numpy as np\n"
+                "from jax.experimental import mesh_utils\n"
+                "from jax.sharding import AxisType, Mesh\n"
+                "from jax.sharding import PartitionSpec as P\n\n"
+                "AXES = {%s}\n\n\n",
+                sw_mesh_devices(&mesh), sw_join(out->arena, &axes, ", "));
+    write_make_mesh(out, plan);
+    sw_text_add(out,
+                "# A step runs this many parts of the batch, one after the other.\n"
+                "MICROBATCHES = %d\n\n",
+                plan->microbatches);
     write_inputs(out, plan);
     sw_text_add(out, "\n# Dimensions are in the order in which the exported model stores them.\n"
                      "PARAMETERS = {\n");

@@ -222,9 +222,10 @@ static void write_function(sw_text *out, const sw_export_context *plan)
     const bool trains = plan->sharding->sgraph->graph->loss != NULL;
     const int shards = plan->globals.zero ? plan->degrees.shards : 1;
     sw_text_add(out,
-                "\n\ndef parallelize(model):\n"
+                "\n\ndef parallelize(model):\n%s"
                 "    mesh = device_mesh(pp=%d, dp=%d, fsdp=%d, tp=%d)\n"
                 "    parallel = Parallel(model, mesh, WEIGHTS, microbatches=%d, zero=%d%s)\n",
+                plan->needs_tf32 ? "    " SW_ENABLE_TF32 : "",
                 sw_pipeline_stages(&plan->sharding->pipeline), plan->degrees.data / shards, shards,
                 plan->degrees.tensor, plan->microbatches, plan->globals.zero,
                 narrow_dtype(plan) ? sw_format(out->arena, ", dtype=%s", narrow_dtype(plan)) : "");
@@ -332,7 +333,7 @@ void sw_write_torch(sw_text *out, const sw_export_context *plan)
         plan->sharding->sgraph->graph->loss
             ? "loss = shardwright.torch.train_step(model, loss_fn, inputs, target)"
             : "outputs = shardwright.torch.infer(model, inputs)",
-        narrow_dtype(plan) ? "import torch\n" : "");
+        narrow_dtype(plan) || plan->needs_tf32 ? "import torch\n" : "");
     write_import(out, text, "shardwright.torch",
                  "ColwiseParallel EmbeddingParallel Parallel ReplicatedLinear RowwiseParallel "
                  "device_mesh");

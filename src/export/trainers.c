@@ -82,11 +82,13 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
         "\"\"\"A Shardwright plan for torchtitan, on %d devices.\n\n"
         "In your recipe, pass these three to Trainer.Config under the same names, and give\n"
         "`parallelism` to build_model_config too.\n\"\"\"\n\n"
-        "from torchtitan.config import TrainingConfig\n"
+        "%sfrom torchtitan.config import TrainingConfig\n"
         "from torchtitan.config.parallelism import ParallelismConfig\n",
-        sw_sharding_devices(plan->sharding));
+        sw_sharding_devices(plan->sharding), plan->needs_tf32 ? "import torch\n" : "");
     if (remat)
         sw_text_add(out, "from torchtitan.distributed.activation_remat import %s\n", remat);
+    if (plan->needs_tf32)
+        sw_text_add(out, "\n" SW_ENABLE_TF32);
     sw_text_add(out,
                 "\nparallelism = ParallelismConfig(\n"
                 "    data_parallel_replicate_degree=%d,\n"

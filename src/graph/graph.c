@@ -1,11 +1,11 @@
 #include "graph/graph.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/map.h"
+#include "graph/glob.h"
 
 sw_node *sw_graph_add(sw_graph *graph, sw_node_kind kind, sw_dtype dtype, const sw_shape *shape)
 {
@@ -180,10 +180,26 @@ int64_t sw_graph_parameters(const sw_graph *graph)
 
 bool sw_node_matches(const sw_node *node, const char *glob, sw_arena *scratch)
 {
-    if (!fnmatch(glob, node->name, 0) || (*node->tensor && !fnmatch(glob, node->tensor, 0)))
+    if (sw_glob_matches(glob, node->name, scratch) ||
+        (*node->tensor && sw_glob_matches(glob, node->tensor, scratch)))
+        return true;
+    if (*node->module && strstr(glob, " in ") &&
+        sw_glob_matches(glob, sw_format(scratch, "%s in %s", node->name, node->module), scratch))
         return true;
     return node->kind == SW_OPERATOR && *node->module &&
-           !fnmatch(glob, sw_format(scratch, "%s.%s", node->module, node->name), 0);
+           sw_glob_matches(glob, sw_format(scratch, "%s.%s", node->module, node->name), scratch);
+}
+
+const char *sw_graph_glob(const sw_graph *graph, const char *glob, const char *suffix,
+                          sw_arena *arena)
+{
+    sw_arena *scratch = sw_arena_child(arena);
+    bool is_matched = false;
+    SW_EACH_NODE (node, graph->nodes)
+        is_matched =
+            is_matched || (node->kind != SW_CONSTANT && sw_node_matches(node, glob, scratch));
+    sw_arena_free(scratch);
+    return is_matched ? glob : sw_format(arena, "%s%s", glob, suffix);
 }
 
 int sw_node_experts(const sw_node *node)

@@ -108,8 +108,13 @@ sw_map sw_graph_names(sw_arena *arena, const sw_graph *graph);
 /* Elements of all parameters, with ties counted once. */
 int64_t sw_graph_parameters(const sw_graph *graph);
 
-/* Whether a glob matches the node's name, its tensor's name, or its name under its module. */
+/* Whether a glob matches the node's name, its tensor's name, or its name with its module:
+ * "mlp.linear_3" or "linear_3 in mlp". */
 bool sw_node_matches(const sw_node *node, const char *glob, sw_arena *scratch);
+
+/* A glob that matches no node is taken for a module's name, and gets the suffix. */
+const char *sw_graph_glob(const sw_graph *graph, const char *glob, const char *suffix,
+                          sw_arena *arena);
 
 /* The factor that numbers the experts of a matrix product whose weights are picked by data; or
  * SW_NO_FACTOR. */

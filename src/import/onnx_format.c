@@ -1,4 +1,5 @@
 /* ONNX as a model format: the importer and the writer, behind the functions of source.h. */
+#include "import/onnx/notes.h"
 #include "import/source.h"
 
 static sw_status read_model(const void **out, sw_arena *arena, const char *path, sw_error *err)
@@ -11,6 +12,7 @@ static sw_status read_model(const void **out, sw_arena *arena, const char *path,
 
 static sw_status make_graph(sw_graph *graph, const void *model, const sw_job *job, sw_error *err)
 {
+    sw_onnx_read_notes(graph, model, job);
     return sw_onnx_import(graph, model, job, err);
 }
 

@@ -18,9 +18,10 @@ static void retype(sw_graph *graph, sw_dtype dtype)
 
 static sw_status freeze(sw_graph *graph, const char *glob, sw_error *err)
 {
+    const char *full = sw_graph_glob(graph, glob, ".*", graph->arena);
     bool found = false;
     SW_EACH_NODE (node, graph->nodes)
-        if (node->kind == SW_PARAMETER && sw_node_matches(node, glob, graph->arena)) {
+        if (node->kind == SW_PARAMETER && sw_node_matches(node, full, graph->arena)) {
             found = node->frozen = true;
             if (node->tie)
                 node->tie->frozen = true;

@@ -135,8 +135,8 @@ static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan
     return SW_OK;
 }
 
-sw_status sw_plan_choose(bool *is_refused, sw_plan *plan, const sw_plan_options *options,
-                         sw_error *err)
+static sw_status choose(bool *is_refused, sw_plan *plan, const sw_plan_options *options,
+                        sw_error *err)
 {
     sw_request request;
     sw_findings found;
@@ -152,8 +152,31 @@ sw_status sw_plan_choose(bool *is_refused, sw_plan *plan, const sw_plan_options 
     plan->origin.bound = found.bound;
     plan->origin.baselines = found.baselines;
     sw_plan_evaluate(plan);
-    if (found.fits && options->framework && options->method == SW_BEST)
+    if (found.fits && options->framework && options->method == SW_BEST &&
+        !plan->origin.is_cut_short)
         return estimate_restriction(plan, request, *options, err);
     *is_refused = !found.fits;
     return SW_OK;
+}
+
+typedef struct {
+    sw_plan *plan;
+    const sw_plan_options *options;
+} watched_search;
+
+static bool report_and_note_stop(void *context, const sw_progress *progress)
+{
+    const watched_search *w = context;
+    w->plan->origin.is_cut_short =
+        w->plan->origin.is_cut_short || !w->options->report(w->options->context, progress);
+    return !w->plan->origin.is_cut_short;
+}
+
+sw_status sw_plan_choose(bool *is_refused, sw_plan *plan, const sw_plan_options *options,
+                         sw_error *err)
+{
+    sw_plan_options watched = *options;
+    watched.report = options->report ? report_and_note_stop : NULL;
+    watched.context = &(watched_search){plan, options};
+    return choose(is_refused, plan, &watched, err);
 }

@@ -18,6 +18,7 @@ typedef struct {
     const sw_framework *framework; /* that the search kept to; or NULL */
     double unrestricted;           /* the step time without the framework; or 0 if not searched */
     const json_t *recorded;        /* the "figures" of the file that it was read from; or NULL */
+    bool is_cut_short;             /* by the progress callback */
 } sw_plan_origin;
 
 struct sw_plan {

@@ -90,8 +90,9 @@ sw_status sw_write_explanation(sw_text *out, const sw_plan *plan, const char *gl
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         SW_PUSH(out->arena, by_site[at->site], at);
+    const char *full = glob ? sw_graph_glob(sgraph->graph, glob, ".*", out->arena) : NULL;
     for (int site = 0; site < sgraph->sites.count; site++)
-        if (!glob || sw_node_matches(sgraph->sites.at[site].node, glob, out->arena))
+        if (!full || sw_node_matches(sgraph->sites.at[site].node, full, out->arena))
             write_site(out, plan, &space, site, &by_site[site]);
     if (!out->length)
         return sw_fail(err, SW_EINPUT,

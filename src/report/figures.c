@@ -5,6 +5,7 @@
 
 #include "cost/terms.h"
 #include "report/conflicts.h"
+#include "report/warnings.h"
 
 static json_t *bytes_json(double bytes)
 {
@@ -49,10 +50,14 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     sw_json_set(arena, root, "comm_bytes", bytes_json(sw_program_bytes(&plan->program)));
     sw_json_set(arena, root, "split_share",
                 sw_json_number(sw_program_split_share(&plan->program, arena)));
+    sw_json_set(arena, root, "split_flops_share",
+                sw_json_number(sw_program_split_flops_share(&plan->program, arena)));
     json_t *unruled = sw_json_set(arena, root, "unruled_nodes", json_array());
     SW_EACH_NODE (node, plan->graph.nodes)
         if (node->unknown_type)
             sw_json_append(arena, unruled, sw_json_string(arena, node->name));
+    const sw_strings warnings = sw_plan_warnings(arena, plan);
+    sw_add_warnings(arena, root, &warnings);
     add_search(arena, root, plan);
     if (plan->origin.framework) {
         sw_json_set(arena, root, "target", json_string(plan->origin.framework->name));

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "report/warnings.h"
 
 static int64_t prompt_length(const sw_serving *s)
 {
@@ -18,7 +19,7 @@ static double cache_per_token(const sw_serving *s, const sw_service *service)
 }
 
 static void write_json(sw_text *out, const sw_serving *s, const sw_service *service,
-                       int64_t largest)
+                       int64_t largest, const sw_strings *warnings)
 {
     sw_arena *arena = s->request.plan->arena;
     const sw_cluster *cluster = &s->request.plan->cluster;
@@ -47,11 +48,12 @@ static void write_json(sw_text *out, const sw_serving *s, const sw_service *serv
                     figures[i].is_whole && figures[i].value < 0x1p62
                         ? json_integer((json_int_t)llround(figures[i].value))
                         : sw_json_number(figures[i].value));
+    sw_add_warnings(arena, root, warnings);
     sw_text_add(out, "%s", sw_json_text(arena, root, 1));
 }
 
 static void write_screen(sw_text *out, const sw_serving *s, const sw_service *service,
-                         int64_t largest)
+                         int64_t largest, const sw_strings *warnings)
 {
     sw_arena *arena = s->request.plan->arena;
     const sw_plan *plan = s->request.plan;
@@ -74,6 +76,7 @@ static void write_screen(sw_text *out, const sw_serving *s, const sw_service *se
         sw_show_bytes(arena, cache_per_token(s, service)));
     sw_text_add(out, "Largest batch\t\r%" PRId64 "\t%s\n", largest,
                 largest == SW_LARGEST_SERVED_BATCH ? "or more" : "");
+    sw_write_warnings(out, warnings);
 }
 
 static sw_status refuse(const sw_serving *s, const sw_service *service, int64_t largest,
@@ -95,8 +98,12 @@ static sw_status refuse(const sw_serving *s, const sw_service *service, int64_t 
 
 sw_status sw_write_serving(sw_text *out, const sw_serving *serving, bool as_json, sw_error *err)
 {
+    const sw_strings warnings =
+        sw_list_warnings(out->arena, &serving->service.doubts, &serving->request.plan->cluster);
     if (!serving->service.fits)
-        return refuse(serving, &serving->service, serving->largest, err);
-    (as_json ? write_json : write_screen)(out, serving, &serving->service, serving->largest);
+        return sw_refuse_with_warnings(refuse(serving, &serving->service, serving->largest, err),
+                                       out->arena, &warnings, err);
+    (as_json ? write_json : write_screen)(out, serving, &serving->service, serving->largest,
+                                          &warnings);
     return SW_OK;
 }

@@ -8,10 +8,12 @@
 #include "base/map.h"
 #include "base/units.h"
 #include "cost/terms.h"
+#include "graph/glob.h"
 #include "report/conflicts.h"
+#include "report/warnings.h"
 #include "report/words.h"
 
-enum { MOST_MODULES = 14, MOST_RUNS = 3, MOST_UNRULED = 3 };
+enum { MOST_MODULES = 14 };
 
 /* Modules whose names differ only in their numbers, and whose layouts are the same. */
 typedef struct {
@@ -29,10 +31,10 @@ static int cut_name(family *out, sw_arena *arena, const char *name)
     sw_strings parts = sw_split(arena, name, '.');
     sw_text before = {.arena = arena}, after = {.arena = arena};
     int number = -1;
-    parts.count -= parts.count > 1 && !strcmp(parts.at[parts.count - 1], "weight");
     for (int i = 0; i < parts.count; i++) {
         size_t digits = strspn(parts.at[i], "0123456789");
-        bool is_number = digits && digits < 7 && !parts.at[i][digits];
+        bool is_number =
+            digits && digits < 7 && !parts.at[i][digits] && (digits == 1 || *parts.at[i] != '0');
         sw_text_add(number < 0 ? &before : &after, "%s%s", i ? "." : "",
                     !is_number   ? parts.at[i]
                     : number < 0 ? ""
@@ -87,23 +89,6 @@ static families find_families(sw_arena *arena, const sw_sharding *sharding)
     return all;
 }
 
-/* A family's layer numbers: "7", "{0-31}" or "{0-3,8}". */
-static const char *numbers_text(sw_arena *arena, const family *f)
-{
-    const int *number = f->numbers.at;
-    sw_strings runs = {0};
-    for (int first = 0, last = 0; first < f->numbers.count; first = ++last) {
-        while (last + 1 < f->numbers.count && number[last + 1] == number[last] + 1)
-            last++;
-        SW_PUSH(arena, runs,
-                last > first ? sw_format(arena, "%d-%d", number[first], number[last])
-                             : sw_format(arena, "%d", number[first]));
-    }
-    if (runs.count > MOST_RUNS)
-        return sw_format(arena, "{%d of them}", f->numbers.count);
-    return sw_format(arena, f->numbers.count > 1 ? "{%s}" : "%s", sw_join(arena, &runs, ","));
-}
-
 static int by_falling_size(const void *left, const void *right)
 {
     const family *a = left, *b = right;
@@ -116,6 +101,18 @@ static int by_position(const void *left, const void *right)
     return ((const family *)left)->position - ((const family *)right)->position;
 }
 
+/* The family's name as --pin takes it: without ".weight", unless that would name other nodes. */
+static const char *family_name(sw_arena *arena, const family *f, const sw_graph *graph)
+{
+    const char *name =
+        sw_format(arena, "%s%s%s", f->before,
+                  sw_glob_of_numbers(arena, f->numbers.at, f->numbers.count), f->after);
+    if (!sw_ends_with(name, ".weight"))
+        return name;
+    const char *module = sw_format(arena, "%.*s", (int)(strlen(name) - strlen(".weight")), name);
+    return strcmp(sw_graph_glob(graph, module, ".weight", arena), name) != 0 ? name : module;
+}
+
 static void write_modules(sw_text *out, const sw_plan *plan)
 {
     families all = find_families(out->arena, &plan->sharding);
@@ -126,8 +123,7 @@ static void write_modules(sw_text *out, const sw_plan *plan)
     qsort(all.at, shown, sizeof *all.at, by_position);
     sw_text_add(out, "\nModule\tStored\tRead as\t%sResult\n", plan->job.train ? "Optimizer\t" : "");
     for (const family *f = all.at; f < all.at + shown; f++)
-        sw_text_add(out, "%s%s%s\t%s\n", f->before, numbers_text(out->arena, f), f->after,
-                    f->layouts);
+        sw_text_add(out, "%s\t%s\n", family_name(out->arena, f, &plan->graph), f->layouts);
     if (all.count > MOST_MODULES)
         sw_text_add(out, "... and %d smaller; `explain` lists them all\n",
                     all.count - MOST_MODULES);
@@ -180,41 +176,21 @@ static void write_baselines(sw_text *out, const sw_plan *plan)
             sw_text_add(out, " %s\n", strchr(at->name, ':') + 1);
 }
 
-static void write_bounded(sw_text *out, const sw_plan *plan)
-{
-    sw_strings names = plan->graph.at_bound;
-    names.count = SW_MIN(names.count, MOST_UNRULED);
-    if (names.count)
-        sw_text_add(out, "\nSizes that depend on data are planned at their upper bounds: %s%s.\n",
-                    sw_join(out->arena, &names, "; "),
-                    names.count < plan->graph.at_bound.count ? "; and more" : "");
-}
-
-static void write_unruled(sw_text *out, const sw_plan *plan)
+static void write_unknown_time(sw_text *out, const sw_plan *plan)
 {
     const sw_program *program = &plan->program;
-    sw_strings names = {0};
     double seconds = 0;
-    SW_EACH_NODE (node, plan->graph.nodes)
-        if (node->unknown_type)
-            SW_PUSH(out->arena, names,
-                    sw_format(out->arena, "%s (%s)", node->name, node->unknown_type));
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
         const sw_site *site = &plan->sharding.sgraph->sites.at[at->site];
         if (site->is_operator && site->node->unknown_type)
             seconds += sw_instruction_seconds(program, at, &plan->cluster);
     }
-    int count = names.count;
-    names.count = SW_MIN(count, MOST_UNRULED);
-    if (count)
-        sw_text_add(
-            out,
-            "\nReplicated for want of a rule: %s%s.\nWith the collectives that feed them, they "
-            "take at least %s, %.1f%% of the step.\n",
-            sw_join(out->arena, &names, ", "),
-            count > MOST_UNRULED ? sw_format(out->arena, " and %d more", count - MOST_UNRULED) : "",
-            sw_show_seconds(out->arena, seconds), 100 * seconds / plan->estimate.seconds);
+    if (seconds > 0)
+        sw_text_add(out,
+                    "\nUnknown operators, with the collectives that feed them, "
+                    "take at least %s, %.1f%% of the step.\n",
+                    sw_show_seconds(out->arena, seconds), 100 * seconds / plan->estimate.seconds);
 }
 
 static void write_restriction(sw_text *out, const sw_plan *plan)
@@ -250,8 +226,7 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
         write_baselines(out, plan);
     sw_write_comparison(out, plan);
     sw_write_conflicts(out, plan);
-    write_unruled(out, plan);
-    write_bounded(out, plan);
+    write_unknown_time(out, plan);
     write_restriction(out, plan);
     if (!isnan(plan->origin.bound)) {
         double gap =
@@ -259,4 +234,6 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
         sw_text_add(out, "%sGap: no plan in the searched space is more than %.2f%% faster.\n",
                     plan->origin.unrestricted > 0 ? "" : "\n", 100 * fmax(gap, 0));
     }
+    const sw_strings warnings = sw_plan_warnings(arena, plan);
+    sw_write_warnings(out, &warnings);
 }

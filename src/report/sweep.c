@@ -3,13 +3,14 @@
 #include <math.h>
 
 #include "base/units.h"
+#include "report/warnings.h"
 
 static double utilization(const sw_sweep_row *r)
 {
     return r->busy_seconds / r->devices / r->seconds;
 }
 
-static void write_json(sw_text *out, const sw_sweep *s)
+static void write_json(sw_text *out, const sw_sweep *s, const sw_strings *warnings)
 {
     sw_arena *arena = out->arena;
     json_t *root = sw_json_own(arena, json_object());
@@ -32,10 +33,11 @@ static void write_json(sw_text *out, const sw_sweep *s)
                     sw_json_number(r->flops / r->devices / r->seconds));
         sw_json_set(arena, entry, "utilization", sw_json_number(utilization(r)));
     }
+    sw_add_warnings(arena, root, warnings);
     sw_text_add(out, "%s", sw_json_text(arena, root, 2));
 }
 
-static void write_table(sw_text *out, const sw_sweep *s)
+static void write_table(sw_text *out, const sw_sweep *s, const sw_strings *warnings)
 {
     sw_arena *arena = out->arena;
     sw_text_add(out, "\rDevices\t\rMemory\t\rStep\t\r%s/s\t\rFLOP/s each\t\rUtilization\tMesh\n",
@@ -51,18 +53,24 @@ static void write_table(sw_text *out, const sw_sweep *s)
     }
     sw_text_add(out, "\nThe fewest devices that fit in %s each: %d\n",
                 sw_show_bytes(arena, s->whole.cluster.memory_limit), s->fewest);
+    sw_write_warnings(out, warnings);
+}
+
+static sw_status refuse(sw_arena *arena, const sw_sweep *sweep, sw_error *err)
+{
+    const sw_cluster *cluster = &sweep->whole.cluster;
+    return sw_fail(err, SW_EUNMET,
+                   "nothing fits in %s, even on all of %s, where the smallest plan found needs "
+                   "%s; sweep a larger cluster",
+                   sw_show_bytes(arena, cluster->memory_limit), sw_cluster_text(arena, cluster),
+                   sw_show_bytes(arena, sweep->rows.at[sweep->rows.count - 1].peak));
 }
 
 sw_status sw_write_sweep(sw_text *out, const sw_sweep *sweep, bool as_json, sw_error *err)
 {
-    const sw_cluster *cluster = &sweep->whole.cluster;
+    const sw_strings warnings = sw_plan_warnings(out->arena, &sweep->whole);
     if (!sweep->fewest)
-        return sw_fail(err, SW_EUNMET,
-                       "nothing fits in %s, even on all of %s, where the smallest plan found needs "
-                       "%s; sweep a larger cluster",
-                       sw_show_bytes(out->arena, cluster->memory_limit),
-                       sw_cluster_text(out->arena, cluster),
-                       sw_show_bytes(out->arena, sweep->rows.at[sweep->rows.count - 1].peak));
-    (as_json ? write_json : write_table)(out, sweep);
+        return sw_refuse_with_warnings(refuse(out->arena, sweep, err), out->arena, &warnings, err);
+    (as_json ? write_json : write_table)(out, sweep, &warnings);
     return SW_OK;
 }

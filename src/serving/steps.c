@@ -7,6 +7,7 @@
 #include "cost/anticipate.h"
 #include "cost/terms.h"
 #include "layout/resize.h"
+#include "passes/doubts.h"
 #include "passes/prepare.h"
 #include "passes/serving.h"
 #include "planner/best.h"
@@ -212,6 +213,8 @@ static sw_status plan_steps(sw_service *out, sw_arena *scratch, const sw_service
         out->fits = out->peak <= limit;
         decode.plan.cluster.memory_limit = estimate->peak.bytes - (out->peak - limit);
     }
+    /* A decode step writes its attention out, and one that is not recognised cannot be served. */
+    out->doubts = sw_graph_doubts(scratch, &decode.plan.graph, true);
     return SW_OK;
 }
 
@@ -222,6 +225,10 @@ sw_status sw_service_plan(sw_service *out, sw_arena *arena, const sw_service_req
     *out = (sw_service){.batch = batch};
     sw_status status = plan_steps(out, scratch, request, most_axes, err);
     out->mesh = out->mesh ? sw_format(arena, "%s", out->mesh) : NULL;
+    const sw_strings doubts = out->doubts;
+    out->doubts = (sw_strings){0};
+    for (int i = 0; i < doubts.count; i++)
+        SW_PUSH(arena, out->doubts, sw_format(arena, "%s", doubts.at[i]));
     sw_arena_free(scratch);
     return status;
 }

@@ -30,6 +30,7 @@ typedef struct {
     double prefill_seconds, decode_seconds;
     double peak, weights, cache;       /* bytes on the fullest device */
     double whole_weights, whole_cache; /* over all devices, without replicas */
+    sw_strings doubts;                 /* about the decode step's graph */
 } sw_service;
 
 /* If the decode step does not fit, the prefill is not planned, and `peak` is the decode step's. */

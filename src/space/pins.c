@@ -39,12 +39,13 @@ static sw_status apply_pin(const pin_context *p, const sw_graph *graph, const ch
     if (!p->mesh->count && text[strspn(text, "_, ")])
         return sw_fail(p->err, SW_EINPUT,
                        "a pin names axes of --mesh, so give one, such as --mesh dp=2,tp=4");
+    const char *full = sw_graph_glob(graph, glob, ".weight", p->arena);
     bool found = false;
     SW_EACH_NODE (node, graph->nodes) {
         if (node->kind == SW_PARAMETER &&
             (!example || (node->shape.rank > 1 && node->id < graph->nodes.count / 2)))
             example = node->name;
-        if (node->kind == SW_CONSTANT || !sw_node_matches(node, glob, p->arena))
+        if (node->kind == SW_CONSTANT || !sw_node_matches(node, full, p->arena))
             continue;
         SW_TRY_AT(pin_node(p, node, pin, text), p->err, "'%s'", node->name);
         found = true;

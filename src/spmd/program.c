@@ -89,18 +89,35 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
     return e.program;
 }
 
-double sw_program_split_share(const sw_program *program, sw_arena *scratch)
+/* By node id: whether an operator's work is divided between devices. */
+static const bool *find_split(const sw_program *program, sw_arena *scratch)
 {
-    const sw_graph *graph = program->sharding->sgraph->graph;
-    bool *is_split = SW_NEW(scratch, bool, graph->nodes.count);
-    double split = 0, operators = 0;
+    bool *is_split = SW_NEW(scratch, bool, program->sharding->sgraph->graph->nodes.count);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         if (at->opcode == SW_COMPUTE && sw_layout_completed(at->split).count)
             is_split[at->node->id] = true;
-    SW_EACH_NODE (node, graph->nodes) {
+    return is_split;
+}
+
+double sw_program_split_share(const sw_program *program, sw_arena *scratch)
+{
+    const bool *is_split = find_split(program, scratch);
+    double split = 0, operators = 0;
+    SW_EACH_NODE (node, program->sharding->sgraph->graph->nodes) {
         operators += node->kind == SW_OPERATOR;
         split += is_split[node->id];
     }
     return split / SW_MAX(operators, 1);
+}
+
+double sw_program_split_flops_share(const sw_program *program, sw_arena *scratch)
+{
+    const bool *is_split = find_split(program, scratch);
+    double split = 0, flops = 0;
+    SW_EACH_NODE (node, program->sharding->sgraph->graph->nodes) {
+        flops += sw_node_flops(node);
+        split += is_split[node->id] ? sw_node_flops(node) : 0;
+    }
+    return flops > 0 ? split / flops : 0;
 }

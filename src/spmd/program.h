@@ -107,6 +107,9 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
 /* The share of the graph's operators that are split at all. */
 double sw_program_split_share(const sw_program *program, sw_arena *scratch);
 
+/* The share of the forward pass's FLOPs that are in those operators. */
+double sw_program_split_flops_share(const sw_program *program, sw_arena *scratch);
+
 static inline const sw_value *sw_use_value(const sw_program *program,
                                            const sw_instruction *instruction, int use)
 {

@@ -73,12 +73,10 @@ function showHeadline() {
 }
 
 function showWarnings() {
-  const unruled = figures.unruled_nodes;
   const excess = figures.peak_memory_bytes - figures.memory_limit_bytes;
   replace(byId("warnings"),
     !figures.fits && html("li", {}, `This plan does not fit: it needs ${bytes(excess)} more on a device.`),
-    unruled.length && html("li", {}, `Replicated for want of a rule: ${unruled.slice(0, 8).join(", ")}`,
-      unruled.length > 8 && ` and ${unruled.length - 8} more`));
+    ...figures.warnings.map((sentence) => html("li", {}, sentence)));
 }
 
 function showTime() {

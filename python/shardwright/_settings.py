@@ -1,0 +1,90 @@
+"""Warnings for the settings of a transformers model that its export does not show.
+
+Each has a topic. One that ends in ":SIZE>N" holds only beyond that size.
+"""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import transformers
+
+# By setting: the kind of layer that it narrows.
+WINDOWS = {"sliding_window": "sliding_attention", "attention_chunk_size": "chunked_attention"}
+# Often left in a configuration, and of no effect on a step.
+HARMLESS = re.compile(
+    r"_.*|.*_(ids?|index|version|fixed)|n_ctx|output_past|gradient_checkpointing|use_cache"
+    r"|task_specific_params|pretraining_tp|initializer_.*|quantization_config|auto_map|ep_size|is_decoder"
+)
+
+
+def quantization(config: Any) -> Iterator[tuple[str, str]]:
+    if settings := getattr(config, "quantization_config", None):
+        fields = settings if isinstance(settings, dict) else vars(settings)
+        method = fields.get("quant_method")
+        named = f" ({getattr(method, 'value', method)})" if method else ""
+        yield (
+            "quantization_config",
+            f"The setting quantization_config{named} was not read, so the model is estimated as "
+            "unquantised. Take the weights' memory, and the time to read them, as too high.",
+        )
+
+
+def windows(config: Any) -> Iterator[tuple[str, str]]:
+    kinds = getattr(config, "layer_types", None)
+    for setting, kind in WINDOWS.items():
+        size = getattr(config, setting, None)
+        is_used = kind in kinds if kinds else getattr(config, f"use_{setting}", True)
+        if isinstance(size, int) and size > 0 and is_used:
+            yield (
+                f"{setting}:sequence>{size}",
+                f"The setting {setting}={size} is estimated as full attention. Take attention's "
+                "time, and a server's cache, as too high for sequences longer than that.",
+            )
+
+
+def architecture(model: Any) -> Iterator[tuple[str, str]]:
+    named = model.config.architectures or ()
+    is_own = type(model).__module__.startswith("transformers.")
+    if named and is_own and not any(hasattr(transformers, name) for name in named):
+        yield (
+            "architectures",
+            f"The setting architectures names {named[0]}, which transformers lacks, so "
+            f"{type(model).__name__} is planned. If they differ, give shardwright.plan the module.",
+        )
+
+
+def words_in_code(parts: list[Any]) -> set[str]:
+    words: set[str] = set()
+    for module in {inspect.getmodule(base) for part in parts for base in type(part).__mro__}:
+        with contextlib.suppress(OSError, TypeError):  # it has no source
+            words.update(re.findall(r"\w+", inspect.getsource(module) if module else ""))
+    return words
+
+
+def unread(model: Any, configs: list[Any]) -> Iterator[tuple[str, str]]:
+    """A configuration keeps any key, so one that no code names was not read."""
+    known = words_in_code([*model.modules(), *configs, transformers.GenerationConfig()])
+    names = {
+        name
+        for config in configs
+        for name, value in vars(config).items()
+        if value and not isinstance(value, str) and name not in known
+        if not HARMLESS.fullmatch(name)
+    }
+    if names:
+        yield (
+            "unread",
+            f"These settings were not read: {', '.join(sorted(names))}. The figures are those of "
+            f"{type(model).__name__} without them; check their spelling, or remove them.",
+        )
+
+
+def warnings(model: Any) -> dict[str, str]:
+    """Sentences, by topic."""
+    own = (getattr(part, "config", None) for part in model.modules())
+    configs = list({id(c): c for c in own if isinstance(c, transformers.PreTrainedConfig)}.values())
+    found = [pair for config in configs for pair in (*quantization(config), *windows(config))]
+    return dict([*found, *architecture(model), *unread(model, configs)])

@@ -1,0 +1,126 @@
+#include "passes/unrecognised.h"
+
+#include "passes/pattern.h"
+
+/* What a node's value comes from. Each pointer is to the latest such node, or is NULL. */
+typedef struct {
+    bool is_activation, is_weight;
+    sw_node *any_ranking; /* by any path; the rest, only with no product between */
+    sw_node *scores;      /* a product of two activations */
+    sw_node *softmax;     /* of those */
+    sw_node *linear;      /* a product with a weight */
+    sw_node *ranking;     /* a top-k of that: a router's choice */
+    sw_node *matrices;    /* a weight's matrices, picked by an activation */
+} ancestry;
+
+typedef struct {
+    sw_arena *arena;
+    ancestry *of; /* these two are by node id */
+    bool *is_listed;
+    sw_unrecognised found;
+} finder;
+
+static sw_node *later(sw_node *a, sw_node *b)
+{
+    return !a || (b && b->id > a->id) ? b : a;
+}
+
+static void list_once(finder *f, sw_nodes *list, sw_node *node)
+{
+    if (node && !f->is_listed[node->id]) {
+        f->is_listed[node->id] = true;
+        SW_PUSH(f->arena, *list, node);
+    }
+}
+
+static bool is_stack_of_matrices(const sw_node *node)
+{
+    int long_sides = 0;
+    for (int d = 0; d < node->shape.rank; d++)
+        long_sides += node->shape.dim[d] > 1;
+    return long_sides >= 3;
+}
+
+static bool ranks(const sw_node *node)
+{
+    return sw_node_is(node, "arg_sort") || sw_node_is(node, "arg_max");
+}
+
+/* Whether a router's choice only weighs the result of a layer that ran without it. */
+static bool masks_result(const finder *f, const ancestry *gate, const ancestry *result)
+{
+    return gate->ranking && result->linear && result->linear != f->of[gate->ranking->id].linear &&
+           f->of[result->linear->id].any_ranking != gate->ranking &&
+           later(f->of[result->linear->id].any_ranking, gate->ranking) == gate->ranking;
+}
+
+/* Whether a product takes all the tokens that were ranked through each matrix of its weight. */
+static bool runs_all_tokens(const sw_node *product, const sw_node *weight, const sw_node *ranking)
+{
+    const double rows =
+        sw_node_flops(product) / product->op->work / (double)sw_shape_elements(&weight->shape);
+    return is_stack_of_matrices(weight) && rows * (double)weight->shape.dim[0] ==
+                                               (double)sw_shape_elements(&ranking->input[0]->shape);
+}
+
+static void check_pair(finder *f, const sw_node *node, int i)
+{
+    const ancestry *own = &f->of[node->input[i]->id], *other = &f->of[node->input[!i]->id];
+    const bool is_product = node->op->kind == SW_OP_MATMUL;
+    if (is_product && other->is_activation) {
+        list_once(f, &f->found.softmaxes, own->softmax);
+        list_once(f, &f->found.gathers, own->matrices);
+    }
+    if (masks_result(f, own, other) || (is_product && own->ranking && other->is_weight &&
+                                        runs_all_tokens(node, node->input[!i], own->ranking)))
+        list_once(f, &f->found.routers, own->ranking);
+}
+
+static void inherit(ancestry *own, const ancestry *input, const sw_node *node)
+{
+    own->is_activation |= input->is_activation;
+    own->is_weight = (own->is_weight || input->is_weight) && !own->is_activation;
+    own->any_ranking = later(own->any_ranking, input->any_ranking);
+    if (node->op->unit != SW_VECTOR_UNIT)
+        return;
+    own->linear = later(own->linear, input->linear);
+    own->ranking = later(own->ranking, input->ranking);
+    own->matrices = later(own->matrices, input->matrices);
+    if (node->op->kind != SW_OP_NORM) { /* a norm begins the next block */
+        own->scores = later(own->scores, input->scores);
+        own->softmax = later(own->softmax, input->softmax);
+    }
+}
+
+static void visit_operator(finder *f, sw_node *node)
+{
+    ancestry *own = &f->of[node->id];
+    for (int i = 0; i < node->input_count; i++)
+        inherit(own, &f->of[node->input[i]->id], node);
+    if (own->scores && (node->op->kind == SW_OP_SOFTMAX || sw_node_is(node, "exp")))
+        own->softmax = node;
+    if (own->linear && ranks(node))
+        own->ranking = own->any_ranking = node;
+    if (node->input_count < 2)
+        return;
+    const ancestry *first = &f->of[node->input[0]->id], *second = &f->of[node->input[1]->id];
+    if (node->op->kind == SW_OP_LOOKUP && first->is_weight && second->is_activation &&
+        is_stack_of_matrices(node->input[0]))
+        own->matrices = node;
+    if (node->op->kind == SW_OP_MATMUL && own->is_activation)
+        *(first->is_activation && second->is_activation ? &own->scores : &own->linear) = node;
+    for (int i = 0; i < 2 && (node->op->kind == SW_OP_MATMUL || sw_node_is(node, "mul")); i++)
+        check_pair(f, node, i);
+}
+
+sw_unrecognised sw_find_unrecognised(sw_arena *arena, const sw_graph *graph)
+{
+    finder f = {arena, SW_NEW(arena, ancestry, graph->nodes.count),
+                SW_NEW(arena, bool, graph->nodes.count)};
+    SW_EACH_NODE (node, graph->nodes)
+        if (node->kind == SW_OPERATOR)
+            visit_operator(&f, node);
+        else
+            f.of[node->id] = (ancestry){node->kind == SW_INPUT, node->kind == SW_PARAMETER};
+    return f.found;
+}

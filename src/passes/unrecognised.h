@@ -1,0 +1,16 @@
+/* unrecognised.h - finds attention and experts that no pattern turned into one operator, by how
+ * data flows between a prepared graph's products. */
+#ifndef SW_PASSES_UNRECOGNISED_H
+#define SW_PASSES_UNRECOGNISED_H
+
+#include "graph/graph.h"
+
+typedef struct {
+    sw_nodes softmaxes; /* between two products of activations */
+    sw_nodes gathers;   /* of an expert's weights for each token */
+    sw_nodes routers;   /* whose experts all run on every token */
+} sw_unrecognised;
+
+sw_unrecognised sw_find_unrecognised(sw_arena *arena, const sw_graph *graph);
+
+#endif
