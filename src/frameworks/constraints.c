@@ -137,6 +137,16 @@ static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_nod
     return follows ? NULL : "it is split where its input is not";
 }
 
+static const char *refuse_shared_heads(const sw_node *node, const sw_layout *along, sw_axis axis)
+{
+    const bool attends = node->op->kind == SW_OP_ATTENTION;
+    SW_EACH_CUT (cut, along)
+        if (cut->combiner || !sw_cut_is_even(cut) || node->rule.factor[cut->dim].role != SW_KEPT ||
+            (attends && node->rule.factor[cut->dim].loop))
+            return "attention is split only by whole heads";
+    return attends && !fills(along, axis) ? "the tensor axis must divide the query heads" : NULL;
+}
+
 static const char *refuse_operator(const sw_space *space, int site, const sw_layout *split)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(space);
@@ -147,6 +157,8 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
     const char *reason = refuse_data_split(space, site, split);
     if (reason)
         return reason;
+    if (sw_shares_kv_heads(constraints, site))
+        return refuse_shared_heads(node, &along, axis);
     if (along.count > 1 || (along.count && !fills(&along, axis)))
         return "it divides the tensor axis between several uses";
     if (along.count && along.cut->combiner && role->kind != SW_LOSS)
@@ -273,8 +285,12 @@ unsigned sw_framework_recomputes(const sw_framework_constraints *constraints)
 const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
                               const sw_pipeline *pipeline)
 {
-    if (sw_framework_has(constraints, SW_NEEDS_MEGATRON) && constraints->structure->heads % tensor)
-        return "the tensor axis must divide the number of key and value heads";
+    if (sw_framework_has(constraints, SW_NEEDS_MEGATRON) &&
+        constraints->structure->heads % tensor && sw_kv_sharers(constraints, tensor) == 1)
+        return sw_framework_has(constraints, SW_HAS_SHARED_KV_HEADS)
+                   ? "the tensor axis must divide the number of key and value heads, or be a "
+                     "multiple of it"
+                   : "the tensor axis must divide the number of key and value heads";
     if (sw_pipeline_chunks(pipeline) > SW_MAX(constraints->structure->layer_count, 1))
         return "each stage needs whole layers, which hand on just one tensor";
     if (pipeline->stages > 1 && constraints->structure->has_tied_ends &&
@@ -408,7 +424,8 @@ const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const
         roles[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
         !is_partial_along(&target.gradient, tensor))
         return "the readers that share it must all be split by column";
-    if (sw_layout_equal(&p.made, &p.read))
+    if (sw_layout_equal(&p.made, &p.read) ||
+        (sw_shares_kv_heads(sw_constraints_of(space), link->to) && !sw_layout_combiner(&p.made)))
         return NULL;
     *converter = consumers_can_reshard(&p)  ? SW_ITS_CONSUMERS
                  : producer_can_reshard(&p) ? SW_ITS_PRODUCER

@@ -3,7 +3,8 @@
  *
  * 1. Along the data axes every operator splits the batch, and only parameters move.
  * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input. A
- *    tensor changes layout only as it enters or leaves a unit.
+ *    tensor changes layout only as it enters or leaves a unit, or on its way to an attention
+ *    whose KV heads are fewer than the devices.
  * 3. The verdicts depend only on a site's class and its module role, so equal layers share their
  *    tables.
  *
@@ -33,6 +34,22 @@ static inline const sw_framework_constraints *sw_constraints_of(const sw_space *
 static inline bool sw_framework_has(const sw_framework_constraints *constraints, unsigned features)
 {
     return (constraints->framework->features & features) != 0;
+}
+
+/* The neighbouring devices of the tensor axis that share a KV head, and split its queries. */
+static inline int sw_kv_sharers(const sw_framework_constraints *constraints, int tensor)
+{
+    const int64_t heads = constraints->structure->heads;
+    return sw_framework_has(constraints, SW_HAS_SHARED_KV_HEADS) && heads && tensor % heads == 0
+               ? (int)(tensor / heads)
+               : 1;
+}
+
+/* Whether a site takes the tensor axis in two parts: one over the KV heads, and one within each. */
+static inline bool sw_shares_kv_heads(const sw_framework_constraints *constraints, int site)
+{
+    return constraints->structure->role[site].is_in_attention &&
+           sw_kv_sharers(constraints, constraints->degrees.tensor) > 1;
 }
 
 /* A layout's cuts along one axis. An uneven cut that reaches beyond it is returned as it is. */

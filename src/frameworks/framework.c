@@ -35,7 +35,7 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     /* What Megatron calls selective is the recomputing of attention's scores, which a fused
      * attention does anyway. */
     [SW_MEGATRON] = {"megatron",
-                     AS_MEGATRON | SW_HAS_TENSOR_OVERLAP,
+                     AS_MEGATRON | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS,
                      {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
                      BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in

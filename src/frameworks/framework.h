@@ -28,6 +28,7 @@ typedef enum {
     SW_NEEDS_BF16 = 1 << 13, /* if any type of 16 bits */
     SW_NEEDS_UNTIED_STAGES = 1 << 14,
     SW_HAS_TENSOR_OVERLAP = 1 << 15,
+    SW_HAS_SHARED_KV_HEADS = 1 << 16, /* the tensor axis may be a multiple of the KV heads */
 } sw_feature;
 
 typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;

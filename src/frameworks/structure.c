@@ -201,6 +201,29 @@ static void fix_tp_styles(const structure_builder *s)
         }
 }
 
+static void mark_source(const structure_builder *s, const sw_node *node)
+{
+    const int place = s->sgraph->info[node->id].place;
+    if (s->sgraph->info[node->id].split == SW_NONE)
+        return;
+    if (place != SW_NONE)
+        s->structure->role[place].is_in_attention = true;
+    role_of(s, node)->is_in_attention = role_of(s, node)->kind == SW_FOLLOWER;
+}
+
+/* Readers come first, so each mark is handed up to the projections. A mask is left out. */
+static void mark_attentions(const structure_builder *s)
+{
+    for (int site = s->sgraph->sites.count - 1; site >= 0; site--) {
+        const sw_site *at = &s->sgraph->sites.at[site];
+        const bool attends = at->is_operator && at->node->op->kind == SW_OP_ATTENTION;
+        s->structure->role[site].is_in_attention |= attends;
+        if (at->is_operator && s->structure->role[site].is_in_attention)
+            for (int i = 0; i < at->node->input_count - attends; i++)
+                mark_source(s, at->node->input[i]);
+    }
+}
+
 static bool are_siblings(const char *a, const char *b)
 {
     const char *dot = strrchr(a, '.'), *other = strrchr(b, '.');
@@ -357,6 +380,8 @@ const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_stra
         describe_readers(&s, site);
     if (framework->features & SW_NEEDS_MEGATRON)
         fix_tp_styles(&s);
+    if (framework->features & SW_HAS_SHARED_KV_HEADS)
+        mark_attentions(&s);
     find_stack(&s, arena);
     structure->tokens = find_tokens(sgraph->graph);
     sw_arena_free(scratch);

@@ -23,7 +23,8 @@ typedef struct {
     bool feeds_slices, feeds_linears; /* all of its consumers are such */
     bool feeds_a_linear, feeds_loss;
     bool is_output;
-    bool is_lone_copy; /* of a tied matrix, with no link to hold it to the other's layout */
+    bool is_in_attention; /* an attention, or between it and its projections of Q, K and V */
+    bool is_lone_copy;    /* of a tied matrix, with no link to hold it to the other's layout */
 } sw_module_role;
 
 typedef struct {

@@ -1,6 +1,7 @@
 /* Restricts the search's choices and cost tables to what a framework allows. */
 #include "frameworks/variants.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -166,6 +167,28 @@ static void list_for_parameter(lister *l)
     }
 }
 
+/* The choices with the tensor axis taken as two: over the KV heads, and within each. Each part
+ * splits heads, or nothing. */
+static sw_option_list list_for_shared_heads(sw_arena *arena, const sw_space *space, int site,
+                                            const sw_axes *axes)
+{
+    const int last = axes->count - 1, tensor = axes->axis[last].size,
+              sharers = sw_kv_sharers(sw_constraints_of(space), tensor);
+    const unsigned by_head = 1U << SW_SPLIT_WIDTH | 1U << SW_REPLICATE;
+    sw_axes parts = *axes;
+    if (sharers < tensor) {
+        assert(parts.count < SW_SEARCHED_AXES); /* such a framework has one data axis */
+        parts.axis[last] = (sw_axis){sharers, tensor / sharers};
+        parts.axis[parts.count++] = (sw_axis){1, sharers};
+    }
+    const sw_option_list all = sw_list_choices(arena, space, site, &parts, false);
+    sw_option_list kept = {0};
+    for (const sw_option *at = all.at; at < all.at + all.count; at++)
+        if (at->uses[last] & by_head && at->uses[parts.count - 1] & by_head)
+            SW_PUSH(arena, kept, *at);
+    return kept;
+}
+
 sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
                                const sw_axes *axes)
 {
@@ -176,7 +199,9 @@ sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
         list_for_parameter(&l);
     if (l.options.count)
         return l.options;
-    sw_option_list all = sw_list_choices(arena, space, site, axes, false);
+    sw_option_list all = sw_shares_kv_heads(sw_constraints_of(space), site)
+                             ? list_for_shared_heads(arena, space, site, axes)
+                             : sw_list_choices(arena, space, site, axes, false);
     if (!all.count)
         all = sw_list_choices(arena, space, site, &(sw_axes){0}, false);
     for (int i = 0; i < all.count; i++)
@@ -265,7 +290,8 @@ static double deviation(const void *context, const sw_tables *tables, int number
         return score;
     if (variant->splits_sequence == 0)
         score += uses == 1U << SW_SPLIT_OTHER;
-    if (variant->splits_sequence == 1 && sw_op_normalises(node->op))
+    if (variant->splits_sequence == 1 && sw_op_normalises(node->op) &&
+        !sw_shares_kv_heads(constraints, number))
         score += is_in_layer && is_whole;
     if (variant->splits_layers && constraints->structure->role[number].kind == SW_LINEAR)
         score += is_in_layer && is_whole;

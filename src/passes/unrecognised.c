@@ -41,17 +41,21 @@ static bool is_stack_of_matrices(const sw_node *node)
     return long_sides >= 3;
 }
 
+/* A top-k is a sort, and a top-1 may be a comparison with the maximum. */
 static bool ranks(const sw_node *node)
 {
-    return sw_node_is(node, "arg_sort") || sw_node_is(node, "arg_max");
+    return sw_node_is(node, "arg_sort") ||
+           (sw_node_is(node, "equal") &&
+            (sw_node_is(node->input[0], "reduce_max") || sw_node_is(node->input[1], "reduce_max")));
 }
 
 /* Whether a router's choice only weighs the result of a layer that ran without it. */
 static bool masks_result(const finder *f, const ancestry *gate, const ancestry *result)
 {
-    return gate->ranking && result->linear && result->linear != f->of[gate->ranking->id].linear &&
-           f->of[result->linear->id].any_ranking != gate->ranking &&
-           later(f->of[result->linear->id].any_ranking, gate->ranking) == gate->ranking;
+    if (!gate->ranking || !result->linear || result->linear == f->of[gate->ranking->id].linear)
+        return false;
+    const sw_node *seen = f->of[result->linear->id].any_ranking;
+    return !seen || seen->id < gate->ranking->id;
 }
 
 /* Whether a product takes all the tokens that were ranked through each matrix of its weight. */

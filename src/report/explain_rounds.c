@@ -93,9 +93,10 @@ sw_status sw_write_rounds(sw_text *out, const sw_plan *plan, const char *glob, s
     sw_text_add(out, "Reduced graph: %d main operators and %d forks; %d followers eliminated.\n",
                 main_count, sgraph->sites.count - reduced.followers - main_count,
                 reduced.followers);
+    const char *full = glob ? sw_graph_glob(sgraph->graph, glob, ".*", out->arena) : NULL;
     for (int site = 0; site < sgraph->sites.count; site++)
         if (vertices[site].remains &&
-            (!glob || sw_node_matches(sgraph->sites.at[site].node, glob, out->arena))) {
+            (!full || sw_node_matches(sgraph->sites.at[site].node, full, out->arena))) {
             write_vertex(out, sharding, &primes, site, &vertices[site]);
             shown++;
         }

@@ -3,21 +3,37 @@
 #include <string.h>
 
 #include "cost/presets.h"
+#include "frameworks/conform.h"
 #include "passes/doubts.h"
 
 static const char cut_short[] =
     "The search was cut short, so this is only the best plan so far. Let it end, or give it a "
     "--time-limit.";
 
-static bool was_cut_short(const sw_plan *plan)
+static const char gathers_qkv[] =
+    "The tensor axis is longer than the KV heads, so Megatron all-gathers each layer's whole QKV, "
+    "where the plan sends only a head's keys and values. Take the step as too short, or keep tp "
+    "within the KV heads.";
+
+/* A plan file keeps nothing else of how it was searched. */
+static bool is_recorded(const sw_plan *plan, const char *warning)
 {
     const json_t *recorded = json_object_get(plan->origin.recorded, "warnings");
     for (size_t i = 0; i < json_array_size(recorded); i++) {
         const char *text = json_string_value(json_array_get(recorded, i));
-        if (text && !strcmp(text, cut_short))
+        if (text && !strcmp(text, warning))
             return true;
     }
-    return plan->origin.is_cut_short;
+    return false;
+}
+
+static bool shares_kv_heads(sw_arena *arena, const sw_plan *plan)
+{
+    const sw_framework *framework = plan->origin.framework;
+    if (!framework || !(framework->features & SW_HAS_SHARED_KV_HEADS))
+        return false;
+    const sw_space space = sw_space_of_sharding(arena, &plan->sharding, framework);
+    return sw_kv_sharers(sw_constraints_of(&space), sw_constraints_of(&space)->degrees.tensor) > 1;
 }
 
 sw_strings sw_list_warnings(sw_arena *arena, const sw_strings *doubts, const sw_cluster *cluster)
@@ -36,7 +52,9 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
     const sw_strings doubts =
         sw_graph_doubts(arena, &plan->graph, plan->job.attention != SW_FUSED_ATTENTION);
     sw_strings all = sw_list_warnings(arena, &doubts, &plan->cluster);
-    if (was_cut_short(plan))
+    if (shares_kv_heads(arena, plan) || is_recorded(plan, gathers_qkv))
+        SW_PUSH(arena, all, gathers_qkv);
+    if (plan->origin.is_cut_short || is_recorded(plan, cut_short))
         SW_PUSH(arena, all, cut_short);
     return all;
 }

@@ -7,7 +7,7 @@
 /* The doubts about a model, followed by those about its cluster. */
 sw_strings sw_list_warnings(sw_arena *arena, const sw_strings *doubts, const sw_cluster *cluster);
 
-/* The plan needs a graph and a cluster, but no sharding. */
+/* The plan needs no sharding, unless it was searched for a framework. */
 sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan);
 
 void sw_write_warnings(sw_text *out, const sw_strings *warnings);
