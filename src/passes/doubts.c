@@ -80,9 +80,9 @@ static void add_bounded(sw_strings *out, sw_arena *arena, const sw_graph *graph)
 static void add_unrecognised(sw_strings *out, sw_arena *arena, const sw_graph *graph,
                              bool stores_scores)
 {
-    static const char as_one_operator[] =
-        "Only SwiGLU experts without biases are recognised, as transformers exports them with "
-        "experts_implementation=\"batched_mm\"; export them so, or take the figures as too high.";
+    static const char remedy[] =
+        "Take time and memory as too high, or export them in one of the forms in the manual's "
+        "page on experts.";
     const sw_unrecognised found = sw_find_unrecognised(arena, graph);
     if (found.softmaxes.count && !stores_scores)
         SW_PUSH(arena, *out,
@@ -96,13 +96,13 @@ static void add_unrecognised(sw_strings *out, sw_arena *arena, const sw_graph *g
                 sw_format(arena,
                           "The experts at %s were not recognised, so their weights are gathered "
                           "for each token. %s",
-                          name_first(arena, &found.gathers), as_one_operator));
+                          name_first(arena, &found.gathers), remedy));
     if (found.routers.count)
         SW_PUSH(arena, *out,
                 sw_format(arena,
                           "The experts chosen at %s were not recognised, so every expert runs on "
                           "every token. %s",
-                          name_first(arena, &found.routers), as_one_operator));
+                          name_first(arena, &found.routers), remedy));
 }
 
 sw_strings sw_graph_doubts(sw_arena *arena, const sw_graph *graph, bool stores_scores)

@@ -5,7 +5,7 @@
 /* What a node's value comes from. Each pointer is to the latest such node, or is NULL. */
 typedef struct {
     bool is_activation, is_weight;
-    sw_node *any_ranking; /* by any path; the rest, only with no product between */
+    sw_node *any_ranking; /* by any path; the rest, only with no product or norm between */
     sw_node *scores;      /* a product of two activations */
     sw_node *softmax;     /* of those */
     sw_node *linear;      /* a product with a weight */
@@ -52,7 +52,8 @@ static bool ranks(const sw_node *node)
 /* Whether a router's choice only weighs the result of a layer that ran without it. */
 static bool masks_result(const finder *f, const ancestry *gate, const ancestry *result)
 {
-    if (!gate->ranking || !result->linear || result->linear == f->of[gate->ranking->id].linear)
+    if (!gate->ranking || gate->matrices || !result->linear ||
+        result->linear == f->of[gate->ranking->id].linear)
         return false;
     const sw_node *seen = f->of[result->linear->id].any_ranking;
     return !seen || seen->id < gate->ranking->id;
@@ -85,15 +86,13 @@ static void inherit(ancestry *own, const ancestry *input, const sw_node *node)
     own->is_activation |= input->is_activation;
     own->is_weight = (own->is_weight || input->is_weight) && !own->is_activation;
     own->any_ranking = later(own->any_ranking, input->any_ranking);
-    if (node->op->unit != SW_VECTOR_UNIT)
-        return;
+    if (node->op->unit != SW_VECTOR_UNIT || node->op->kind == SW_OP_NORM)
+        return; /* a norm begins the next block */
+    own->scores = later(own->scores, input->scores);
+    own->softmax = later(own->softmax, input->softmax);
     own->linear = later(own->linear, input->linear);
     own->ranking = later(own->ranking, input->ranking);
     own->matrices = later(own->matrices, input->matrices);
-    if (node->op->kind != SW_OP_NORM) { /* a norm begins the next block */
-        own->scores = later(own->scores, input->scores);
-        own->softmax = later(own->softmax, input->softmax);
-    }
 }
 
 static void visit_operator(finder *f, sw_node *node)
@@ -111,7 +110,8 @@ static void visit_operator(finder *f, sw_node *node)
     if (node->op->kind == SW_OP_LOOKUP && first->is_weight && second->is_activation &&
         is_stack_of_matrices(node->input[0]))
         own->matrices = node;
-    if (node->op->kind == SW_OP_MATMUL && own->is_activation)
+    if (node->op->kind == SW_OP_MATMUL && own->is_activation && !first->matrices &&
+        !second->matrices)
         *(first->is_activation && second->is_activation ? &own->scores : &own->linear) = node;
     for (int i = 0; i < 2 && (node->op->kind == SW_OP_MATMUL || sw_node_is(node, "mul")); i++)
         check_pair(f, node, i);

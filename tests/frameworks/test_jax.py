@@ -2,6 +2,7 @@
 so a wrong name or order of dimensions shows."""
 
 import runpy
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -105,3 +106,27 @@ def test_too_few_devices_are_an_error():
     plan = plan_for("jax", 4, "llama", "module", None, "dp=4")
     with pytest.raises(shardwright.InputError, match="is for 4 devices, but there are 2"):
         shardwright.jax.shardings(plan, jax.devices()[:2])
+
+
+@dataclass(frozen=True)
+class Device:
+    """A stand-in for one of four in its node or slice."""
+
+    id: int
+    platform: str
+    device_kind = "stand-in"
+    core_on_chip = 0
+
+    slice_index = process_index = property(lambda self: self.id // 4)
+    coords = property(lambda self: (self.id % 2, self.id // 2 % 2, 0))
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_the_mesh_crosses_nodes_along_its_major_axis(platform, tmp_path):
+    plan_for("jax", 8, "llama", "module", None, "dp=4,tp=2").export("jax", tmp_path / "plan.py")
+    devices = [Device(number, platform) for number in (4, 0, 5, 1, 6, 2, 7, 3)]
+    with pytest.raises(ValueError, match="multi-slice"):
+        jax.make_mesh((2, 4), ("dp", "tp"), devices=[Device(number, "gpu") for number in range(8)])
+    mesh = runpy.run_path(str(tmp_path / "plan.py"))["make_mesh"](devices)
+    assert set(mesh.devices.flat) == set(devices) and mesh.axis_names == ("dp", "tp")
+    assert [[d.slice_index for d in row] for row in mesh.devices] == [[0, 0]] * 2 + [[1, 1]] * 2

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import onnx
@@ -17,9 +18,9 @@ import pytest
 from installed import LLAMA, MLP, ROOT, SHARDWRIGHT, output
 
 import shardwright
-from shardwright import InputError, MachineError, UnmetError, _files, _native
+from shardwright import InputError, MachineError, UnmetError, _files, _library, _native
 from shardwright.__main__ import read_usage
-from shardwright._options import LoadOptions, PlanOptions
+from shardwright._options import LoadOptions, PlanOptions, ServeOptions, SweepOptions
 
 JOB = {
     "cluster": "cpu:4",
@@ -59,7 +60,15 @@ def test_a_plan_says_and_writes_what_the_command_does(plan, tmp_path):
     assert shardwright.load(ours, cluster="cpu:8", dim={"batch": 16}).mesh == "dp=4,tp=2"
 
 
-@pytest.mark.parametrize(("name", "kind"), [("plan", PlanOptions), ("price", LoadOptions)])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("plan", PlanOptions),
+        ("price", LoadOptions),
+        ("serve", ServeOptions),
+        ("sweep", SweepOptions),
+    ],
+)
 def test_the_options_are_the_flags(name, kind):
     flags = re.findall(r"^  --(\S+)", output(*SHARDWRIGHT, name, "--help"), re.MULTILINE)
     keywords = [keyword.rstrip("_").replace("_", "-") for keyword in kind.__annotations__]
@@ -76,6 +85,20 @@ def test_the_model_is_found_among_the_words_of_every_command():
     assert found == dict.fromkeys(["plan", "serve", "sweep", "verify", "kernels", "run"], ".onnx")
     words = "price --dim batch=2 plan.json --json hf:a/b -o new.json".split()
     assert read_usage(program, words).items() >= {"MODEL": 5, "-o": 7}.items()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "flags"),
+    [
+        ("serve", {"generate": 4, "mesh": {"tp": 2}}, "--generate 4 --mesh tp=2"),
+        ("sweep", {"train": True, "search": "recursive"}, "--train --search recursive"),
+    ],
+)
+def test_serve_and_sweep_give_what_the_command_does(name, options, flags):
+    found = getattr(shardwright, name)(LLAMA, cluster="cpu:2", dim=JOB["dim"], **options)
+    job = "--cluster cpu:2 --dim batch=8 --dim sequence=16 --json"
+    assert found == json.loads(output(*SHARDWRIGHT, name, LLAMA, job, flags))
+    assert found.warnings == []
 
 
 def test_a_recipe_may_be_a_dict():
@@ -161,3 +184,20 @@ def test_ctrl_c_raises_while_the_library_is_busy_and_the_call_then_ends(tmp_path
         thread.join(60)
         assert not thread.is_alive()
     assert shardwright.plan(MLP, cluster="cpu:4").devices == 4
+
+
+def test_ctrl_c_during_a_search_returns_the_best_plan_so_far(monkeypatch):
+    """The search waits at its first step until Ctrl-C has been taken."""
+    goes_on = _library.Watch.goes_on
+
+    def interrupt(watch, *arguments):
+        if goes_on(watch, *arguments):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        while not watch.is_stopped:
+            time.sleep(0.001)
+        return goes_on(watch, *arguments)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(_library.Watch, "goes_on", interrupt)
+    plan = shardwright.plan(LLAMA, cluster="cpu:8", dim=JOB["dim"], train=True)
+    assert plan.fits and ["cut short" in warning for warning in plan.warnings] == [True]

@@ -145,10 +145,12 @@ def test_names_stay_text(page: Page, tmp_path: Path) -> None:
     for node, name in zip(model.graph.node, names, strict=False):
         node.name = name
         del node.metadata_props[:]
+    model.graph.metadata_props.add(key="shardwright.warning:a", value=names[0])
     onnx.save(model, source := tmp_path / "<i>model.onnx")
     path, _ = report(tmp_path, source, "--cluster cpu:2 --train --search random")
     page.goto(path.as_uri())
     assert page.inner_text("h1").startswith("<i>model on 2")
+    assert page.inner_text("#warnings") == names[0]
     page.fill("#search", "*")
     assert set(names) <= set(page.locator("#tree .leaf").all_text_contents())
     assert page.locator("#bold").count() == 0 and page.locator("script").count() == 2

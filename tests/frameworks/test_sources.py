@@ -1,6 +1,7 @@
 """Modules, configurations and hf:NAME as models. PyTorch is the oracle."""
 
 import gzip
+import hashlib
 import http.server
 import json
 import os
@@ -14,10 +15,11 @@ import transformers
 from installed import SHARDWRIGHT, attempt, complaint, output
 
 import shardwright
-from shardwright import _stacks, _tracing
+from shardwright import _settings, _stacks, _tracing
 
 SIZES = "--dim batch=4 --dim sequence=8"
 NOT_FOUND = ("X-Error-Code", "RepoNotFound")
+NO_REVISION = ("X-Error-Code", "RevisionNotFound")
 
 
 def gpt2(layers, **settings):
@@ -134,20 +136,27 @@ def test_layers_that_differ_are_not_copied():
 @pytest.fixture
 def hub(tmp_path):
     """The environment for a stand-in for Hugging Face, which has the one model tiny/gpt2."""
-    config = gpt2(1).to_json_string().encode()
+    configs = {
+        f"/tiny/gpt2/resolve/{revision}/config.json": gpt2(layers).to_json_string().encode()
+        for revision, layers in (("main", 1), ("refs%2Fpr%2F2", 2))
+    }
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            is_known = self.path == "/tiny/gpt2/resolve/main/config.json"
+            config = configs.get(self.path, b"")
+            is_known = bool(config)
+            missing = NO_REVISION if self.path.startswith("/tiny/gpt2/") else NOT_FOUND
             self.send_response(200 if is_known else 404)
             self.send_header("Content-Length", str(len(config)))
-            self.send_header("ETag", '"1"')
-            self.send_header(*(("X-Repo-Commit", "a" * 40) if is_known else NOT_FOUND))
+            self.send_header("ETag", f'"{hashlib.sha1(config).hexdigest()}"')
+            self.send_header(
+                *(("X-Repo-Commit", hashlib.sha1(config).hexdigest()) if is_known else missing)
+            )
             self.end_headers()
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(config)
+            self.wfile.write(configs.get(self.path, b""))
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever).start()
@@ -186,3 +195,38 @@ def test_a_wrong_name_flag_or_configuration_gets_one_line(hub, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "absent"}')
     with pytest.raises(shardwright.InputError, match=r"cannot build a model[^\n]+absent[^\n]+$"):
         shardwright.plan(tmp_path, cluster="cpu:2")
+
+
+def test_a_name_may_have_a_revision(hub):
+    job = f"plan {SIZES} --cluster cpu:1 --json"
+    figures = json.loads(output(*SHARDWRIGHT, job, "hf:tiny/gpt2@refs/pr/2", env=hub))
+    assert figures["parameters"] == transformers.GPT2LMHeadModel(gpt2(2)).num_parameters()
+    assert figures["warnings"] == []
+    refusal = complaint(*SHARDWRIGHT, job, "hf:tiny/gpt2@v9", status=2, env=hub)
+    assert "no branch, tag or commit 'v9'" in refusal
+
+
+def test_settings_that_are_not_read_are_warnings_of_the_saved_plan(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDWRIGHT_CACHE", str(tmp_path / "cache"))
+    sizes = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 31}
+    unread = {"quantization_config": {"quant_method": "awq", "bits": 4}, "num_hiden_layers": 3}
+    config = {"model_type": "mistral", "sliding_window": 8, "head_dim": 2, **sizes, **unread}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    plan = shardwright.plan(tmp_path, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
+    quantised, misspelt = plan.warnings
+    assert "quantization_config (awq)" in quantised and "unquantised" in quantised
+    assert "not read: num_hiden_layers." in misspelt
+    cached = shardwright.plan(tmp_path, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
+    assert cached.warnings == plan.warnings
+    plan.save(tmp_path / "plan.json")
+    longer = shardwright.load(tmp_path / "plan.json", dim={"sequence": 9})
+    (window,) = set(longer.warnings) - set(plan.warnings)
+    assert "sliding_window=8 is estimated as full attention" in window
+
+
+def test_a_window_that_no_layer_has_is_no_warning():
+    config = transformers.Qwen2Config(
+        num_hidden_layers=1, sliding_window=8, n_ctx=9, pad_token_id=0
+    )
+    with torch.device("meta"):
+        assert _settings.warnings(transformers.Qwen2ForCausalLM(config)) == {}

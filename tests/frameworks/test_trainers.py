@@ -12,6 +12,7 @@ import warnings
 
 import onnx
 import pytest
+import torch
 import typing_extensions
 from installed import ROOT
 
@@ -21,13 +22,13 @@ MODEL = ROOT / "examples/llama-3-8b.onnx.gz"
 BATCH, SEQUENCE, LAYERS = 32, 2048, 32
 
 
-def export(target, recipe, folder):
+def export(target, recipe, folder, dtype="bf16"):
     """Llama 3 8B on 16 devices: the path, and the plan's file."""
     plan = shardwright.plan(
         MODEL,
         cluster="h100:2x8",
         dim={"batch": BATCH, "sequence": SEQUENCE},
-        dtype="bf16",
+        dtype=dtype,
         train=True,
         for_=target,
         recipe=recipe,
@@ -52,11 +53,15 @@ def megatron(monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         from megatron.training import arguments
     monkeypatch.setattr(arguments, "get_device_arch_version", lambda: 9)
-    for name, value in {"WORLD_SIZE": 16, "RANK": 1, "CUDA_DEVICE_MAX_CONNECTIONS": 1}.items():
+    for name, value in {"WORLD_SIZE": 16, "RANK": 1}.items():
         monkeypatch.setenv(name, str(value))
 
     def parse(path):
+        monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
+        for line in path.with_name(f"{path.name}.env").read_text().split():
+            monkeypatch.setenv(*line.split("="))
         model = "--hidden-size 4096 --num-attention-heads 32 --max-position-embeddings 8192"
+        model += " --group-query-attention --num-query-groups 8"
         monkeypatch.setattr(sys, "argv", f"pretrain_gpt.py {model} {path.read_text()}".split())
         args = arguments.validate_args(arguments.parse_args())
         return args, arguments.core_transformer_config_from_args(args)
@@ -85,6 +90,12 @@ def test_megatron_reads_one_stage(megatron, tmp_path):
     assert (args.data_parallel_size, config.num_layers, args.micro_batch_size) == (2, LAYERS, 1)
     assert not (args.use_distributed_optimizer or config.sequence_parallel)
     assert not (config.tp_comm_overlap or config.recompute_granularity)
+
+
+def test_megatron_takes_more_devices_than_kv_heads(megatron, tmp_path):
+    recipe = "tp=16,microbatch=1,sp=1,recompute=none"
+    _, config = megatron(export("megatron", recipe, tmp_path)[0])
+    assert (config.tensor_model_parallel_size, config.num_query_groups) == (16, 8)
 
 
 def torchtitan(path):
@@ -120,3 +131,13 @@ def test_torchtitan_reads_fsdp(tmp_path):
     assert parallelism.fsdp_reshard_after_forward == "always"
     assert training.num_tokens_per_train_step == BATCH * SEQUENCE
     assert (training.mixed_precision_param, remat) == ("bfloat16", "FullActivationRematConfig")
+
+
+def test_a_float32_plan_turns_tf32_on(tmp_path):
+    path, _ = export("torchtitan", "dp=16,microbatch=1,zero=3,recompute=full", tmp_path, "f32")
+    assert not torch.backends.cuda.matmul.allow_tf32
+    try:
+        torchtitan(path)
+        assert torch.backends.cuda.matmul.allow_tf32
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False

@@ -75,7 +75,7 @@ def test_a_renamed_and_transposed_weight_gets_its_own_name_and_order(tmp_path: P
 @pytest.mark.parametrize(
     ("model", "flags", "status", "words"),
     [
-        (LLAMA, f"{JOB} --for megatron --recipe tp=8", 1, "heads"),
+        (LLAMA, f"{JOB} --for torchtitan --recipe tp=8", 1, "heads"),
         (LLAMA, f"{JOB} --for jax --recipe pp=2,dp=4", 1, "no pipelines"),
         (LLAMA, f"{JOB} --for torch --recipe cp=8", 1, "ep or cp"),
         (GPT2, "--train --for torchtitan --recipe pp=2,tp=4", 1, "tied"),
@@ -100,3 +100,41 @@ def test_no_output_replaces_the_cluster_file(tmp_path: Path) -> None:
 def test_a_random_plan_needs_an_operator_for_each_stage() -> None:
     flags = "--cluster cpu:16 --mesh pp=16 --search random"
     assert "too few operators" in refused("plan", MLP, flags)
+
+
+@pytest.mark.parametrize("flags", ["--recipe tp=8,sp=0", "--recipe tp=8,sp=1", "--mesh tp=8"])
+def test_megatron_shares_a_kv_head_between_devices(flags: str, tmp_path: Path) -> None:
+    job, plan = "--cluster cpu:8 --dim batch=2 --dim sequence=8 --train", tmp_path / "plan.json"
+    found = figures("plan", LLAMA, job, flags, "--for megatron -o", plan)
+    assert ["whole QKV" in warning for warning in found["warnings"]] == [True]
+    assert "Verified" in run("verify", LLAMA, "--plan", plan)
+    run("export", plan, "--to megatron -o", tmp_path / "flags")
+    assert "--tensor-model-parallel-size 8\n" in (tmp_path / "flags").read_text()
+    assert "key and value heads" in refused("plan", LLAMA, job, flags, "--for torchtitan", status=1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_tf32"),
+    [
+        ("--cluster a100:2", True),
+        ("--cluster a100:2 --dtype bf16", False),
+        ("--cluster cpu:2", False),
+    ],
+)
+@pytest.mark.parametrize(
+    ("target", "suffix", "switch"),
+    [
+        ("torch", "", "allow_tf32 = True"),
+        ("torchtitan", "", "allow_tf32 = True"),
+        ("jax", "", "tensorfloat32"),
+        ("megatron", ".env", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1"),
+        ("transformers", ".env", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1"),
+    ],
+)
+def test_tf32_is_enabled_where_it_was_estimated(
+    target: str, suffix: str, switch: str, flags: str, has_tf32: bool, tmp_path: Path
+) -> None:
+    job = f"--dim batch=2 --dim sequence=8 --train --mesh dp=2 --for {target} -o"
+    run("plan", LLAMA, flags, job, tmp_path / "plan.json")
+    run("export", tmp_path / "plan.json", "--to", target, "-o", tmp_path / "out")
+    assert (switch in (tmp_path / f"out{suffix}").read_text()) == has_tf32
