@@ -49,21 +49,19 @@ static const char *name_first(sw_arena *arena, const sw_nodes *nodes)
 static void add_unknown(sw_strings *out, sw_arena *arena, const sw_graph *graph)
 {
     sw_map types = {.arena = arena};
-    SW_VEC(sw_nodes) by_type = {0};
+    sw_nodes *by_type = SW_NEW(arena, sw_nodes, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes) {
         if (!node->unknown_type)
             continue;
         const int type = sw_map_add(&types, node->unknown_type, strlen(node->unknown_type), NULL);
-        if (type == by_type.count)
-            SW_PUSH(arena, by_type, (sw_nodes){0});
-        SW_PUSH(arena, by_type.at[type], node);
+        SW_PUSH(arena, by_type[type], node);
     }
-    for (int i = 0; i < by_type.count; i++)
+    for (int i = 0; i < types.keys.count; i++)
         SW_PUSH(arena, *out,
                 sw_format(arena,
                           "The operator %s, at %s, is unknown, so it is replicated and its time is "
                           "a guess. Export it as standard ONNX operators.",
-                          by_type.at[i].at[0]->unknown_type, name_first(arena, &by_type.at[i])));
+                          by_type[i].at[0]->unknown_type, name_first(arena, &by_type[i])));
 }
 
 static void add_bounded(sw_strings *out, sw_arena *arena, const sw_graph *graph)

@@ -116,7 +116,9 @@ def test_an_unknown_operator_is_replicated_and_reported(tmp_path: Path) -> None:
     plan = plan_file(tmp_path / "plan.json", path, "--cluster cpu:4 --train")
     assert plan["figures"]["unruled_nodes"] == ["odd"] and plan["figures"]["split_share"] > 0
     assert plan["operators"]["odd"] == {"inputs": ["_,_"], "output": "_,_"}
-    assert re.search(r"odd \(Odd\)\.\n.*% of the step", run("price", tmp_path / "plan.json"))
+    assert re.search(
+        r"% of the step\.\n\nWarning: .* Odd, at 'odd'", run("price", tmp_path / "plan.json")
+    )
     assert "Odd has no rule" in refused("verify", path, "--devices 2")
 
 
