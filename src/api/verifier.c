@@ -145,7 +145,8 @@ sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const char *lab
 {
     sw_arena *scratch = sw_arena_child(v->arena);
     sw_verified_plan row = {label, sw_sharding_mesh_text(v->arena, &plan->sharding),
-                            sw_program_split_share(&plan->program, scratch), 0,
+                            sw_program_split_share(&plan->program, scratch),
+                            sw_program_split_flops_share(&plan->program, scratch),
                             plan->program.code.count};
     subject s = {0};
     SW_EACH_NODE (node, plan->graph.nodes)
