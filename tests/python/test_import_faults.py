@@ -166,6 +166,7 @@ def test_merged_weights_train_apart_and_a_detach_stops_the_gradient(tmp_path: Pa
     trained = tmp_path / "out" / "trained.onnx"
     np.testing.assert_allclose(reference(trained, X)[0], X * X * each**3, rtol=1e-4, atol=1e-6)
     assert parameters(trained) == 16
+    assert "Verified" in run("verify", path, "--devices 4 --train")
 
 
 @pytest.mark.parametrize(("offset", "longest"), [(0, 16), (2, 14), (-16, 32)])
