@@ -223,7 +223,8 @@ static void exhaust(const row *r, const sw_plan *plan, const char *folder)
     CHECK_OK(sw_options_set(options, "outputs", folder, &err));
     const call c = {options, plan, folder, r->target, .err = &err};
     /* A first run may fill the compile cache. */
-    for (int i = r->make == run ? 0 : 1; i < 2 && (fails_each || !r->is_slow); i++)
+    const bool compiles = r->make == run || r->make == verify || r->make == verify_plan;
+    for (int i = compiles ? 0 : 1; i < 2 && (fails_each || !r->is_slow); i++)
         CHECK_FAILS(attempt(r, c, 0), r->status, "Any one of these fits");
     const long needed = fails_each || !r->is_slow ? heap.made : r->tries,
                step = fails_each ? 1 : (needed + r->tries - 1) / r->tries;

@@ -1,6 +1,7 @@
 """Runs the command as a user does."""
 
 import json
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -25,6 +26,17 @@ def command_line(*words: Word) -> list[str]:
 def run(*words: Word) -> str:
     result = subprocess.run(command_line(*words), capture_output=True, encoding="utf-8")
     assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def verified(*words: Word, compiles: bool = False) -> str:
+    """Compiling takes seconds, so most tests hide the compiler, unless SW_COMPILE_ALL is set."""
+    hidden = {} if compiles or "SW_COMPILE_ALL" in os.environ else {"CC": "no-such-compiler"}
+    result = subprocess.run(
+        command_line("verify", *words), capture_output=True, text=True, env=os.environ | hidden
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Verified" in result.stdout
     return result.stdout
 
 

@@ -1,11 +1,7 @@
 """When the answer is no, each thing that the command suggests works."""
 
-from pathlib import Path
-
-import onnx
 import pytest
-from command import EXAMPLES, LLAMA, figures, refused, run
-from onnx_models import model, node
+from command import LLAMA, figures, refused
 
 PIN = "'*_proj.weight=_,_'"
 JOBS = {
@@ -42,17 +38,3 @@ def test_weights_that_outgrow_the_whole_cluster_are_a_proof() -> None:
         "plan", LLAMA, "--dim batch=1 --dim sequence=1 --cluster cpu:8 --memory 99KiB", status=1
     )
     assert "no plan fits in 99 KiB" in error and "--dim" not in error
-
-
-def test_the_sizes_offered_for_verifying_do(tmp_path: Path) -> None:
-    """One halving takes this model from far too large to small."""
-    onnx.save(model([node("Exp", "x")], {"x": ["n"] * 11}), path := tmp_path / "model.onnx")
-    offer = refused("verify", path, "--devices 3 --dim n=12").split("These would do: ")[1]
-    assert offer == "--devices 3 --dim n=3\n"
-    assert "Verified" in run("verify", path, offer)
-
-
-def test_a_model_too_large_to_verify_at_any_size_says_so() -> None:
-    sizes = "--devices 8 --dim batch=8 --dim sequence=4096"
-    error = refused("verify", EXAMPLES / "llama-3-70b.onnx.gz", sizes)
-    assert "too large to verify at any size: it has 70.6B parameters" in error

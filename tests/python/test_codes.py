@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from command import figures, run
+from command import figures, run, verified
 from evaluate_tool import evaluate, refusal
 from onnx import TensorProto, helper
 from onnx_models import Array, declare, model, node, normal
@@ -93,7 +93,7 @@ def test_a_quantised_layer_matches_onnx_runtime_and_verifies(
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     want = onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, {"x": x})
     np.testing.assert_allclose(evaluate(tmp_path, source, [x]), want, rtol=1e-5, atol=1e-5)
-    assert "Verified" in run("verify", tmp_path / "model.onnx", "--devices 6")
+    verified(tmp_path / "model.onnx", "--devices 6")
 
 
 def test_four_bit_weights_are_held_packed(tmp_path: Path) -> None:

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from case_parts import Case, case, scalar, whole
-from command import figures, refused, run
+from command import figures, refused, run, verified
 from evaluate_tool import evaluate
 from onnx_models import model, node, normal
 from tensor_files import read_tensors, write_inputs
@@ -37,7 +37,7 @@ def test_a_size_is_exact_when_fed_and_else_at_its_bound(name: str, tmp_path: Pat
     path, plan = tmp_path / "model.onnx", tmp_path / "plan.json"
     stated = f"y0 ({one.model.graph.node[0].op_type}) at {bound}"
     assert stated in run("plan", path, "--cluster cpu:2 -o", plan)
-    assert "Verified" in run("verify", path, "--devices 4")
+    verified(path, "--devices 4")
     assert stated in refused("run", path, "--plan", plan, "--inputs", folder, "--outputs", tmp_path)
 
 
@@ -61,7 +61,7 @@ def test_random_numbers_have_their_moments_under_every_split(
     (y,) = evaluate(tmp_path, one.model, list(one.inputs.values()))
     assert (y.mean(), y.std()) == pytest.approx((mean, deviation), abs=0.03)
     assert abs(np.corrcoef(y[1:].ravel(), y[:-1].ravel())[0, 1]) < 0.04
-    assert "Verified" in run("verify", tmp_path / "model.onnx", "--devices 3")
+    verified(tmp_path / "model.onnx", "--devices 3")
 
 
 def test_dropout_draws_a_mask_for_each_step_under_any_plan(tmp_path: Path) -> None:

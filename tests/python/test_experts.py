@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from command import EXAMPLES, LLAMA, figures, plan_file, refused, run
+from command import EXAMPLES, LLAMA, figures, plan_file, refused, run, verified
 
 MIXTRALS = [EXAMPLES / "tiny" / name / "model.onnx" for name in ("mixtral", "mixtral-dense")]
 ATTENTION = "node_scaled_dot_product_attention"
@@ -34,7 +34,7 @@ def test_ep_splits_the_weights_by_expert(model: Path, ep: int, axis: str, tmp_pa
     layouts = [entry["layout"] for name, entry in plan["tensors"].items() if ".experts." in name]
     assert layouts == 4 * [f"{axis},_,_"]
     assert plan["tensors"]["lm_head.weight"]["layout"] == "_,_"
-    assert "Verified" in run("verify", model, "--plan", path)
+    verified(model, "--plan", path, compiles=True)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def check_attention(path: Path, flags: str, output: str, collectives: list[str])
     assert plan_file(path, LLAMA, job, flags)["operators"][ATTENTION]["output"] == output
     moves = run("explain", path, ATTENTION)
     assert re.findall(r"forward: (\S+) over", moves) == collectives
-    assert "Verified" in run("verify", LLAMA, "--plan", path)
+    verified(LLAMA, "--plan", path)
 
 
 def test_cp_stripes_queries_and_gathers_keys_and_values(tmp_path: Path) -> None:
@@ -70,4 +70,4 @@ def test_the_loss_splits_by_vocabulary_without_gathering_the_logits(tmp_path: Pa
     assert plan["operators"]["loss"]["inputs"][0] == "_,_,tp"
     moves = run("explain", path, "loss")
     assert "all-reduce" in moves and "all-gather" not in moves
-    assert "Verified" in run("verify", LLAMA, "--plan", path)
+    verified(LLAMA, "--plan", path)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from command import EXAMPLES, MLP, figures, plan_file, refused, run
+from command import EXAMPLES, MLP, figures, plan_file, refused, run, verified
 from notation import combine, held, piece
 from onnx import numpy_helper
 from onnx_models import model, node, normal
@@ -137,7 +137,7 @@ def test_external_weights_are_not_left_behind(tmp_path: Path) -> None:
     _, path = annotated(home, home / "m.onnx", "--cluster cpu:2")
     assert "m.data" in refused("export", home / "plan.json", "--to onnx -o", tmp_path / "far.onnx")
     moved = Path(shutil.move(home, tmp_path / "moved")) / path.name
-    assert "Verified" in run("verify", moved, "--plan", moved)
+    verified(moved, "--plan", moved)
 
 
 def test_halos_are_refused_by_name(tmp_path: Path) -> None:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run
+from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
 
 TARGETS = ["torch", "transformers", "jax", "megatron", "torchtitan"]
 JOB = "--dim batch=8 --dim sequence=16 --train"
@@ -20,7 +20,7 @@ def test_every_plan_for_a_target_can_be_exported_to_it(target: str, tmp_path: Pa
         run("export", path, "--to", target, "-o", exported)
         if target in ("torch", "jax", "torchtitan"):
             compile(exported.read_text(), target, "exec")
-    assert "Verified" in run("verify", LLAMA, "--train --plan", path)
+    verified(LLAMA, "--train --plan", path)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -107,7 +107,7 @@ def test_megatron_shares_a_kv_head_between_devices(flags: str, tmp_path: Path) -
     job, plan = "--cluster cpu:8 --dim batch=2 --dim sequence=8 --train", tmp_path / "plan.json"
     found = figures("plan", LLAMA, job, flags, "--for megatron -o", plan)
     assert ["whole QKV" in warning for warning in found["warnings"]] == [True]
-    assert "Verified" in run("verify", LLAMA, "--plan", plan)
+    verified(LLAMA, "--plan", plan)
     run("export", plan, "--to megatron -o", tmp_path / "flags")
     assert "--tensor-model-parallel-size 8\n" in (tmp_path / "flags").read_text()
     assert "key and value heads" in refused("plan", LLAMA, job, flags, "--for torchtitan", status=1)

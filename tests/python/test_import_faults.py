@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from command import ROOT, Word, figures, plan_file, refused, run
+from command import ROOT, Word, figures, plan_file, refused, run, verified
 from import_cases import LEVELS, SCALES, B, W, branch, constant
 from onnx import TensorProto, helper
 from onnx_models import Array, declare, floats, ints, model, node, normal
@@ -166,7 +166,7 @@ def test_merged_weights_train_apart_and_a_detach_stops_the_gradient(tmp_path: Pa
     trained = tmp_path / "out" / "trained.onnx"
     np.testing.assert_allclose(reference(trained, X)[0], X * X * each**3, rtol=1e-4, atol=1e-6)
     assert parameters(trained) == 16
-    assert "Verified" in run("verify", path, "--devices 4 --train")
+    verified(path, "--devices 4 --train")
 
 
 @pytest.mark.parametrize(("offset", "longest"), [(0, 16), (2, 14), (-16, 32)])
@@ -217,7 +217,7 @@ def test_a_value_picks_the_branch_and_a_run_must_feed_it(tmp_path: Path) -> None
     written = plan_file(plan, path, "--cluster cpu:2 --search random --value rate=8000")
     assert written["model"]["values"] == {"rate": 8000}
     assert_agrees(path, [X, np.array(8000)], "--plan", plan)
-    assert "Verified" in run("verify", path, "--plan", plan)
+    verified(path, "--plan", plan)
     other = refused(*feeding(path, X, np.array(16000)), "--plan", plan)
     assert "holds 16000, but the plan was made with --value rate=8000" in other
     assert "not made for --value rate=1" in refused("verify", path, "--value rate=1 --plan", plan)

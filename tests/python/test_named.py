@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from command import EXAMPLES, plan_file, refused, run
+from command import EXAMPLES, plan_file, refused, run, verified
 from evaluate_tool import ROOT, TOOL, evaluate
 from named_cases import CASES, Case, case, floats
 from onnx_models import Array
@@ -88,7 +88,7 @@ def verify_random_plans(model: Path, flags: str) -> None:
         run(
             "plan", model, f"--cluster cpu:{devices} --search random --seed {seed} {flags} -o", plan
         )
-        run("verify", model, "--plan", plan)
+        verified(model, "--plan", plan)
 
 
 def special_cases() -> list[Case]:
@@ -225,7 +225,7 @@ def test_the_example_plans_with_its_edges_split(tmp_path: Path) -> None:
     model, plan = tmp_path / "layer.onnx", tmp_path / "plan.json"
     subprocess.run([TOOL.with_name("example_build"), model], check=True)
     plan_file(plan, model, "--cluster cpu:4 --train --mesh e=4 --pin messages=e,_")
-    run("verify", model, "--plan", plan)
+    verified(model, "--plan", plan)
 
 
 def test_the_operator_page_is_current() -> None:
@@ -255,4 +255,4 @@ def test_edges_and_tables_split(
     model, plan = EXAMPLES / "tiny" / name / "model.onnx", tmp_path / "plan.json"
     plan_file(plan, model, "--cluster cpu:4 --train --mesh t=4", pins)
     assert split in run("explain", plan, node)
-    run("verify", model, "--plan", plan)
+    verified(model, "--plan", plan)

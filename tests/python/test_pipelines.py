@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from command import EXAMPLES, LLAMA, figures, plan_file, refused, run
+from command import EXAMPLES, LLAMA, figures, plan_file, refused, run, verified
 
 GPT2 = EXAMPLES / "gpt2-124m.onnx"
 JOB = "--cluster a100:2x4 --dim batch=64 --dim sequence=1024 --dtype bf16 --train"
@@ -83,7 +83,7 @@ def test_tight_memory_mixes_ways_of_recomputing(tmp_path):
 def test_such_plans_verify(tmp_path, flags):
     path = tmp_path / "plan.json"
     assert plan_file(path, LLAMA, TINY, flags)["figures"]["devices"] == 4
-    assert "Verified" in run("verify", LLAMA, "--plan", path)
+    verified(LLAMA, "--plan", path)
 
 
 @pytest.mark.parametrize(

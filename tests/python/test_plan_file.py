@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run
+from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
 
 VERSION_1 = EXAMPLES.parent / "tests" / "data" / "plan-v1.json"
 TINY = sorted(path.parent.name for path in EXAMPLES.glob("tiny/*/model.onnx"))
@@ -44,7 +44,7 @@ def test_equal_inputs_give_an_equal_file(search: str, tmp_path: Path) -> None:
 
 def test_a_version_1_file_still_opens() -> None:
     assert figures("price", VERSION_1)["comm_bytes"] == 1589944
-    assert "Verified" in run("verify", MLP, "--plan", VERSION_1)
+    verified(MLP, "--plan", VERSION_1)
 
 
 # Kernels, as the first release fused them. These plans are all for accelerators.
@@ -69,7 +69,7 @@ def test_a_released_plan_of_a_real_architecture_opens_whole(name: str, tmp_path:
     again = json.loads((tmp_path / "again.json").read_text())
     assert again.pop("figures")["comm_bytes"] == saved.pop("figures")["comm_bytes"]
     assert again | {"model": again["model"] | {"path": saved["model"]["path"]}} == saved
-    assert "Verified" in run("verify", model, "--plan", path)
+    verified(model, "--plan", path)
     assert f" in {RELEASED[name]} kernels" in run("kernels", model, "--plan", path)
 
 
@@ -158,7 +158,7 @@ def test_an_edited_plan_is_priced_again_and_still_right(
     plan = figures("price", path)
     assert price_of(plan) != price_of(figures("price", VERSION_1))
     assert (plan["search"]["method"], plan["search"]["lower_bound"]) == ("file", None)
-    assert "Verified" in run("verify", MLP, "--plan", path)
+    verified(MLP, "--plan", path)
 
 
 @pytest.mark.parametrize(

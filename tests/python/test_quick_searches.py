@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run
+from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
 
 JOB = "--train --dim batch=8 --dim sequence=64"
 SEARCHES = {
@@ -57,7 +57,7 @@ def test_a_mesh_may_have_many_axes(method: str, tmp_path: Path) -> None:
     mesh = "--cluster cpu:16 --mesh a=2,b=2,c=2,d=2 --pin input=a+c,d+b"
     plan = plan_file(path, MLP, f"--train --search {method}", mesh)
     assert plan["tensors"]["input"]["layout"] == "a+c,d+b"
-    assert "Verified" in run("verify", MLP, "--plan", path)
+    verified(MLP, "--plan", path)
 
 
 def test_conflicts_are_reported() -> None:

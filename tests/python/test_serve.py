@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run
+from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
 
 SMALL = "--cluster cpu:2 --memory 1MiB --dim sequence=16 --generate 8"
 
@@ -131,5 +131,5 @@ def test_a_resized_plan_computes_the_same(
     sizes = f"--dim batch={batch} --dim sequence={sequence}"
     resized = figures("price", path, "--cluster cpu:6", sizes, "-o", path)
     assert resized["mesh"] == "a=3,b=2" and resized["split_share"] > 0.5
-    assert "Verified" in run("verify", model, "--plan", path)
+    verified(model, "--plan", path)
     assert "sizes are batch=" in refused("price", path, "--dim length=3")

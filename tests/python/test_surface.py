@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from command import MLP, plan_file, run
+from command import MLP, plan_file, run, verified
 from evaluate_tool import ROOT
 from surface import listing, symbols
 
@@ -32,7 +32,7 @@ def test_a_plan_of_version_1_keeps_its_choices(name, tmp_path):
     new = json.loads((tmp_path / name).read_text())
     choices = old.keys() - {"model", "cluster", "figures"}
     assert {key: new[key] for key in choices} == {key: old[key] for key in choices}
-    assert "Verified" in run("verify", DATA / old["model"]["path"], "--plan", DATA / name)
+    verified(DATA / old["model"]["path"], "--plan", DATA / name)
 
 
 def test_a_cluster_of_version_1_keeps_every_value(tmp_path):

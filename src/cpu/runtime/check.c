@@ -32,6 +32,18 @@ typedef struct {
     sw_error *err;
 } device_check;
 
+/* The simulation marks the rows that a dispatch leaves out with NaN, where a run has zeros. */
+static shard_copy copy_shard(sw_arena *arena, const sw_simulation *simulation, int value,
+                             int device)
+{
+    const sw_spread *spread = sw_simulated(simulation, value, 0);
+    const int64_t count = sw_shape_elements(&spread->shard[device].shape);
+    double *data = sw_copy(arena, spread->data[device], (size_t)count, sizeof *data);
+    for (int64_t i = 0; i < count && simulation->program->values.at[value]->has_holes; i++)
+        data[i] = isnan(data[i]) ? 0 : data[i];
+    return (shard_copy){spread->shard[device].shape, data};
+}
+
 static sw_status simulate(device_check *checks, int count, sw_arena *arena)
 {
     const sw_fused *fused = checks->fused;
@@ -47,13 +59,9 @@ static sw_status simulate(device_check *checks, int count, sw_arena *arena)
          at++) {
         SW_TRY(sw_simulate(&simulation, at, 0, checks->err));
         for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++)
-            for (int i = 0; i < count && use->mode == SW_WRITE && is_stored[use->value]; i++) {
-                const sw_spread *spread = sw_simulated(&simulation, use->value, 0);
-                const sw_shape *shape = &spread->shard[checks[i].device].shape;
+            for (int i = 0; i < count && use->mode == SW_WRITE && is_stored[use->value]; i++)
                 checks[i].simulated[use->value] =
-                    (shard_copy){*shape, sw_copy(arena, spread->data[checks[i].device],
-                                                 (size_t)sw_shape_elements(shape), sizeof(double))};
-            }
+                    copy_shard(arena, &simulation, use->value, checks[i].device);
         sw_simulation_release(&simulation, at, 0);
     }
     sw_arena_free(scratch);
@@ -133,6 +141,18 @@ static leeway leeway_of(const sw_fusion_group *group)
     return allowed;
 }
 
+/* A kernel may add two terms into one accumulator, and then only the last sum can be seen. */
+static bool is_overwritten(const sw_fusion_group *group, const sw_member *by,
+                           const sw_fusion_tensor *tensor)
+{
+    for (const sw_member *m = by + 1; m < group->member + group->member_count; m++)
+        for (int i = 0; i < m->primitive->statement->result_count; i++)
+            if (m->primitive->tensor[i]->buffer == tensor->buffer &&
+                m->primitive->tensor[i]->value != tensor->value && sw_fusion_group_stores(group, m))
+                return true;
+    return false;
+}
+
 static sw_status check_kernel(const device_check *c, const sw_kernels *kernels, int task)
 {
     const sw_fusion_group *group = c->fused->tasks.at[task].kernel;
@@ -145,7 +165,7 @@ static sw_status check_kernel(const device_check *c, const sw_kernels *kernels, 
                  i < m->primitive->statement->result_count && sw_fusion_group_stores(group, m);
                  i++) {
                 const sw_fusion_tensor *tensor = m->primitive->tensor[i];
-                if (tensor->value == SW_NONE)
+                if (tensor->value == SW_NONE || is_overwritten(group, m, tensor))
                     continue;
                 const sw_value_part part = c->fused->program->values.at[tensor->value]->part;
                 allowed.least_scale =
