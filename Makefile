@@ -4,7 +4,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV := build/venv
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure configure-mpi demo lint format docs clean coverage fuzz soak
+.PHONY: all configure configure-mpi demo lint format docs clean coverage fuzz soak mutants
 .PHONY: test test-threads test-large test-network test-conformance test-downloads test-frameworks test-damaged
 .PHONY: bench bench-kernels bench-predict bench-published
 
@@ -73,6 +73,10 @@ soak: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target soak
 	$(BUILD)/tests/soak 10000 0
 
+# Plants faults in a copy of the source, for `verify` to catch. Example: make mutants ONLY=--large
+mutants: configure $(VENV)/installed
+	$(VENV)/bin/python tests/python/mutants_check.py $(ONLY)
+
 # Plans 10,000 damaged copies of the tiny models, each within 4 GB and 10 s.
 test-damaged: all $(VENV)/installed
 	SW_BUILD=$(BUILD) $(VENV)/bin/python tests/python/damage_check.py
@@ -84,7 +88,7 @@ fuzz: $(VENV)/installed
 demo: all
 	$(BUILD)/shardwright plan examples/llama-3-8b.onnx.gz --cluster h100:8 \
 	    --dim batch=8 --dim sequence=4096 --dtype bf16 --train -o $(BUILD)/demo-plan.json
-	$(BUILD)/shardwright verify examples/tiny/llama/model.onnx --devices 6 --train
+	$(BUILD)/shardwright verify examples/llama-3-8b.onnx.gz --plan $(BUILD)/demo-plan.json
 
 bench: bench-kernels $(VENV)/installed
 	SW_BUILD=$(BUILD) $(VENV)/bin/python bench/plan.py

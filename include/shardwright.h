@@ -116,8 +116,8 @@ sw_status sw_plan_summary(char **out, const sw_plan *plan, const sw_options *opt
 sw_status sw_plan_explain(char **out, const sw_plan *plan, const char *glob,
                           const sw_options *options, sw_error *err);
 
-/* Runs the plan on simulated devices beside the unsplit model, under the option "seed". SW_EUNMET
- * names the first tensor that differs. */
+/* Proves the plan's program, and runs it on simulated devices beside the unsplit model, under the
+ * options "seed", "inputs" and "expect". SW_EUNMET names what is wrong first. */
 sw_status sw_plan_verify(char **out, const sw_plan *plan, const sw_options *options, sw_error *err);
 
 /* The fused kernels, each with its operators. Unless `folder` is NULL, also writes them there as C.

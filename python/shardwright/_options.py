@@ -48,6 +48,12 @@ class PlanOptions(LayoutOptions, SweepOptions, total=False):
     dump: str | os.PathLike[str] | None
 
 
+class VerifyOptions(TypedDict, total=False):
+    seed: int | None
+    inputs: str | os.PathLike[str] | None
+    expect: str | os.PathLike[str] | None
+
+
 def spell(value: object) -> str:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
@@ -67,7 +73,7 @@ def settings(keyword: str, value: object) -> Iterator[tuple[str, str | None]]:
         yield name, spell(value)
 
 
-def make(keywords: Mapping[str, object], kind: type[LoadOptions]) -> Options:
+def make(keywords: Mapping[str, object], kind: type[LoadOptions | VerifyOptions]) -> Options:
     known = kind.__annotations__
     for keyword in sorted(keywords.keys() - known.keys()):
         nearest = difflib.get_close_matches(keyword, known, n=1)

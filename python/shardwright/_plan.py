@@ -67,9 +67,11 @@ class Plan:
         """The layouts and collectives of the operators that match `glob`, or of all."""
         return _library.text("sw_plan_explain", self._handle, glob, None)
 
-    def verify(self) -> str:
-        """Simulates the plan beside the unsplit model; UnmetError if they differ."""
-        return _library.text("sw_plan_verify", self._handle, None)
+    def verify(self, **options: Unpack[_options.VerifyOptions]) -> str:
+        """Proves the plan, and simulates it beside the unsplit model; UnmetError if it is wrong."""
+        return _library.text(
+            "sw_plan_verify", self._handle, _options.make(options, _options.VerifyOptions)
+        )
 
     def save(self, path: StrPath) -> None:
         """Writes the plan file. A model that was not an ONNX file is written beside it."""

@@ -69,6 +69,8 @@ static void relate_operator(system_of_sizes *s, const sw_node *node, sw_node_siz
         if (factor->slides ||
             (factor->role >= SW_WHOLE && (is_rigid || factor->size <= LARGEST_COUNT)))
             sw_size_pin(own->factor[f]);
+        if (factor->role != SW_KEPT && !sw_dtype_is_float(node->dtype)) /* as an argmax's or a sort's */
+            SW_PUSH(s->arena, s->ranges, own->factor[f]);
         SW_PUSH(s->arena, s->floors,
                 (floor_size){own->factor[f], is_in_row(node, f) ? SHORTEST_ROW : SHORTEST_FACTOR});
     }
