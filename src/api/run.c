@@ -9,6 +9,7 @@
 #include "cpu/runtime/launch.h"
 #include "cpu/runtime/measure.h"
 #include "cpu/runtime/results.h"
+#include "cpu/runtime/running.h"
 #include "report/run.h"
 
 #define DEFAULT_LEARNING_RATE 1e-3
@@ -34,6 +35,8 @@ static sw_status take_steps(sw_run_figures *f, sw_run_job *job, sw_executor *exe
         SW_TRY(sw_executor_step(&seconds[step], executor, run->steps ? rate : 0, err));
         if (f->losses)
             SW_TRY(sw_results_loss(&f->losses[step], executor, err));
+        if (run->steps)
+            SW_TRY(sw_running_update(executor, err));
     }
     f->seconds = sw_median_seconds(seconds, f->steps);
     return SW_OK;

@@ -45,6 +45,12 @@ double sw_dtype_load(sw_dtype dtype, const void *storage, int64_t index);
 /* The value as the type would hold it. */
 double sw_dtype_round(sw_dtype dtype, double value);
 
+/* Whether an integer that was read as this float64 has kept all its bits. */
+static inline bool sw_is_exact_integer(double value)
+{
+    return value > -0x1p53 && value < 0x1p53;
+}
+
 /* Rounds towards zero, and saturates, so that the INT64_MAX with which ONNX says "to the end"
  * survives a trip through double. */
 int64_t sw_to_integer(double value);

@@ -27,6 +27,7 @@ void sw_node_become(sw_node *node, const sw_node *replacement)
     memcpy(node->input, replacement->input, sizeof node->input);
     node->rule = replacement->rule;
     node->attributes = replacement->attributes;
+    node->running = replacement->running;
     node->data = replacement->data;
 }
 
@@ -260,6 +261,17 @@ double sw_constant_at(const sw_node *node, int64_t index)
         return NAN;
     return data->numbers ? data->numbers[data->uniform ? 0 : index]
                          : sw_dtype_load(data->stored_as, data->bytes, index);
+}
+
+bool sw_constant_bits(uint64_t *out, const sw_node *node, int64_t index)
+{
+    const double value = sw_constant_at(node, index);
+    if (isnan(value) || sw_dtype_is_float(node->dtype))
+        return false;
+    *out = (uint64_t)sw_to_integer(value);
+    if (!node->data.numbers && sw_dtype_bytes(node->data.stored_as) == sizeof *out)
+        memcpy(out, (const char *)node->data.bytes + index * (int64_t)sizeof *out, sizeof *out);
+    return true;
 }
 
 double sw_constant_scalar(const sw_node *node)

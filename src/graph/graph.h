@@ -20,11 +20,23 @@ typedef struct {
     const double *numbers;
     bool uniform;      /* `numbers` has one value, for every element */
     bool counts_steps; /* a scalar 0, which a run raises by one after each update */
+    bool is_tally;     /* the loader works it out each step: see graph/tally.h */
+    double *averages;  /* `numbers`, once a run has moved this running statistic */
     const void *bytes;
     const char *path; /* a file that may be absent */
     int64_t offset;
     sw_dtype stored_as;
 } sw_data;
+
+enum { SW_RUNNING_MEAN, SW_RUNNING_VARIANCE, SW_RUNNING_STATISTICS };
+
+/* The constants that each training step moves towards a batch normalisation's own moments. A leaf
+ * that nothing reads is not among the graph's nodes. */
+typedef struct {
+    sw_node *leaf[SW_RUNNING_STATISTICS]; /* NULL for one that the model does not store */
+    sw_dtype stored_as[SW_RUNNING_STATISTICS];
+    double momentum; /* the share that is kept */
+} sw_running;
 
 struct sw_node {
     int id;
@@ -40,16 +52,19 @@ struct sw_node {
     sw_node *input[SW_MAX_INPUTS];
     sw_rule rule;
     sw_attributes attributes;
-    const char *unknown_type; /* of an operator that has no rule */
+    const char *unknown_type;  /* of an operator that has no rule */
+    const sw_running *running; /* of a batch normalisation in training mode */
 
     sw_data data;
     bool frozen;
+    bool is_running; /* a leaf of some operator's `running` */
     bool transposed; /* the framework stores this matrix the other way round */
     sw_node *tie;    /* the other copy of a tied matrix, one of them transposed */
 
     const sw_node
         *whole;   /* in the graph of a micro-batch: the node that this is, or is a part of */
     sw_cut batch; /* and, if a part, how that node is split into micro-batches */
+    bool is_term; /* or else: the whole batch's node is the sum of this over the micro-batches */
 
     bool is_output;
     bool needs_gradient;
@@ -137,6 +152,9 @@ sw_status sw_node_values(double **out, sw_arena *arena, const sw_node *node, sw_
 
 /* One element of a constant whose values are in memory; NaN for any other node. */
 double sw_constant_at(const sw_node *node, int64_t index);
+
+/* The same of an integer constant, exactly and widened to 64 bits; false for any other node. */
+bool sw_constant_bits(uint64_t *out, const sw_node *node, int64_t index);
 
 /* The value of a constant that has only one; NaN for any other node. */
 double sw_constant_scalar(const sw_node *node);

@@ -1,5 +1,7 @@
 #include "graph/reference.h"
 
+#include <math.h>
+
 #include "graph/evaluation.h"
 
 /* Bounds the walk over a constant's inputs, which does not remember the nodes that it has seen. */
@@ -107,23 +109,95 @@ static bool is_small_constant(const sw_node *node, int64_t limit, int *steps)
     return node->op->phase[SW_FORWARD] != NULL;
 }
 
-static sw_status compute_constant(double **out, sw_arena *arena, const sw_node *node, sw_error *err)
+static double largest_magnitude(const double *values, const sw_node *node)
+{
+    double largest = 0;
+    for (int64_t i = 0, count = sw_shape_elements(&node->shape); i < count; i++)
+        largest = fmax(largest, isnan(values[i]) ? INFINITY : fabs(values[i]));
+    return largest;
+}
+
+static bool holds_exactly(const double *values, const sw_node *node)
+{
+    return sw_dtype_is_float(node->dtype) || sw_is_exact_integer(largest_magnitude(values, node));
+}
+
+/* A sum of integers may cancel after it has lost bits, so its result does not tell. */
+static bool sums_exactly(double *const *inputs, const sw_node *node)
+{
+    if (sw_dtype_is_float(node->dtype) || node->op->combiner != SW_SUM)
+        return true;
+    double bound = (double)sw_shape_elements(&node->input[0]->shape);
+    for (int i = 0; i < node->input_count; i++)
+        bound *= fmax(1, largest_magnitude(inputs[i], node->input[i]));
+    return sw_is_exact_integer(bound);
+}
+
+static void round_to_type(double *values, const sw_node *node)
+{
+    for (int64_t i = 0, count = sw_shape_elements(&node->shape); i < count; i++)
+        values[i] = sw_dtype_round(node->dtype, values[i]);
+}
+
+/* Clears *is_exact if an integer on the way may have lost bits. */
+static sw_status compute_constant(double **out, bool *is_exact, sw_arena *arena,
+                                  const sw_node *node, sw_error *err)
 {
     double *inputs[SW_MAX_INPUTS] = {0}, *statistics;
-    if (node->kind != SW_OPERATOR)
-        return sw_node_values(out, arena, node, err);
     for (int i = 0; i < node->input_count; i++)
-        SW_TRY(compute_constant(&inputs[i], arena, node->input[i], err));
-    SW_TRY(evaluate(out, &statistics, arena, node, inputs, err));
-    for (int64_t i = 0, count = sw_shape_elements(&node->shape); i < count; i++)
-        (*out)[i] = sw_dtype_round(node->dtype, (*out)[i]);
+        SW_TRY(compute_constant(&inputs[i], is_exact, arena, node->input[i], err));
+    if (node->kind == SW_OPERATOR) {
+        SW_TRY(evaluate(out, &statistics, arena, node, inputs, err));
+        *is_exact &= holds_exactly(*out, node) && sums_exactly(inputs, node);
+        round_to_type(*out, node);
+    } else {
+        SW_TRY(sw_node_values(out, arena, node, err));
+    }
+    *is_exact &= holds_exactly(*out, node);
     return SW_OK;
 }
 
 sw_status sw_constant_values(double **out, sw_arena *arena, const sw_node *node, int64_t limit,
                              sw_error *err)
 {
-    int steps = MOST_CONSTANT_STEPS;
     *out = NULL;
-    return is_small_constant(node, limit, &steps) ? compute_constant(out, arena, node, err) : SW_OK;
+    return is_small_constant(node, limit, &(int){MOST_CONSTANT_STEPS})
+               ? compute_constant(out, &(bool){true}, arena, node, err)
+               : SW_OK;
+}
+
+bool sw_constant_folds_exactly(sw_arena *arena, const sw_node *node, int64_t limit)
+{
+    sw_arena *scratch = sw_arena_child(arena);
+    sw_error unused;
+    double *values;
+    bool is_exact = is_small_constant(node, limit, &(int){MOST_CONSTANT_STEPS});
+    const bool folds =
+        is_exact && compute_constant(&values, &is_exact, scratch, node, &unused) == SW_OK;
+    sw_arena_free(scratch);
+    return folds && is_exact;
+}
+
+sw_status sw_reference_values(double **out, sw_arena *arena, const sw_graph *graph,
+                              const sw_node *node, sw_error *err)
+{
+    bool *is_needed = SW_NEW(arena, bool, node->id + 1);
+    double **value = SW_NEW(arena, double *, node->id + 1), *statistics;
+    is_needed[node->id] = true;
+    for (int id = node->id; id >= 0; id--)
+        for (int i = 0; i < graph->nodes.at[id]->input_count && is_needed[id]; i++)
+            is_needed[graph->nodes.at[id]->input[i]->id] = true;
+    for (int id = 0; id <= node->id; id++) {
+        const sw_node *own = graph->nodes.at[id];
+        double *inputs[SW_MAX_INPUTS] = {0};
+        if (!is_needed[id])
+            continue;
+        for (int i = 0; i < own->input_count; i++)
+            inputs[i] = value[own->input[i]->id];
+        SW_TRY(own->op ? evaluate(&value[id], &statistics, arena, own, inputs, err)
+                       : sw_node_values(&value[id], arena, own, err));
+        round_to_type(value[id], own);
+    }
+    *out = value[node->id];
+    return SW_OK;
 }

@@ -19,10 +19,17 @@ sw_status sw_reference_forward(sw_reference *run, sw_arena *arena, const sw_grap
 sw_status sw_reference_backward(sw_reference *run, sw_arena *arena, const sw_graph *graph,
                                 sw_error *err);
 
+/* One tensor's values, from those that the leaves under it have. */
+sw_status sw_reference_values(double **out, sw_arena *arena, const sw_graph *graph,
+                              const sw_node *node, sw_error *err);
+
 /* Constant folding: the values of a tensor that is computed from constants alone, rounded to each
  * type on the way. *out is NULL if it is not, or if a tensor on the way has more than `limit`
  * elements. */
 sw_status sw_constant_values(double **out, sw_arena *arena, const sw_node *node, int64_t limit,
                              sw_error *err);
+
+/* Whether folding gives what a run would. Float64 holds integers only up to 2^53. */
+bool sw_constant_folds_exactly(sw_arena *arena, const sw_node *node, int64_t limit);
 
 #endif

@@ -99,6 +99,10 @@ sw_node *sw_build_rms_norm(sw_builder *b, sw_node *x, sw_node *gain, unsigned ax
 sw_node *sw_build_mean_square(sw_builder *b, sw_node *x);
 sw_node *sw_build_cross_entropy(sw_builder *b, sw_node *logits, sw_node *labels);
 
+/* The mean cross-entropy over the labels that are not SW_IGNORED_LABEL. It reads a tally, so it
+ * must be the graph's loss, and `labels` an input. */
+sw_node *sw_build_padded_cross_entropy(sw_builder *b, sw_node *logits, sw_node *labels);
+
 /* softmax(scale * query @ key + mask) @ value, for query [..., rows, depth], key [..., depth, keys]
  * and value [..., keys, width]. With `causal`, row i sees keys 0 to i. A row that sees no key
  * gives zeros. */

@@ -42,7 +42,11 @@ static sw_status backward(sw_evaluation *eval)
 
 static void lower(sw_lowering *l)
 {
-    const sw_statement product = {"A * B", sw_loop_factors(l, ~0U), .form = SW_CONTRACTION};
+    const sw_dtype dtype = l->node->dtype;
+    sw_statement product = {"A * B", sw_loop_factors(l, ~0U), .form = SW_CONTRACTION};
+    /* The product routine sums integers in float64, which neither wraps nor holds 64 bits. */
+    if (dtype == SW_I64 || dtype == SW_U64 || dtype == SW_U32)
+        product = (sw_statement){"whole_mul(A, B)", product.domain, .work = l->node->op->work};
     if (l->phase == SW_FORWARD)
         sw_lower(l, product,
                  SW_REFS(sw_value_ref(l, 0, SW_OUTPUT), sw_value_ref(l, 'A', 0),

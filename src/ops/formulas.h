@@ -31,7 +31,25 @@
 #define floored_mod(x, y)                                                                          \
     (fmod(x, y) != 0 && (fmod(x, y) < 0) != ((y) < 0) ? fmod(x, y) + (y) : fmod(x, y))
 
-/* Two's complement. Kernels keep whole numbers whole under a formula that starts with "bits_". */
+/* Kernels keep integers as 64-bit integers under a formula that starts with "whole_" or "bits_".
+ * Results wrap, and a division by zero gives 0, as in NumPy. */
+#define whole_wrap(x, op, y) typed_as(x, (unsigned long long)(x)op(unsigned long long)(y))
+#define whole_add(x, y) whole_wrap(x, +, y)
+#define whole_sub(x, y) whole_wrap(x, -, y)
+#define whole_mul(x, y) whole_wrap(x, *, y)
+#define whole_neg(x) typed_as(x, -(unsigned long long)(x))
+#define whole_abs(x) ((x) < 0 ? whole_neg(x) : (x))
+#define is_minus_one(x) ((x) < 0 && (x) + 1 == 0)
+#define whole_div(x, y) ((y) == 0 ? 0 : is_minus_one(y) ? whole_neg(x) : (x) / (y))
+#define whole_fmod(x, y) ((y) == 0 || is_minus_one(y) ? 0 : (x) % (y))
+#define rounds_up(x, y) (whole_fmod(x, y) != 0 && ((x) < 0) != ((y) < 0))
+#define whole_div_floor(x, y) (whole_div(x, y) - rounds_up(x, y))
+#define whole_mod(x, y) (whole_fmod(x, y) + (rounds_up(x, y) ? (y) : 0))
+#define whole_gcd(x, y) typed_as(x, sw_whole_divisor(whole_abs(x), whole_abs(y)))
+#define whole_pow(x, y)                                                                            \
+    ((y) < 0 && (x) != 1 && !is_minus_one(x) ? 0 : typed_as(x, sw_whole_power(x, y)))
+
+/* Two's complement. */
 #define bits_of(x) ((x) < 0 ? (unsigned long long)(long long)(x) : (unsigned long long)(x))
 #define bits_and(x, y) ((long long)(bits_of(x) & bits_of(y)))
 #define bits_or(x, y) ((long long)(bits_of(x) | bits_of(y)))

@@ -1,5 +1,6 @@
 /* Elementwise functions. Each is a line of FUNCTIONS. */
 #include <math.h>
+#include <stddef.h>
 #include <string.h>
 
 #include "ops/family.h"
@@ -139,13 +140,25 @@ static void load(double *x, const sw_evaluation *eval, const sw_loop *loop, int6
         x[i] = eval->value[i] ? eval->value[i][loop->at[i][step]] : NAN;
 }
 
+static bool is_on_integers(const sw_node *node)
+{
+    bool is_whole = !sw_dtype_is_float(node->dtype);
+    for (int i = 0; i < node->input_count; i++)
+        is_whole &= !sw_dtype_is_float(node->input[i]->dtype);
+    return is_whole;
+}
+
 static sw_status forward(sw_evaluation *eval)
 {
     sw_loop loop = sw_evaluation_loop(eval, 0);
     double x[SW_MAX_MAP_INPUTS] = {0};
+    const bool is_whole = eval->node->input_count == 2 && is_on_integers(eval->node);
     for (int64_t step = 0; step < loop.count; step++) {
         load(x, eval, &loop, step);
-        eval->value[SW_OUTPUT][loop.at[SW_OUTPUT][step]] = eval->node->op->value(x);
+        const double y = eval->node->op->value(x);
+        /* An integer that is divided by zero gives 0, as in kernels. */
+        eval->value[SW_OUTPUT][loop.at[SW_OUTPUT][step]] =
+            is_whole && !isfinite(y) && isfinite(x[0]) && x[1] == 0 ? 0 : y;
     }
     return SW_OK;
 }
@@ -182,6 +195,37 @@ static const char *gradient_formula(const sw_lowering *l, int input)
 
 enum { FUNCTIONS(NUMBER) FIRST_PREDICATE };
 
+/* What a function of integers computes, where its own formula would go through floating point or
+ * overflow. */
+static const char *const whole_formulas[FIRST_PREDICATE] = {
+    [ROW_truncate] = "A",
+    [ROW_floor] = "A",
+    [ROW_ceil] = "A",
+    [ROW_round] = "A",
+    [ROW_neg] = "whole_neg(A)",
+    [ROW_abs] = "whole_abs(A)",
+    [ROW_add] = "whole_add(A, B)",
+    [ROW_sub] = "whole_sub(A, B)",
+    [ROW_mul] = "whole_mul(A, B)",
+    [ROW_div] = "whole_div(A, B)",
+    [ROW_div_trunc] = "whole_div(A, B)",
+    [ROW_div_floor] = "whole_div_floor(A, B)",
+    [ROW_mod] = "whole_mod(A, B)",
+    [ROW_fmod] = "whole_fmod(A, B)",
+    [ROW_gcd] = "whole_gcd(A, B)",
+    [ROW_pow] = "whole_pow(A, B)",
+    [ROW_max] = "A > B ? A : B",
+    [ROW_min] = "A < B ? A : B",
+};
+
+static const char *value_formula(const sw_node *node)
+{
+    const ptrdiff_t row = node->op - sw_map_rows;
+    return row < FIRST_PREDICATE && whole_formulas[row] && is_on_integers(node)
+               ? whole_formulas[row]
+               : node->op->formula;
+}
+
 /* A small whole power is a product, which vectorises. Gives the value, or the base's gradient. */
 static const char *formula_or_product(const sw_node *node, bool is_gradient, const char *formula)
 {
@@ -205,7 +249,7 @@ static void lower(sw_lowering *l)
         refs[3 + i] = sw_value_ref(l, (char)('A' + i), i);
     if (l->phase == SW_FORWARD)
         sw_lower(l,
-                 (sw_statement){formula_or_product(node, false, node->op->formula),
+                 (sw_statement){formula_or_product(node, false, value_formula(node)),
                                 .work = node->op->work},
                  refs, 3 + node->input_count);
     for (int i = 0; i < node->input_count; i++)

@@ -52,7 +52,7 @@ static void lower(sw_lowering *l)
     sw_factors updates = sw_loop_factors(l, 1U << 1), rows = sw_loop_factors(l, 1U << 2);
     sw_ref row = sw_lower_address(l, rows, sw_loop_factors(l, 1U << 3), true),
            update = sw_index_ref('U', updates);
-    sw_ref winner = sw_temporary_ref(l, 'W', sw_loop_factors(l, 1) | rows, SW_F64),
+    sw_ref winner = sw_temporary_ref(l, 'W', sw_loop_factors(l, 1) | rows, SW_I64),
            own_winner = sw_at_row(l, winner, rows);
     sw_ref seed = sw_gradient_ref(l, 'G', SW_OUTPUT);
     sw_lower(l, (sw_statement){"U", .combiner = SW_MAXIMUM}, SW_REFS(own_winner, update, row));

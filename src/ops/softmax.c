@@ -1,6 +1,7 @@
 /* Softmax and its kin, whose statistics are each row's log-sum-exp. */
 #include <math.h>
 
+#include "graph/tally.h"
 #include "ops/rows.h"
 
 static double log_probability(const sw_point *p)
@@ -47,6 +48,25 @@ SW_POINTWISE_PHASE(log_backward)
                              exp(*sw_value_at(p, SW_OUTPUT)) * *sw_gradient_at(p, SW_STATISTICS);
 }
 
+/* A cross-entropy weighs each label by the attribute `scale`. One that ignores padding has the
+ * weight as an input instead. */
+enum { LOGITS, LABELS, WEIGHT };
+
+static bool ignores_padding(const sw_node *node)
+{
+    return node->input_count > WEIGHT;
+}
+
+static bool is_padding(const sw_node *node, double label)
+{
+    return ignores_padding(node) && label == SW_IGNORED_LABEL;
+}
+
+static double label_weight(const sw_evaluation *eval)
+{
+    return ignores_padding(eval->node) ? *eval->value[WEIGHT] : eval->node->attributes.scale;
+}
+
 static bool is_label(const sw_point *p)
 {
     return *sw_value_at(p, 1) == (double)p->columns.index[p->column];
@@ -56,7 +76,7 @@ static bool is_label(const sw_point *p)
 static void add_entropy(const sw_point *p)
 {
     if (is_label(p))
-        *p->eval->value[SW_OUTPUT] -= p->eval->node->attributes.scale * log_probability(p);
+        *p->eval->value[SW_OUTPUT] -= label_weight(p->eval) * log_probability(p);
 }
 
 static sw_status entropy_forward(sw_evaluation *eval)
@@ -65,7 +85,7 @@ static sw_status entropy_forward(sw_evaluation *eval)
     int64_t classes = eval->node->attributes.bound[0];
     for (int64_t row = 0; row < rows.count; row++) {
         double label = eval->value[1][rows.at[1][row]];
-        if (!(label >= 0 && label < (double)classes))
+        if (!(label >= 0 && label < (double)classes) && !is_padding(eval->node, label))
             return sw_fail(eval->err, SW_EINPUT,
                            "label %.0f is out of range for %" PRId64 " classes", label, classes);
     }
@@ -74,8 +94,9 @@ static sw_status entropy_forward(sw_evaluation *eval)
 
 SW_POINTWISE_PHASE(entropy_backward)
 {
-    *sw_gradient_at(p, 0) += *p->eval->gradient[SW_OUTPUT] * p->eval->node->attributes.scale *
-                             (exp(log_probability(p)) - is_label(p));
+    if (!is_padding(p->eval->node, *sw_value_at(p, LABELS)))
+        *sw_gradient_at(p, 0) += *p->eval->gradient[SW_OUTPUT] * label_weight(p->eval) *
+                                 (exp(log_probability(p)) - is_label(p));
 }
 
 enum { SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY };
@@ -122,6 +143,20 @@ static void lower_softmax(sw_lowering *l)
     }
 }
 
+/* Each row's label as the device's own class: -1 if another device has it, and -2 for padding. */
+static sw_ref lower_padded_label(sw_lowering *l, sw_factors rows, sw_factors classes)
+{
+    const sw_ref whole =
+        sw_lower(l,
+                 (sw_statement){
+                     sw_format(l->arena, "A == %d ? -2 : sw_checked(@, A, 0, K)", SW_IGNORED_LABEL),
+                     .constant = {(double)l->node->attributes.bound[0]}, .work = 1},
+                 SW_REFS(sw_temporary_ref(l, 'R', rows, SW_I64), sw_value_ref(l, 'A', LABELS)));
+    return sw_lower(l,
+                    (sw_statement){"R < 0 ? R : sw_span_local($, R)", .span = classes, .work = 1},
+                    SW_REFS(sw_temporary_ref(l, 'R', rows, SW_I64), whole));
+}
+
 static void lower_entropy(sw_lowering *l)
 {
     row_refs r = refer(l);
@@ -129,20 +164,33 @@ static void lower_entropy(sw_lowering *l)
         lower_summary(l, &r);
         return;
     }
+    const bool is_padded = ignores_padding(l->node);
     const double scale = l->node->attributes.scale;
-    sw_factors classes = r.all & ~r.rows;
-    sw_ref label = sw_lower_address(l, classes, 0, false);
+    const sw_factors classes = r.all & ~r.rows;
+    const sw_ref weight = sw_value_ref(l, 'N', WEIGHT),
+                 label = is_padded ? lower_padded_label(l, r.rows, classes)
+                                   : sw_lower_address(l, classes, 0, false);
     if (l->phase == SW_FORWARD) {
-        sw_lower(l, (sw_statement){"R < 0 ? 0 : K * (log(S) - (A - M))", .constant = {scale}},
+        sw_lower(l,
+                 (sw_statement){is_padded ? "R < 0 ? 0 : N * (log(S) - (A - M))"
+                                          : "R < 0 ? 0 : K * (log(S) - (A - M))",
+                                .constant = {scale}},
                  SW_REFS(sw_value_ref(l, 0, SW_OUTPUT), label, sw_at_row(l, r.x, classes),
-                         r.largest, r.sum));
+                         r.largest, r.sum, weight));
         return;
     }
-    sw_ref is_named = SW_LET(l, "R == C", sw_temporary_ref(l, 'H', r.all, SW_BOOL), label,
-                             sw_index_ref('C', classes));
-    sw_lower(l, (sw_statement){"G * K * (exp_below(A, M) * (1 / S) - H)", .constant = {scale}},
+    /* The labels are compared apart, since an int64 would make the whole formula float64. */
+    const sw_ref is_named = SW_LET(l, "R == C", sw_temporary_ref(l, 'H', r.all, SW_BOOL), label,
+                                   sw_index_ref('C', classes));
+    const sw_ref counts =
+        is_padded ? SW_LET(l, "R != -2", sw_temporary_ref(l, 'W', r.all, SW_BOOL), label)
+                  : (sw_ref){SW_ONE_SLOT, 'W'};
+    sw_lower(l,
+             (sw_statement){is_padded ? "G * N * W * (exp_below(A, M) * (1 / S) - H)"
+                                      : "G * K * (exp_below(A, M) * (1 / S) - H)",
+                            .constant = {scale}},
              SW_REFS(sw_gradient_ref(l, 0, 0), sw_gradient_ref(l, 'G', SW_OUTPUT), r.x, r.largest,
-                     r.sum, is_named));
+                     r.sum, is_named, weight, counts));
 }
 
 #define COMMON .statistics = SW_LOG_SUM_EXP, .differentiable = SW_IN0, .work = 8
@@ -166,7 +214,7 @@ const sw_op sw_softmax_rows[] = {
                        {summarise, entropy_forward, NULL, entropy_backward},
                        SW_SUM,
                        COMMON,
-                       .reads = {SW_IN0 | SW_IN1 | SW_STATS},
+                       .reads = {SW_IN0 | SW_IN1 | SW_IN2 | SW_STATS},
                        .kind = SW_OP_LOSS,
                        .lower = lower_entropy},
     {0},
@@ -204,4 +252,18 @@ sw_node *sw_build_cross_entropy(sw_builder *b, sw_node *logits, sw_node *labels)
         sw_rule_add(&draft.rule, rows.dim[d], SW_REDUCED, 0, SW_IN0 | SW_IN1 | SW_STATS);
     sw_rule_add(&draft.rule, classes, SW_REDUCED, 1, SW_IN0);
     return sw_build_finish(b, &draft);
+}
+
+sw_node *sw_build_padded_cross_entropy(sw_builder *b, sw_node *logits, sw_node *labels)
+{
+    sw_node *loss = sw_build_cross_entropy(b, logits, labels);
+    if (!loss || !loss->op)
+        return loss;
+    /* Until labels are fed, the weight is that of a batch without padding. */
+    sw_node *weight = sw_build_constant(b, sw_dtype_precise(loss->dtype), &(sw_shape){0},
+                                        &loss->attributes.scale);
+    weight->name = "label_weight";
+    weight->data.is_tally = true;
+    loss->input[loss->input_count++] = weight;
+    return loss;
 }

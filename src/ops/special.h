@@ -188,4 +188,23 @@ static inline double sw_common_divisor(double a, double b)
     return fabs(a);
 }
 
+static inline unsigned long long sw_whole_divisor(unsigned long long a, unsigned long long b)
+{
+    while (b) {
+        const unsigned long long rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* Modulo 2^64. */
+static inline unsigned long long sw_whole_power(unsigned long long base, unsigned long long power)
+{
+    unsigned long long product = 1;
+    for (; power; power >>= 1, base *= base)
+        product *= power & 1 ? base : 1;
+    return product;
+}
+
 #endif

@@ -39,7 +39,7 @@ sw_status sw_add_loss(sw_graph *graph, const char *loss, sw_error *err)
         sw_node *labels = sw_build_leaf(&b, SW_INPUT, SW_I64, &rows);
         labels->tensor = "labels";
         b.name = "loss";
-        graph->loss = sw_build_cross_entropy(&b, scored, labels);
+        graph->loss = sw_build_padded_cross_entropy(&b, scored, labels);
     } else {
         b.name = "loss";
         graph->loss =

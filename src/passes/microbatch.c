@@ -4,13 +4,17 @@
 #include <string.h>
 
 #include "graph/reference.h"
+#include "passes/pattern.h"
 
 /* What is known of a node of the whole graph. Strides are those of the digit, in its flat index,
  * that numbers the micro-batches; 0 for none. */
 typedef struct {
     int64_t marked, wanted;
-    bool has_parameters, has_samples, is_wanted_whole;
-    sw_node *part, *whole;
+    bool has_parameters, has_samples, counts_steps, is_wanted_whole;
+    bool is_term;         /* each micro-batch computes a term of it */
+    bool is_tallied;      /* a term is scaled by it, and the loader works it out */
+    bool is_tally_source; /* no device needs it, unless it has other readers */
+    sw_node *part, *whole, *tally;
 } facts;
 
 typedef struct {
@@ -81,19 +85,21 @@ static void mark(const splitter *s, const sw_node *node, int64_t batch)
 {
     facts *own = &s->of[node->id];
     own->has_parameters = node->kind == SW_PARAMETER;
+    own->counts_steps = node->data.counts_steps;
     own->has_samples = node->kind == SW_INPUT && node->shape.rank && node->shape.dim[0] == batch;
     own->marked = own->has_samples ? sw_shape_elements(&node->shape) / s->count
                                    : stride_in(node, SW_OUTPUT, marked_place(s, node, true));
     for (int i = 0; i < node->input_count; i++) {
         own->has_parameters |= s->of[node->input[i]->id].has_parameters;
+        own->counts_steps |= s->of[node->input[i]->id].counts_steps;
         own->has_samples |= s->of[node->input[i]->id].has_samples;
     }
 }
 
 static place wanted_place(const splitter *s, const sw_node *node)
 {
-    return node == s->graph->loss ? marked_place(s, node, false)
-                                  : place_in(s, node, SW_OUTPUT, s->of[node->id].wanted);
+    return s->of[node->id].is_term ? marked_place(s, node, false)
+                                   : place_in(s, node, SW_OUTPUT, s->of[node->id].wanted);
 }
 
 static bool is_range(const sw_node *node)
@@ -101,7 +107,7 @@ static bool is_range(const sw_node *node)
     return node->op && !node->input_count && node->shape.rank == 1;
 }
 
-/* Samples must not meet, except in the sum that is the loss. */
+/* Samples must not meet, except in a sum that the loss is linear in. */
 static bool can_split(const splitter *s, const sw_node *node)
 {
     if (node->kind != SW_OPERATOR)
@@ -110,7 +116,7 @@ static bool can_split(const splitter *s, const sw_node *node)
     if (at.factor == SW_NO_FACTOR || !node->input_count)
         return at.factor != SW_NO_FACTOR && is_range(node);
     const sw_factor *factor = &node->rule.factor[at.factor];
-    if (node == s->graph->loss)
+    if (s->of[node->id].is_term)
         return node->op->combiner == SW_SUM && factor->role == SW_REDUCED &&
                (!node->op->statistics ||
                 sw_access_has(&node->rule.operand[SW_STATISTICS], at.factor));
@@ -128,17 +134,61 @@ static sw_status want(const splitter *s, const sw_node *node, int64_t stride)
     return SW_OK;
 }
 
+/* Of a term that no longer has the batch, the inputs that must be terms too; or 0. */
+static unsigned term_inputs(const splitter *s, const sw_node *node)
+{
+    if (!s->of[node->id].is_term || !node->op || wanted_place(s, node).factor != SW_NO_FACTOR)
+        return 0;
+    unsigned trained = 0, linear = node->op->linear & (SW_OPERAND(node->input_count) - 1);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->input[i]->op && s->of[node->input[i]->id].has_parameters)
+            trained |= SW_OPERAND(i);
+    /* A row lists only one input of a product as linear, and none of a cast, which rounds. */
+    if (sw_node_is(node, "mul") || sw_node_is(node, "cast"))
+        linear = trained & -trained;
+    /* Each micro-batch would add a pad's value again. */
+    return trained == linear && node->attributes.offset == 0 ? linear : 0;
+}
+
+/* The loader has no step's random numbers, so a scalar that depends on those is computed whole. */
+static bool can_tally(const splitter *s, const sw_node *node)
+{
+    const facts *own = &s->of[node->id];
+    return node->op && sw_shape_elements(&node->shape) == 1 && own->has_samples &&
+           !own->has_parameters && !own->counts_steps;
+}
+
+static sw_status pass_terms_back(const splitter *s, const sw_node *node, unsigned terms)
+{
+    for (int i = 0; i < node->input_count; i++) {
+        facts *input = &s->of[node->input[i]->id];
+        if (terms & SW_OPERAND(i))
+            input->is_term = true;
+        else if (can_tally(s, node->input[i]))
+            input->is_tallied = true;
+        else
+            SW_TRY(want(s, node->input[i], 0));
+    }
+    return SW_OK;
+}
+
 static sw_status pass_wants_back(const splitter *s, const sw_node *node)
 {
     facts *own = &s->of[node->id];
-    bool is_split = own->wanted || node == s->graph->loss;
-    own->is_wanted_whole |= !is_split;
-    if (is_split && !can_split(s, node))
+    const bool is_split = own->wanted || own->is_term;
+    const unsigned terms = term_inputs(s, node);
+    own->is_tally_source |= own->is_tallied;
+    own->is_wanted_whole |= !is_split && !own->is_tally_source;
+    for (int i = 0; i < node->input_count; i++)
+        s->of[node->input[i]->id].is_tally_source |= own->is_tally_source;
+    if (is_split && ((own->wanted && own->is_term) || (!terms && !can_split(s, node))))
         return sw_fail(s->err, SW_EINPUT, "'%s' %s", node->name,
                        node->kind == SW_PARAMETER ? "is a parameter with a part for each sample"
                                                   : "does not treat each sample apart");
     if (own->is_wanted_whole && own->has_parameters && (own->has_samples || is_split))
         return sw_fail(s->err, SW_EINPUT, "all samples of '%s' are read together", node->name);
+    if (terms)
+        return pass_terms_back(s, node, terms);
     for (int i = 0; i < node->input_count; i++) {
         if (is_split)
             SW_TRY(want(s, node->input[i], stride_in(node, i, wanted_place(s, node))));
@@ -210,6 +260,16 @@ static sw_status add_part(const splitter *s, sw_graph *out, const sw_node *node)
         part->data = part->data.uniform ? part->data : (sw_data){0};
         return SW_OK;
     }
+    const unsigned terms = term_inputs(s, node);
+    part->is_term = s->of[node->id].is_term;
+    for (int i = 0; i < node->input_count && terms; i++) {
+        const facts *input = &s->of[node->input[i]->id];
+        part->input[i] = terms & SW_OPERAND(i) ? input->part
+                         : input->tally        ? input->tally
+                                               : input->whole;
+    }
+    if (terms)
+        return SW_OK;
     place at = wanted_place(s, node);
     for (int i = 0; i < node->input_count; i++)
         part->input[i] = stride_in(node, i, at) ? s->of[node->input[i]->id].part
@@ -218,12 +278,23 @@ static sw_status add_part(const splitter *s, sw_graph *out, const sw_node *node)
     return SW_OK;
 }
 
+static sw_node *add_tally(sw_graph *out, const sw_node *node)
+{
+    sw_node *tally = add_copy(out, node);
+    sw_node_become(tally, &(sw_node){.kind = SW_CONSTANT, .data.is_tally = true});
+    tally->name = sw_format(out->arena, "%s#tally", node->name);
+    tally->is_output = false;
+    return tally;
+}
+
 static sw_status build(const splitter *s, sw_graph *out)
 {
     SW_EACH_NODE (node, s->graph->nodes) {
         facts *own = &s->of[node->id];
-        if (own->wanted || node == s->graph->loss)
+        if (own->wanted || own->is_term)
             SW_TRY(add_part(s, out, node));
+        if (own->is_tallied)
+            own->tally = add_tally(out, node);
         if (!own->is_wanted_whole)
             continue;
         own->whole = add_copy(out, node);
@@ -260,6 +331,8 @@ sw_status sw_graph_microbatch(const sw_graph **out, sw_arena *arena, const sw_gr
     SW_EACH_NODE (node, graph->outputs)
         if (node != graph->loss)
             SW_TRY(want(&s, node, s.of[node->id].marked));
+    if (graph->loss)
+        s.of[graph->loss->id].is_term = true;
     for (int id = graph->nodes.count - 1; id >= 0; id--)
         SW_TRY_AT(pass_wants_back(&s, graph->nodes.at[id]), err,
                   "the batch cannot be split into micro-batches");

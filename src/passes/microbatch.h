@@ -3,6 +3,9 @@
  * The batch is the first dimension of the inputs, and is followed through the rules, so this works
  * where an export has baked the batch's size in. Each micro-batch gives its part of the outputs,
  * and a term of the loss and of every parameter's gradient.
+ *
+ * The loss may be any linear function of sums over the samples. Where it scales one by a scalar of
+ * the whole batch's inputs, as a mean over counted labels does, that scalar becomes a tally.
  */
 #ifndef SW_PASSES_MICROBATCH_H
 #define SW_PASSES_MICROBATCH_H

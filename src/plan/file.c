@@ -13,11 +13,20 @@ static json_t *layout_json(sw_arena *arena, const sw_node *node, const sw_layout
     return sw_json_string(arena, sw_stored_layout_text(arena, node, layout, mesh));
 }
 
+/* A plan gives no layout to the tallies that end an operator's inputs. */
+static int listed_inputs(const sw_node *node)
+{
+    int count = node->input_count;
+    while (count && node->input[count - 1]->data.is_tally)
+        count--;
+    return count;
+}
+
 static void write_operator(sw_arena *arena, json_t *entry, const sw_node *node,
                            const sw_layout *split, const sw_mesh *mesh)
 {
     json_t *inputs = sw_json_set(arena, entry, "inputs", json_array());
-    for (int i = 0; i < node->input_count; i++) {
+    for (int i = 0; i < listed_inputs(node); i++) {
         sw_layout layout = sw_split_value(node, i, split);
         sw_json_append(arena, inputs, layout_json(arena, node->input[i], &layout, mesh));
     }
@@ -171,8 +180,8 @@ static sw_status read_operator(sw_choice *out, const reader *r, const sw_node *n
     SW_TRY(sw_json_get_strings(&inputs, r->arena, entry, "inputs", r->err));
     SW_TRY(read_layout(&given[SW_OUTPUT], r, node, entry, "output",
                        inputs.count ? SW_OPTIONAL : SW_REQUIRED));
-    if (inputs.count && inputs.count != node->input_count)
-        return sw_fail(r->err, SW_EINPUT, "it has %d inputs, not %d", node->input_count,
+    if (inputs.count && inputs.count != listed_inputs(node))
+        return sw_fail(r->err, SW_EINPUT, "it has %d inputs, not %d", listed_inputs(node),
                        inputs.count);
     for (int i = 0; i < inputs.count; i++) {
         sw_layout *layout = SW_NEW(r->arena, sw_layout, 1);

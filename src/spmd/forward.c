@@ -48,8 +48,13 @@ static int emit_operator(sw_emitter *e, const sw_node *node, const sw_layout *sp
     split = sw_emit_split(e, node, split);
     for (int i = 0; i < node->input_count; i++)
         sw_uses_add(&uses, sw_emit_input(e, node, i, split, read), SW_READ, i, false);
-    if (node->op->statistics)
-        e->node[node->id].statistics = sw_emit_summary(e, node, SW_SUMMARISE, split, &uses);
+    if (node->op->statistics) {
+        int *statistics = &e->node[node->id].statistics;
+        /* A run reads them after the step, to move the running statistics. */
+        const bool is_kept = node->running && e->sgraph->graph->loss && *statistics == SW_NONE;
+        *statistics = sw_emit_summary(e, node, SW_SUMMARISE, split, &uses);
+        sw_emitted(e, *statistics)->is_resident = is_kept;
+    }
     sw_layout layout = sw_split_value(node, SW_OUTPUT, split);
     int result = sw_emit_value(e, node, SW_VALUE, &layout);
     sw_uses_add(&uses, result, SW_WRITE, SW_OUTPUT, false);

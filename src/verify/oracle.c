@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "graph/tally.h"
 
 /* How values are drawn. Arithmetic can take an index out of range, or a float out of a function's
  * domain, so each try is tamer than the last. */
@@ -52,6 +53,21 @@ static double draw(dice *d, const sw_node *node)
     return (d->range ? unit : 2 * unit - 1) * sqrt(3 / fan_in);
 }
 
+/* Where the loss ignores padding, makes some labels so: more of the later ones, so that shards and
+ * micro-batches count different numbers. */
+static void pad_labels(sw_oracle *oracle, const sw_node *loss, dice *d)
+{
+    const sw_node *weight = loss && loss->input_count ? loss->input[loss->input_count - 1] : NULL;
+    if (!weight || !weight->data.is_tally)
+        return;
+    double *labels = oracle->run.value[loss->input[1]->id];
+    const int64_t count = sw_shape_elements(&loss->input[1]->shape);
+    for (int64_t i = 1; i < count && !sw_node_has_values(loss->input[1]); i++)
+        if (i == count - 1 || sw_random_unit(&d->random) < 0.5 * (double)i / (double)count)
+            labels[i] = SW_IGNORED_LABEL;
+    *oracle->run.value[weight->id] = sw_label_weight(labels, count);
+}
+
 static sw_status fill_leaves(sw_oracle *oracle, sw_arena *arena, const sw_graph *graph, dice *d,
                              sw_error *err)
 {
@@ -70,6 +86,7 @@ static sw_status fill_leaves(sw_oracle *oracle, sw_arena *arena, const sw_graph 
         for (int64_t i = 0; i < count; i++)
             (*values)[i] = draw(d, node);
     }
+    pad_labels(oracle, graph->loss, d);
     return SW_OK;
 }
 

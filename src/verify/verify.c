@@ -108,7 +108,7 @@ static bool is_comparable(const checker *c, const sw_instruction *instruction,
 {
     const sw_graph *graph = c->simulation.program->sharding->sgraph->graph;
     bool is_term =
-        !value->node->batch.axis.size && (value->part == SW_GRADIENT || value->node == graph->loss);
+        value->node->is_term || (!value->node->batch.axis.size && value->part == SW_GRADIENT);
     return !(graph->whole && is_term && sw_pass_is_per_microbatch(instruction->pass));
 }
 

@@ -121,6 +121,8 @@ static void start_accumulators(const map_reduce *s, pass *now)
         sw_c_type type = sw_statement_type(s->group->member[m].primitive);
         if (type == SW_C_FLOAT && combiner == SW_SUM && !s->has_threads)
             type = SW_C_DOUBLE; /* a whole tensor has too many terms for a float */
+        const char *identity =
+            sw_identity_of(w, combiner, (*s->group->member[m].primitive->tensor)->dtype).text;
         now->has_float_accumulators |= type == SW_C_FLOAT;
         now->has_other_accumulators |= type == SW_C_DOUBLE || combiner == SW_PRODUCT;
         now->accumulator[m] = (sw_expression){
@@ -130,10 +132,9 @@ static void start_accumulators(const map_reduce *s, pass *now)
         if (s->nest.is_tiled) {
             sw_write_line(w, "%s total%d[SW_TILE];", sw_c_type_names[type], m);
             sw_write_line(w, "for (int64_t i = 0; i < end - tile; i++)");
-            sw_write_line(w, "    total%d[i] = %s;", m, sw_identity_text(combiner));
+            sw_write_line(w, "    total%d[i] = %s;", m, identity);
         } else {
-            sw_write_line(w, "%s total%d = %s;", sw_c_type_names[type], m,
-                          sw_identity_text(combiner));
+            sw_write_line(w, "%s total%d = %s;", sw_c_type_names[type], m, identity);
             sw_text_add(&clauses, " reduction(%s : total%d)",
                         (const char *[]){[SW_SUM] = "+", "*", "min", "max"}[combiner], m);
         }

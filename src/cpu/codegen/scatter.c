@@ -172,7 +172,7 @@ void sw_write_scatter(sw_writer_state *w)
     write_parts(&s);
     open_copies(&s, 0);
     sw_write_element(w, element_of(&s, "copy"), s.tensor->dtype,
-                     (sw_expression){sw_identity_text(s.combiner), SW_C_FLOAT});
+                     sw_identity_of(w, s.combiner, s.tensor->dtype));
     sw_close_scopes(w, 0);
     write_updates(&s);
     sw_close_scopes(w, 0);

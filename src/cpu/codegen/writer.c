@@ -115,7 +115,8 @@ static const char *constant_argument(sw_writer_state *w, const char *key, sw_c_t
     if (name_argument(&name, w, key, sw_format(w->arena, "k%d", w->code->constants.count))) {
         sw_text_add(&w->head, "    const %s %s = %scall->constant[%d]%s;\n", sw_c_type_names[type],
                     name,
-                    type < SW_C_FLOAT    ? "sw_to_i64("
+                    type == SW_C_UINT64  ? "sw_to_u64("
+                    : type < SW_C_FLOAT  ? "sw_to_i64("
                     : type == SW_C_FLOAT ? "(float)"
                                          : "",
                     w->code->constants.count, type < SW_C_FLOAT ? ")" : "");
@@ -338,8 +339,7 @@ sw_c_type sw_statement_type(const sw_primitive *p)
     const sw_statement *s = p->statement;
     bool is_whole =
         (!s->formula[strspn(s->formula, "ABCDEFGHIMNPQRSTUWYZ0123456789+-*<>=!?:&|() ")] ||
-         sw_starts_with(s->formula, "bits_")) &&
-        s->combiner <= SW_SUM;
+         sw_starts_with(s->formula, "bits_") || sw_starts_with(s->formula, "whole_"));
     bool is_wide = strpbrk(s->formula, "$@") != NULL, is_logic = s->ref_count > 1 && !s->combiner;
     for (int i = 0; i < s->ref_count; i++) {
         if (i && !strchr(s->formula, s->ref[i].letter))
@@ -351,7 +351,7 @@ sw_c_type sw_statement_type(const sw_primitive *p)
     }
     for (int i = 1; i < s->ref_count && is_whole; i++)
         if (p->tensor[i] && p->tensor[i]->dtype == SW_U64 && strchr(s->formula, s->ref[i].letter))
-            return strpbrk(s->formula, "<>") && strchr(s->formula, '-') ? SW_C_DOUBLE : SW_C_UINT64;
+            return SW_C_UINT64;
     return is_whole ? (is_logic ? SW_C_INT : SW_C_INT64) : is_wide ? SW_C_DOUBLE : SW_C_FLOAT;
 }
 
@@ -362,6 +362,12 @@ static const char *span_argument(sw_writer_state *w, const sw_member *member)
                       sw_format(w->arena, "&call->span[%d]", w->code->spans.count)))
         SW_PUSH(w->arena, w->code->spans, sw_member_span(member, w->loops.device));
     return name;
+}
+
+/* Beside a uint64, a signed integer keeps its sign: it may be an index or an exponent. */
+static const char *operand_text(sw_writer_state *w, sw_expression value, sw_c_type type)
+{
+    return converted(w, value, type == SW_C_UINT64 && value.type != type ? SW_C_INT64 : type);
 }
 
 sw_expression sw_term_of(sw_writer_state *w, const sw_member *member)
@@ -376,7 +382,8 @@ sw_expression sw_term_of(sw_writer_state *w, const sw_member *member)
                         constant_argument(w, key_for(w, "constant", member, 0, *at), type,
                                           s->constant[*at - 'K']));
         else if (isupper((unsigned char)*at))
-            sw_text_add(&text, "%s", converted(w, read_ref(w, member, ref_lettered(s, *at)), type));
+            sw_text_add(&text, "%s",
+                        operand_text(w, read_ref(w, member, ref_lettered(s, *at)), type));
         else if (*at == '@')
             sw_text_add(&text, "call, %d", number_of(w, member));
         else if (*at == '$')
@@ -461,6 +468,15 @@ const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char 
 const char *sw_identity_text(sw_combiner combiner)
 {
     return (const char *[]){[SW_SUM] = "0", "1", "INFINITY", "-INFINITY"}[combiner];
+}
+
+/* An integer type has no infinity, so its limit stands in. */
+sw_expression sw_identity_of(sw_writer_state *w, sw_combiner combiner, sw_dtype dtype)
+{
+    const sw_expression identity = {sw_identity_text(combiner), SW_C_FLOAT};
+    if (dtype == SW_BOOL)
+        return (sw_expression){*sw_combiners[combiner].identity > 0 ? "1" : "0", SW_C_INT};
+    return sw_dtype_is_float(dtype) ? identity : as_element(w, identity, dtype);
 }
 
 const char *sw_stored_type(sw_dtype dtype)

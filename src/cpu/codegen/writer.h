@@ -62,6 +62,7 @@ void sw_hoist(sw_writer_state *w, uint64_t roots, unsigned bound);
 const char *sw_combination(sw_writer_state *w, sw_combiner combiner, const char *accumulator,
                            const char *term);
 const char *sw_identity_text(sw_combiner combiner);
+sw_expression sw_identity_of(sw_writer_state *w, sw_combiner combiner, sw_dtype dtype);
 
 void sw_write_store(sw_writer_state *w, const sw_member *member);
 

@@ -119,6 +119,25 @@ void sw_element_store(int element, void *data, int64_t offset, double value)
     }
 }
 
+static bool has_64_bits(int element)
+{
+    return element == SW_ELEMENT_I64 || element == SW_ELEMENT_U64;
+}
+
+uint64_t sw_integer_load(int element, const void *data, int64_t offset)
+{
+    return has_64_bits(element) ? ((const uint64_t *)data)[offset]
+                                : (uint64_t)(int64_t)sw_element_load(element, data, offset);
+}
+
+void sw_integer_store(int element, void *data, int64_t offset, uint64_t value)
+{
+    if (has_64_bits(element))
+        ((uint64_t *)data)[offset] = value;
+    else
+        sw_element_store(element, data, offset, (uint32_t)value);
+}
+
 void sw_tensor_clear(const sw_nest *nest, int tensor)
 {
     static const uint8_t bytes[] = {

@@ -82,6 +82,15 @@ SW_INLINE bool sw_fits_float(int element)
     return element == SW_ELEMENT_F32 || element == SW_ELEMENT_F16 || element == SW_ELEMENT_BF16;
 }
 
+SW_INLINE bool sw_is_integer(int element)
+{
+    return !sw_fits_float(element) && element != SW_ELEMENT_F64;
+}
+
+/* An integer of any type, as 64 bits in two's complement. Narrow ones wrap when stored. */
+uint64_t sw_integer_load(int element, const void *data, int64_t offset);
+void sw_integer_store(int element, void *data, int64_t offset, uint64_t value);
+
 double sw_element_load(int element, const void *data, int64_t offset);
 void sw_element_store(int element, void *data, int64_t offset, double value);
 void sw_tensor_clear(const sw_nest *nest, int tensor);

@@ -1,5 +1,5 @@
-/* sw_scan (cumulative sum) and sw_sort (argsort and top-k). Both work in doubles, a line at a
- * time. */
+/* sw_scan (cumulative sum) and sw_sort (argsort and top-k). Both work a line at a time, in doubles
+ * or in 64-bit integers. */
 #include <string.h>
 
 #include "nest.h"
@@ -57,10 +57,31 @@ static void scan_line(const lines *l, int64_t line, double *totals)
     }
 }
 
+/* Only gradients are summed over an axis, so integers need no totals. */
+static void scan_integers(const lines *l, int64_t line)
+{
+    const sw_nest *nest = l->call->nest;
+    int64_t from = sw_walk_offset(&l->kept[0], line), to = sw_walk_offset(&l->kept[1], line);
+    uint64_t sum = 0;
+    for (int64_t i = 0, size = l->along[0].size; i < size; i++) {
+        const int64_t step = nest->setting[1] != 0 ? size - 1 - i : i;
+        const uint64_t before = sum;
+        sum += sw_integer_load(nest->tensor[0].element, nest->tensor[0].data,
+                               from + sw_walk_offset(&l->along[0], step));
+        sw_integer_store(nest->tensor[1].element, nest->tensor[1].data,
+                         to + sw_walk_offset(&l->along[1], step),
+                         nest->setting[0] != 0 ? before : sum);
+    }
+}
+
 static void scan_task(const void *context, int worker, int64_t line)
 {
+    const lines *l = context;
     (void)worker;
-    scan_line(context, line, NULL);
+    if (sw_is_integer(l->call->nest->tensor[0].element))
+        scan_integers(l, line);
+    else
+        scan_line(l, line, NULL);
 }
 
 void sw_scan(const sw_kernel_call *call)
@@ -82,9 +103,22 @@ void sw_scan(const sw_kernel_call *call)
 }
 
 typedef struct {
-    double key;
+    uint64_t key;
     int64_t position;
 } entry;
+
+/* An unsigned integer that sorts as the element does. */
+static uint64_t key_of(int element, const void *data, int64_t offset)
+{
+    const uint64_t sign = UINT64_C(1) << 63;
+    if (element == SW_ELEMENT_I64 || element == SW_ELEMENT_U64)
+        return ((const uint64_t *)data)[offset] ^ (element == SW_ELEMENT_I64 ? sign : 0);
+    double value = sw_element_load(element, data, offset);
+    uint64_t bits;
+    value = __builtin_isnan(value) ? __builtin_inf() : value;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & sign ? -bits : bits | sign; /* both zeros give `sign` */
+}
 
 static bool comes_before(entry a, entry b)
 {
@@ -111,10 +145,9 @@ static void sort_task(const void *context, int worker, int64_t line)
     int64_t size = l->along[1].size;
     entry *heap = (entry *)l->call->workspace + worker * size;
     for (int64_t i = 0; i < l->along[0].size; i++) {
-        double value = sw_element_load(nest->tensor[0].element, nest->tensor[0].data,
-                                       from + sw_walk_offset(&l->along[0], i));
-        value = __builtin_isnan(value) ? __builtin_inf() : value;
-        entry item = {nest->setting[0] != 0 ? -value : value, i};
+        const uint64_t key = key_of(nest->tensor[0].element, nest->tensor[0].data,
+                                    from + sw_walk_offset(&l->along[0], i));
+        entry item = {nest->setting[0] != 0 ? ~key : key, i};
         if (i < size) /* the heap fills from its leaves */
             sift_down(heap, size, size - 1 - i, item);
         else if (comes_before(item, heap[0]))

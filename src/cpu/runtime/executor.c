@@ -7,6 +7,7 @@
 #include "cpu/runtime/elements.h"
 #include "cpu/runtime/load.h"
 #include "cpu/runtime/machine.h"
+#include "graph/tally.h"
 #include "layout/shard.h"
 
 struct sw_prepared_task {
@@ -50,6 +51,16 @@ static sw_status add_io_buffer(sw_executor *x, int value, sw_error *err)
     return sw_machine_allocate(&x->io_buffers[value], x->arena, bytes, err);
 }
 
+static sw_status load_tally(const sw_executor *x, int number, sw_error *err)
+{
+    const sw_program *program = x->fused->program;
+    double tally;
+    SW_TRY(sw_tally_value(&tally, x->arena, program->sharding->sgraph->graph,
+                          program->values.at[number]->node, err));
+    sw_elements_fill(address_of(x, number), buffer_of(x, number)->dtype, 1, tally);
+    return SW_OK;
+}
+
 static sw_status load_leaf(const sw_executor *x, int number, sw_error *err)
 {
     const sw_value *value = x->fused->program->values.at[number];
@@ -57,6 +68,8 @@ static sw_status load_leaf(const sw_executor *x, int number, sw_error *err)
     int copies = x->io_buffers[number] ? x->schedule.microbatches : value->is_resident;
     if (!buffer_of(x, number) || (is_state && !sw_has_master_copy(value->node->dtype)))
         return SW_OK;
+    if (value->node->data.is_tally)
+        return load_tally(x, number, err);
     for (int m = 0; m < copies; m++)
         SW_TRY(sw_leaf_load(sw_executor_result(x, number, m),
                             is_state ? SW_F32 : buffer_of(x, number)->dtype, x->arena, value->node,
@@ -64,13 +77,18 @@ static sw_status load_leaf(const sw_executor *x, int number, sw_error *err)
     return SW_OK;
 }
 
-static sw_status load_leaves(const sw_executor *x, bool only_inputs, sw_error *err)
+static bool is_fed(const sw_node *leaf)
+{
+    return leaf->kind == SW_INPUT || leaf->data.is_tally || leaf->is_running;
+}
+
+static sw_status load_leaves(const sw_executor *x, bool only_fed, sw_error *err)
 {
     const sw_program *program = x->fused->program;
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         if (at->opcode == SW_LOAD && sw_rank_schedule_has(&x->schedule, at->chunk) &&
-            (!only_inputs || sw_use_value(program, at, 0)->node->kind == SW_INPUT))
+            (!only_fed || is_fed(sw_use_value(program, at, 0)->node)))
             SW_TRY(load_leaf(x, at->use[0].value, err));
     return SW_OK;
 }

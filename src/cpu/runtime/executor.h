@@ -32,7 +32,8 @@ typedef struct {
 sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *fused,
                            sw_world *world, int threads, sw_error *err);
 
-/* Loads the graph's inputs again, from the data that their nodes now have. */
+/* Loads the graph's inputs, tallies and running statistics again, from the data that their nodes
+ * now have. */
 sw_status sw_executor_feed(sw_executor *executor, sw_error *err);
 
 /* Runs one step. *seconds is the slowest rank's time. A learning `rate` of 0 changes no weights. */

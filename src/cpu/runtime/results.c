@@ -187,6 +187,22 @@ static sw_status replace_weights(const writer *w, void *copy, const sw_node *nod
     return SW_OK;
 }
 
+static sw_status replace_running(const writer *w, void *copy, const sw_running *running)
+{
+    for (int which = 0; which < SW_RUNNING_STATISTICS; which++) {
+        const sw_node *leaf = running->leaf[which];
+        if (!leaf || !leaf->data.averages)
+            continue;
+        const sw_dtype dtype = running->stored_as[which];
+        const int64_t count = sw_shape_elements(&leaf->shape);
+        void *elements = sw_alloc(w->arena, (size_t)count, (size_t)sw_dtype_bytes(dtype));
+        sw_elements_convert(elements, dtype, leaf->data.averages, SW_F64, count);
+        SW_TRY(w->source->format->copy_replace(
+            copy, &(sw_named_tensor){leaf->tensor, dtype, &leaf->shape, elements}, w->err));
+    }
+    return SW_OK;
+}
+
 static sw_status write_model(const writer *w)
 {
     void *copy = NULL;
@@ -200,6 +216,9 @@ static sw_status write_model(const writer *w)
             (w->of[node->id].state != SW_NONE ||
              w->source->format->stored_name(w->source->model, node->tensor) != node->tensor))
             SW_TRY(replace_weights(w, copy, node));
+    SW_EACH_NODE (node, w->graph->nodes)
+        if (node->running)
+            SW_TRY(agree(w, copy ? replace_running(w, copy, node->running) : SW_OK));
     return agree(w, copy ? w->source->format->copy_finish(copy, w->err) : SW_OK);
 }
 

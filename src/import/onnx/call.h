@@ -127,6 +127,14 @@ sw_numbers sw_call_numbers(sw_call *c, const char *name, int input);
 sw_integers sw_call_integers(sw_call *c, const char *name, int input);
 double sw_call_scalar(sw_call *c, const char *name, int input, double otherwise);
 
+/* Whether `value`, read from `x`, is an integer that float64 may have rounded, so that a
+ * translation must use the tensor itself. The first set of passes used the rounded value. */
+static inline bool sw_call_would_round(const sw_call *c, const sw_node *x, double value)
+{
+    return c->pass_set >= 2 && !sw_call_failed(c) && !sw_dtype_is_float(x->dtype) &&
+           !sw_is_exact_integer(value);
+}
+
 /* An axis in [-rank, rank), counted from the front. */
 int sw_call_axis(sw_call *c, int64_t axis, int rank);
 

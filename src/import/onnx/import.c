@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "graph/reference.h"
 #include "import/onnx/codes.h"
 #include "import/onnx/modules.h"
 #include "import/onnx/parameters.h"
@@ -140,7 +141,8 @@ static sw_status stand_in_unknown(importer *im, const sw_onnx_op *op, sw_call *c
  * would give another graph, and need other kernels. */
 static bool may_grow(const sw_node *node, int *visits_left)
 {
-    if (sw_shape_elements(&node->shape) > LARGEST_FOLDED || node->data.counts_steps)
+    if (sw_shape_elements(&node->shape) > LARGEST_FOLDED || node->data.counts_steps ||
+        node->is_running)
         return true;
     if (node->kind != SW_OPERATOR)
         return node->data.uniform && node->shape.rank > 1 && sw_shape_elements(&node->shape) > 1;
@@ -157,7 +159,7 @@ static sw_status fold(sw_call *c, sw_node **node)
     const double *values = (*node)->kind == SW_OPERATOR && !may_grow(*node, &(int){MOST_STEPS})
                                ? sw_call_values(c, *node)
                                : NULL;
-    if (values)
+    if (values && (c->pass_set < 2 || sw_constant_folds_exactly(c->scratch, *node, LARGEST_FOLDED)))
         *node = sw_build_constant(c->b, (*node)->dtype, &(*node)->shape, values);
     return c->b->status;
 }

@@ -4,6 +4,18 @@
 enum { SCORES, LABELS, WEIGHTS };
 enum { MEAN, SUM, UNREDUCED };
 
+/* A file without marks has its class weights taken for a parameter, but no framework trains them.
+ */
+static void keep_from_training(const sw_graph *graph, sw_node *weights)
+{
+    bool has_other_use = weights->kind != SW_PARAMETER;
+    for (int id = weights->id; id < graph->nodes.count && !has_other_use; id++)
+        for (int i = 0; i < graph->nodes.at[id]->input_count; i++)
+            has_other_use |= graph->nodes.at[id]->input[i] == weights;
+    if (!has_other_use)
+        weights->kind = SW_CONSTANT;
+}
+
 static sw_node *negative_log_likelihood(sw_call *c, sw_node *log_probabilities)
 {
     static const char *const reductions[] = {"mean", "sum", "none", NULL};
@@ -19,6 +31,8 @@ static sw_node *negative_log_likelihood(sw_call *c, sw_node *log_probabilities)
         sw_build_gather_elements(c->b, log_probabilities, sw_call_new_axis(c, labels, 1), 1);
     sw_node *loss = SW_MAP(c->b, "neg", sw_call_pick(c, picked, 1, 0));
     if (c->input[WEIGHTS]) {
+        if (c->pass_set >= 2)
+            keep_from_training(c->b->graph, c->input[WEIGHTS]);
         weight = sw_build_gather(
             c->b, SW_INPUT_OF_SHAPE(c, WEIGHTS, c->input[SCORES]->shape.dim[1]), labels, 0);
         loss = SW_MAP(c->b, "mul", loss, weight);

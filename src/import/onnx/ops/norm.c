@@ -115,6 +115,30 @@ static sw_node *running_average(sw_call *c, sw_node *earlier, sw_node *latest)
     return SW_MAP(c->b, "add", kept, sw_call_with(c, "mul", latest, 1 - momentum));
 }
 
+/* The constant that stores a running statistic; or NULL. A module that is called twice reads, the
+ * second time, the running_average that the first call gave. */
+static sw_node *stored_statistic(sw_node *given)
+{
+    sw_node *leaf = given;
+    while (leaf->input_count && leaf->op->kind == SW_OP_ADD && leaf->input[0]->input_count)
+        leaf = leaf->input[0]->input[0];
+    const bool is_stored = leaf->kind == SW_CONSTANT && *leaf->tensor && !leaf->data.uniform;
+    return is_stored && (leaf == given || leaf->is_running) ? leaf : NULL;
+}
+
+static const sw_running *running_statistics(sw_call *c)
+{
+    sw_running *running = SW_NEW(c->b->graph->arena, sw_running, 1);
+    running->momentum = sw_call_float(c, "momentum", 0.9F);
+    for (int which = 0; which < SW_RUNNING_STATISTICS; which++) {
+        sw_node *leaf = running->leaf[which] = stored_statistic(c->input[3 + which]);
+        running->stored_as[which] = c->input[3 + which]->dtype;
+        if (leaf)
+            leaf->is_running = true;
+    }
+    return running;
+}
+
 static sw_node *batch_norm(sw_call *c)
 {
     if (!sw_call_has_rank(c, 0, 2, SW_MAX_RANK))
@@ -134,7 +158,10 @@ static sw_node *batch_norm(sw_call *c)
         c->output[1] = running_average(c, c->input[3], of.mean);
         c->output[2] = running_average(c, c->input[4], of.variance);
     }
-    return sw_build_layer_norm(c->b, x, gain, bias, axes, epsilon(c));
+    sw_node *y = sw_build_layer_norm(c->b, x, gain, bias, axes, epsilon(c));
+    if (y && y->op)
+        y->running = running_statistics(c);
+    return y;
 }
 
 /* A vector of zeros stays so. */

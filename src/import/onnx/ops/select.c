@@ -9,6 +9,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "graph/reference.h"
+
 static void note_bound(sw_call *c, int64_t bound)
 {
     sw_graph *graph = c->b->graph;
@@ -21,10 +23,19 @@ static sw_node *constant_vector(sw_call *c, const double *values, int64_t count)
     return sw_build_constant(c->b, SW_I64, &(sw_shape){1, {count}}, values);
 }
 
+/* NULL too if working them out would round an integer. */
+static const double *exact_values(sw_call *c, const sw_node *x)
+{
+    const double *values = sw_call_values(c, x);
+    return values && (c->pass_set < 2 || sw_constant_folds_exactly(c->scratch, x, INT64_MAX))
+               ? values
+               : NULL;
+}
+
 /* The flat positions of the elements that are not zero; at the bound, the others follow. */
 static sw_node *true_positions(sw_call *c, sw_node *x)
 {
-    const double *values = sw_call_values(c, x);
+    const double *values = x->op ? exact_values(c, x) : sw_call_values(c, x);
     int64_t count = sw_shape_elements(&x->shape), kept = 0;
     if (!values) {
         note_bound(c, count);
@@ -122,6 +133,27 @@ static sw_node *computed_ranks(sw_call *c, sw_node *x, int64_t count)
     return sw_build_segments(c->b, SW_SUM, ranks, order, count);
 }
 
+/* A stored tensor of 64-bit integers, in the `order` of x's axes, as pairs of halves that float64
+ * holds exactly and that sort as the integers do. NULL for any other tensor. */
+static const double *split_in_halves(sw_call *c, const sw_node *stored, const sw_node *x,
+                                     const int *order)
+{
+    const int64_t count = sw_shape_elements(&x->shape);
+    const uint64_t sign = sw_dtype_is_signed(x->dtype) ? UINT64_C(1) << 63 : 0;
+    uint64_t bits;
+    if (!sw_constant_bits(&bits, stored, 0))
+        return NULL;
+    sw_node *positions = sw_build_reshape(c->b, sw_call_positions(c, count, 0, 1), &x->shape);
+    const double *at = sw_call_values(c, sw_build_transpose(c->b, positions, order));
+    double *halves = at ? SW_NEW(c->scratch, double, 2 * count) : NULL;
+    for (int64_t i = 0; i < count && at; i++) {
+        sw_constant_bits(&bits, stored, (int64_t)at[i]);
+        halves[2 * i] = (uint32_t)((bits ^ sign) >> 32);
+        halves[2 * i + 1] = (uint32_t)bits;
+    }
+    return halves;
+}
+
 static sw_node *unique(sw_call *c)
 {
     enum { VALUES, FIRSTS, PLACES, COUNTS };
@@ -134,7 +166,9 @@ static sw_node *unique(sw_call *c)
         order[d] = d - (d <= axis);
     int64_t count = x->shape.dim[axis], length = sw_shape_elements(&x->shape) / count,
             groups = count;
-    const double *values = sw_call_values(c, sw_build_transpose(c->b, x, order));
+    const double *values = exact_values(c, sw_build_transpose(c->b, x, order));
+    if (!values && (values = split_in_halves(c, c->input[0], x, order)) != NULL)
+        length *= 2;
     if (!values && length > 1)
         return sw_call_unsupported(c, "whole slices can be compared only if known before running");
     sw_node *places = values ? known_ranks(c, values, count, length, &groups)

@@ -251,9 +251,14 @@ static sw_node *pad(sw_call *c)
     int count = sw_call_axis_list(c, axis, sw_call_integers(c, "axes", 3), x->shape.rank);
     if (!sw_call_has_count(c, "pads", pads.count, 2 * count))
         return NULL;
-    for (int i = 0; i < count && x; i++)
+    const bool is_wide = mode == PAD_CONSTANT && c->input[2] && sw_call_would_round(c, x, value);
+    sw_node *is_own = is_wide ? sw_build_fill(c->b, SW_BOOL, &x->shape, 1) : NULL;
+    for (int i = 0; i < count && x; i++) {
         x = pad_axis(c, x, axis[i], pads.at[i], pads.at[count + i], mode, value);
-    return x;
+        if (is_own)
+            is_own = pad_axis(c, is_own, axis[i], pads.at[i], pads.at[count + i], mode, 0);
+    }
+    return is_wide ? SW_MAP(c->b, "where", is_own, x, sw_call_reshape(c, c->input[2], NULL, 0)) : x;
 }
 
 /* The side of a block, which is small enough to square; or 0. */

@@ -200,6 +200,7 @@ static sw_pb_tensor *add_initializer(sw_onnx_copy *copy, const char *name)
             graph->node[kept++] = graph->node[i];
     graph->n_node = kept;
     copy->file->ir_version = SW_MAX(copy->file->ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS);
+    sw_map_add(&copy->names, name, strlen(name), NULL);
     SW_PUSH(copy->arena, copy->tensors, make_tensor(copy->arena, name));
     return copy->tensors.at[copy->tensors.count - 1];
 }
@@ -215,7 +216,7 @@ sw_status sw_onnx_copy_replace(sw_onnx_copy *copy, const sw_named_tensor *weight
     if (!is_outside)
         kept.elements = sw_copy(copy->arena, weights->elements, (size_t)bytes_of(weights), 1);
     set_elements(tensor, copy->arena, &kept, is_outside ? copy->data : NULL);
-    if (number >= 0)
+    if (number >= 0 && (size_t)number < copy->file->graph->n_initializer)
         copy->is_replaced[number] = true;
     return copy->data->error ? finish(copy->data, err) : SW_OK;
 }
