@@ -1,0 +1,80 @@
+#include "report/warnings.h"
+
+#include <string.h>
+
+#include "cost/presets.h"
+#include "frameworks/conform.h"
+#include "passes/doubts.h"
+
+static const char cut_short[] =
+    "The search was cut short, so this is only the best plan so far. Let it end, or give it a "
+    "--time-limit.";
+
+static const char gathers_qkv[] =
+    "The tensor axis is longer than the KV heads, so Megatron all-gathers each layer's whole QKV, "
+    "where the plan sends only a head's keys and values. Take the step as too short, or keep tp "
+    "within the KV heads.";
+
+/* A plan file keeps nothing else of how it was searched. */
+static bool is_recorded(const sw_plan *plan, const char *warning)
+{
+    const json_t *recorded = json_object_get(plan->origin.recorded, "warnings");
+    for (size_t i = 0; i < json_array_size(recorded); i++) {
+        const char *text = json_string_value(json_array_get(recorded, i));
+        if (text && !strcmp(text, warning))
+            return true;
+    }
+    return false;
+}
+
+static bool shares_kv_heads(sw_arena *arena, const sw_plan *plan)
+{
+    const sw_framework *framework = plan->origin.framework;
+    if (!framework || !(framework->features & SW_HAS_SHARED_KV_HEADS))
+        return false;
+    const sw_space space = sw_space_of_sharding(arena, &plan->sharding, framework);
+    return sw_kv_sharers(sw_constraints_of(&space), sw_constraints_of(&space)->degrees.tensor) > 1;
+}
+
+sw_strings sw_list_warnings(sw_arena *arena, const sw_strings *doubts, const sw_cluster *cluster)
+{
+    const char *of_node = sw_preset_doubt(arena, cluster);
+    sw_strings all = {0};
+    for (int i = 0; i < doubts->count; i++)
+        SW_PUSH(arena, all, doubts->at[i]);
+    if (of_node)
+        SW_PUSH(arena, all, of_node);
+    return all;
+}
+
+sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
+{
+    const sw_strings doubts =
+        sw_graph_doubts(arena, &plan->graph, plan->job.attention != SW_FUSED_ATTENTION);
+    sw_strings all = sw_list_warnings(arena, &doubts, &plan->cluster);
+    if (shares_kv_heads(arena, plan) || is_recorded(plan, gathers_qkv))
+        SW_PUSH(arena, all, gathers_qkv);
+    if (plan->origin.is_cut_short || is_recorded(plan, cut_short))
+        SW_PUSH(arena, all, cut_short);
+    return all;
+}
+
+void sw_write_warnings(sw_text *out, const sw_strings *warnings)
+{
+    for (int i = 0; i < warnings->count; i++)
+        sw_text_add(out, "%sWarning: %s\n", i ? "" : "\n", warnings->at[i]);
+}
+
+void sw_add_warnings(sw_arena *arena, json_t *root, const sw_strings *warnings)
+{
+    sw_json_set(arena, root, "warnings", sw_json_strings(arena, warnings));
+}
+
+sw_status sw_refuse_with_warnings(sw_status status, sw_arena *arena, const sw_strings *warnings,
+                                  sw_error *err)
+{
+    if (!warnings->count)
+        return status;
+    return sw_fail(err, status, "%s\nWarning: %s", sw_format(arena, "%s", err->message),
+                   sw_join(arena, warnings, "\nWarning: "));
+}
