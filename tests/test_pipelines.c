@@ -116,6 +116,29 @@ static void samples_that_meet_cannot_be_micro_batched(void **state)
     CHECK_FAILS(sw_graph_microbatch(&micro, *state, graph, 4, &err), SW_EINPUT, "does not divide");
 }
 
+static void verified_labels_are_padded_and_the_mean_leaves_those_out(void **state)
+{
+    enum { ROWS = 16, CLASSES = 5, PADDING = -100 };
+    sw_builder *b = start_graph(*state);
+    sw_node *scores =
+        sw_build_matmul(b, new_input(b, SHAPE(ROWS, 3)), new_weight(b, SHAPE(3, CLASSES)));
+    const sw_graph *graph =
+        finish_graph(b, scores, &(sw_job){.train = true, .loss = "cross-entropy"});
+    double *const *value = oracle_for(graph).run.value, total = 0;
+    const double *labels = value[graph->loss->input[1]->id], *row = value[scores->id];
+    int counted = 0;
+    for (int i = 0; i < ROWS; i++, row += CLASSES) {
+        double sum = 0;
+        for (int k = 0; k < CLASSES; k++)
+            sum += exp(row[k]);
+        counted += labels[i] != PADDING;
+        total += labels[i] != PADDING ? log(sum) - row[(int)labels[i]] : 0;
+    }
+    assert_in_range(counted, 1, ROWS - 1);
+    assert_close(*value[graph->loss->id], total / counted, 1e-12);
+    check_gradients(graph, 2, "padded cross-entropy");
+}
+
 /* Simulates a schedule tick by tick. A free stage starts its next action once that action's input
  * has arrived. */
 static int tick_through(sw_arena *arena, const sw_pipeline *pipeline, int microbatches,
@@ -273,6 +296,7 @@ int main(void)
         ARENA_TEST(random_pipelines_match_the_unsplit_graph),
         ARENA_TEST(tied_weights_and_masks_cross_stages_and_micro_batches),
         ARENA_TEST(samples_that_meet_cannot_be_micro_batched),
+        ARENA_TEST(verified_labels_are_padded_and_the_mean_leaves_those_out),
         ARENA_TEST(a_schedule_takes_as_long_as_a_ticking_clock_says),
         ARENA_TEST(cuts_equal_brute_force),
         ARENA_TEST(memory_counts_the_micro_batches_in_flight),

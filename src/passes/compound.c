@@ -61,9 +61,15 @@ static sw_node *affine(sw_builder *b, const sw_match *match)
     for (int d = 0; d < added->shape.rank; d++)
         if (added->shape.dim[d] != 1 && !(axes_of(old) >> (leading + d) & 1))
             return NULL;
-    return bias ? sw_build_layer_norm(b, old->input[0], gain, bias, axes_of(old),
-                                      old->attributes.epsilon)
-                : sw_build_rms_norm(b, old->input[0], gain, axes_of(old), old->attributes.epsilon);
+    sw_node *norm =
+        bias ? sw_build_layer_norm(b, old->input[0], gain, bias, axes_of(old),
+                                   old->attributes.epsilon)
+             : sw_build_rms_norm(b, old->input[0], gain, axes_of(old), old->attributes.epsilon);
+    if (norm) {
+        norm->running = old->running;
+        old->running = NULL;
+    }
+    return norm;
 }
 
 bool sw_slice_is_half(const sw_node *slice, int which)

@@ -50,7 +50,7 @@ static sw_status shrink_node(sw_node *node, sw_graph *graph, const sw_node *old,
         node->batch.digit = digit_of(&sizes->batch);
         node->batch.axis.size = graph->microbatches;
     }
-    if (old->op || old->data.uniform)
+    if (old->op || old->data.uniform || old->data.is_tally)
         return SW_OK;
     node->data = (sw_data){0};
     return old->kind == SW_CONSTANT && sw_node_has_values(old)

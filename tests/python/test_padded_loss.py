@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-from command import Word, figures, plan_file, refused, run
+from command import EXAMPLES, Word, figures, plan_file, refused, run
+from evaluate_tool import ROOT
 from onnx_models import Array, declare, model, node, normal
 from tensor_files import read_tensors, write_inputs
 
@@ -93,6 +94,20 @@ def test_the_mean_is_the_whole_batchs(kind: str, stages: int, tmp_path: Path) ->
     draw_plan(tmp_path, job, stages, first_seed=20 * stages)
     assert_trains(tmp_path, kind, job[0], "--plan", tmp_path / "plan.json")
     run("verify", job[0], "--plan", tmp_path / "plan.json")
+
+
+def test_a_released_plan_ignores_padding(tmp_path: Path) -> None:
+    path = ROOT / "tests" / "data" / "plans-v1" / "gpt2.json"
+    source = EXAMPLES / "tiny" / "gpt2" / "model.onnx"
+    data = source.with_name("test_data_set_0")
+    (scores,) = read_tensors(data, "output").values()
+    labels = np.full(scores.shape[:-1], PADDING)
+    labels[0, 0], labels[-1, 1:] = 3, 5
+    rows = scores[labels != PADDING]
+    want = np.log(np.exp(rows).sum(1)) - rows[range(len(rows)), labels[labels != PADDING]]
+    write_inputs(tmp_path, *read_tensors(data, "input").values(), labels)
+    ran = figures("run", source, "--plan", path, "--inputs", tmp_path, "--outputs", tmp_path)
+    assert ran["loss"] == pytest.approx(want.mean(), rel=1e-4)
 
 
 def test_a_plan_of_the_first_set_of_passes_ignores_padding(tmp_path: Path) -> None:
