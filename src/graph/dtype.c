@@ -136,8 +136,19 @@ double sw_dtype_load(sw_dtype dtype, const void *storage, int64_t index)
     return from_bits(dtype, bits);
 }
 
+/* An integer type has no infinity, so its limit stands in, as for the maximum of no elements. */
+static double limit_towards(sw_dtype dtype, double infinity)
+{
+    const double top = ldexp(1, 8 * types[dtype].bytes - types[dtype].is_signed);
+    if (infinity > 0)
+        return dtype == SW_BOOL ? 1 : top - 1;
+    return types[dtype].is_signed ? -top : 0;
+}
+
 double sw_dtype_round(sw_dtype dtype, double value)
 {
+    if (!sw_dtype_is_float(dtype) && isinf(value))
+        return limit_towards(dtype, value);
     if (!sw_dtype_is_float(dtype))
         return dtype == SW_BOOL ? value != 0 : from_bits(dtype, (uint64_t)sw_to_integer(value));
     if (dtype == SW_F64 || !isfinite(value) || value == 0)

@@ -78,7 +78,8 @@ static void scan_task(const void *context, int worker, int64_t line)
 {
     const lines *l = context;
     (void)worker;
-    if (sw_is_integer(l->call->nest->tensor[0].element))
+    if (sw_is_integer(l->call->nest->tensor[0].element) &&
+        sw_is_integer(l->call->nest->tensor[1].element))
         scan_integers(l, line);
     else
         scan_line(l, line, NULL);

@@ -1,6 +1,5 @@
 #include "cpu/runtime/elements.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/arena.h"
@@ -68,21 +67,12 @@ void sw_elements_fill(void *to, sw_dtype dtype, int64_t count, double value)
     repeat(to, &pattern, sw_dtype_bytes(dtype), count * sw_dtype_bytes(dtype));
 }
 
-/* An integer type has no infinity, so its limit stands in. */
-static double within_range(sw_dtype dtype, double value)
-{
-    if (sw_dtype_is_float(dtype))
-        return value;
-    double top = ldexp(1, 8 * sw_dtype_bytes(dtype) - sw_dtype_is_signed(dtype));
-    return fmax(fmin(value, top - 1), sw_dtype_is_signed(dtype) ? -top : 0);
-}
-
 void sw_elements_fill_identity(void *to, sw_dtype dtype, int64_t count, sw_combiner combiner)
 {
     const sw_combiner_row *row = &sw_combiners[combiner];
     double pattern[SW_MAX_COMBINER_WIDTH];
     for (int i = 0; i < row->width; i++)
-        store(dtype, pattern, i, within_range(dtype, row->identity[i]));
+        store(dtype, pattern, i, sw_dtype_round(dtype, row->identity[i]));
     repeat(to, pattern, row->width * sw_dtype_bytes(dtype), count * sw_dtype_bytes(dtype));
 }
 
