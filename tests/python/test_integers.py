@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 import pytest
-from command import figures, plan_file
+from command import Word, figures, plan_file
 from onnx import TensorProto, numpy_helper
 from onnx_models import Array, declare, ints, model, node
 from tensor_files import read_tensors, write_inputs
@@ -24,7 +24,7 @@ def run_cases(
     if job:
         plan_file(folder / "plan.json", folder / "model.onnx", job)
     data = write_inputs(folder / "in", *inputs.values())
-    plan = ["--plan", folder / "plan.json"] if job else []
+    plan: list[Word] = ["--plan", folder / "plan.json"] if job else []
     figures("run", folder / "model.onnx", "--inputs", data, "--outputs", folder / "out", *plan)
     got = read_tensors(folder / "out", "output")
     assert list(got) == list(cases)

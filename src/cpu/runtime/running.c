@@ -1,5 +1,7 @@
 #include "cpu/runtime/running.h"
 
+#include <assert.h>
+
 #include "cpu/runtime/collect.h"
 #include "cpu/runtime/elements.h"
 
@@ -32,14 +34,15 @@ static sw_status move_towards(sw_arena *arena, const sw_running *running, int wh
     sw_node *leaf = running->leaf[which];
     if (!leaf || !sw_node_has_values(leaf))
         return SW_OK;
-    if (!leaf->data.averages) {
-        SW_TRY(sw_node_values(&leaf->data.averages, arena, leaf, err));
-        leaf->data.numbers = leaf->data.averages;
-    }
+    double *averages = leaf->data.averages;
+    if (!averages)
+        SW_TRY(sw_node_values(&averages, arena, leaf, err));
+    assert(averages);
+    leaf->data.numbers = leaf->data.averages = averages;
     for (int64_t i = 0, count = sw_shape_elements(&leaf->shape); i < count; i++) {
         const double *own = moments + MOMENTS * i;
         const double latest = which == SW_RUNNING_MEAN ? own[MEAN] : own[SQUARES] / own[COUNT];
-        leaf->data.averages[i] += (1 - running->momentum) * (latest - leaf->data.averages[i]);
+        averages[i] += (1 - running->momentum) * (latest - averages[i]);
     }
     return SW_OK;
 }
