@@ -166,16 +166,16 @@ sw_status sw_constant_values(double **out, sw_arena *arena, const sw_node *node,
                : SW_OK;
 }
 
-bool sw_constant_folds_exactly(sw_arena *arena, const sw_node *node, int64_t limit)
+bool sw_folding_would_round(sw_arena *arena, const sw_node *node, int64_t limit)
 {
     sw_arena *scratch = sw_arena_child(arena);
     sw_error unused;
     double *values;
-    bool is_exact = is_small_constant(node, limit, &(int){MOST_CONSTANT_STEPS});
-    const bool folds =
-        is_exact && compute_constant(&values, &is_exact, scratch, node, &unused) == SW_OK;
+    bool is_exact = true;
+    const bool folds = is_small_constant(node, limit, &(int){MOST_CONSTANT_STEPS}) &&
+                       compute_constant(&values, &is_exact, scratch, node, &unused) == SW_OK;
     sw_arena_free(scratch);
-    return folds && is_exact;
+    return folds && !is_exact;
 }
 
 sw_status sw_reference_values(double **out, sw_arena *arena, const sw_graph *graph,

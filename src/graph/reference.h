@@ -29,7 +29,7 @@ sw_status sw_reference_values(double **out, sw_arena *arena, const sw_graph *gra
 sw_status sw_constant_values(double **out, sw_arena *arena, const sw_node *node, int64_t limit,
                              sw_error *err);
 
-/* Whether folding gives what a run would. Float64 holds integers only up to 2^53. */
-bool sw_constant_folds_exactly(sw_arena *arena, const sw_node *node, int64_t limit);
+/* Whether folding this constant may round an integer, since float64 holds them only up to 2^53. */
+bool sw_folding_would_round(sw_arena *arena, const sw_node *node, int64_t limit);
 
 #endif

@@ -26,16 +26,15 @@ static sw_node *constant_vector(sw_call *c, const double *values, int64_t count)
 /* NULL too if working them out would round an integer. */
 static const double *exact_values(sw_call *c, const sw_node *x)
 {
-    const double *values = sw_call_values(c, x);
-    return values && (c->pass_set < 2 || sw_constant_folds_exactly(c->scratch, x, INT64_MAX))
-               ? values
-               : NULL;
+    const double *values = sw_call_deciding_values(c, x);
+    return values && (c->pass_set < 2 || !sw_folding_would_round(c->scratch, x, INT64_MAX)) ? values
+                                                                                            : NULL;
 }
 
 /* The flat positions of the elements that are not zero; at the bound, the others follow. */
 static sw_node *true_positions(sw_call *c, sw_node *x)
 {
-    const double *values = x->op ? exact_values(c, x) : sw_call_values(c, x);
+    const double *values = x->op ? exact_values(c, x) : sw_call_deciding_values(c, x);
     int64_t count = sw_shape_elements(&x->shape), kept = 0;
     if (!values) {
         note_bound(c, count);
