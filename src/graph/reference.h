@@ -19,10 +19,17 @@ sw_status sw_reference_forward(sw_reference *run, sw_arena *arena, const sw_grap
 sw_status sw_reference_backward(sw_reference *run, sw_arena *arena, const sw_graph *graph,
                                 sw_error *err);
 
+/* One tensor's values, from those that the leaves under it have. */
+sw_status sw_reference_values(double **out, sw_arena *arena, const sw_graph *graph,
+                              const sw_node *node, sw_error *err);
+
 /* Constant folding: the values of a tensor that is computed from constants alone, rounded to each
  * type on the way. *out is NULL if it is not, or if a tensor on the way has more than `limit`
  * elements. */
 sw_status sw_constant_values(double **out, sw_arena *arena, const sw_node *node, int64_t limit,
                              sw_error *err);
+
+/* Whether folding this constant may round an integer, since float64 holds them only up to 2^53. */
+bool sw_folding_would_round(sw_arena *arena, const sw_node *node, int64_t limit);
 
 #endif
