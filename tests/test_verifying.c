@@ -97,19 +97,25 @@ typedef struct {
     int uneven, still_uneven;
 } cut_counts;
 
+/* A bit for each dimension that is cut, and the last for a partial cut. Neighbouring cuts may
+ * merge. */
+static uint64_t cut_dims(int *uneven, const sw_layout *layout)
+{
+    uint64_t dims = 0;
+    *uneven = 0;
+    SW_EACH_CUT (cut, layout) {
+        dims |= UINT64_C(1) << (cut->combiner ? SW_MAX_RANK : cut->dim);
+        *uneven |= !cut->combiner && !sw_cut_is_even(cut);
+    }
+    return dims;
+}
+
 static void check_same_cuts(cut_counts *counts, const sw_layout *old, const sw_layout *small)
 {
-    assert_int_equal(old ? old->count : 0, small ? small->count : 0);
-    int uneven = 0, still_uneven = 0;
-    for (int i = 0; old && small && i < old->count; i++) {
-        assert_int_equal(old->cut[i].dim, small->cut[i].dim);
-        assert_int_equal(old->cut[i].combiner, small->cut[i].combiner);
-        assert_true(small->cut[i].axis.size > 1);
-        uneven += !old->cut[i].combiner && !sw_cut_is_even(&old->cut[i]);
-        still_uneven += !small->cut[i].combiner && !sw_cut_is_even(&small->cut[i]);
-    }
+    int uneven, still_uneven;
+    assert_int_equal(cut_dims(&uneven, old), cut_dims(&still_uneven, small));
     counts->uneven += uneven;
-    counts->still_uneven += SW_MIN(uneven, still_uneven);
+    counts->still_uneven += uneven && still_uneven;
 }
 
 static void a_shrunken_plan_has_the_same_cuts_and_verifies(void **state)

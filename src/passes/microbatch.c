@@ -6,8 +6,10 @@
 #include "graph/reference.h"
 #include "passes/pattern.h"
 
-/* What is known of a node of the whole graph. Strides are those of the digit, in its flat index,
- * that numbers the micro-batches; 0 for none. */
+/* What is known of a node of the whole graph. The batch dimension is followed forwards from the
+ * inputs, which gives `marked`, and then backwards from the outputs, which gives `wanted`. Each is
+ * the stride, in the node's flat index, from one micro-batch to the next; or 0. `part` and `whole`
+ * are its copies in the new graph, for one micro-batch and for all. */
 typedef struct {
     int64_t marked, wanted;
     bool has_parameters, has_samples, counts_steps, is_wanted_whole;

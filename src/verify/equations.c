@@ -5,7 +5,7 @@ enum { LARGEST_COUNT = SW_MAX_INPUTS };
 
 /* Norms of shorter rows are ill-conditioned. Other factors exceed 2, to differ from the mesh's
  * axes. */
-enum { SHORTEST_ROW = 8, SHORTEST_FACTOR = 3, ENOUGH_DEVICES = 8, MOST_NUDGES = 4 };
+enum { SHORTEST_ROW = 8, SHORTEST_FACTOR = 3, ENOUGH_DEVICES = 8, MOST_NUDGES = 8 };
 
 typedef struct {
     sw_size *size;
@@ -69,7 +69,8 @@ static void relate_operator(system_of_sizes *s, const sw_node *node, sw_node_siz
         if (factor->slides ||
             (factor->role >= SW_WHOLE && (is_rigid || factor->size <= LARGEST_COUNT)))
             sw_size_pin(own->factor[f]);
-        if (factor->role != SW_KEPT && !sw_dtype_is_float(node->dtype)) /* as an argmax's or a sort's */
+        if (factor->role != SW_KEPT &&
+            !sw_dtype_is_float(node->dtype)) /* as an argmax's or a sort's */
             SW_PUSH(s->arena, s->ranges, own->factor[f]);
         SW_PUSH(s->arena, s->floors,
                 (floor_size){own->factor[f], is_in_row(node, f) ? SHORTEST_ROW : SHORTEST_FACTOR});
@@ -200,6 +201,15 @@ static bool divides(const sw_cut_sizes *cut)
     return sw_size_shrunken(cut->digit.extent) % sw_size_shrunken(cut->axis.extent) == 0;
 }
 
+/* Moves each free atom of a cut that now divides off the factors that it shares with the axis. */
+static void nudge(const system_of_sizes *s, const sw_cut_sizes *cut)
+{
+    const sw_sizes atoms = sw_size_atoms(s->arena, cut->digit.extent);
+    for (int i = 0; i < atoms.count && divides(cut); i++)
+        if (sw_gcd(atoms.at[i]->shrunken, sw_size_shrunken(cut->axis.extent)) > 1)
+            sw_size_grow(atoms.at[i]);
+}
+
 /* A table still holds each range that it held. */
 static void lengthen_table(const system_of_sizes *s, sw_size *table)
 {
@@ -216,6 +226,10 @@ static void choose_values(const system_of_sizes *s, const sw_graph *whole, int m
             make_smallest(s, s->sizes.whole[node->id].dim[d]);
     make_smallest(s, s->sizes.devices);
     drop_devices(s);
+    for (const sw_cut_sizes *cut = s->uneven.at; cut < s->uneven.at + s->uneven.count; cut++)
+        while (divides(cut) && sw_size_shrunken(cut->digit.extent) == cut->digit.extent->value &&
+               sw_size_grow(cut->axis.extent))
+            continue; /* the factor cannot grow, so the axis does */
     sw_size_pin(s->sizes.devices);
     raise_to(s->sizes.microbatches, microbatches);
     sw_size_pin(s->sizes.microbatches);
@@ -223,8 +237,7 @@ static void choose_values(const system_of_sizes *s, const sw_graph *whole, int m
         raise_to(s->floors.at[i].size, s->floors.at[i].least);
     for (int round = 0; round < MOST_NUDGES; round++) {
         for (int i = 0; i < s->uneven.count; i++)
-            if (divides(&s->uneven.at[i]))
-                sw_size_grow(s->uneven.at[i].digit.extent);
+            nudge(s, &s->uneven.at[i]);
 
         for (int i = 0; i < s->tables.count; i++)
             lengthen_table(s, s->tables.at[i]);
