@@ -27,6 +27,7 @@ static const struct {
     {"import/onnx"},
     {"import/onnx/ops"},
     {"import/onnx/write"},
+    {"import/torch"},
     {"import"},
     {"plan", "import"},
     {"spmd"},

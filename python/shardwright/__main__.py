@@ -1,4 +1,4 @@
-"""The command: the compiled one, with MODEL also hf:NAME or a folder with a config.json."""
+"""The command: the compiled one, with MODEL also a .pt2, hf:NAME or a folder with a config.json."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import _hub, _models, _native
+from . import _models, _native
 from ._errors import Error
 
 
@@ -59,7 +59,7 @@ def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> No
     output = None
     if at := places.get("-o"):
         output = Path(words[at] if words[at - 1] == "-o" else words[at].removeprefix("-o="))
-    model = _models.as_file(words[places["MODEL"]])
+    model = _models.as_file(words[places["MODEL"]], with_weights="--inputs" in places)
     with placed(model, output) as path:
         words[places["MODEL"]] = os.path.join(".", path) if str(path)[0] == "-" else str(path)
         # The terminal's Ctrl-C reaches the command too, which decides what it means.
@@ -72,8 +72,8 @@ def main() -> int:
     words = sys.argv[1:]
     try:
         program = _native.find("shardwright")
-        places = read_usage(program, words) if any(map(_hub.names_one, words)) else {}
-        if "MODEL" not in places or not _hub.names_one(words[places["MODEL"]]):
+        places = read_usage(program, words) if any(map(_models.needs_converting, words)) else {}
+        if "MODEL" not in places or not _models.needs_converting(words[places["MODEL"]]):
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
             os.execv(program, [str(program), *words])

@@ -4,10 +4,11 @@ import errno
 import gzip
 import os
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ._errors import InputError, MachineError
+from ._errors import Error, InputError, MachineError
 
 
 def pack(proto: Any) -> bytes:
@@ -18,6 +19,12 @@ def pack(proto: Any) -> bytes:
 def is_special(path: Path) -> bool:
     """A pipe or a device, which cannot be replaced."""
     return os.path.exists(path) and not os.path.isfile(path)
+
+
+def cannot_write(path: Path, error: OSError) -> Error:
+    is_machine = error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    kind = MachineError if is_machine else InputError
+    return kind(f"cannot write '{path}': {error.strerror}")
 
 
 def replace(path: Path, contents: bytes) -> None:
@@ -39,6 +46,12 @@ def replace(path: Path, contents: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        is_machine = error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        kind = MachineError if is_machine else InputError
-        raise kind(f"cannot write '{path}': {error.strerror}") from None
+        raise cannot_write(path, error) from None
+
+
+def append(path: Path, pieces: Iterable[memoryview]) -> None:
+    try:
+        with path.open("ab") as file:
+            file.writelines(pieces)
+    except OSError as error:
+        raise cannot_write(path, error) from None

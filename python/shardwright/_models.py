@@ -1,4 +1,4 @@
-"""Every kind of model as an ONNX file, which is all that the library reads."""
+"""Every kind of model as a file that the library reads."""
 
 import hashlib
 import os
@@ -7,16 +7,19 @@ import shutil
 import sys
 import tempfile
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from . import _hub
 from ._errors import InputError, needs_extra
-from ._files import is_special, pack, replace
+from ._files import append, is_special, pack, replace
+
+ARCHIVE = ".pt2"
 
 
 class File:
-    """The user's own ONNX file."""
+    """The user's own file."""
 
     is_temporary = False
 
@@ -34,15 +37,15 @@ class File:
 
 
 class TemporaryFile(File):
-    """A gzipped model. It is named after its contents, so a copy replaces no other model."""
+    """A converted model. It is named after its contents, so a copy replaces no other model."""
 
     is_temporary = True
 
-    def __init__(self, name: str, packed: bytes) -> None:
+    def __init__(self, name: str, packed: bytes, suffix: str = ".onnx.gz") -> None:
         folder = tempfile.mkdtemp(prefix="shardwright-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         stem = re.sub(r"[^\w.-]+", "-", name)[:64].strip(".-") or "model"
-        super().__init__(Path(folder, f"{stem}-{hashlib.sha256(packed).hexdigest()[:8]}.onnx.gz"))
+        super().__init__(Path(folder, f"{stem}-{hashlib.sha256(packed).hexdigest()[:8]}{suffix}"))
         replace(self.path, packed)
 
 
@@ -51,7 +54,23 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def as_file(model: Any, example_inputs: object = None, dynamic_shapes: object = None) -> File:
+def needs_converting(model: str) -> bool:
+    return model.endswith(ARCHIVE) or _hub.names_one(model)
+
+
+def program_file(name: str, head: bytes, weights: Iterable[memoryview]) -> File:
+    file = TemporaryFile(name, head, ".aten")
+    append(file.path, weights)
+    return file
+
+
+def as_file(
+    model: Any,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
+    with_weights: bool = False,
+) -> File:
+    """`with_weights` keeps a program's parameters, which only a run on real inputs needs."""
     if is_instance(model, "torch.nn", "Module"):
         with needs_extra("torch", "planning a module"):
             if is_instance(model, "transformers.modeling_utils", "PreTrainedModel"):
@@ -68,11 +87,19 @@ def as_file(model: Any, example_inputs: object = None, dynamic_shapes: object = 
         raise InputError("example_inputs and dynamic_shapes are only for a torch.nn.Module")
     if is_instance(model, "onnx", "ModelProto"):
         return TemporaryFile(model.graph.name, pack(model))
+    if is_instance(model, "torch.export", "ExportedProgram"):
+        from . import _program
+
+        return program_file("program", *_program.write(model, with_weights))
     if not isinstance(model, str | os.PathLike):
         raise InputError(
-            "a model is a path, 'hf:NAME', an onnx.ModelProto or a torch.nn.Module, "
-            f"not a {type(model).__name__}"
+            "a model is a path, 'hf:NAME', an onnx.ModelProto, a torch.nn.Module or a "
+            f"torch.export.ExportedProgram, not a {type(model).__name__}"
         )
     if _hub.names_one(name := os.fsdecode(model)):
         return TemporaryFile(_hub.short_name(name), _hub.packed_model(name))
+    if name.endswith(ARCHIVE):
+        with needs_extra("torch", name):
+            from . import _archive
+        return program_file(Path(name).stem, *_archive.convert(Path(name), with_weights))
     return File(Path(name))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 StrPath: TypeAlias = str | os.PathLike[str]
-Model: TypeAlias = "StrPath | onnx.ModelProto | torch.nn.Module"
+Model: TypeAlias = "StrPath | onnx.ModelProto | torch.nn.Module | torch.export.ExportedProgram"
 
 
 class Record(dict[str, Any]):
@@ -119,9 +119,9 @@ def plan(
 ) -> Plan:
     """Finds the fastest way to split `model` that fits in memory; UnmetError if there is none.
 
-    `model` is an ONNX file or ModelProto; "hf:NAME" or a folder with a config.json; or a
-    torch.nn.Module, with `example_inputs` (a tensor, a tuple, or a dict of keyword arguments) and
-    optionally `dynamic_shapes`, as for torch.onnx.export.
+    `model` is an ONNX file or ModelProto; a .pt2 file or torch.export.ExportedProgram; "hf:NAME" or
+    a folder with a config.json; or a torch.nn.Module, with `example_inputs` (a tensor, a tuple, or
+    a dict of keyword arguments) and optionally `dynamic_shapes`, as for torch.onnx.export.
 
     `options` are the flags of `shardwright plan`:
 

@@ -87,6 +87,10 @@ sw_status sw_run_job_make(sw_run_job *out, sw_arena *arena, const char *model_pa
                      : plan_alone(out, arena, model_path, feed, err));
     if (options->run.steps && !plan->job.train)
         return sw_fail(err, SW_EINPUT, "--steps needs --train");
+    if (options->run.steps && !plan->source.format->copy_start)
+        return sw_fail(err, SW_EINPUT,
+                       "--steps writes the trained model, which needs an ONNX file; leave it out "
+                       "for one step's gradients");
     if (options->run.steps &&
         sw_file_same(model_path, sw_format(arena, "%s/" SW_TRAINED_MODEL, options->run.outputs)))
         return sw_fail(err, SW_EINPUT, "training would write over '%s'; give other --outputs",

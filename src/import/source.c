@@ -7,7 +7,7 @@
 enum { FIRST_BYTE_OF_ONNX = 0x08 }; /* the tag of its version, with which no text begins */
 
 /* The formats. The first whose suffix matches reads the file. */
-static const sw_model_format *const formats[] = {&sw_onnx_format};
+static const sw_model_format *const formats[] = {&sw_torch_format, &sw_pt2_format, &sw_onnx_format};
 
 sw_status sw_source_open(sw_model_source *out, sw_arena *arena, const char *path, sw_error *err)
 {

@@ -30,7 +30,7 @@ typedef struct {
     sw_status (*attach_feed)(sw_graph *graph, const sw_feed *feed, const void *model,
                              sw_error *err);
 
-    /* A run's results, as in onnx/write/write.h. */
+    /* A run's results, as in onnx/write/write.h. A format that is not written has no copy_start. */
     int (*output_count)(const void *model);
     sw_dtype (*output_type)(const void *model, int output);
     const char *(*stored_name)(const void *model, const char *tensor);
@@ -40,7 +40,7 @@ typedef struct {
     sw_status (*copy_finish)(void *copy, sw_error *err);
 } sw_model_format;
 
-extern const sw_model_format sw_onnx_format;
+extern const sw_model_format sw_onnx_format, sw_torch_format, sw_pt2_format;
 
 typedef struct {
     const sw_model_format *format;

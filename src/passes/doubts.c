@@ -60,7 +60,7 @@ static void add_unknown(sw_strings *out, sw_arena *arena, const sw_graph *graph)
         SW_PUSH(arena, *out,
                 sw_format(arena,
                           "The operator %s, at %s, is unknown, so it is replicated and its time is "
-                          "a guess. Export it as standard ONNX operators.",
+                          "a guess. Export it as standard operators.",
                           by_type[i].at[0]->unknown_type, name_first(arena, &by_type[i])));
 }
 

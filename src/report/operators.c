@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "import/torch/aten.h"
 #include "ops/catalog/catalog.h"
 #include "passes/prepare.h"
 
@@ -103,6 +104,14 @@ static sw_status write_operator(sw_text *out, const sw_operator *op, const sw_st
     return SW_OK;
 }
 
+static void list_translated(sw_text *out, const char *glob)
+{
+    const sw_strings names = sw_aten_list(out->arena).names;
+    for (int i = 0; i < names.count; i++)
+        if (!fnmatch(glob, names.at[i], 0))
+            sw_text_add(out, "%s\n", names.at[i]);
+}
+
 sw_status sw_write_operators(sw_text *out, const char *glob, sw_error *err)
 {
     const sw_operator *op;
@@ -114,6 +123,8 @@ sw_status sw_write_operators(sw_text *out, const char *glob, sw_error *err)
         if (matches)
             SW_TRY_AT(write_operator(out, op, &names, err), err, "%s", names.at[0]);
     }
+    if (glob && strstr(glob, "::"))
+        list_translated(out, glob);
     if (out->length)
         return SW_OK;
     sw_builder b = {&(sw_graph){.arena = out->arena}, err};

@@ -7,7 +7,8 @@
 
 #include "base/text.h"
 
-/* Lists the operators whose names match `glob`, or all if it is NULL. */
+/* Lists the operators whose names match `glob`, or all if it is NULL. A glob with "::" lists
+ * PyTorch's operators that have a translation, one name to a line. */
 sw_status sw_write_operators(sw_text *out, const char *glob, sw_error *err);
 
 #endif

@@ -14,7 +14,7 @@
 enum { LARGEST_SETTING_SOURCE = 1 << 20 };
 
 /* Limits on folding one constant: its operators, and their elements and points. */
-enum { MOST_CONSTANT_NODES = 256, MOST_CONSTANT_WORK = 1 << 24 };
+enum { MOST_CONSTANT_NODES = 256, MOST_CONSTANT_WORK = 1 << 24, LARGEST_FOLDED = 4096 };
 
 bool sw_call_failed(const sw_call *c)
 {
@@ -194,6 +194,33 @@ const double *sw_call_values(sw_call *c, const sw_node *x)
     sw_status status = sw_constant_values(&values, c->scratch, x, LARGEST_SETTING_SOURCE, &cause);
     c->work += values ? work : 0;
     return sw_call_check(c, status, &cause) ? values : NULL;
+}
+
+/* Ranges, broadcasts and fills grow with the bound sizes. If small ones were folded, each size
+ * would give another graph, and need other kernels. */
+static bool may_grow(const sw_node *node, int *visits_left)
+{
+    if (sw_shape_elements(&node->shape) > LARGEST_FOLDED || node->data.counts_steps ||
+        node->is_running)
+        return true;
+    if (node->kind != SW_OPERATOR)
+        return node->data.uniform && node->shape.rank > 1 && sw_shape_elements(&node->shape) > 1;
+    bool grows = --*visits_left < 0 || !node->input_count ||
+                 (node->op->is_view && node->rule.operand[0].count < node->rule.count);
+    for (int i = 0; i < node->input_count && !grows; i++)
+        grows = may_grow(node->input[i], visits_left);
+    return grows;
+}
+
+sw_status sw_call_fold(sw_call *c, sw_node **node)
+{
+    enum { MOST_STEPS = 64 };
+    const double *values = (*node)->kind == SW_OPERATOR && !may_grow(*node, &(int){MOST_STEPS})
+                               ? sw_call_values(c, *node)
+                               : NULL;
+    if (values && (c->pass_set < 2 || !sw_folding_would_round(c->scratch, *node, LARGEST_FOLDED)))
+        *node = sw_build_constant(c->b, (*node)->dtype, &(*node)->shape, values);
+    return c->b->status;
 }
 
 const char *sw_call_way_on(const sw_call *c, const sw_node *x)

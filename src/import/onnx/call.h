@@ -126,6 +126,9 @@ const double *sw_call_values(sw_call *c, const sw_node *x);
 /* The same, for values that decide a size or a path. In a run they may follow from weights too. */
 const double *sw_call_deciding_values(sw_call *c, const sw_node *x);
 
+/* Replaces a small result that follows from constants alone by its values. */
+sw_status sw_call_fold(sw_call *c, sw_node **node);
+
 /* What the user can do about a value that is needed on import, but depends on data. */
 const char *sw_call_way_on(const sw_call *c, const sw_node *x);
 

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/reference.h"
 #include "import/onnx/codes.h"
 #include "import/onnx/doubts.h"
 #include "import/onnx/foresee.h"
@@ -17,7 +16,6 @@
 #include "import/onnx/traces.h"
 
 enum {
-    LARGEST_FOLDED = 4096,
     MOST_UNROLLED = 1 << 17,
     MOST_VISITS = 1 << 24,
     MOST_COMPUTED = 1 << 27,
@@ -192,33 +190,6 @@ static sw_status stand_in_unknown(importer *im, const sw_onnx_op *op, sw_call *c
     return c->b->status;
 }
 
-/* Ranges, broadcasts and fills grow with the bound sizes. If small ones were folded, each size
- * would give another graph, and need other kernels. */
-static bool may_grow(const sw_node *node, int *visits_left)
-{
-    if (sw_shape_elements(&node->shape) > LARGEST_FOLDED || node->data.counts_steps ||
-        node->is_running)
-        return true;
-    if (node->kind != SW_OPERATOR)
-        return node->data.uniform && node->shape.rank > 1 && sw_shape_elements(&node->shape) > 1;
-    bool grows = --*visits_left < 0 || !node->input_count ||
-                 (node->op->is_view && node->rule.operand[0].count < node->rule.count);
-    for (int i = 0; i < node->input_count && !grows; i++)
-        grows = may_grow(node->input[i], visits_left);
-    return grows;
-}
-
-static sw_status fold(sw_call *c, sw_node **node)
-{
-    enum { MOST_STEPS = 64 };
-    const double *values = (*node)->kind == SW_OPERATOR && !may_grow(*node, &(int){MOST_STEPS})
-                               ? sw_call_values(c, *node)
-                               : NULL;
-    if (values && (c->pass_set < 2 || !sw_folding_would_round(c->scratch, *node, LARGEST_FOLDED)))
-        *node = sw_build_constant(c->b, (*node)->dtype, &(*node)->shape, values);
-    return c->b->status;
-}
-
 const double *sw_call_deciding_values(sw_call *c, const sw_node *x)
 {
     const importer *im = c->importer;
@@ -332,7 +303,7 @@ static sw_status import_op(importer *im, const sw_onnx_op *op, sw_arena *scratch
     for (int i = 0; i < c.output_count; i++) {
         if (!c.wanted[i])
             continue;
-        SW_TRY(fold(&c, &c.output[i]));
+        SW_TRY(sw_call_fold(&c, &c.output[i]));
         op->output[i]->node = c.output[i];
         op->output[i]->code = c.unsupported ? op->output[i]->code : c.result_code;
         op->output[i]->parts = c.result_parts;

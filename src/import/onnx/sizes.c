@@ -140,7 +140,7 @@ static double parse_sum(parser *p)
             return value;
 }
 
-static double evaluate(const char *text, const sw_bindings *dims)
+double sw_size_value(const char *text, const sw_bindings *dims)
 {
     parser p = {text, dims, 0};
     double bound = bound_size(dims, text, strlen(text));
@@ -191,7 +191,7 @@ static sw_strings free_sizes(const sw_onnx_survey *survey)
     if (all.count > MOST_SYMBOLIC_SIZES)
         return all; /* to be refused */
     for (int i = 0; i < all.count; i++)
-        if (!all.at[i][word_length(all.at[i])] || isnan(evaluate(all.at[i], &words)))
+        if (!all.at[i][word_length(all.at[i])] || isnan(sw_size_value(all.at[i], &words)))
             SW_PUSH(arena, names, all.at[i]);
     return names;
 }
@@ -261,7 +261,7 @@ sw_status sw_declared_type(sw_dtype *dtype, sw_shape *shape, sw_arena *scratch,
     int64_t *sizes = SW_NEW(scratch, int64_t, declared->n_dim);
     for (size_t d = 0; d < declared->n_dim; d++) {
         const char *name = size_name(scratch, value, d);
-        double size = name ? evaluate(name, dims) : 0;
+        double size = name ? sw_size_value(name, dims) : 0;
         if (size != floor(size))
             return sw_fail(err, SW_EINPUT, "the size '%s' does not follow from those of the inputs",
                            name);

@@ -4,6 +4,9 @@
 
 #include "import/onnx/survey.h"
 
+/* An expression as SymPy prints it; NaN if it cannot be worked out. */
+double sw_size_value(const char *text, const sw_bindings *dims);
+
 /* Requires `dims` to bind every size that the inputs name, and no other. */
 sw_status sw_check_bindings(const sw_onnx_survey *survey, const sw_bindings *dims, sw_error *err);
 

@@ -1,0 +1,193 @@
+"""A torch.export program as an .aten file, whose form is in src/import/torch/program.h."""
+
+import json
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_leaves
+
+from ._errors import InputError
+from ._operators import SYMBOLIC, Call, Tensor, Value, Walk
+from ._symbols import DependsOnData, Sizes
+
+MAGIC = b"SW-ATEN1"
+DTYPES = {
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"{u}int{bits}": f"{u or 'i'}{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
+    **{"bfloat16": "bf16", "bool": "bool"},
+}
+Entry = dict[str, Any]
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    return not tensor.is_meta and not isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def identity(tensor: torch.Tensor) -> object:
+    """Equal for tied parameters, which a saved program holds as views of one storage."""
+    return tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def output_names(program: Any) -> list[str]:
+    """The keys of a returned dictionary, such as "loss" and "logits"; or else the nodes' names."""
+    specs = [s for s in program.graph_signature.output_specs if s.kind == OutputKind.USER_OUTPUT]
+    keys = program.call_spec.out_spec.context if program.call_spec.out_spec else None
+    is_flat = isinstance(keys, list) and len(keys) == len(specs)
+    return [str(key) for key in keys or ()] if is_flat else [spec.arg.name for spec in specs]
+
+
+def needed(calls: list[Call], outputs: list[Value]) -> set[Value]:
+    found = set(outputs)
+    for call in reversed(calls):
+        if not found.isdisjoint(call.results):
+            found.update(leaf for leaf in tree_leaves(call.args) if isinstance(leaf, Value))
+    return found
+
+
+class Writer:
+    def __init__(self, program: Any, with_weights: bool) -> None:
+        self.program, self.with_weights = program, with_weights
+        self.inputs: dict[str, Value] = {}
+        self.stored: dict[Value, tuple[str, torch.Tensor, bool]] = {}
+        self.ties: dict[object, Tensor] = {}
+        nodes = program.graph.find_nodes(op="placeholder")
+        specs = program.graph_signature.input_specs
+        self.leaves = [self.leaf(s, n.meta.get("val")) for s, n in zip(specs, nodes, strict=True)]
+        self.sizes = Sizes({name: value.fake for name, value in self.inputs.items()})
+        self.numbers: dict[Value, int] = {}
+        self.weights: list[torch.Tensor] = []
+        self.offset = 0
+
+    def leaf(self, spec: Any, fake: Any) -> Any:
+        if not isinstance(fake, torch.Tensor):
+            return fake
+        if spec.kind == InputKind.USER_INPUT:
+            return Tensor(self.inputs.setdefault(spec.arg.name, Value(fake)))
+        in_state = spec.target in self.program.state_dict
+        real = (self.program.state_dict if in_state else self.program.constants)[spec.target]
+        is_parameter = spec.kind == InputKind.PARAMETER
+        key = identity(real) if is_parameter else spec.target
+        if key not in self.ties:
+            self.ties[key] = Tensor(Value(fake, is_parameter and real.requires_grad))
+            self.stored[self.ties[key].value] = spec.target, real, is_parameter
+        return self.ties[key]
+
+    def described(self, value: Value) -> Entry:
+        dtype = str(value.fake.dtype).removeprefix("torch.")
+        if dtype not in DTYPES:
+            raise InputError(f"has the type {dtype}, which is not read")
+        return {"dtype": DTYPES[dtype], "shape": [self.sizes.text(s) for s in value.fake.shape]}
+
+    def numbered(self, value: Value, is_needed: bool = True) -> Entry | None:
+        self.numbers[value] = len(self.numbers)
+        return self.described(value) if is_needed else None
+
+    def leaf_entry(self, name: str, value: Value) -> Entry:
+        try:
+            return {"name": name, **(self.numbered(value) or {})}
+        except InputError as error:
+            raise InputError(f"'{name}' {error}") from None
+
+    def stored_entries(self, read: set[Value]) -> Iterator[Entry]:
+        for value, (name, real, is_parameter) in self.stored.items():
+            if not is_parameter and value not in read:
+                continue
+            entry = self.leaf_entry(name, value)
+            entry["kind"] = "parameter" if is_parameter else "constant"
+            if is_parameter and not real.requires_grad:
+                entry["frozen"] = True
+            if has_values(real) and (self.with_weights or not is_parameter):
+                entry["offset"] = self.offset
+                self.offset += real.nbytes
+                self.weights.append(real)
+                if not is_parameter:  # the file is named after its head, which must then differ
+                    entry["crc32"] = zlib.crc32(bytes_of(real))
+            yield entry
+
+    def argument(self, value: Any) -> Any:
+        if isinstance(value, Value):
+            return {"tensor": self.numbers[value]}
+        if isinstance(value, list | tuple):
+            return [self.argument(element) for element in value]
+        if isinstance(value, SYMBOLIC):
+            return {"size": str(self.sizes.text(value))}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        return value if isinstance(value, int | float | str | None) else str(value)
+
+    def call_entry(self, call: Call, read: set[Value]) -> Entry:
+        place = f"node '{call.name}' ({call.op.name()})" + (call.module and f" in {call.module}")
+        try:
+            return {
+                "name": call.name,
+                "op": call.op.name(),
+                "module": call.module,
+                "args": self.argument(call.args),
+                "results": [self.numbered(value, value in read) for value in call.results],
+            }
+        except DependsOnData:
+            raise InputError(
+                f"{place} has a size or a number that depends on data; export it with a fixed one"
+            ) from None
+        except InputError as error:
+            raise InputError(f"{place} {error}") from None
+
+    def outputs(self, walk: Walk) -> dict[str, Value]:
+        specs = self.program.graph_signature.output_specs
+        with torch.no_grad():
+            results = zip(specs, walk.graph(self.program.graph_module, self.leaves), strict=True)
+        own = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
+        outputs: dict[str, Value] = {}
+        for number, (name, result) in enumerate(zip(output_names(self.program), own, strict=True)):
+            if isinstance(result, Tensor):
+                outputs[f"{name}_{number}" if name in outputs else name] = walk.read(result)
+        return outputs
+
+    def guards(self, claims: list[Any]) -> list[list[str]]:
+        found = [*self.sizes.ranges(self.program), *self.sizes.recorded(self.program)]
+        found += [guard for claim in claims for guard in self.sizes.asserted(claim)]
+        # As with the ranges, a trace is taken to hold for a size of 1.
+        kept = dict.fromkeys(tuple(guard) for guard in found if guard[1:] != ["!=", "1"])
+        return [list(guard) for guard in kept]
+
+    def document(self) -> Entry:
+        if not self.inputs:
+            raise InputError("the program takes no tensor")
+        mode = next(iter(self.inputs.values())).fake.fake_mode
+        made_before = mode.shape_env.guards if mode.shape_env else []
+        walk, first_new = Walk(mode), len(made_before)
+        outputs = self.outputs(walk)
+        read = needed(walk.calls, list(outputs.values()))
+        return {
+            "inputs": [self.leaf_entry(name, value) for name, value in self.inputs.items()],
+            "stored": list(self.stored_entries(read)),
+            "operators": [
+                self.call_entry(call, read)
+                for call in walk.calls
+                if not read.isdisjoint(call.results)
+            ],
+            "outputs": [
+                {"name": name, "tensor": self.numbers[value], **self.described(value)}
+                for name, value in outputs.items()
+            ],
+            "guards": self.guards(walk.claims + [g.expr for g in made_before[first_new:]]),
+            "warnings": walk.warnings,
+        }
+
+
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    return tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+
+
+def write(program: Any, with_weights: bool) -> tuple[bytes, Iterator[memoryview]]:
+    """The file's head, and then its tensors, one at a time."""
+    writer = Writer(program, with_weights)
+    text = json.dumps(writer.document(), separators=(",", ":")).encode()
+    packed = zlib.compress(text, 3)
+    head = MAGIC + struct.pack("<qq", len(packed), len(text)) + packed
+    return head, map(bytes_of, writer.weights)

@@ -1,0 +1,244 @@
+/* Builds the graph of a program: its leaves, each operator by its row, and its outputs. */
+#include <math.h>
+#include <string.h>
+
+#include "import/onnx/indices.h"
+#include "import/onnx/modules.h"
+#include "import/onnx/sizes.h"
+#include "import/torch/aten.h"
+#include "import/torch/program.h"
+
+/* A constant of at most this many bytes is read on import, so that the passes see its values. */
+enum { LARGEST_READ = 1 << 22 };
+
+typedef struct {
+    sw_graph *graph;
+    const sw_torch_program *program;
+    const sw_job *job;
+    sw_arena *arena;
+    sw_error *err;
+    sw_aten_table table;
+    sw_map names;     /* numbers the table's rows */
+    sw_nodes tensors; /* by their numbers in the file; NULL for a result that nothing reads */
+} importer;
+
+static sw_status check_guard(importer *im, const json_t *guard)
+{
+    static const char *const relations[] = {"==", "!=", "<", "<=", ">", ">=", NULL};
+    const char *part[3];
+    for (size_t i = 0; i < 3; i++)
+        if (!(part[i] = json_string_value(json_array_get(guard, i))))
+            return sw_fail(im->err, SW_EINPUT, "a guard is not three texts");
+    const double x = sw_size_value(part[0], &im->job->dims),
+                 y = sw_size_value(part[2], &im->job->dims);
+    const bool holds[] = {x == y, x != y, (x < y), x <= y, (x > y), x >= y};
+    const int relation = sw_word_index(part[1], relations);
+    const char *text =
+        sw_printable(im->arena, sw_format(im->arena, "%s %s %s", part[0], part[1], part[2]));
+    if (relation < 0 || isnan(x) || isnan(y))
+        SW_PUSH(im->graph->arena, im->graph->warnings,
+                sw_format(im->graph->arena,
+                          "The program was traced for sizes with %s; check that yours have that.",
+                          text));
+    else if (!holds[relation])
+        return sw_fail(im->err, SW_EINPUT,
+                       "it was traced for sizes with %s; export it again for these", text);
+    return SW_OK;
+}
+
+static sw_status add_leaf(sw_node **out, importer *im, const json_t *entry, sw_node_kind kind)
+{
+    sw_dtype dtype;
+    sw_shape shape;
+    const char *name;
+    SW_TRY(sw_torch_text(&name, im->graph->arena, entry, "name", im->err));
+    SW_TRY_AT(sw_torch_dtype(&dtype, entry, im->err), im->err, "'%s'", name);
+    SW_TRY_AT(sw_torch_shape(&shape, entry, &im->job->dims, im->err), im->err, "'%s'", name);
+    if (kind == SW_INPUT && !sw_shape_elements(&shape))
+        return sw_fail(im->err, SW_EINPUT, "the input '%s' has no elements", name);
+    *out = sw_graph_add(im->graph, sw_shape_elements(&shape) ? kind : SW_CONSTANT, dtype, &shape);
+    (*out)->name = (*out)->tensor = name;
+    SW_PUSH(im->arena, im->tensors, *out);
+    return SW_OK;
+}
+
+static sw_status import_input(importer *im, const json_t *entry)
+{
+    sw_node *input;
+    return add_leaf(&input, im, entry, SW_INPUT);
+}
+
+static sw_status import_stored(importer *im, const json_t *entry)
+{
+    const sw_torch_program *program = im->program;
+    sw_node *leaf;
+    const char *kind;
+    int64_t offset = -1;
+    SW_TRY(sw_json_get_string(&kind, entry, "kind", SW_REQUIRED, im->err));
+    SW_TRY(sw_json_get_integer(&offset, entry, "offset", 0, INT64_MAX, SW_OPTIONAL, im->err));
+    SW_TRY(add_leaf(&leaf, im, entry, strcmp(kind, "parameter") ? SW_CONSTANT : SW_PARAMETER));
+    const int64_t size = sw_shape_elements(&leaf->shape) * sw_dtype_bytes(leaf->dtype);
+    leaf->module = sw_parent_module(im->graph->arena, leaf->name);
+    leaf->frozen = json_is_true(json_object_get(entry, "frozen"));
+    leaf->data.stored_as = leaf->dtype;
+    if (offset < 0)
+        return SW_OK;
+    if (offset > program->data_size - size)
+        return sw_fail(im->err, SW_EINPUT, "the file ends before the values of '%s'", leaf->name);
+    offset += program->data_start;
+    if (leaf->kind == SW_PARAMETER || size > LARGEST_READ) {
+        leaf->data.path = program->path;
+        leaf->data.offset = offset;
+        return SW_OK;
+    }
+    void *bytes = sw_alloc(im->graph->arena, (size_t)size + 1, 1);
+    leaf->data.bytes = bytes;
+    return sw_file_read_range(bytes, program->path, offset, (size_t)size, im->err);
+}
+
+static sw_status read_result(sw_aten *a, const json_t *result)
+{
+    SW_TRY(sw_torch_dtype(&a->dtype, result, a->b->err));
+    return sw_torch_shape(&a->shape, result, &a->job->dims, a->b->err);
+}
+
+static sw_status translate(sw_aten *a, const json_t *results)
+{
+    size_t first = 0;
+    while (json_is_null(json_array_get(results, first)))
+        first++;
+    SW_TRY(read_result(a, json_array_get(results, first)));
+    if (!a->row)
+        sw_call_unsupported(a->c, "the operator is not supported");
+    else
+        a->result[0] = a->row->translate(a);
+    for (size_t i = 0; i < json_array_size(results); i++)
+        if (!json_is_null(json_array_get(results, i)) && (i >= SW_MOST_RESULTS || !a->result[i]))
+            sw_call_unsupported(a->c, "result %zu is not supported", i);
+    if (a->c->unsupported)
+        a->b->status = SW_OK; /* an unknown operator stands in */
+    return a->b->status;
+}
+
+/* PyTorch's own shape of each result vouches for the translation. */
+static sw_status finish_result(sw_node **out, sw_aten *a, const char *op, size_t number)
+{
+    if (a->c->unsupported) {
+        const sw_nodes inputs = sw_aten_all_tensors(a);
+        *out = sw_build_unknown(a->b, op, inputs.at, inputs.count, a->dtype, &a->shape);
+        return a->b->status;
+    }
+    *out = sw_build_cast(a->b, a->result[number], a->dtype);
+    SW_TRY(a->b->status);
+    if (!sw_shape_equal(&(*out)->shape, &a->shape))
+        return sw_fail(a->b->err, SW_EINPUT,
+                       "at these sizes it gives %s, but was traced as %s; export it again for them",
+                       sw_shape_text(a->c->scratch, &(*out)->shape),
+                       sw_shape_text(a->c->scratch, &a->shape));
+    return sw_call_fold(a->c, out);
+}
+
+static sw_status import_call(importer *im, const json_t *entry, sw_call *c, const char *op)
+{
+    const int first_new = im->graph->nodes.count, row = sw_map_find(&im->names, op, strlen(op));
+    json_t *args, *results;
+    SW_TRY(sw_json_get(&args, entry, "args", JSON_ARRAY, SW_REQUIRED, im->err));
+    SW_TRY(sw_json_get(&results, entry, "results", JSON_ARRAY, SW_REQUIRED, im->err));
+    sw_aten a = {c, c->b, im->job, row < 0 ? NULL : im->table.rows.at[row], args, &im->tensors};
+    SW_TRY(translate(&a, results));
+    for (size_t i = 0; i < json_array_size(results); i++) {
+        sw_node *node = NULL;
+        if (!json_is_null(json_array_get(results, i))) {
+            SW_TRY(read_result(&a, json_array_get(results, i)));
+            SW_TRY(finish_result(&node, &a, op, i));
+            if (node->id >= first_new && !*node->tensor)
+                node->tensor = c->b->name;
+        }
+        SW_PUSH(im->arena, im->tensors, node);
+    }
+    for (int id = first_new; id < im->graph->nodes.count; id++)
+        SW_TRY(sw_check_indices(im->graph->nodes.at[id], c->scratch, im->err));
+    if (im->graph->nodes.count > SW_MOST_NODES)
+        return sw_fail(im->err, SW_EINPUT, "the model comes to more than the limit of %d tensors",
+                       SW_MOST_NODES);
+    return SW_OK;
+}
+
+static sw_status import_operator(importer *im, const json_t *entry)
+{
+    sw_arena *arena = im->graph->arena;
+    sw_builder b = {im->graph, im->err};
+    sw_call c = {&b, sw_arena_child(im->arena), .pass_set = sw_job_pass_set(im->job)};
+    const char *op;
+    SW_TRY(sw_torch_text(&b.name, arena, entry, "name", im->err));
+    SW_TRY(sw_torch_text(&b.module, arena, entry, "module", im->err));
+    SW_TRY(sw_torch_text(&op, arena, entry, "op", im->err));
+    SW_TRY_AT(import_call(im, entry, &c, op), im->err, "node '%s' (%s)", b.name, op);
+    sw_arena_free(c.scratch);
+    return SW_OK;
+}
+
+/* Each output is a distinct operator. */
+static sw_status import_output(importer *im, const json_t *entry)
+{
+    sw_builder b = {im->graph, im->err};
+    int64_t number;
+    SW_TRY(sw_torch_text(&b.name, im->graph->arena, entry, "name", im->err));
+    SW_TRY(sw_json_get_integer(&number, entry, "tensor", 0, im->tensors.count - 1, SW_REQUIRED,
+                               im->err));
+    sw_node *node = im->tensors.at[number];
+    if (!node || !sw_shape_elements(&node->shape))
+        return sw_fail(im->err, SW_EINPUT, "the output '%s' has no elements", b.name);
+    b.module = node->module;
+    if (node->kind != SW_OPERATOR || node->is_output)
+        node = sw_build_copy(&b, node);
+    SW_TRY(b.status);
+    node->tensor = b.name;
+    node->is_output = true;
+    SW_PUSH(im->graph->arena, im->graph->outputs, node);
+    return SW_OK;
+}
+
+static sw_status each(importer *im, const json_t *list,
+                      sw_status (*visit)(importer *, const json_t *))
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        SW_TRY(visit(im, json_array_get(list, i)));
+    return SW_OK;
+}
+
+static sw_status import_program(importer *im)
+{
+    const sw_torch_program *program = im->program;
+    sw_graph *graph = im->graph;
+    sw_onnx_survey inputs;
+    if (im->job->values.count)
+        return sw_fail(
+            im->err, SW_EINPUT,
+            "--value is only for ONNX; export the program with the number as a constant");
+    SW_TRY(sw_onnx_survey_make(&inputs, im->arena, &program->signature, im->err));
+    SW_TRY(sw_check_bindings(&inputs, &im->job->dims, im->err));
+    SW_TRY(each(im, program->guards, check_guard));
+    for (int i = 0; i < program->warnings.count; i++)
+        SW_PUSH(graph->arena, graph->warnings,
+                sw_printable(graph->arena, (char *)program->warnings.at[i]));
+    SW_TRY(each(im, program->inputs, import_input));
+    SW_TRY(each(im, program->stored, import_stored));
+    SW_TRY(each(im, program->operators, import_operator));
+    SW_TRY(each(im, program->outputs, import_output));
+    sw_graph_compact(graph);
+    return SW_OK;
+}
+
+sw_status sw_torch_import(sw_graph *graph, const sw_torch_program *program, const sw_job *job,
+                          sw_error *err)
+{
+    sw_arena *scratch = sw_arena_child(graph->arena);
+    importer im = {graph, program, job, scratch, err, sw_aten_list(scratch), {scratch}};
+    for (int i = 0; i < im.table.names.count; i++)
+        sw_map_add(&im.names, im.table.names.at[i], strlen(im.table.names.at[i]), NULL);
+    const sw_status status = import_program(&im);
+    sw_arena_free(scratch);
+    SW_TRY_AT(status, err, "'%s'", program->path);
+    return SW_OK;
+}
