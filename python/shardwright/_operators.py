@@ -5,6 +5,7 @@ again, which is much quicker than ExportedProgram.run_decompositions, and keeps 
 """
 
 import dataclasses
+import itertools
 import operator
 from typing import Any
 
@@ -80,6 +81,12 @@ def out_of_place(op: Any) -> Any:
     return getattr(getattr(aten, name, None), op._overloadname, None)
 
 
+def split(x: Any, sizes: list[Any], dim: int = 0) -> list[Any]:
+    """As slices. PyTorch's own decomposition works on strides."""
+    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [aten.slice.Tensor(x, dim, start, end) for start, end in ends]
+
+
 class Recorder(TorchDispatchMode):
     """Passes the operators of a decomposition to the walk."""
 
@@ -111,6 +118,7 @@ class Walk:
         self.fake_mode = fake_mode
         self.translated = set(_library.text("sw_ops", "*::*").split())
         self.decompositions = decomposition_table | dict(core_aten_decompositions().items())
+        self.decompositions[aten.split_with_sizes.default] = split
         self.calls: list[Call] = []
         self.claims: list[Any] = []  # what the program asserts of its sizes
         self.warnings: list[str] = []
@@ -141,7 +149,9 @@ class Walk:
             return value
         if value not in self.detached:
             assert value.call
-            call = Call(f"{value.call.name}_no_grad", value.call.module, aten.detach.default, [value])
+            call = Call(
+                f"{value.call.name}_no_grad", value.call.module, aten.detach.default, [value]
+            )
             call.results.append(self.detached.setdefault(value, Value(value.fake, call=call)))
             self.calls.append(call)
         return self.detached[value]
@@ -234,7 +244,9 @@ class Walk:
         """A block under no_grad or autocast. The latter's types are in its nodes' results."""
         kind, outer = node.target.name(), self.in_no_grad
         if kind not in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-            raise self.refuse(f"is a {kind}, which is not read; export one path, or unroll the loop")
+            raise self.refuse(
+                f"is a {kind}, which is not read; export one path, or unroll the loop"
+            )
         if kind == "wrap_with_set_grad_enabled":
             self.in_no_grad = not args[0]
         at = next(i for i, arg in enumerate(args) if isinstance(arg, torch.fx.GraphModule))

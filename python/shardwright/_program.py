@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
@@ -139,7 +140,7 @@ class Writer:
 
     def outputs(self, walk: Walk) -> dict[str, Value]:
         specs = self.program.graph_signature.output_specs
-        with torch.no_grad():
+        with torch.no_grad(), enable_python_dispatcher():
             results = zip(specs, walk.graph(self.program.graph_module, self.leaves), strict=True)
         own = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
         outputs: dict[str, Value] = {}
