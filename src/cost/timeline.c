@@ -1,6 +1,5 @@
 #include "cost/timeline.h"
 
-#include <assert.h>
 #include <math.h>
 
 /* Infinite if something that the action waits for has not run yet. */
@@ -36,6 +35,7 @@ const double *sw_run_timeline(double *clock, sw_arena *arena, const sw_pipeline 
             }
     }
     for (int stage = 0; stage < stages; stage++)
-        assert(next[stage] == actions); /* or the schedule deadlocks */
+        if (next[stage] < actions) /* the schedule deadlocks, which `verify` can explain */
+            clock[stage] = INFINITY;
     return ended;
 }

@@ -17,8 +17,10 @@ PARTITIONING = [
     Mutant("an uneven cut drops its remainder", "layout/shard.c",
            "(range->end - range->first + cut->axis.size - 1) / cut->axis.size",
            "(range->end - range->first) / cut->axis.size"),
-    Mutant("a split contraction is not marked partial", "graph/rule.c",
-           "if (!found && !missing)", "if (!found && (!missing || operand == SW_OUTPUT))"),
+    Mutant("a split contraction is not marked partial", "spmd/forward.c",
+           "int result = sw_emit_value(e, node, SW_VALUE, &layout);",
+           "layout = sw_layout_completed(&layout);"
+           "int result = sw_emit_value(e, node, SW_VALUE, &layout);"),
     Mutant("a resharding stops one step short", "spmd/emit.c",
            "step < resharding.step + resharding.count;",
            "step < resharding.step + resharding.count - (resharding.count > 1);"),
@@ -36,8 +38,8 @@ PARTITIONING = [
            "sw_shard_of(arena, at->split, &factors, 0)"),
     Mutant("a view is not transposed", "spmd/local.c",
            "view->is_transposed |= place != i;", ""),
-    Mutant("the causal mask counts a shard's own rows", "ops/attention.c",
-           "weigh_keys(&w, w.rows.index[r]);", "weigh_keys(&w, r);"),
+    Mutant("positions count from a shard's start", "ops/source.c",
+           "attributes->scale * (double)loop.index[i]", "attributes->scale * (double)i"),
     Mutant("a label is sought among a shard's own classes", "ops/softmax.c",
            "(double)p->columns.index[p->column]", "(double)p->column"),
     Mutant("a token goes only to its first expert", "graph/routing.c",
@@ -139,8 +141,8 @@ CODE_GENERATION = [
            "(T * (A - M) * I + U) * K", "(T * (A - M) * I) * K"),
     Mutant("a compiled rotary's gradient turns the wrong way", "ops/attention.c",
            '"G * C - N * H * T"', '"G * C + N * H * T"'),
-    Mutant("compiled attention is not causal", "ops/attention.c",
-           "{attributes->scale, (double)attributes->causal}", "{attributes->scale, 0}"),
+    Mutant("compiled attention lacks its scale", "ops/attention.c",
+           ".constant = {attributes->scale,", ".constant = {1,"),
 ]
 
 # Both sides share these, so only another runtime's outputs show them.

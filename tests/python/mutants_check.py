@@ -74,7 +74,14 @@ def make_plans(jobs: list[tuple[Path, str]]) -> list[list[str | Path]]:
     subjects: list[list[str | Path]] = []
     for number, (model, flags) in enumerate(jobs):
         plan = COPY / f"plan-{number}.json"
-        words = [COMMAND, "plan", model, *flags.split(), "--train", "-o", plan]
+        words = [
+            COMMAND,
+            "plan",
+            model,
+            *flags.split(),
+            *"--train --loss cross-entropy -o".split(),
+            plan,
+        ]
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
         subjects.append([model, "--plan", plan])
     return subjects

@@ -14,6 +14,8 @@
 #define LEAST_SCALE 1e-3
 /* A kernel with a step in it, such as a comparison, may round a few elements to the other side. */
 #define MOST_OUTLIERS 0.02
+/* What is never written reads as NaN. */
+enum { UNWRITTEN = 0xff, GUARD_BYTES = 256 };
 
 /* One device's shard of a value, as the simulation made it. */
 typedef struct {
@@ -207,14 +209,37 @@ static sw_status check_update(const device_check *c, const sw_instruction *at)
                    &(leeway){is_narrow ? 0x1p-7 : 1e-5, 10 * SW_VERIFIED_RATE, .step = 1});
 }
 
+/* A wrong kernel may well take the first device's extents. */
+static size_t room_for(const sw_buffer *buffer, int device)
+{
+    return (size_t)SW_MAX(sw_buffer_bytes(buffer, 0), sw_buffer_bytes(buffer, device)) +
+           GUARD_BYTES;
+}
+
+static sw_status check_guards(const device_check *c)
+{
+    for (int i = 0; i < c->fused->buffers.count; i++) {
+        const sw_buffer *buffer = &c->fused->buffers.at[i];
+        for (size_t at = (size_t)sw_buffer_bytes(buffer, c->device);
+             at < room_for(buffer, c->device); at++)
+            if (((const uint8_t *)c->addresses[i])[at] != UNWRITTEN)
+                return sw_fail(
+                    c->err, SW_EUNMET, "compiled code writes past the end of %s on device %d",
+                    buffer->value ? sw_format(c->arena, "'%s'", buffer->value->node->name)
+                                  : "a temporary",
+                    c->device);
+    }
+    return SW_OK;
+}
+
 static sw_status check_device(device_check *c)
 {
     const sw_fused *fused = c->fused;
     sw_kernels *kernels;
     c->addresses = SW_NEW(c->arena, void *, fused->buffers.count);
-    for (int i = 0; i < fused->buffers.count; i++) { /* what is never written reads as NaN */
-        const size_t bytes = (size_t)sw_buffer_bytes(&fused->buffers.at[i], c->device);
-        c->addresses[i] = memset(sw_alloc(c->arena, bytes + 1, 1), 0xff, bytes);
+    for (int i = 0; i < fused->buffers.count; i++) {
+        const size_t bytes = room_for(&fused->buffers.at[i], c->device);
+        c->addresses[i] = memset(sw_alloc(c->arena, bytes, 1), UNWRITTEN, bytes);
     }
     SW_TRY(sw_kernels_make(&kernels, c->arena, fused, SW_NONE, c->device, c->addresses, 1, c->err));
     c->verdict->kernels = 0;
@@ -228,7 +253,7 @@ static sw_status check_device(device_check *c)
         if (at && at->opcode != SW_SEND)
             take_simulated(c, at->use[at->use_count - 1].value);
     }
-    return SW_OK;
+    return check_guards(c);
 }
 
 sw_status sw_check_kernels(sw_kernel_verdict *out, sw_arena *scratch, const sw_fused *fused,
