@@ -132,7 +132,7 @@ static void a_shrunken_plan_has_the_same_cuts_and_verifies(void **state)
         const sw_sharding plan = random_sharding(graph, cluster, (uint64_t)round);
         sw_shrunken_plan small;
         sw_verdict verdict;
-        CHECK_OK(sw_plan_shrink(&small, arena, &plan, &cluster->network, false, &err));
+        CHECK_OK(sw_plan_shrink(&small, arena, &plan, &cluster->network, 0, &err));
         assert_int_equal(small.graph->nodes.count, graph->nodes.count);
         assert_true(sw_graph_parameters(small.graph) < sw_graph_parameters(graph));
         for (int site = 0; site < plan.sgraph->sites.count; site++)

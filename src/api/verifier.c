@@ -93,11 +93,10 @@ static sw_verify_effort effort_of(const sw_graph *whole, const sw_sharding *shar
 }
 
 static sw_status shrink(subject *out, sw_verified_plan *row, sw_verifier *v, sw_arena *arena,
-                        const sw_plan *plan, bool keeps_tables, sw_error *err)
+                        const sw_plan *plan, unsigned concessions, sw_error *err)
 {
     sw_shrunken_plan *small = SW_NEW(arena, sw_shrunken_plan, 1);
-    SW_TRY(
-        sw_plan_shrink(small, arena, &plan->sharding, &plan->cluster.network, keeps_tables, err));
+    SW_TRY(sw_plan_shrink(small, arena, &plan->sharding, &plan->cluster.network, concessions, err));
     if (effort_of(small->graph, &small->sharding) == SW_TOO_LARGE)
         return sw_fail(
             err, SW_EINPUT,
@@ -116,9 +115,9 @@ static sw_status choose_subject(subject *out, sw_verified_plan *row, sw_verifier
 {
     const sw_verify_effort effort = effort_of(&plan->graph, &plan->sharding);
     sw_status status = SW_EINPUT;
-    for (int keeps_tables = 0; keeps_tables <= 1 && effort != SW_QUICK && status == SW_EINPUT;
-         keeps_tables++)
-        status = shrink(out, row, v, arena, plan, keeps_tables, err);
+    for (unsigned concessions = 0;
+         concessions < SW_CONCESSIONS && effort != SW_QUICK && status == SW_EINPUT; concessions++)
+        status = shrink(out, row, v, arena, plan, concessions, err);
     if (status != SW_EINPUT)
         return status;
     if (effort == SW_TOO_LARGE)

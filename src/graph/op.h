@@ -31,6 +31,7 @@ typedef enum {
     SW_OP_NORM,
     SW_OP_SOFTMAX,
     SW_OP_LOSS, /* over classes */
+    SW_OP_SORT,
     SW_OP_STOP_GRADIENT,
 } sw_op_kind;
 

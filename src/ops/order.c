@@ -105,7 +105,12 @@ const sw_op sw_order_rows[] = {
      .linear = SW_IN0,
      .work = 2,
      .lower = lower_scan},
-    {"arg_sort", {NULL, sort_forward}, .work = 2, .points = sort_points, .lower = lower_sort},
+    {"arg_sort",
+     {NULL, sort_forward},
+     .work = 2,
+     .points = sort_points,
+     .kind = SW_OP_SORT,
+     .lower = lower_sort},
     {0},
 };
 

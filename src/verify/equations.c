@@ -15,14 +15,14 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     sw_plan_sizes sizes;
-    bool keeps_tables;
-    SW_VEC(floor_size) floors;
+    unsigned concessions;
+    SW_VEC(floor_size) floors, sorted; /* the second must be met */
     sw_sizes axes, ranges, tables;
     SW_VEC(sw_cut_sizes) uneven;
 } system_of_sizes;
 
 /* Whether sizes other than the kept ones are tied to the node's attributes or to each other, and
- * not by products: as in a window, a slice or the first few of a sort. */
+ * not by products: as in a window or a slice. */
 static bool computes_positions(const sw_node *node)
 {
     for (int f = 0; f < node->rule.count; f++) {
@@ -51,11 +51,34 @@ static void relate_bounds(system_of_sizes *s, const sw_node *node, sw_node_sizes
             picked[count++] = own->factor[f];
     sw_sizes_equate(s->arena, own->bound, bounds, picked, count);
     for (int i = 0; i < bounds && node->input[1]->kind != SW_INPUT; i++)
-        if (s->keeps_tables)
+        if (s->concessions & SW_KEEP_TABLES)
             sw_size_pin(own->bound[i]);
         else
 
             SW_PUSH(s->arena, s->tables, own->bound[i]);
+}
+
+/* A sort keeps the number of its results, and enough elements to choose them from. Those may then
+ * be fewer, as they must for a router over hundreds of experts. */
+static void relate_sort(system_of_sizes *s, const sw_node *node, const sw_node_sizes *own)
+{
+    sw_size *sorted[SW_MAX_RANK];
+    int count = 0;
+    int64_t elements = 1, results = 1;
+    for (int f = 0; f < node->rule.count; f++) {
+        const unsigned users = sw_rule_users(&node->rule, f);
+        if (users == SW_OPERAND(SW_OUTPUT) && node->rule.factor[f].role == SW_WHOLE) {
+            sw_size_pin(own->factor[f]);
+            results *= own->factor[f]->value;
+        } else if (node->rule.factor[f].role == SW_WHOLE) {
+            sorted[count++] = own->factor[f];
+            elements *= own->factor[f]->value;
+        }
+    }
+    sw_size *all = sw_size_new(s->arena, elements);
+    sw_sizes_equate(s->arena, &all, 1, sorted, count);
+    SW_PUSH(s->arena, s->ranges, all);
+    SW_PUSH(s->arena, s->sorted, (floor_size){all, results + 1});
 }
 
 static void relate_operator(system_of_sizes *s, const sw_node *node, sw_node_sizes *of)
@@ -66,8 +89,8 @@ static void relate_operator(system_of_sizes *s, const sw_node *node, sw_node_siz
     for (int f = 0; f < rule->count; f++) {
         const sw_factor *factor = &rule->factor[f];
         own->factor[f] = sw_size_new(s->arena, factor->size);
-        if (factor->slides ||
-            (factor->role >= SW_WHOLE && (is_rigid || factor->size <= LARGEST_COUNT)))
+        if (factor->slides || (factor->role >= SW_WHOLE && node->op->kind != SW_OP_SORT &&
+                               (is_rigid || factor->size <= LARGEST_COUNT)))
             sw_size_pin(own->factor[f]);
         if (factor->role != SW_KEPT &&
             !sw_dtype_is_float(node->dtype)) /* as an argmax's or a sort's */
@@ -85,6 +108,8 @@ static void relate_operator(system_of_sizes *s, const sw_node *node, sw_node_siz
                         rule->operand[operand].count);
     }
     relate_bounds(s, node, own);
+    if (node->op->kind == SW_OP_SORT)
+        relate_sort(s, node, own);
 }
 
 static void equate(const system_of_sizes *s, sw_size *a, sw_size *b)
@@ -144,7 +169,7 @@ static sw_carving carve_axis(system_of_sizes *s, sw_axis axis)
 
 /* A cut that divides has a digit as large as its axis, so the two are one unknown. */
 static const sw_cut_sizes *relate_layout(system_of_sizes *s, const sw_layout *layout,
-                                         sw_size *const *dims)
+                                         sw_size *const *dims, bool stays_even)
 {
     sw_cut_sizes *cuts = SW_NEW(s->arena, sw_cut_sizes, layout ? layout->count : 0);
     for (int i = 0; layout && i < layout->count; i++) {
@@ -153,10 +178,10 @@ static const sw_cut_sizes *relate_layout(system_of_sizes *s, const sw_layout *la
         if (cut->combiner)
             continue;
         cuts[i].digit = sw_size_carve(s->arena, dims[cut->dim], cut->digit);
-        if (sw_cut_is_even(cut))
-            equate(s, cuts[i].digit.extent, cuts[i].axis.extent);
-        else
+        if (!sw_cut_is_even(cut))
             SW_PUSH(s->arena, s->uneven, cuts[i]);
+        else if (stays_even)
+            equate(s, cuts[i].digit.extent, cuts[i].axis.extent);
     }
     return cuts;
 }
@@ -226,6 +251,9 @@ static void choose_values(const system_of_sizes *s, const sw_graph *whole, int m
             make_smallest(s, s->sizes.whole[node->id].dim[d]);
     make_smallest(s, s->sizes.devices);
     drop_devices(s);
+    for (int i = 0; i < s->sorted.count; i++)
+        raise_to(s->sorted.at[i].size, s->sorted.at[i].least);
+
     for (const sw_cut_sizes *cut = s->uneven.at; cut < s->uneven.at + s->uneven.count; cut++)
         while (divides(cut) && sw_size_shrunken(cut->digit.extent) == cut->digit.extent->value &&
                sw_size_grow(cut->axis.extent))
@@ -245,11 +273,11 @@ static void choose_values(const system_of_sizes *s, const sw_graph *whole, int m
 }
 
 sw_plan_sizes sw_plan_sizes_solve(sw_arena *arena, const sw_sharding *sharding, int microbatches,
-                                  bool keeps_tables)
+                                  unsigned concessions)
 {
     const sw_strategy_graph *sgraph = sharding->sgraph;
     const sw_graph *graph = sgraph->graph, *whole = graph->whole ? graph->whole : graph;
-    system_of_sizes s = {arena, .keeps_tables = keeps_tables};
+    system_of_sizes s = {arena, .concessions = concessions};
     s.sizes.devices = sw_size_new(arena, sw_mesh_devices(&sharding->mesh));
     s.sizes.microbatches = sw_size_new(arena, sw_graph_microbatches(graph));
     s.sizes.whole = relate_graph(&s, whole);
@@ -260,10 +288,12 @@ sw_plan_sizes sw_plan_sizes_solve(sw_arena *arena, const sw_sharding *sharding, 
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_choice *choice = &sharding->choice[site];
         const sw_layout *layouts[] = {choice->layout, choice->gradient, choice->optimizer};
-        sw_node_sizes *own = &s.sizes.micro[sgraph->sites.at[site].node->id];
+        const sw_site *at = &sgraph->sites.at[site];
+        sw_node_sizes *own = &s.sizes.micro[at->node->id];
         for (int i = 0; i < SW_COUNT(layouts); i++)
-            s.sizes.choice[site][i] = relate_layout(
-                &s, layouts[i], sgraph->sites.at[site].is_operator ? own->factor : own->dim);
+            s.sizes.choice[site][i] =
+                relate_layout(&s, layouts[i], at->is_operator ? own->factor : own->dim,
+                              at->node->kind != SW_PARAMETER || !(concessions & SW_FREE_STORAGE));
     }
     choose_values(&s, whole, microbatches);
     return s.sizes;

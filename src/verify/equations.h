@@ -6,6 +6,16 @@
 #include "plan/sharding.h"
 #include "verify/sizes.h"
 
+/* What to give up, as bits, when a plan does not shrink as it is. */
+typedef enum {
+    /* A parameter's even cuts may become uneven. Under ZeRO they tie the mesh to the sizes of
+     * heads, and can leave no size free. */
+    SW_FREE_STORAGE = 1,
+    /* A table that computed indices pick from stays whole, for indices that go beyond any range. */
+    SW_KEEP_TABLES = 2,
+    SW_CONCESSIONS = 4,
+} sw_concession;
+
 typedef struct {
     sw_size *dim[SW_MAX_RANK], *factor[SW_MAX_RANK], *bound[SW_MAX_INPUTS];
     sw_carving batch; /* of a micro-batch's node, within its whole one's dimension */
@@ -26,6 +36,6 @@ typedef struct {
 /* There are at least `microbatches` of those, if the plan has so many. See shrink.h for the rest.
  */
 sw_plan_sizes sw_plan_sizes_solve(sw_arena *arena, const sw_sharding *sharding, int microbatches,
-                                  bool keeps_tables);
+                                  unsigned concessions);
 
 #endif

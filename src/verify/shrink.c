@@ -1,7 +1,5 @@
 #include "verify/shrink.h"
 
-#include "verify/equations.h"
-
 static sw_digit digit_of(const sw_carving *carved)
 {
     return (sw_digit){sw_size_shrunken(carved->stride), sw_size_shrunken(carved->extent)};
@@ -157,13 +155,13 @@ static int fewest_stages(const sw_pipeline *pipeline)
 }
 
 sw_status sw_plan_shrink(sw_shrunken_plan *out, sw_arena *arena, const sw_sharding *sharding,
-                         const sw_network *network, bool keeps_tables, sw_error *err)
+                         const sw_network *network, unsigned concessions, sw_error *err)
 {
     const sw_graph *old = sharding->sgraph->graph, *old_whole = old->whole ? old->whole : old;
     const int chunks = sw_pipeline_chunks(&sharding->pipeline),
               stages = fewest_stages(&sharding->pipeline);
     const sw_plan_sizes sizes =
-        sw_plan_sizes_solve(arena, sharding, stages < chunks ? stages : 1, keeps_tables);
+        sw_plan_sizes_solve(arena, sharding, stages < chunks ? stages : 1, concessions);
     sw_graph *whole = sw_copy(arena, old_whole, 1, sizeof *whole),
              *micro = old->whole ? sw_copy(arena, old, 1, sizeof *old) : whole;
     whole->arena = micro->arena = arena;

@@ -10,7 +10,7 @@
 #ifndef SW_VERIFY_SHRINK_H
 #define SW_VERIFY_SHRINK_H
 
-#include "plan/sharding.h"
+#include "verify/equations.h"
 
 typedef struct {
     const sw_graph *graph; /* the whole one */
@@ -18,9 +18,8 @@ typedef struct {
     sw_network network;
 } sw_shrunken_plan;
 
-/* A table that computed indices pick from still holds each range that it held; or stays whole, with
- * `keeps_tables`, which is for indices that go further. Fails if a layout has no smaller form. */
+/* Fails if a layout has no smaller form. */
 sw_status sw_plan_shrink(sw_shrunken_plan *out, sw_arena *arena, const sw_sharding *sharding,
-                         const sw_network *network, bool keeps_tables, sw_error *err);
+                         const sw_network *network, unsigned concessions, sw_error *err);
 
 #endif
