@@ -109,7 +109,8 @@ static sw_status shrink(subject *out, sw_verified_plan *row, sw_verifier *v, sw_
     return SW_OK;
 }
 
-/* The plan itself if that is quick; or else a shrunken one; or else the plan itself, slowly. */
+/* The plan itself if that is quick; or else a shrunken one; or else the plan itself, slowly; or
+ * else none, with the reason in `err`. */
 static sw_status choose_subject(subject *out, sw_verified_plan *row, sw_verifier *v,
                                 sw_arena *arena, const sw_plan *plan, sw_error *err)
 {
@@ -120,10 +121,10 @@ static sw_status choose_subject(subject *out, sw_verified_plan *row, sw_verifier
         status = shrink(out, row, v, arena, plan, concessions, err);
     if (status != SW_EINPUT)
         return status;
-    if (effort == SW_TOO_LARGE)
-        return sw_fail_at(
-            err, status,
-            "the layouts and the schedule are proved, but no numbers could be compared");
+    if (effort == SW_TOO_LARGE) {
+        *out = (subject){0};
+        return SW_OK;
+    }
     if (!v->oracle)
         SW_TRY(make_oracle(&v->oracle, v, v->arena, &plan->graph, err));
     v->done.invented = v->oracle->invented;
@@ -141,9 +142,10 @@ static sw_status check_subject(sw_verified_plan *row, sw_arena *arena, const sub
     return sw_check_kernels(&row->kernels, arena, &fused, s->oracle, COMPILED_DEVICES, err);
 }
 
-sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const char *label, bool compiles,
+sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const sw_verify_task *task,
                             sw_error *err)
 {
+    const char *label = task->label;
     sw_arena *scratch = sw_arena_child(v->arena);
     sw_verified_plan row = {label, sw_sharding_mesh_text(v->arena, &plan->sharding),
                             sw_program_split_share(&plan->program, scratch),
@@ -158,8 +160,18 @@ sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const char *lab
     SW_TRY_AT(sw_program_prove(scratch, &plan->program, err), err, "%s, on the mesh %s, is wrong",
               label, row.mesh);
     SW_TRY_AT(choose_subject(&s, &row, v, scratch, plan, err), err, "%s", plan->source.path);
+    if (!s.program && task->needs_numbers)
+        return sw_fail_at(
+            err, SW_EINPUT,
+            "%s: the layouts and the schedule are proved, but no numbers could be compared",
+            plan->source.path);
+    if (!s.program) {
+        v->done.only_proved++;
+        sw_arena_free(scratch);
+        return SW_OK;
+    }
     const sw_status status =
-        check_subject(&row, scratch, &s, plan, compiles && !v->done.no_compiler, err);
+        check_subject(&row, scratch, &s, plan, task->compiles && !v->done.no_compiler, err);
     if (status == SW_EUNMET)
         return sw_fail_at(err, status, "%s, %s %s, is wrong", label,
                           row.shrunken_mesh ? "shrunken to the mesh" : "on the mesh",

@@ -17,8 +17,15 @@ typedef struct {
 sw_status sw_verifier_start(sw_verifier *out, sw_arena *arena, const sw_plan *plan,
                             const sw_options *options, sw_error *err);
 
+/* How much of the checks a plan must pass, beside the proof. */
+typedef struct {
+    const char *label;
+    bool compiles, needs_numbers;
+} sw_verify_task;
+
 /* The plan must be evaluated, and have the same graph each time. */
-sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const char *label, bool compiles,
+sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const sw_verify_task *task,
+
                             sw_error *err);
 
 #endif

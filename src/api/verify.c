@@ -22,7 +22,8 @@ static sw_status verify_plan(sw_text *out, const void *context, sw_error *err)
     const verify_args *args = context;
     sw_verifier verifier;
     SW_TRY(sw_verifier_start(&verifier, out->arena, args->plan, args->options, err));
-    SW_TRY(sw_verifier_check(&verifier, args->plan, "the plan", true, err));
+    SW_TRY(
+        sw_verifier_check(&verifier, args->plan, &(sw_verify_task){"the plan", true, true}, err));
     sw_write_verification(out, &verifier.done);
     return SW_OK;
 }
@@ -51,9 +52,10 @@ static sw_status verify_model(sw_text *out, const void *context, sw_error *err)
         if (i)
             SW_TRY(sw_search_random(&plan->sharding, plan->arena, &request, seed, err));
         sw_plan_evaluate(plan);
-        SW_TRY(sw_verifier_check(&verifier, plan,
-                                 i ? sw_format(plan->arena, "random, seed %" PRIu64, seed) : "best",
-                                 i < COMPILED_PLANS, err));
+        const sw_verify_task task = {i ? sw_format(plan->arena, "random, seed %" PRIu64, seed)
+                                       : "best",
+                                     .compiles = i < COMPILED_PLANS, .needs_numbers = !i};
+        SW_TRY(sw_verifier_check(&verifier, plan, &task, err));
     }
     sw_write_verification(out, &verifier.done);
     return SW_OK;

@@ -63,6 +63,9 @@ void sw_write_verification(sw_text *out, const sw_verification *v)
     else
         sw_text_add(out,
                     "  Unsplit model\tnot compared with another runtime; --inputs does that\n");
+    if (v->only_proved)
+        sw_text_add(out, "Only proved, for want of a form small enough to compute: %s.\n",
+                    sw_show_counted(out->arena, v->only_proved, "more random plan"));
     if (v->invented)
         sw_text_add(out,
                     "Random values stood in for %d tensors whose values are not in the model.\n",

@@ -22,6 +22,7 @@ typedef struct {
     const sw_optimizer_spec *optimizer; /* NULL for inference */
     int invented;                       /* tensors of the real model whose values were drawn */
     bool has_differences;
+    int only_proved;         /* random plans that had no small form, and are not among the others */
     const char *no_compiler; /* why there is none; or NULL */
     int expected_outputs;    /* that the user gave */
     double expected_error;
