@@ -19,6 +19,8 @@ static const struct {
     {"jax", sw_export_jax},
     {"megatron", sw_export_megatron, sw_export_megatron_environment},
     {"torchtitan", sw_export_torchtitan},
+    {"deepspeed", sw_export_deepspeed, sw_export_deepspeed_environment},
+    {"accelerate", sw_export_accelerate, sw_export_accelerate_environment},
     {"html", sw_export_html},
     {"trace", sw_export_trace},
     {"onnx", sw_export_onnx},

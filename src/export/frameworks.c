@@ -39,7 +39,8 @@ static sw_status check_and_write(sw_text *out, const sw_plan *plan, const sw_fra
                    sw_constraints_of(&space)->degrees, globals,
                    sw_list_styles(out->arena, &space, sharding), sw_graph_microbatches(graph),
                    main_dtype(graph), policies_by_layer(out->arena, sharding),
-                   main_dtype(graph) == SW_F32 && sw_cluster_assumes_tf32(&plan->cluster)});
+                   main_dtype(graph) == SW_F32 && sw_cluster_assumes_tf32(&plan->cluster),
+                   plan->job.dtype == SW_FP8 && plan->cluster.matrix_flops_8 > 0});
     return SW_OK;
 }
 
@@ -87,6 +88,18 @@ sw_status sw_export_torchtitan(sw_text *out, const sw_plan *plan, const char *pa
     return check_and_write(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
 }
 
+sw_status sw_export_deepspeed(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
+{
+    (void)path;
+    return check_and_write(out, plan, &sw_frameworks[SW_DEEPSPEED], sw_write_deepspeed, err);
+}
+
+sw_status sw_export_accelerate(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
+{
+    (void)path;
+    return check_and_write(out, plan, &sw_frameworks[SW_ACCELERATE], sw_write_accelerate, err);
+}
+
 static void write_torch_environment(sw_text *out, const sw_export_context *plan)
 {
     if (plan->needs_tf32)
@@ -113,4 +126,18 @@ sw_status sw_export_transformers_environment(sw_text *out, const sw_plan *plan, 
     (void)path;
     return check_and_write(out, plan, &sw_frameworks[SW_TRANSFORMERS], write_torch_environment,
                            err);
+}
+
+sw_status sw_export_deepspeed_environment(sw_text *out, const sw_plan *plan, const char *path,
+                                          sw_error *err)
+{
+    (void)path;
+    return check_and_write(out, plan, &sw_frameworks[SW_DEEPSPEED], write_torch_environment, err);
+}
+
+sw_status sw_export_accelerate_environment(sw_text *out, const sw_plan *plan, const char *path,
+                                           sw_error *err)
+{
+    (void)path;
+    return check_and_write(out, plan, &sw_frameworks[SW_ACCELERATE], write_torch_environment, err);
 }

@@ -9,11 +9,12 @@
 #include "frameworks/conform.h"
 
 sw_export_fn sw_export_torch, sw_export_transformers, sw_export_jax, sw_export_megatron,
-    sw_export_torchtitan;
+    sw_export_torchtitan, sw_export_deepspeed, sw_export_accelerate;
 
 /* For the targets whose format cannot set them: the variables that a launch needs, as NAME=VALUE
  * lines. */
-sw_export_fn sw_export_megatron_environment, sw_export_transformers_environment;
+sw_export_fn sw_export_megatron_environment, sw_export_transformers_environment,
+    sw_export_deepspeed_environment, sw_export_accelerate_environment;
 
 typedef struct {
     const sw_sharding *sharding;
@@ -27,6 +28,7 @@ typedef struct {
     sw_dtype dtype;       /* of the largest parameter */
     const int *recompute; /* by layer */
     bool needs_tf32;      /* to run its products as fast as they were estimated */
+    bool needs_fp8;
 } sw_export_context;
 
 void sw_write_torch(sw_text *out, const sw_export_context *plan);
@@ -34,6 +36,8 @@ void sw_write_transformers(sw_text *out, const sw_export_context *plan);
 void sw_write_jax(sw_text *out, const sw_export_context *plan);
 void sw_write_megatron(sw_text *out, const sw_export_context *plan);
 void sw_write_torchtitan(sw_text *out, const sw_export_context *plan);
+void sw_write_deepspeed(sw_text *out, const sw_export_context *plan);
+void sw_write_accelerate(sw_text *out, const sw_export_context *plan);
 
 /* As Python, for PyTorch. It leaves the CPU's products exact. */
 #define SW_ENABLE_TF32 "torch.backends.cuda.matmul.allow_tf32 = True  # as the plan assumes\n"

@@ -49,6 +49,8 @@ void sw_write_megatron(sw_text *out, const sw_export_context *plan)
         sw_text_add(out, "--bf16\n--grad-reduce-in-bf16\n");
     if (plan->dtype == SW_F16)
         sw_text_add(out, "--fp16\n");
+    if (plan->needs_fp8) /* as priced: one scale for each tensor, and the head in bf16 */
+        sw_text_add(out, "--fp8-format hybrid\n--fp8-recipe tensorwise\n");
 }
 
 static void write_titan_stages(sw_text *out, const sw_export_context *plan)

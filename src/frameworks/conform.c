@@ -17,7 +17,7 @@ sw_status sw_check_model(const sw_framework *framework, const sw_model_structure
                          const sw_graph *graph, sw_error *err)
 {
     SW_EACH_NODE (node, graph->nodes) {
-        if (node->attributes.in_fp8)
+        if (node->attributes.in_fp8 && !(framework->features & SW_HAS_FP8))
             return sw_fail(err, SW_EINPUT, "'%s' is priced in fp8, which no export to %s turns on",
                            node->name, framework->name);
         if (node->kind == SW_PARAMETER && node->dtype == SW_F16 &&
@@ -25,12 +25,11 @@ sw_status sw_check_model(const sw_framework *framework, const sw_model_structure
             return sw_fail(err, SW_EINPUT, "%s does not train in f16; plan with --dtype bf16",
                            framework->name);
     }
-    if (!(framework->features & SW_NEEDS_MEGATRON_LAYOUT))
-        return SW_OK;
-    if (!graph->loss)
+    if (!graph->loss && framework->features & SW_NEEDS_TRAINING)
         return sw_fail(err, SW_EINPUT, "%s is for training, so the plan needs --train",
                        framework->name);
-    if (!structure->is_transformer || !structure->tokens)
+    if (framework->features & SW_NEEDS_MEGATRON_LAYOUT &&
+        (!structure->is_transformer || !structure->tokens))
         return sw_fail(err, SW_EINPUT,
                        "%s trains language models of one stack of numbered layers, each with "
                        "fused attention, and this model is not one",

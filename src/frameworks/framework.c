@@ -10,8 +10,8 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4 };
 #define ANY_ZERO (BIT(0) | BIT(1) | BIT(2) | BIT(3))
 #define ANY_RECOMPUTE (BIT(SW_RECOMPUTE_POLICIES) - 1)
 #define AS_MEGATRON                                                                                \
-    (SW_NEEDS_MEGATRON_LAYOUT | SW_HAS_SEQUENCE_PARALLEL | SW_HAS_FUSED_WEIGHTS |                  \
-     SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS)
+    (SW_NEEDS_TRAINING | SW_NEEDS_MEGATRON_LAYOUT | SW_HAS_SEQUENCE_PARALLEL |                     \
+     SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS)
 
 /* The ZeRO stages are those of a single pass, of gradient accumulation, and of a pipeline. */
 const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
@@ -36,7 +36,7 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     /* What Megatron calls selective is the recomputing of attention's scores, which a fused
      * attention does anyway. */
     [SW_MEGATRON] = {"megatron",
-                     AS_MEGATRON | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS,
+                     AS_MEGATRON | SW_HAS_FP8 | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS,
                      {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
                      BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in
@@ -46,6 +46,24 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                        {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
                        ANY_RECOMPUTE,
                        {"gpipe"}},
+    [SW_DEEPSPEED] = {"deepspeed",
+                      SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS,
+                      {ANY_ZERO, ANY_ZERO},
+                      BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL),
+                      .to_recompute =
+                          "The plan recomputes every layer, which DeepSpeed's file cannot turn on. "
+                          "Checkpoint each layer yourself, as with "
+                          "gradient_checkpointing_enable(), or it may not fit."},
+    /* Without FSDP, Accelerate keeps and reduces float32 weights, which no plan in 16 bits does. */
+    [SW_ACCELERATE] =
+        {"accelerate",
+         SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS | SW_HAS_HYBRID_SHARDS,
+         {BIT(2) | BIT(3), BIT(3)},
+         BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL),
+         .to_accumulate =
+             "The plan reduces each micro-batch's gradients, which Accelerate's file cannot ask "
+             "for. "
+             "Accumulate with sync_each_batch=True, or every device keeps them whole."},
 };
 
 sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error *err)
@@ -112,13 +130,14 @@ sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
     sw_degrees_list list = {0};
     if (given)
         return degrees_of_mesh(arena, framework, given);
-    for (int tensor = 1; tensor <= devices; tensor++) {
+    const int widest = framework->features & SW_NEEDS_WHOLE_LAYERS ? 1 : devices;
+    for (int tensor = 1; tensor <= widest; tensor++) {
         const int data = devices / tensor, near = node / tensor;
         const bool is_useful = tensor <= node ? node % tensor == 0
                                               : tensor % node == 0 &&
                                                     tensor <= MOST_NODES_IN_A_TENSOR_AXIS * node &&
                                                     batch * node < devices;
-        if (devices % tensor || batch % data || (!is_useful && list.count))
+        if (devices % tensor || (batch % data && widest > 1) || (!is_useful && list.count))
             continue;
         SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor});
         if (framework->features & SW_HAS_HYBRID_SHARDS && near > 1 && near < data &&
@@ -140,6 +159,8 @@ const char *sw_refuse_step(sw_arena *arena, const sw_framework *framework,
     const sw_step_form form = sw_step_form_of(pipeline, microbatches);
     const sw_schedule *schedule = sw_pipeline_schedule(pipeline);
     const bool is_default = form != SW_IN_STAGES || schedule == sw_schedules;
+    if (degrees->tensor > 1 && framework->features & SW_NEEDS_WHOLE_LAYERS)
+        return "it has no tensor axis";
     if (!framework->zeros[form])
         return form == SW_IN_STAGES ? "it has no pipelines" : "it has no micro-batches";
     if (!is_default && sw_word_index(schedule->name, framework->schedules) < 0)

@@ -13,7 +13,7 @@
 typedef enum {
     SW_NEEDS_MODULES = 1 << 0,      /* only a layer that is a module of its own can be split */
     SW_NEEDS_LAYERS_ALIKE = 1 << 1, /* and is named with * for its number, and stored [out, in] */
-    SW_NEEDS_MEGATRON_LAYOUT = 1 << 2, /* it trains only transformers, split as Megatron's are */
+    SW_NEEDS_MEGATRON_LAYOUT = 1 << 2, /* it has only transformers, split as Megatron's are */
     SW_NEEDS_EVEN_SHARDS = 1 << 3,
     SW_NEEDS_WHOLE_OUTPUTS = 1 << 4,
     SW_RETURNS_OUTPUTS = 1 << 5, /* the search gathers them, except a cross-entropy's logits */
@@ -29,6 +29,9 @@ typedef enum {
     SW_NEEDS_UNTIED_STAGES = 1 << 14,
     SW_HAS_TENSOR_OVERLAP = 1 << 15,
     SW_HAS_SHARED_KV_HEADS = 1 << 16, /* the tensor axis may be a multiple of the KV heads */
+    SW_HAS_FP8 = 1 << 17,
+    SW_NEEDS_TRAINING = 1 << 18,
+    SW_NEEDS_WHOLE_LAYERS = 1 << 19, /* it has no tensor axis */
 } sw_feature;
 
 typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;
@@ -39,9 +42,21 @@ typedef struct {
     unsigned zeros[SW_STEP_FORMS]; /* ZeRO stages, as bits; 0 if it has no such step */
     unsigned recomputes;           /* sw_recompute, as bits */
     const char *schedules[3];      /* beside the default, up to a NULL; none is interleaved */
+
+    /* What the user must do, since its export cannot, if a plan has that; or NULL. */
+    const char *to_recompute, *to_accumulate;
 } sw_framework;
 
-enum { SW_TORCH, SW_TRANSFORMERS, SW_JAX, SW_MEGATRON, SW_TORCHTITAN, SW_FRAMEWORKS };
+enum {
+    SW_TORCH,
+    SW_TRANSFORMERS,
+    SW_JAX,
+    SW_MEGATRON,
+    SW_TORCHTITAN,
+    SW_DEEPSPEED,
+    SW_ACCELERATE,
+    SW_FRAMEWORKS
+};
 
 extern const sw_framework sw_frameworks[SW_FRAMEWORKS];
 

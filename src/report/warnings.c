@@ -36,6 +36,27 @@ static bool shares_kv_heads(sw_arena *arena, const sw_plan *plan)
     return sw_kv_sharers(sw_constraints_of(&space), sw_constraints_of(&space)->degrees.tensor) > 1;
 }
 
+static bool recomputes(const sw_sharding *sharding)
+{
+    for (int site = 0; site < sharding->sgraph->sites.count; site++)
+        if (sharding->choice[site].recompute != SW_RECOMPUTE_NONE)
+            return true;
+    return false;
+}
+
+static void add_manual_steps(sw_strings *all, sw_arena *arena, const sw_plan *plan)
+{
+    for (const sw_framework *at = sw_frameworks; at < sw_frameworks + SW_FRAMEWORKS; at++) {
+        const char *steps[] = {at->to_recompute, at->to_accumulate};
+        const bool is_needed[] = {recomputes(&plan->sharding),
+                                  plan->sharding.sgraph->graph->whole != NULL};
+        for (int i = 0; i < SW_COUNT(steps); i++)
+            if (steps[i] &&
+                ((at == plan->origin.framework && is_needed[i]) || is_recorded(plan, steps[i])))
+                SW_PUSH(arena, *all, steps[i]);
+    }
+}
+
 sw_strings sw_list_warnings(sw_arena *arena, const sw_strings *doubts, const sw_cluster *cluster)
 {
     const char *of_node = sw_preset_doubt(arena, cluster);
@@ -54,6 +75,7 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
     sw_strings all = sw_list_warnings(arena, &doubts, &plan->cluster);
     if (shares_kv_heads(arena, plan) || is_recorded(plan, gathers_qkv))
         SW_PUSH(arena, all, gathers_qkv);
+    add_manual_steps(&all, arena, plan);
     if (plan->origin.is_cut_short || is_recorded(plan, cut_short))
         SW_PUSH(arena, all, cut_short);
     return all;

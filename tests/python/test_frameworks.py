@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
 
-TARGETS = ["torch", "transformers", "jax", "megatron", "torchtitan"]
+TARGETS = ["torch", "transformers", "jax", "megatron", "torchtitan", "deepspeed", "accelerate"]
 JOB = "--dim batch=8 --dim sequence=16 --train"
 GPT2 = EXAMPLES / "tiny/gpt2/model.onnx"
 
@@ -29,7 +29,8 @@ def test_another_plan_is_refused_with_its_node_and_the_remedy(target: str, tmp_p
     pin = "--mesh tp=2 --pin model.norm.weight=tp --pin 'model.layers.0.*.q_proj.weight=_,tp'"
     plan_file(path, LLAMA, JOB, "--cluster cpu:2 --search propagate", pin)
     message = refused("export", path, "--to", target, "-o", exported)
-    assert "model." in message and f"--for {target}" in message
+    cause = "no tensor axis" if target in ("deepspeed", "accelerate") else "model."
+    assert cause in message and f"--for {target}" in message
     assert not exported.exists()
 
 

@@ -1,0 +1,72 @@
+/* Exports a plan for DeepSpeed and for Accelerate's FSDP, which split only the batch, and take a
+ * plan as a configuration file. */
+#include <inttypes.h>
+
+#include "base/json.h"
+#include "export/frameworks.h"
+#include "passes/microbatch.h"
+
+/* Of one micro-batch, on one device. */
+static int64_t own_samples(const sw_export_context *plan)
+{
+    return sw_graph_batch(plan->sharding->sgraph->graph) / plan->degrees.data;
+}
+
+void sw_write_deepspeed(sw_text *out, const sw_export_context *plan)
+{
+    sw_arena *arena = out->arena;
+    json_t *root = sw_json_own(arena, json_object());
+    sw_json_set(arena, root, "train_batch_size",
+                json_integer(own_samples(plan) * plan->degrees.data * plan->microbatches));
+    sw_json_set(arena, root, "train_micro_batch_size_per_gpu", json_integer(own_samples(plan)));
+    sw_json_set(arena, root, "gradient_accumulation_steps", json_integer(plan->microbatches));
+    if (plan->dtype == SW_BF16 || plan->dtype == SW_F16) {
+        const char *type = plan->dtype == SW_BF16 ? "bf16" : "fp16";
+        sw_json_set(arena, sw_json_set(arena, root, type, json_object()), "enabled", json_true());
+        /* Its gradients could otherwise take twice the memory and the traffic that were planned. */
+        sw_json_set(arena, sw_json_set(arena, root, "data_types", json_object()),
+                    "grad_accum_dtype", json_string(type));
+        sw_json_set(arena, root, "communication_data_type", json_string(type));
+    }
+    json_t *zero = sw_json_set(arena, root, "zero_optimization", json_object());
+    sw_json_set(arena, zero, "stage", json_integer(plan->globals.zero));
+    if (plan->globals.zero)
+        sw_json_set(arena, zero, "overlap_comm", json_true());
+    sw_text_add(out, "%s", sw_json_text(arena, root, 2));
+}
+
+void sw_write_accelerate(sw_text *out, const sw_export_context *plan)
+{
+    const sw_parallel_degrees *degrees = &plan->degrees;
+    const int node = plan->cluster->network.level[0].devices;
+    sw_text_add(out,
+                "# A Shardwright plan for Accelerate. The batch of each process is %" PRId64 ".\n",
+                own_samples(plan));
+    if (plan->microbatches > 1)
+        sw_text_add(out, "# Accumulate gradients over %d batches, with sync_each_batch=True.\n",
+                    plan->microbatches);
+    sw_text_add(out,
+                "compute_environment: LOCAL_MACHINE\n"
+                "distributed_type: FSDP\n"
+                "num_machines: %d\n"
+                "num_processes: %d\n"
+                "mixed_precision: '%s'\n"
+                "fsdp_config:\n"
+                "  fsdp_version: 2\n"
+                "  fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP\n"
+                "  fsdp_reshard_after_forward: %s\n"
+                "  fsdp_activation_checkpointing: %s\n"
+                "  fsdp_state_dict_type: SHARDED_STATE_DICT\n",
+                (degrees->data + node - 1) / node, degrees->data,
+                plan->dtype == SW_BF16  ? "bf16"
+                : plan->dtype == SW_F16 ? "fp16"
+                                        : "no",
+                plan->globals.zero == 3 ? "true" : "false",
+                plan->globals.recompute == SW_RECOMPUTE_FULL ? "true" : "false");
+    if (degrees->shards < degrees->data)
+        sw_text_add(out,
+                    "parallelism_config:\n"
+                    "  parallelism_config_dp_replicate_size: %d\n"
+                    "  parallelism_config_dp_shard_size: %d\n",
+                    degrees->data / degrees->shards, degrees->shards);
+}
