@@ -16,7 +16,7 @@ from os import cpu_count
 from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-FRAMEWORKS = ("torch", "transformers", "jax", "megatron", "torchtitan")
+FRAMEWORKS = ("torch", "transformers", "jax", "megatron", "torchtitan", "deepspeed", "accelerate")
 TARGETS = (*FRAMEWORKS, "mindspore", "onnx", "html", "trace", "iopddl")
 SIZES = "--dim batch=8 --dim sequence=16"
 SYMBOLIC = {

@@ -108,7 +108,8 @@ static void write_torch_environment(sw_text *out, const sw_export_context *plan)
 
 static void write_megatron_environment(sw_text *out, const sw_export_context *plan)
 {
-    if (plan->degrees.tensor > 1) /* before Blackwell, it will not start otherwise */
+    if (plan->degrees.tensor * plan->degrees.context >
+        1) /* before Blackwell, it will not start otherwise */
         sw_text_add(out, "CUDA_DEVICE_MAX_CONNECTIONS=1\n");
     write_torch_environment(out, plan);
 }

@@ -30,8 +30,10 @@ void sw_write_megatron(sw_text *out, const sw_export_context *plan)
                 "\n--micro-batch-size %" PRId64
                 "\n--tensor-model-parallel-size %d\n--pipeline-model-parallel-size %d\n",
                 plan->structure->layer_count, tokens(plan)->dim[1],
-                tokens(plan)->dim[0] * plan->microbatches, tokens(plan)->dim[0] / degrees->data,
-                degrees->tensor, stages);
+                tokens(plan)->dim[0] * plan->microbatches,
+                tokens(plan)->dim[0] / sw_batch_axis(degrees).size, degrees->tensor, stages);
+    if (degrees->context > 1)
+        sw_text_add(out, "--context-parallel-size %d\n", degrees->context);
     if (stages > 1)
         write_megatron_stages(out, plan);
     if (plan->globals.splits_sequence)
@@ -87,7 +89,11 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
         "%sfrom torchtitan.config import TrainingConfig\n"
         "from torchtitan.config.parallelism import ParallelismConfig\n",
         sw_sharding_devices(plan->sharding), plan->needs_tf32 ? "import torch\n" : "");
+    if (plan->degrees.context > 1)
+        sw_text_add(out,
+                    "from torchtitan.distributed.context_parallel import HeadTailCPLoadBalancer\n");
     if (remat)
+
         sw_text_add(out, "from torchtitan.distributed.activation_remat import %s\n", remat);
     if (plan->needs_tf32)
         sw_text_add(out, "\n" SW_ENABLE_TF32);
@@ -99,9 +105,16 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
                 "    fsdp_defer_gradient_reduction=%s,\n"
                 "    tensor_parallel_degree=%d,\n"
                 "    enable_sequence_parallel=%s,\n",
-                plan->degrees.data / shards, shards, zero == 3 ? "always" : "never",
+                plan->degrees.data / shards, shards / plan->degrees.context,
+                zero == 3 ? "always" : "never",
                 zero < 2 && plan->microbatches > 1 ? "True" : "False", plan->degrees.tensor,
                 plan->globals.splits_sequence ? "True" : "False");
+    if (plan->degrees.context > 1)
+        sw_text_add(
+            out,
+            "    context_parallel_degree=%d,  # the model needs a ContextParallelTransform too\n"
+            "    context_parallel_load_balancer=HeadTailCPLoadBalancer.Config(),\n",
+            plan->degrees.context);
     if (plan->sharding->pipeline.stages > 1)
         write_titan_stages(out, plan);
     sw_text_add(out,
@@ -112,6 +125,6 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
                 "    mixed_precision_param=\"%s\",\n"
                 "    mixed_precision_reduce=\"%s\",\n"
                 ")\n\nactivation_remat = %s%s\n",
-                each / plan->degrees.data, each * plan->microbatches, tokens(plan)->dim[1], dtype,
-                dtype, remat ? remat : "None", remat ? "()" : "");
+                each / sw_batch_axis(&plan->degrees).size, each * plan->microbatches,
+                tokens(plan)->dim[1], dtype, dtype, remat ? remat : "None", remat ? "()" : "");
 }

@@ -186,7 +186,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
     SW_TRY(check_sites(&c));
     SW_TRY(check_links(&c));
     SW_TRY(check_cuts(&c));
-    reason = sw_refuse_degrees(constraints, constraints->degrees.tensor, &sharding->pipeline);
+    reason = sw_refuse_degrees(constraints, &constraints->degrees, &sharding->pipeline);
     if (reason)
         return sw_fail(err, SW_EUNMET, "%s", reason);
     if (!sw_framework_has(constraints, SW_HAS_MIXED_ZERO))
@@ -211,6 +211,24 @@ static int find_data_degree(const sw_space *space, const sw_sharding *sharding)
                                         (sw_axis){devices / data, data});
         if (2 * agreeing > operators)
             return data;
+    }
+    return 1;
+}
+
+/* The context axis is the major part of the `rest`, along which the first attention splits its
+ * queries. */
+static int find_context_degree(const sw_sharding *sharding, int rest)
+{
+    for (int site = 0; site < sharding->sgraph->sites.count; site++) {
+        const sw_site *at = &sharding->sgraph->sites.at[site];
+        if (!at->is_operator || at->node->op->kind != SW_OP_ATTENTION)
+            continue;
+        int context = rest;
+        while (context > 1 &&
+               (rest % context || !sw_splits_context(at->node, sharding->choice[site].layout,
+                                                     (sw_axis){rest / context, context})))
+            context--;
+        return context;
     }
     return 1;
 }
@@ -243,12 +261,17 @@ sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
     sw_framework_constraints *constraints = sw_framework_constraints_make(arena, framework);
     const sw_space space = {sgraph, .candidates = sw_find_split_candidates(arena, sgraph),
                             .constraints = &constraints->callbacks};
-    const int data = find_data_degree(&space, sharding);
+    const int devices = sw_mesh_devices(&sharding->mesh),
+              replicas = find_data_degree(&space, sharding),
+              context = framework->features & SW_HAS_CONTEXT_PARALLEL
+                            ? find_context_degree(sharding, devices / replicas)
+                            : 1,
+              data = replicas * context;
     *constraints = (sw_framework_constraints){
         constraints->callbacks,
         framework,
         sw_model_structure_make(arena, sgraph, framework),
-        {data, data, sw_mesh_devices(&sharding->mesh) / data},
+        {data, data, devices / data, context},
         sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
     constraints->degrees.shards = find_shards(sharding, &constraints->degrees);
     return space;

@@ -68,7 +68,7 @@ bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw
 
 static const char *refuse_data_split(const sw_space *space, int site, const sw_layout *split)
 {
-    const sw_axis axis = sw_data_axis(&sw_constraints_of(space)->degrees);
+    const sw_axis axis = sw_batch_axis(&sw_constraints_of(space)->degrees);
     const sw_layout along = sw_layout_along(split, axis);
     const sw_rule *rule = &space->sgraph->sites.at[site].node->rule;
     const bool is_loss = sw_constraints_of(space)->structure->role[site].kind == SW_LOSS;
@@ -79,6 +79,31 @@ static const char *refuse_data_split(const sw_space *space, int site, const sw_l
         if (!is_loss && rule->factor[cut->dim].role != SW_KEPT)
             return "it combines the samples of different replicas";
     return NULL;
+}
+
+bool sw_splits_context(const sw_node *node, const sw_layout *split, sw_axis axis)
+{
+    const sw_layout along = sw_layout_along(split, axis);
+    SW_EACH_CUT (cut, &along)
+        if (!sw_cut_is_even(cut) || !node->rule.factor[cut->dim].loop ||
+            node->rule.factor[cut->dim].role != SW_KEPT)
+            return false;
+    return node->op->kind == SW_OP_ATTENTION && fills(&along, axis);
+}
+
+/* Attention splits its queries, and the rule for links brings all else along. */
+static const char *refuse_context_split(const sw_space *space, int site, const sw_layout *split)
+{
+    const sw_axis axis = sw_context_axis(&sw_constraints_of(space)->degrees);
+    const sw_layout along = sw_layout_along(split, axis);
+    const sw_node *node = space->sgraph->sites.at[site].node;
+    bool follows = node->op->kind == SW_OP_ATTENTION ? sw_splits_context(node, split, axis)
+                                                     : !along.count || fills(&along, axis);
+    SW_EACH_CUT (cut, &along)
+        follows &= sw_constraints_of(space)->structure->role[site].kind == SW_LOSS ||
+                   (sw_cut_is_even(cut) && node->rule.factor[cut->dim].role == SW_KEPT);
+    return follows ? NULL
+                   : "along the context axis, each device must do the work of its own tokens";
 }
 
 sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const sw_node *node,
@@ -156,6 +181,7 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
     const sw_axis axis = sw_tensor_axis(&constraints->degrees);
     const sw_layout along = sw_layout_along(split, axis);
     const char *reason = refuse_data_split(space, site, split);
+    reason = reason ? reason : refuse_context_split(space, site, split);
     if (reason)
         return reason;
     if (sw_shares_kv_heads(constraints, site))
@@ -256,7 +282,7 @@ static const char *refuse_parameter(const sw_framework_constraints *constraints,
         reason = refuse_gradient(constraints, choice, stage);
     if (reason)
         return reason;
-    if (stage != SW_NONE && !(constraints->framework->zeros[constraints->form] >> stage & 1))
+    if (stage != SW_NONE && !(sw_framework_zeros(constraints) >> stage & 1))
         return "it has no such stage of ZeRO for this kind of step";
     return role->is_lone_copy && own.count ? "one copy of a tied weight is split on its own" : NULL;
 }
@@ -283,9 +309,13 @@ unsigned sw_framework_recomputes(const sw_framework_constraints *constraints)
                                                     : 1U << SW_RECOMPUTE_NONE;
 }
 
-const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
-                              const sw_pipeline *pipeline)
+const char *sw_refuse_degrees(const sw_framework_constraints *constraints,
+                              const sw_parallel_degrees *degrees, const sw_pipeline *pipeline)
 {
+    const int tensor = degrees->tensor;
+    const sw_node *tokens = constraints->structure->tokens;
+    if (degrees->context > 1 && (!tokens || tokens->shape.dim[1] % (2 * (int64_t)degrees->context)))
+        return "twice the context axis must divide the sequence";
     if (sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) &&
         constraints->structure->heads % tensor && sw_kv_sharers(constraints, tensor) == 1)
         return sw_framework_has(constraints, SW_HAS_SHARED_KV_HEADS)
@@ -328,7 +358,8 @@ static bool splits_sequence(const sw_space *space, int site, int operand, const 
     int64_t above = node->rule.factor[split.cut->dim].size / sw_digit_top(split.cut->digit);
     for (int f = 0; f < split.cut->dim; f++)
         above *= sw_access_has(weight, f) ? 1 : node->rule.factor[f].size;
-    return above == (has_batch(space, site) ? sw_graph_batch(space->sgraph->graph) : 1);
+    const int64_t samples = has_batch(space, site) ? sw_graph_batch(space->sgraph->graph) : 1;
+    return above == samples || above == samples * sw_constraints_of(space)->degrees.context;
 }
 
 /* A link under two choices, with its producer's and its consumer's layouts along the tensor
@@ -400,12 +431,23 @@ static const char *refuse_read(const link_layouts *p, const sw_port *target)
                : "it is stored in one layout and read in another";
 }
 
+static bool keeps_context(const sw_space *space, const sw_link *link, const sw_layout *made,
+                          const sw_layout *read)
+{
+    const sw_axis axis = sw_context_axis(&sw_constraints_of(space)->degrees);
+    const sw_layout held = sw_layout_along(made, axis), wanted = sw_layout_along(read, axis);
+    const sw_site *to = &space->sgraph->sites.at[link->to];
+    return sw_layout_equal(&held, &wanted) ||
+           (to->is_operator && to->node->op->kind == SW_OP_ATTENTION && !wanted.count &&
+            !sw_layout_combiner(&held));
+}
+
 const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to)
 {
     const sw_parallel_degrees *degrees = &sw_constraints_of(space)->degrees;
     const sw_module_role *roles = sw_constraints_of(space)->structure->role;
-    const sw_axis tensor = sw_tensor_axis(degrees), data = sw_data_axis(degrees);
+    const sw_axis tensor = sw_tensor_axis(degrees), data = sw_batch_axis(degrees);
     const sw_port source = sw_link_source(space->sgraph, link, from),
                   target = sw_link_target(space->sgraph, link, to);
     const link_layouts p = {space,
@@ -423,6 +465,8 @@ const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const
         return NULL;
     if (!sw_layout_equal(&held, &wanted))
         return "it passes from one replica to another";
+    if (!keeps_context(space, link, &source.value, &target.value))
+        return "along the context axis, only attention's keys and values move, to be gathered";
     if (tensor.size > 1 && link->from_placed && link->has_gradient &&
         roles[link->to].kind == SW_LINEAR && sums_gradients(&p, from) &&
         !is_partial_along(&target.gradient, tensor))

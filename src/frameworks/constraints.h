@@ -1,7 +1,8 @@
 /* constraints.h - the choices at a site, and at the two ends of a link, that a framework can
  * express.
  *
- * 1. Along the data axes every operator splits the batch, and only parameters move.
+ * 1. Along the data axes every operator splits the batch, and only parameters move. Along a context
+ * axis it splits the sequence, and attention gathers its keys and values.
  * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input. A
  *    tensor changes layout only as it enters or leaves a unit, or on its way to an attention
  *    whose KV heads are fewer than the devices.
@@ -64,6 +65,9 @@ static inline int64_t sw_cut_parts(const sw_cut *cut, const sw_shape *shape)
 /* Whether all of the axis splits the batch. */
 bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw_axis axis);
 
+/* Whether the node is an attention, and all of the axis splits its queries' positions. */
+bool sw_splits_context(const sw_node *node, const sw_layout *split, sw_axis axis);
+
 /* The tensor-parallel style of a unit's first operator, under a split that is not refused. */
 sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const sw_node *node,
                              const sw_layout *split);
@@ -72,12 +76,20 @@ sw_tp_style sw_unit_tp_style(const sw_framework_constraints *constraints, const 
 int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *node,
                   const sw_choice *choice);
 
+/* The ZeRO stages that the framework has for this step, as bits. */
+static inline unsigned sw_framework_zeros(const sw_framework_constraints *constraints)
+{
+    const bool needs_zero = constraints->degrees.context > 1 &&
+                            sw_framework_has(constraints, SW_NEEDS_ZERO_WITH_CONTEXT);
+    return constraints->framework->zeros[constraints->form] & ~(unsigned)needs_zero;
+}
+
 /* The recomputation policies that the framework has for this model, as bits. */
 unsigned sw_framework_recomputes(const sw_framework_constraints *constraints);
 
-/* Refuses a tensor-parallel degree or a pipeline that does not suit the model. */
-const char *sw_refuse_degrees(const sw_framework_constraints *constraints, int tensor,
-                              const sw_pipeline *pipeline);
+/* Refuses degrees or a pipeline that do not suit the model. */
+const char *sw_refuse_degrees(const sw_framework_constraints *constraints,
+                              const sw_parallel_degrees *degrees, const sw_pipeline *pipeline);
 
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice);
 

@@ -4,14 +4,15 @@
 
 #include "plan/layers.h"
 
-enum { MOST_NODES_IN_A_TENSOR_AXIS = 4 };
+enum { MOST_NODES_IN_A_TENSOR_AXIS = 4, MOST_CONTEXT = 16 };
 
 #define BIT(number) (1U << (number))
 #define ANY_ZERO (BIT(0) | BIT(1) | BIT(2) | BIT(3))
 #define ANY_RECOMPUTE (BIT(SW_RECOMPUTE_POLICIES) - 1)
 #define AS_MEGATRON                                                                                \
-    (SW_NEEDS_TRAINING | SW_NEEDS_MEGATRON_LAYOUT | SW_HAS_SEQUENCE_PARALLEL |                     \
-     SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS)
+    (SW_NEEDS_TRAINING | SW_NEEDS_MEGATRON_LAYOUT | SW_HAS_CONTEXT_PARALLEL |                      \
+     SW_HAS_SEQUENCE_PARALLEL | SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS |                      \
+     SW_HAS_SHARED_INPUTS)
 
 /* The ZeRO stages are those of a single pass, of gradient accumulation, and of a pipeline. */
 const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
@@ -42,7 +43,8 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in
      * a pipeline both do. */
     [SW_TORCHTITAN] = {"torchtitan",
-                       AS_MEGATRON | SW_NEEDS_BF16 | SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS,
+                       AS_MEGATRON | SW_NEEDS_ZERO_WITH_CONTEXT | SW_NEEDS_BF16 |
+                           SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS,
                        {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
                        ANY_RECOMPUTE,
                        {"gpipe"}},
@@ -80,21 +82,24 @@ sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error
 
 sw_axes sw_degrees_axes(const sw_parallel_degrees *degrees)
 {
-    const sw_axis all[] = {sw_replica_axis(degrees), sw_shard_axis(degrees),
+    const bool has_context = degrees->context > 1; /* and then no hybrid shards */
+    const sw_axis all[] = {has_context ? sw_batch_axis(degrees) : sw_replica_axis(degrees),
+                           has_context ? sw_context_axis(degrees) : sw_shard_axis(degrees),
                            sw_tensor_axis(degrees)};
     sw_axes axes = {0};
     for (int i = 0; i < SW_COUNT(all); i++)
         if (all[i].size > 1)
             axes.axis[axes.count++] = all[i];
-    axes.data_axes = axes.count - (degrees->tensor > 1);
+    axes.data_axes = axes.count - (degrees->tensor > 1) - has_context;
     return axes;
 }
 
 sw_mesh sw_degrees_mesh(const sw_parallel_degrees *degrees)
 {
     const bool is_hybrid = degrees->shards < degrees->data;
-    const char *const names[] = {"dp", is_hybrid ? "fsdp" : "dp", "tp"};
-    const int sizes[] = {degrees->data / degrees->shards, degrees->shards, degrees->tensor};
+    const char *const names[] = {"dp", is_hybrid ? "fsdp" : "dp", "cp", "tp"};
+    const int sizes[] = {degrees->data / degrees->shards, degrees->shards / degrees->context,
+                         degrees->context, degrees->tensor};
     sw_mesh mesh = {0};
     for (int i = 0; i < SW_COUNT(sizes); i++)
         if (sizes[i] > 1) {
@@ -110,17 +115,35 @@ static sw_degrees_list degrees_of_mesh(sw_arena *arena, const sw_framework *fram
                                        const sw_mesh *mesh)
 {
     const int devices = sw_mesh_devices(mesh), last = mesh->count - 1;
+    const bool has_context = framework->features & SW_HAS_CONTEXT_PARALLEL;
     sw_degrees_list list = {0};
     for (int splits_weights = 0; splits_weights <= 1; splits_weights++) {
         const int tensor = splits_weights ? mesh->size[last] : 1, data = devices / tensor,
                   minor = last >= splits_weights ? mesh->size[last - splits_weights] : 1;
-        if (splits_weights ? sw_ends_with(mesh->name[last], "dp") : !strcmp(mesh->name[last], "tp"))
+        if (splits_weights ? sw_ends_with(mesh->name[last], "dp") ||
+                                 (has_context && !strcmp(mesh->name[last], "cp"))
+                           : !strcmp(mesh->name[last], "tp"))
             continue;
-        SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor});
-        if (framework->features & SW_HAS_HYBRID_SHARDS && minor > 1 && minor < data)
-            SW_PUSH(arena, list, (sw_parallel_degrees){data, minor, tensor});
+        const int context =
+            has_context && minor > 1 && !strcmp(mesh->name[last - splits_weights], "cp") ? minor
+                                                                                         : 1;
+        SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor, context});
+        if (framework->features & SW_HAS_HYBRID_SHARDS && minor > context && minor < data)
+            SW_PUSH(arena, list, (sw_parallel_degrees){data, minor, tensor, 1});
     }
     return list;
+}
+
+/* The sequence is worth splitting only when samples are too few to go round. */
+static void add_contexts(sw_degrees_list *list, sw_arena *arena, const sw_network *stage,
+                         int64_t batch)
+{
+    const int devices = sw_network_devices(stage), node = stage->level[0].devices;
+    for (int tensor = 1; tensor <= node; tensor++)
+        for (int context = 2; context <= MOST_CONTEXT && node % tensor == 0; context *= 2)
+            if (devices % (tensor * context) == 0 && batch % (devices / tensor / context) == 0)
+                SW_PUSH(arena, *list,
+                        (sw_parallel_degrees){devices / tensor, devices / tensor, tensor, context});
 }
 
 sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
@@ -139,11 +162,14 @@ sw_degrees_list sw_list_degrees(sw_arena *arena, const sw_framework *framework,
                                                     batch * node < devices;
         if (devices % tensor || (batch % data && widest > 1) || (!is_useful && list.count))
             continue;
-        SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor});
+        SW_PUSH(arena, list, (sw_parallel_degrees){data, data, tensor, 1});
         if (framework->features & SW_HAS_HYBRID_SHARDS && near > 1 && near < data &&
             data % near == 0)
-            SW_PUSH(arena, list, (sw_parallel_degrees){data, near, tensor});
+            SW_PUSH(arena, list, (sw_parallel_degrees){data, near, tensor, 1});
     }
+    if (framework->features & SW_HAS_CONTEXT_PARALLEL && batch < devices)
+        add_contexts(&list, arena, stage, batch);
+
     return list;
 }
 
@@ -161,6 +187,10 @@ const char *sw_refuse_step(sw_arena *arena, const sw_framework *framework,
     const bool is_default = form != SW_IN_STAGES || schedule == sw_schedules;
     if (degrees->tensor > 1 && framework->features & SW_NEEDS_WHOLE_LAYERS)
         return "it has no tensor axis";
+    if (degrees->context > 1 && !(framework->features & SW_HAS_CONTEXT_PARALLEL))
+        return "it has no context parallelism";
+    if (degrees->context > 1 && degrees->shards < degrees->data)
+        return "with a context axis, its shards must span all replicas";
     if (!framework->zeros[form])
         return form == SW_IN_STAGES ? "it has no pipelines" : "it has no micro-batches";
     if (!is_default && sw_word_index(schedule->name, framework->schedules) < 0)
@@ -169,7 +199,7 @@ const char *sw_refuse_step(sw_arena *arena, const sw_framework *framework,
         return sw_format(arena, "it does not interleave %s", schedule->title);
     if (microbatches < pipeline->stages)
         return "it needs a micro-batch for each stage";
-    if (batch % ((int64_t)microbatches * degrees->data))
+    if (batch % ((int64_t)microbatches * sw_batch_axis(degrees).size))
         return "it needs the same number of samples on each replica";
     if (degrees->shards < degrees->data && !(framework->features & SW_HAS_HYBRID_SHARDS))
         return "it spreads optimizer state over all replicas or none";

@@ -1,8 +1,9 @@
 /* framework.h - what each framework can express.
  *
- * All of them arrange a stage's devices in the same way: major axes that split the batch, and a
- * minor one that splits weight matrices by column or by row. They differ in the features below.
- * One description serves both the search, which keeps to it, and the export, which checks it.
+ * All of them arrange a stage's devices in the same way: major axes that split the batch, perhaps
+ * one that splits the sequence, and a minor one that splits weight matrices by column or by row.
+ * They differ in the features below. One description serves both the search, which keeps to it, and
+ * the export, which checks it.
  */
 #ifndef SW_FRAMEWORKS_FRAMEWORK_H
 #define SW_FRAMEWORKS_FRAMEWORK_H
@@ -32,6 +33,8 @@ typedef enum {
     SW_HAS_FP8 = 1 << 17,
     SW_NEEDS_TRAINING = 1 << 18,
     SW_NEEDS_WHOLE_LAYERS = 1 << 19, /* it has no tensor axis */
+    SW_HAS_CONTEXT_PARALLEL = 1 << 20,
+    SW_NEEDS_ZERO_WITH_CONTEXT = 1 << 21, /* its FSDP always spans the context axis */
 } sw_feature;
 
 typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;
@@ -67,6 +70,16 @@ typedef SW_VEC(sw_parallel_degrees) sw_degrees_list;
 static inline sw_axis sw_data_axis(const sw_parallel_degrees *degrees)
 {
     return (sw_axis){degrees->tensor, degrees->data};
+}
+
+static inline sw_axis sw_batch_axis(const sw_parallel_degrees *degrees)
+{
+    return (sw_axis){degrees->tensor * degrees->context, degrees->data / degrees->context};
+}
+
+static inline sw_axis sw_context_axis(const sw_parallel_degrees *degrees)
+{
+    return (sw_axis){degrees->tensor, degrees->context};
 }
 
 static inline sw_axis sw_replica_axis(const sw_parallel_degrees *degrees)

@@ -22,7 +22,7 @@ static void add_configurations(sw_configuration_lister *lister, int stages)
     const sw_degrees_list all = list_degrees(lister, stages);
     for (const sw_parallel_degrees *at = all.at; at < all.at + all.count; at++)
         sw_add_microbatches(lister, (sw_configuration){{stages, 1}, 1, sw_degrees_axes(at), *at},
-                            at->data, 1);
+                            sw_batch_axis(at).size, 1);
 }
 
 static void add_plain_configurations(sw_configuration_lister *lister, const sw_axes_list *meshes)
@@ -41,9 +41,8 @@ static const char *refuse_configuration(sw_arena *arena, const sw_constraints *s
     const sw_framework_constraints *own = downcast(self);
     const char *reason = sw_refuse_step(arena, own->framework, &config->degrees, &config->pipeline,
                                         config->microbatches, batch);
-    return reason || !own->structure
-               ? reason
-               : sw_refuse_degrees(own, config->degrees.tensor, &config->pipeline);
+    return reason || !own->structure ? reason
+                                     : sw_refuse_degrees(own, &config->degrees, &config->pipeline);
 }
 
 static const sw_constraints *configure(sw_arena *arena, const sw_constraints *self,
@@ -71,7 +70,8 @@ static bool follow_baseline(sw_problem *out, sw_arena *arena, const sw_tables *t
     const sw_variant variant = {degrees->data > 1 ? baseline->zero : 0, (int)baseline->recompute,
                                 degrees->tensor > 1 && baseline->splits_sequence,
                                 degrees->tensor > 1};
-    if (baseline->data_axes != tables->axes.data_axes || degrees->shards < degrees->data ||
+    if (baseline->data_axes != tables->axes.data_axes ||
+        baseline->context_axes != (degrees->context > 1) || degrees->shards < degrees->data ||
         !sw_variant_is_allowed(tables->space, &variant))
         return false;
     *out = sw_variant_problem(arena, tables, &variant);

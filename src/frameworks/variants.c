@@ -103,7 +103,10 @@ static void offer(lister *l, sw_choice choice, int stage, int use)
                          sw_layout_keep(l->arena, choice.gradient),
                          sw_layout_keep(l->arena, choice.optimizer)}};
     for (int i = 0; i < l->axes->count; i++)
-        option.uses[i] = 1U << (i < l->axes->data_axes ? by_stage[stage] : use);
+        option.uses[i] =
+            1U << (i < l->axes->data_axes + (sw_constraints_of(l->space)->degrees.context > 1)
+                       ? by_stage[stage]
+                       : use);
     SW_PUSH(l->arena, l->options, option);
 }
 
@@ -237,9 +240,7 @@ bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(space);
     const unsigned trained = space->sgraph->graph->loss ? ~0U : 1 | 1U << 3,
-                   zeros = constraints->degrees.shards > 1
-                               ? constraints->framework->zeros[constraints->form]
-                               : 1,
+                   zeros = constraints->degrees.shards > 1 ? sw_framework_zeros(constraints) : 1,
                    recomputes = space->recomputes ? sw_framework_recomputes(constraints) : 1;
     return (variant->zero == SW_NONE || (zeros & trained) >> variant->zero & 1) &&
            (variant->recompute == SW_NONE || recomputes >> variant->recompute & 1) &&

@@ -155,8 +155,8 @@ static sw_status check_recipe(const sw_request *request, const int *value, sw_er
         return sw_fail(err, SW_EINPUT,
                        "dp, tp, pp and cp multiply to %.0f, but the cluster has %d devices",
                        product, devices);
-    if (request->space->constraints->has_fixed_axes && value[SW_KEY_EP] * value[SW_KEY_CP] > 1)
-        return sw_fail(err, SW_EUNMET, "no plan with ep or cp can be exported to %s",
+    if (request->space->constraints->has_fixed_axes && value[SW_KEY_EP] > 1)
+        return sw_fail(err, SW_EUNMET, "no plan with ep can be exported to %s",
                        request->space->constraints->name);
     if (value[SW_KEY_EP] > 1)
         SW_TRY(check_experts(sgraph->graph, value, err));
@@ -195,7 +195,8 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
             {value[SW_KEY_PP], interleave, SW_MAX(value[SW_KEY_SCHEDULE], 0)},
             microbatches,
             axes,
-            {value[SW_KEY_DP], value[SW_KEY_DP], value[SW_KEY_TP]}};
+            {value[SW_KEY_DP] * value[SW_KEY_CP], value[SW_KEY_DP] * value[SW_KEY_CP],
+             value[SW_KEY_TP], value[SW_KEY_CP]}};
         if (given == SW_NONE && interleave > 1 &&
             !sw_divides_layers(s->request->space->sgraph->layers.count,
                                value[SW_KEY_PP] * interleave))

@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "layout/shard.h"
+#include "space/constraints.h"
 
 enum { MOST_CHOICES = 250 };
 
@@ -134,7 +135,9 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
     sw_key key = {.arena = scratch};
     sw_map seen = {.arena = scratch};
     sw_option_list options = {0};
-    prune_candidates(&c.picks, axes->count);
+    /* A framework refuses most choices, and may need one that is small. */
+    prune_candidates(&c.picks,
+                     axes->count - (space->constraints->has_fixed_axes ? axes->data_axes : 0));
     assert(c.picks.count > 0); /* replicating is never pruned */
     for (int n = 0, count = (int)pow(c.picks.count, axes->count); n < count; n++) {
         const sw_split_candidate *pick[SW_SEARCHED_AXES];

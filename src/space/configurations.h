@@ -12,10 +12,11 @@
 
 enum { SW_MOST_INTERLEAVE = 8 };
 
-/* The parallel degrees of a stage, from major to minor. ZeRO spans `shards`, the minor part of
- * `data`. */
+/* The parallel degrees of a stage, from major to minor. Parameters are alike along `data`. ZeRO
+ * spans its minor part `shards`, and its minor part `context` splits the sequence and not the
+ * batch. */
 typedef struct {
-    int data, shards, tensor;
+    int data, shards, tensor, context;
 } sw_parallel_degrees;
 
 typedef struct {

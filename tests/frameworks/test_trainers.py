@@ -1,5 +1,5 @@
-"""Megatron-LM's and torchtitan's own parsers and checks take what is exported, and read the plan's
-degrees back from it. Neither trains here: both need a GPU."""
+"""The parsers and checks of Megatron-LM, torchtitan, DeepSpeed and Accelerate take what is
+exported, and read the plan's degrees back from it. None trains here: they need a GPU."""
 
 import gzip
 import itertools
@@ -7,8 +7,10 @@ import json
 import re
 import runpy
 import sys
+import types
 import typing
 import warnings
+from unittest import mock
 
 import onnx
 import pytest
@@ -141,3 +143,68 @@ def test_a_float32_plan_turns_tf32_on(tmp_path):
         assert torch.backends.cuda.matmul.allow_tf32
     finally:
         torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def test_both_read_a_context_axis(megatron, tmp_path):
+    recipe = "dp=2,cp=4,tp=2,microbatch=2,zero=1,sp=1,recompute=none"
+    args, config = megatron(export("megatron", recipe, tmp_path)[0])
+    assert (args.data_parallel_size, config.context_parallel_size) == (2, 4)
+    assert (args.global_batch_size, args.micro_batch_size, args.seq_length) == (BATCH, 2, SEQUENCE)
+
+    parallelism, training, _ = torchtitan(export("torchtitan", recipe, tmp_path)[0])
+    assert (parallelism.data_parallel_shard_degree, parallelism.context_parallel_degree) == (2, 4)
+    assert training.num_tokens_per_microbatch_per_dp_rank == 2 * SEQUENCE
+
+
+def test_megatron_reads_fp8(megatron, tmp_path):
+    _, config = megatron(export("megatron", "dp=4,tp=4,microbatch=1", tmp_path, "fp8")[0])
+    assert (config.fp8, config.fp8_recipe, config.bf16) == ("hybrid", "tensorwise", True)
+
+
+@pytest.mark.parametrize(("zero", "dtype"), [(1, "bf16"), (2, "f16"), (3, "f32")])
+def test_deepspeed_reads_its_file(zero, dtype, tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        from deepspeed.runtime.config import DeepSpeedConfig
+    path, _ = export("deepspeed", f"dp=16,microbatch=1,zero={zero},recompute=full", tmp_path, dtype)
+    world = types.SimpleNamespace(get_data_parallel_world_size=lambda: 16)
+    with mock.patch("deepspeed.comm.get_rank", return_value=0):
+        config = DeepSpeedConfig(str(path), world)  # which checks the batch against the world
+    assert (config.train_batch_size, config.gradient_accumulation_steps) == (BATCH, 2)
+    assert config.zero_optimization_stage == zero
+    assert config.bfloat16_config.enabled == (dtype == "bf16")
+    assert config.float16_config.enabled == (dtype == "f16")
+    assert config.grad_accum_dtype == {"bf16": "bf16", "f16": "fp16", "f32": None}[dtype]
+
+
+def accelerate(path, monkeypatch):
+    """What a process sees that `accelerate launch` starts with the file."""
+    from accelerate import FullyShardedDataParallelPlugin
+    from accelerate.commands import launch
+
+    words = ["--config_file", str(path), "--main_process_ip", "localhost", "train.py"]
+    args, _, _ = launch._validate_launch_command(launch.launch_command_parser().parse_args(words))
+    with mock.patch("accelerate.utils.launch.is_port_in_use", return_value=False):
+        environment = launch.prepare_multi_gpu_env(args)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    return args, FullyShardedDataParallelPlugin()
+
+
+def test_accelerate_reads_fsdp(monkeypatch, tmp_path):
+    path, saved = export("accelerate", "dp=16,microbatch=1,zero=3,recompute=full", tmp_path)
+    args, fsdp = accelerate(path, monkeypatch)
+    assert (args.num_machines, args.nproc_per_node, args.mixed_precision) == (2, "8", "bf16")
+    assert fsdp.fsdp_version == 2 and fsdp.reshard_after_forward and fsdp.activation_checkpointing
+    assert "sync_each_batch" in " ".join(saved["figures"]["warnings"])
+
+
+def test_accelerate_reads_shards_within_a_node(monkeypatch, tmp_path):
+    from accelerate import ParallelismConfig
+
+    sizes = {"batch": 16, "sequence": SEQUENCE}
+    job = {"cluster": "h100:2x8", "dtype": "bf16", "train": True, "for_": "accelerate"}
+    pin = {"lm_head.weight": "fsdp,_"}
+    plan = shardwright.plan(MODEL, dim=sizes, mesh="dp=2,fsdp=8", pin=pin, **job)
+    plan.export("accelerate", tmp_path / "exported")
+    accelerate(tmp_path / "exported", monkeypatch)
+    assert (ParallelismConfig().dp_replicate_size, ParallelismConfig().dp_shard_size) == (2, 8)

@@ -78,7 +78,7 @@ def test_a_renamed_and_transposed_weight_gets_its_own_name_and_order(tmp_path: P
     [
         (LLAMA, f"{JOB} --for torchtitan --recipe tp=8", 1, "heads"),
         (LLAMA, f"{JOB} --for jax --recipe pp=2,dp=4", 1, "no pipelines"),
-        (LLAMA, f"{JOB} --for torch --recipe cp=8", 1, "ep or cp"),
+        (LLAMA, f"{JOB} --for torch --recipe cp=8", 1, "no context parallelism"),
         (GPT2, "--train --for torchtitan --recipe pp=2,tp=4", 1, "tied"),
         (MLP, "--train --for megatron", 2, "language models"),
         (MLP, "--for pytorch", 2, "torch"),
@@ -139,3 +139,30 @@ def test_tf32_is_enabled_where_it_was_estimated(
     run("plan", LLAMA, flags, job, tmp_path / "plan.json")
     run("export", tmp_path / "plan.json", "--to", target, "-o", tmp_path / "out")
     assert (switch in (tmp_path / f"out{suffix}").read_text()) == has_tf32
+
+
+@pytest.mark.parametrize("sp", [0, 1])
+@pytest.mark.parametrize("sequence", [16, 1024])  # the longer is dealt out in stripes
+def test_a_context_axis_gathers_only_keys_and_values(
+    sp: int, sequence: int, tmp_path: Path
+) -> None:
+    path, flags = tmp_path / "plan.json", tmp_path / "flags"
+    job = f"--cluster cpu:8 --dim batch=4 --dim sequence={sequence} --train --time-limit 0.01"
+    plan = plan_file(path, LLAMA, job, f"--for megatron --recipe dp=2,cp=2,tp=2,sp={sp}")
+    attention = next(entry for name, entry in plan["operators"].items() if "attention" in name)
+    assert ["cp" in layout for layout in attention["inputs"][:3]] == [True, False, False]
+    run("export", path, "--to megatron -o", flags)
+    assert "--context-parallel-size 2\n" in flags.read_text()
+    assert ("--sequence-parallel" in flags.read_text()) == sp
+    assert "cannot express" in refused("export", path, "--to torch -o", flags)
+    if sequence == 16:
+        verified(LLAMA, "--plan", path)
+
+
+def test_what_a_file_cannot_say_is_a_warning(tmp_path: Path) -> None:
+    path = tmp_path / "plan.json"
+    for policy in ("none", "full"):
+        recipe = f"--cluster cpu:4 --for deepspeed --recipe dp=4,recompute={policy}"
+        plan_file(path, LLAMA, JOB, recipe)
+        warned = " ".join(figures("price", path)["warnings"])
+        assert ("Checkpoint each layer" in warned) == (policy == "full")

@@ -73,7 +73,7 @@ def test_the_unsplit_model_is_compared_with_another_runtime(name: str, tmp_path:
         values = onnx.numpy_helper.to_array(onnx.load_tensor(path)).copy()
         values.flat[-1] += 0.05 * abs(values).max()
         onnx.save_tensor(onnx.numpy_helper.from_array(values), tmp_path / path.name)
-    assert "differs" in refused("verify", *words, "--expect", tmp_path, status=1)
+    assert "is wrong" in refused("verify", *words, "--expect", tmp_path, status=1)
     (tmp_path / "output_0.pb").unlink()
     assert "output_0.pb" in refused("verify", *words, "--expect", tmp_path)
 
