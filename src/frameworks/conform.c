@@ -17,7 +17,7 @@ sw_status sw_check_model(const sw_framework *framework, const sw_model_structure
                          const sw_graph *graph, sw_error *err)
 {
     SW_EACH_NODE (node, graph->nodes) {
-        if (node->attributes.in_fp8)
+        if (node->attributes.in_fp8 && !(framework->features & SW_HAS_FP8))
             return sw_fail(err, SW_EINPUT, "'%s' is priced in fp8, which no export to %s turns on",
                            node->name, framework->name);
         if (node->kind == SW_PARAMETER && node->dtype == SW_F16 &&
@@ -25,12 +25,11 @@ sw_status sw_check_model(const sw_framework *framework, const sw_model_structure
             return sw_fail(err, SW_EINPUT, "%s does not train in f16; plan with --dtype bf16",
                            framework->name);
     }
-    if (!(framework->features & SW_NEEDS_MEGATRON_LAYOUT))
-        return SW_OK;
-    if (!graph->loss)
+    if (!graph->loss && framework->features & SW_NEEDS_TRAINING)
         return sw_fail(err, SW_EINPUT, "%s is for training, so the plan needs --train",
                        framework->name);
-    if (!structure->is_transformer || !structure->tokens)
+    if (framework->features & SW_NEEDS_MEGATRON_LAYOUT &&
+        (!structure->is_transformer || !structure->tokens))
         return sw_fail(err, SW_EINPUT,
                        "%s trains language models of one stack of numbered layers, each with "
                        "fused attention, and this model is not one",
@@ -187,7 +186,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
     SW_TRY(check_sites(&c));
     SW_TRY(check_links(&c));
     SW_TRY(check_cuts(&c));
-    reason = sw_refuse_degrees(constraints, constraints->degrees.tensor, &sharding->pipeline);
+    reason = sw_refuse_degrees(constraints, &constraints->degrees, &sharding->pipeline);
     if (reason)
         return sw_fail(err, SW_EUNMET, "%s", reason);
     if (!sw_framework_has(constraints, SW_HAS_MIXED_ZERO))
@@ -212,6 +211,24 @@ static int find_data_degree(const sw_space *space, const sw_sharding *sharding)
                                         (sw_axis){devices / data, data});
         if (2 * agreeing > operators)
             return data;
+    }
+    return 1;
+}
+
+/* The context axis is the major part of the `rest`, along which the first attention splits its
+ * queries. */
+static int find_context_degree(const sw_sharding *sharding, int rest)
+{
+    for (int site = 0; site < sharding->sgraph->sites.count; site++) {
+        const sw_site *at = &sharding->sgraph->sites.at[site];
+        if (!at->is_operator || at->node->op->kind != SW_OP_ATTENTION)
+            continue;
+        int context = rest;
+        while (context > 1 &&
+               (rest % context || !sw_splits_context(at->node, sharding->choice[site].layout,
+                                                     (sw_axis){rest / context, context})))
+            context--;
+        return context;
     }
     return 1;
 }
@@ -244,12 +261,17 @@ sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
     sw_framework_constraints *constraints = sw_framework_constraints_make(arena, framework);
     const sw_space space = {sgraph, .candidates = sw_find_split_candidates(arena, sgraph),
                             .constraints = &constraints->callbacks};
-    const int data = find_data_degree(&space, sharding);
+    const int devices = sw_mesh_devices(&sharding->mesh),
+              replicas = find_data_degree(&space, sharding),
+              context = framework->features & SW_HAS_CONTEXT_PARALLEL
+                            ? find_context_degree(sharding, devices / replicas)
+                            : 1,
+              data = replicas * context;
     *constraints = (sw_framework_constraints){
         constraints->callbacks,
         framework,
         sw_model_structure_make(arena, sgraph, framework),
-        {data, data, sw_mesh_devices(&sharding->mesh) / data},
+        {data, data, devices / data, context},
         sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
     constraints->degrees.shards = find_shards(sharding, &constraints->degrees);
     return space;
