@@ -15,6 +15,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 sys.path.pop(0)  # transformers would take our kernels.py for the package of that name
 
@@ -51,11 +52,11 @@ TINY = {
 SIZES = {name: size for size, names in TINY.items() for name in names.split()}
 
 
-def shrunk(config):
+def shrunk(config: Any) -> Any:
     settings = {}
     for name, value in config.to_dict().items():
-        if isinstance(part := getattr(config, name, None), transformers.PreTrainedConfig):
-            settings[name] = shrunk(part).to_dict()
+        if name in config.sub_configs and value:
+            settings[name] = shrunk(getattr(config, name)).to_dict()
         elif name in SIZES and (type(value) is int or name == "num_key_value_heads"):
             settings[name] = SIZES[name]
     if "kv_lora_rank" in settings:  # latent attention has a key for each head
@@ -65,17 +66,17 @@ def shrunk(config):
     return type(config)(**settings)
 
 
-class Logits(torch.nn.Module):
-    def __init__(self, model):
+class Logits(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, input_ids):
+    def forward(self, input_ids: torch.Tensor) -> Any:
         mask = torch.ones_like(input_ids)
         return self.model(input_ids=input_ids, attention_mask=mask, use_cache=False).logits
 
 
-def build(kind):
+def build(kind: str) -> Any:
     config = shrunk(transformers.AutoConfig.for_model(kind))
     with torch.device("meta"):
         if transformers.AutoModelForCausalLM.from_config(config).num_parameters() > LARGEST:
@@ -90,14 +91,14 @@ def build(kind):
     return Logits(model).eval()
 
 
-def expected(model, ids):
+def expected(model: Any, ids: torch.Tensor) -> tuple[torch.Tensor, dict[str, Any]]:
     """The logits, and the gradients of the loss that `--train` adds to them."""
     logits = model(ids)
     (logits.square().mean() / 2).backward()
     return logits.detach(), {name: p.grad for name, p in model.named_parameters()}
 
 
-def trace(model):
+def trace(model: Any) -> tuple[Any, bool]:
     """With symbolic sizes if PyTorch can, and else for those of the run."""
     free = torch.export.Dim.DYNAMIC
     with contextlib.suppress(Exception):
@@ -106,19 +107,19 @@ def trace(model):
     return torch.export.export(model, (torch.ones(RUN, dtype=torch.long),)), False
 
 
-def command(*words):
+def command(*words: str | Path) -> str:
     done = subprocess.run([_native.find("shardwright"), *words], capture_output=True, text=True)
     if done.returncode:
         raise shardwright.Error(f"{words[0]}: {done.stderr.replace(str(words[1]), '')}")
     return done.stdout
 
 
-def read(path):
+def read(path: Path) -> tuple[str, torch.Tensor]:
     tensor = onnx.load_tensor(path)
     return tensor.name, torch.tensor(numpy_helper.to_array(tensor))
 
 
-def differences(folder, logits, gradients):
+def differences(folder: Path, logits: torch.Tensor, gradients: dict[str, Any]) -> list[str]:
     """The names of the results that are not PyTorch's."""
     found = dict(map(read, folder.glob("grad_*.pb"))) | {"logits": read(folder / "output_0.pb")[1]}
     wanted = {name: g for name, g in gradients.items() if g is not None} | {"logits": logits}
@@ -133,7 +134,7 @@ def differences(folder, logits, gradients):
     ]
 
 
-def examine(kind, folder):
+def examine(kind: str, folder: Path) -> tuple[str, str]:
     """An outcome, and its cause."""
     ids = torch.randint(VOCABULARY, RUN, generator=torch.Generator().manual_seed(0))
     ids[0, 3] = SIZES["pad_token_id"]
@@ -150,7 +151,7 @@ def examine(kind, folder):
     plan = folder / "plan.json"
     try:
         file = _models.as_file(program, with_weights=True)
-        random = ["--cluster", "cpu:2", "--search", "random", "--json", "-o", plan]
+        random = ["--cluster", "cpu:2", "--search", "random", "--json", "-o", str(plan)]
         doubts = json.loads(command("plan", file.path, *dims, "--train", *random))["warnings"]
         command("run", file.path, "--train", "--inputs", folder, "--outputs", folder / "out")
         if wrong := differences(folder / "out", logits, gradients):
@@ -161,7 +162,7 @@ def examine(kind, folder):
     return ("warned", f"right, but: {doubts[0]}") if doubts else ("passed", "")
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("types", nargs="*", default=sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES))
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take each Nth type")

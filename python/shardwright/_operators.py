@@ -54,6 +54,11 @@ class Tensor:
     base_value: Value | None = None  # that argument's, when this was last made from it
 
 
+def module_of(node: Any) -> str:
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return paths[-1] if paths else ""
+
+
 def fakes_of(args: Any) -> Any:
     return tree_map_only(Tensor, lambda tensor: tensor.value.fake, args)
 
@@ -87,11 +92,11 @@ def split(x: Any, sizes: list[Any], dim: int = 0) -> list[Any]:
     return [aten.slice.Tensor(x, dim, start, end) for start, end in ends]
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
     """Passes the operators of a decomposition to the walk."""
 
     def __init__(self, walk: "Walk") -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.walk = walk
         self.seen: dict[int, tuple[Any, Tensor]] = {}  # by id; holding a fake keeps its id its own
 
@@ -256,8 +261,7 @@ class Walk:
 
     def visit(self, node: Any, args: Any, keywords: Any) -> Any:
         fakes = node.meta.get("val")
-        paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        self.name, self.module = node.name, paths[-1] if paths else ""
+        self.name, self.module = node.name, module_of(node)
         if node.target is operator.getitem:
             return args[0][args[1]]
         if isinstance(node.target, torch._ops.HigherOrderOperator):

@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
 from ._errors import InputError
-from ._operators import SYMBOLIC, Call, Tensor, Value, Walk
+from ._operators import SYMBOLIC, Call, Tensor, Value, Walk, module_of
 from ._symbols import DependsOnData, Sizes
 
 MAGIC = b"SW-ATEN1"
@@ -31,7 +31,32 @@ def has_values(tensor: torch.Tensor) -> bool:
 
 def identity(tensor: torch.Tensor) -> object:
     """Equal for tied parameters, which a saved program holds as views of one storage."""
+    if not has_values(tensor):  # all of these load into one storage
+        return id(tensor)
     return tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def lost_ties(program: Any) -> dict[str, str]:
+    """Ties between parameters without values, which saving drops.
+
+    A trace reads tied parameters under one of their names. So a parameter that is never read is
+    tied to one of its shape, of another module, that its own module reads.
+    """
+    names, state = program.graph_signature.inputs_to_parameters, program.state_dict
+    nodes = [node for node in program.graph.find_nodes(op="placeholder") if node.name in names]
+    borrowed = {
+        (module_of(reader), node.meta["val"].shape): names[node.name]
+        for node in nodes
+        for reader in node.users
+        if module_of(reader) != names[node.name].rpartition(".")[0]
+    }
+    unread = (names[node.name] for node in nodes if not node.users)
+    places = {name: (name.rpartition(".")[0], state[name].shape) for name in unread}
+    return {
+        name: borrowed[place]
+        for name, place in places.items()
+        if place in borrowed and not has_values(state[name])
+    }
 
 
 def output_names(program: Any) -> list[str]:
@@ -56,6 +81,7 @@ class Writer:
         self.inputs: dict[str, Value] = {}
         self.stored: dict[Value, tuple[str, torch.Tensor, bool]] = {}
         self.ties: dict[object, Tensor] = {}
+        self.lost_ties = lost_ties(program)
         nodes = program.graph.find_nodes(op="placeholder")
         specs = program.graph_signature.input_specs
         self.leaves = [self.leaf(s, n.meta.get("val")) for s, n in zip(specs, nodes, strict=True)]
@@ -69,8 +95,8 @@ class Writer:
             return fake
         if spec.kind == InputKind.USER_INPUT:
             return Tensor(self.inputs.setdefault(spec.arg.name, Value(fake)))
-        in_state = spec.target in self.program.state_dict
-        real = (self.program.state_dict if in_state else self.program.constants)[spec.target]
+        name, state = self.lost_ties.get(spec.target, spec.target), self.program.state_dict
+        real = state[name] if name in state else self.program.constants[name]
         is_parameter = spec.kind == InputKind.PARAMETER
         key = identity(real) if is_parameter else spec.target
         if key not in self.ties:
@@ -182,7 +208,7 @@ class Writer:
 
 
 def bytes_of(tensor: torch.Tensor) -> memoryview:
-    return tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+    return memoryview(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
 
 
 def write(program: Any, with_weights: bool) -> tuple[bytes, Iterator[memoryview]]:

@@ -49,6 +49,10 @@ class Sizes:
 
     def ranges(self, program: Any) -> Iterator[list[str]]:
         """PyTorch traces for sizes from 2 up, and takes the trace to hold for 1 too."""
+        for value in self.named.values():
+            multiple, divisor = value.as_numer_denom()
+            if divisor != 1:
+                yield [f"({multiple}) % {divisor}", "==", "0"]
         for symbol, bounds in program.range_constraints.items():
             if symbol in self.named and bounds.lower > 2:
                 yield [str(self.text(symbol)), ">=", str(bounds.lower)]

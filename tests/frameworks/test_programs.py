@@ -82,11 +82,12 @@ def indexing(m: Any, h: Tensor, ids: Tensor) -> Any:
     yield from (h.index_select(2, some), h.gather(2, wide), h.scatter(2, wide, h * 2))
     yield from (h.scatter(2, wide, 5), h.scatter_add(1, wide, h), h.index_add(1, ids[0], h))
     yield from (h.scatter_reduce(1, wide, h, "sum"), h.index_put((rows, ids), h, accumulate=True))
-    for place in ((slice(None), some, some), (slice(None), some, slice(None), some), cube > 0):
-        changed = cube.clone() if len(place) == 4 else h.clone()
-        changed = cube.clone() if isinstance(place, Tensor) else changed
-        changed[place] = 7
-        yield changed
+    yield from (h.unfold(1, 3, 1), h.unfold(2, 2, 3))
+    together, apart, masked = h.clone(), cube.clone(), h.clone()
+    together[:, some, some] = m.gain[:2]
+    apart[:, some, :, some] = h[:, 0, :2]
+    masked[ids > 1] = 7
+    yield from (together, apart, masked)
 
 
 def reductions(m: Any, h: Tensor, ids: Tensor) -> Any:
@@ -150,10 +151,10 @@ def examples(batch: int) -> tuple[Tensor, Tensor]:
     return torch.randn(batch, 4, 6), torch.randint(4, (batch, 4))
 
 
-def traced(body: Body, batch: Any = Dim.DYNAMIC) -> tuple[Model, Any]:
+def traced(body: Body, batch: Any = Dim.DYNAMIC, of_ids: Any = None) -> tuple[Model, Any]:
     torch.manual_seed(0)
     model = Model(body)
-    return model, export(model, examples(6), dynamic_shapes=({0: batch}, {0: batch}))
+    return model, export(model, examples(6), dynamic_shapes=({0: batch}, {0: of_ids}))
 
 
 def feed(folder: Path, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
@@ -191,7 +192,7 @@ def check_gradients(folder: Path, model: nn.Module) -> None:
     ],
 )
 def test_a_run_at_other_sizes_matches_pytorch(body: Body, tmp_path: Path) -> None:
-    model, program = traced(body)
+    model, program = traced(body, of_ids=Dim.DYNAMIC)
     file, inputs = _models.as_file(program, with_weights=True), examples(3)
     output(COMMAND, "run", file.path, "--train", *feed(tmp_path, inputs))
     wanted = model(*inputs)
@@ -248,10 +249,10 @@ def test_a_custom_operator_is_replicated_without_its_code(tmp_path: Path) -> Non
         library.impl("twist", lambda x, by, scale: x.clone(), "CompositeExplicitAutograd")
         _, program = traced(lambda m, h, ids: [torch.ops.mine.twist(h, [1, 2], 0.5)])
         torch.export.save(program, saved := tmp_path / "custom.pt2")
-    words = "--cluster cpu:2 --dim batch=4 --json"
-    figures = json.loads(output(*SHARDWRIGHT, "plan", saved, words))
-    assert figures["unruled_nodes"] == ["twist"]
-    assert "mine::twist" in figures["warnings"][0]
+    assert not hasattr(torch.ops.mine, "twist")
+    plan = shardwright.plan(saved, cluster="cpu:2", dim={"batch": 4})
+    assert plan.unruled_nodes == ["twist"]
+    assert "mine::twist" in plan.warnings[0]
 
 
 def test_dropout_follows_the_traced_mode(tmp_path: Path) -> None:
@@ -259,7 +260,7 @@ def test_dropout_follows_the_traced_mode(tmp_path: Path) -> None:
         lambda m, h, ids: [F.dropout(h * 0 + 3, 0.25), F.dropout(h * 0, 0.5, False) + 5]
     )
     file = _models.as_file(program, with_weights=True)
-    output(COMMAND, "run", file.path, *feed(tmp_path, examples(200)))
+    output(COMMAND, "run", file.path, *feed(tmp_path, (examples(200)[0], examples(6)[1])))
     dropped, kept = next(iter(results(tmp_path, "output").values())).chunk(2)
     assert (dropped.unique().tolist(), kept.unique().tolist()) == ([0, 4], [5])
     assert abs(dropped.mean() - 3) < 0.1
@@ -292,7 +293,7 @@ def test_what_cannot_be_read_is_refused(tmp_path: Path) -> None:
     with pytest.raises(shardwright.InputError, match="not a program"):
         shardwright.plan(text, cluster="cpu:2")
     assert "pip install" in complaint(COMMAND, "plan --cluster cpu:2", text, status=2)
-    file, inputs = _models.as_file(traced(stopped)[1]), feed(tmp_path, examples(2))
+    file, inputs = _models.as_file(traced(stopped)[1]), feed(tmp_path, examples(6))
     assert "not in the model" in complaint(COMMAND, "run", file.path, *inputs, status=2)
     assert "ONNX" in complaint(COMMAND, "run --train --steps 2", file.path, *inputs, status=2)
     whole = file.path.read_bytes()

@@ -41,6 +41,11 @@ static size_t word_length(const char *text)
     return length;
 }
 
+static double divide(double x, double y)
+{
+    return x / y;
+}
+
 static double floor_divide(double x, double y)
 {
     return floor(x / y);
@@ -65,6 +70,11 @@ static const struct {
     {"floor(", floor, NULL},
     {"ceiling(", ceil, NULL},
     {"CeilToInt(", ceil, NULL},
+    {"FloorToInt(", floor, NULL},
+    {"TruncToInt(", trunc, NULL},
+    {"ToFloat(", NULL, NULL},
+    {"IntTrueDiv(", NULL, divide},
+    {"FloatTrueDiv(", NULL, divide},
     {"Max(", NULL, fmax},
     {"max(", NULL, fmax},
     {"Min(", NULL, fmin},
@@ -92,8 +102,11 @@ static double parse_atom(parser *p)
     if (isdigit((unsigned char)*p->at)) {
         char *end;
         const uintmax_t number = strtoumax(p->at, &end, 10);
+        double fraction = 0, place = 1;
+        for (end += *end == '.'; isdigit((unsigned char)*end); end++)
+            fraction += (*end - '0') / (place *= 10);
         p->at = end;
-        return number == UINTMAX_MAX ? NAN : (double)number;
+        return number == UINTMAX_MAX ? NAN : (double)number + fraction;
     }
     size_t length = word_length(p->at);
     p->at += length;

@@ -186,7 +186,7 @@ static sw_status import_output(importer *im, const json_t *entry)
     SW_TRY(sw_torch_text(&b.name, im->graph->arena, entry, "name", im->err));
     SW_TRY(sw_json_get_integer(&number, entry, "tensor", 0, im->tensors.count - 1, SW_REQUIRED,
                                im->err));
-    sw_node *node = im->tensors.at[number];
+    sw_node *node = im->tensors.at ? im->tensors.at[number] : NULL;
     if (!node || !sw_shape_elements(&node->shape))
         return sw_fail(im->err, SW_EINPUT, "the output '%s' has no elements", b.name);
     b.module = node->module;

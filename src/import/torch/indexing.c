@@ -30,6 +30,23 @@ static sw_node *index_select(sw_aten *a)
     return sw_build_reshape(a->b, sw_build_gather(a->b, x, sw_aten_tensor(a, 2), axis), &a->shape);
 }
 
+/* Sliding windows along an axis. A window's own axis goes last. */
+static sw_node *unfold(sw_aten *a)
+{
+    sw_node *x = sw_aten_tensor(a, 0);
+    const int axis = sw_aten_axis(a, 1, x), last = x->shape.rank;
+    if (a->shape.rank != last + 1)
+        return sw_build_fail(a->b, "its result does not have one more axis");
+    int order[SW_MAX_RANK];
+    for (int d = 0; d <= last; d++)
+        order[d] = d == last ? axis + 1 : d + (d > axis);
+    sw_node *starts = sw_build_iota(a->b, SW_I64, a->shape.dim[axis], 0, sw_aten_number(a, 3, 1));
+    starts = sw_call_along(a->c, starts, 0, 2);
+    sw_node *places =
+        SW_MAP(a->b, "add", starts, sw_call_positions(a->c, a->shape.dim[last], 0, 1));
+    return sw_build_transpose(a->b, sw_build_gather(a->b, x, places, axis), order);
+}
+
 static sw_node *gather(sw_aten *a)
 {
     sw_node *x = sw_aten_tensor(a, 0);
@@ -175,6 +192,7 @@ static sw_node *one_hot(sw_aten *a)
 const sw_aten_row sw_aten_index_rows[] = {
     {"embedding", embedding},
     {"index_select", index_select},
+    {"unfold", unfold},
     {"gather", gather},
     {"index.Tensor _unsafe_index.Tensor", look_up},
     {"index_put _unsafe_index_put", put},
