@@ -79,10 +79,19 @@ def indexing(m: Any, h: Tensor, ids: Tensor) -> Any:
     rows, some, wide = torch.arange(h.shape[0])[:, None], torch.tensor([2, 0]), ids[..., None]
     cube = h.unflatten(2, (2, 3))
     yield from (m.table(ids), h[rows, ids], h[:, ids], h[:, ids, ids], cube[:, ids, :, ids % 3])
-    yield from (h.index_select(2, some), h.gather(2, wide), h.scatter(2, wide, h * 2))
-    yield from (h.scatter(2, wide, 5), h.scatter_add(1, wide, h), h.index_add(1, ids[0], h))
-    yield from (h.scatter_reduce(1, wide, h, "sum"), h.index_put((rows, ids), h, accumulate=True))
+    yield from (h.index_select(2, some), h.gather(2, wide), h.scatter(2, wide, h[..., :1] * 2))
+    yield from (
+        h.scatter(2, wide, 5),
+        h.scatter_add(1, wide, h[..., :1]),
+        h.index_add(1, ids[0], h),
+    )
+    yield from (
+        h.scatter_reduce(1, wide, h[..., :1], "sum"),
+        h.index_put((rows, ids), h, accumulate=True),
+    )
     yield from (h.unfold(1, 3, 1), h.unfold(2, 2, 3))
+    four = torch.arange(4)
+    yield from (h[..., 0][rows, four], h[0, :, :4][four, four[:, None]], h[0, :, :4][four, four])
     together, apart, masked = h.clone(), cube.clone(), h.clone()
     together[:, some, some] = m.gain[:2]
     apart[:, some, :, some] = h[:, 0, :2]
@@ -223,6 +232,7 @@ def test_a_saved_decoder_is_planned_reopened_and_run_on_ranks(tmp_path: Path) ->
     reopened = shardwright.load(plan, program)
     assert "attention" in reopened.explain("model.layers.0.self_attn")
     reopened.verify()
+    shardwright.serve(program, cluster="h100:1", dim={"sequence": 8}, generate=2)  # it is causal
     with pytest.raises(shardwright.InputError, match="only an ONNX model"):
         reopened.export("onnx", tmp_path / "llama.onnx")
     output(*SHARDWRIGHT, "run", saved, "--plan", plan, *feed(tmp_path, (ids, ids.flip(0))))

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "import/torch/aten.h"
+#include "passes/pattern.h"
 
 /* The table's padding row is read like any other, but gets no gradient. */
 static sw_node *embedding(sw_aten *a)
@@ -114,10 +115,53 @@ static sw_node *exchange(sw_aten *a, sw_node *x, int first, int second)
     return first && second ? sw_build_transpose(a->b, x, order) : x;
 }
 
+/* Whether the tensor has `size` elements, all along one axis. */
+static bool is_line(const sw_node *x, int64_t size)
+{
+    int64_t longest = 1;
+    for (int d = 0; d < x->shape.rank; d++)
+        longest = SW_MAX(longest, x->shape.dim[d]);
+    return longest == size && sw_shape_elements(&x->shape) == size;
+}
+
+/* Whether the index is 0, 1, 2... up to `size`, along one axis. */
+static bool is_whole_range(const sw_node *index, int64_t size)
+{
+    while (index->input_count && is_line(index, size) &&
+           (index->op->is_view ||
+            (sw_node_is(index, "add") && sw_constant_scalar(index->input[1]) == 0)))
+        index = index->input[0];
+    return sw_node_is(index, "iota") && sw_shape_elements(&index->shape) == size &&
+           index->attributes.offset == 0 && index->attributes.scale == 1;
+}
+
+/* Whether each axis is indexed by its whole range, each along one later axis than the last. That is
+ * how transformers writes a mask, which is only seen to be causal if it has no lookup. */
+static bool only_reshapes(const selection *s, const sw_node *x)
+{
+    int next = 0;
+    for (int d = 0; d < s->indices.count; d++) {
+        const sw_node *index = s->indices.at[d];
+        const int64_t size = x->shape.dim[s->order[d]];
+        int axis = index->shape.rank - 1;
+        while (axis >= 0 && index->shape.dim[axis] != size)
+            axis--;
+        if (axis < 0 || !is_whole_range(index, size))
+            return false;
+        axis += s->shape.rank - index->shape.rank;
+        if (size > 1 && axis < next)
+            return false;
+        next = size > 1 ? axis + 1 : next;
+    }
+    return s->indices.count == x->shape.rank;
+}
+
 static sw_node *look_up(sw_aten *a)
 {
     sw_node *x = sw_aten_tensor(a, 0);
     const selection s = read_selection(a, x);
+    if (only_reshapes(&s, x))
+        return sw_build_reshape(a->b, x, &s.shape);
     if (s.indices.count == 1)
         return sw_build_gather(a->b, x, s.indices.at[0], s.order[0]);
     x = sw_build_gather_nd(a->b, sw_build_transpose(a->b, x, s.order), tuples_of(a, &s), 0);
