@@ -48,8 +48,8 @@ typedef struct {
 
 #define PRODUCT(tensors) "b,m,n,k", tensors, "bmnk"
 #define CONVOLUTION "g,f,yx,cij", "gfcij,gcYX,gfyx", "gfcyxij"
-#define FORWARD "h,r,k,d,w", "hrd,hkd,hkw,,hrw", "hrkdw"
-#define BACKWARD "h,r,k,d,w", "hrd,hkd,hkw,,hrw,hrd,hkd,hkw,-,hrw", "hrkdw"
+#define FORWARD "h,r,k,d,w", "hrd,hkd,hkw,,-,hrw", "hrkdw"
+#define BACKWARD "h,r,k,d,w", "hrd,hkd,hkw,,-,hrw,hrd,hkd,hkw,-,-,hrw", "hrkdw"
 
 static const example examples[] = {
     {"product 128x3072x768", PRODUCT("mk,kn,mn"), {1, 128, 3072, 768}, 2},
@@ -153,7 +153,7 @@ static void measure(sw_arena *arena, const sw_library *library, const example *e
 {
     sw_strings loops = sw_split(arena, e->loops, ','), tensors = sw_split(arena, e->tensors, ',');
     sw_nest nest = {(int)strlen(e->letters), .setting = {0.125, e->causal}};
-    bool attends = tensors.count > 3, backward = tensors.count > 5;
+    bool attends = tensors.count > 3, backward = tensors.count > 6;
     double flops = 2;
     for (int a = 0; a < nest.axis_count; a++) {
         nest.axis[a].extent = e->extent[a];

@@ -273,9 +273,10 @@ static void convolutions_match_plain_loops(void **state)
 }
 
 enum { HEADS, KEYS = 2, WIDTH = 4 };
-enum { QUERY, KEY, VALUE, MASK, RESULT, GRADIENT };
-static const int attention_loops[][2] = {
-    {ROWS, DEPTH}, {KEYS, DEPTH}, {KEYS, WIDTH}, {ROWS, KEYS}, {ROWS, WIDTH}};
+enum { QUERY, KEY, VALUE, MASK, SINKS, RESULT, GRADIENT };
+enum { SCALE, IS_CAUSAL, WINDOW, CHUNK, CAP };
+static const int attention_loops[][2] = {{ROWS, DEPTH}, {KEYS, DEPTH}, {KEYS, WIDTH},
+                                         {ROWS, KEYS},  {ROWS, KEYS},  {ROWS, WIDTH}};
 
 /* A tensor and its gradient. */
 #define PAIR(tensor) (TENSOR(tensor) | TENSOR(GRADIENT + (tensor)))
@@ -292,7 +293,8 @@ static void draw_mask(drawn_nest *d, bool has_keys)
 {
     const sw_nest *nest = &d->nest;
     int64_t keys = loop_size(nest, KEYS), lines = loop_size(nest, HEADS) * loop_size(nest, ROWS);
-    bool lowest = has_keys && draw_below(d, 2) && nest->tensor[MASK].element == SW_ELEMENT_F32;
+    bool lowest = has_keys && nest->setting[WINDOW] == 0 && nest->setting[CHUNK] == 0 &&
+                  draw_below(d, 2) && nest->tensor[MASK].element == SW_ELEMENT_F32;
     const double *offset = unfold_head(d, MASK, true);
     int64_t cut = 1 + draw_below(d, keys + 1);
     for (int64_t line = 0; line < lines; line++) {
@@ -318,7 +320,7 @@ static void draw_attention(drawn_nest *d)
         add_axis(d, HEADS, 1 + draw_below(d, 3),
                  PAIR(RESULT) | (draw_below(d, 6) ? PAIR(QUERY) : 0) |
                      (draw_below(d, 3) ? PAIR(KEY) | PAIR(VALUE) : 0) |
-                     (draw_below(d, 2) ? PAIR(MASK) : 0));
+                     (draw_below(d, 2) ? PAIR(MASK) : 0) | (draw_below(d, 2) ? PAIR(SINKS) : 0));
     add_loop(d, ROWS, rows, PAIR(QUERY) | PAIR(RESULT) | (draw_below(d, 2) ? PAIR(MASK) : 0));
     add_loop(d, KEYS, keys, PAIR(KEY) | PAIR(VALUE) | mask_keys);
     add_loop(d, DEPTH, DRAW(d, 1, 3, 8, 16, 21), PAIR(QUERY) | PAIR(KEY));
@@ -326,13 +328,18 @@ static void draw_attention(drawn_nest *d)
     int element = draw_float_type(d);
     for (int t = 0; t < SW_NEST_TENSORS; t++)
         add_tensor(d, t, element, 0.25);
-    for (int t = QUERY; t <= MASK; t++)
+    for (int t = QUERY; t <= SINKS; t++)
         if (!draw_below(d, 4))
             nest->tensor[GRADIENT + t].data = NULL;
+    if (draw_below(d, 2))
+        nest->tensor[SINKS].data = nest->tensor[GRADIENT + SINKS].data = NULL;
+    nest->setting[SCALE] = 0.25 + sw_random_unit(&d->random);
+    nest->setting[IS_CAUSAL] = draw_below(d, 3) != 0;
+    for (int s = WINDOW; s <= CHUNK && nest->setting[IS_CAUSAL] != 0; s++)
+        nest->setting[s] = draw_below(d, 3) ? 0 : (double)(1 + draw_below(d, 1 + keys / 2));
+    nest->setting[CAP] = draw_below(d, 3) ? 0 : 0.25 + sw_random_unit(&d->random);
     if (draw_below(d, 3))
         draw_mask(d, mask_keys);
-    nest->setting[0] = 0.25 + sw_random_unit(&d->random);
-    nest->setting[1] = (double)draw_below(d, 2);
     nest->span = (sw_span){(int)draw_below(d, 2), {{1, rows + keys, draw_below(d, keys), rows}}};
 }
 
@@ -350,19 +357,35 @@ static void add_term(const attention *a, int tensor, int64_t at, double term, do
 
 static void attend_row(const attention *a, const sw_nest *nest, int64_t row, double *weight)
 {
-    double *const *value = a->value, most = -INFINITY, sum = 0, scale = nest->setting[0];
+    double *const *value = a->value, scale = nest->setting[SCALE], cap = nest->setting[CAP];
+    double sink = value[SINKS] ? value[SINKS][row * a->keys] : -INFINITY, most = sink;
+    double *slope = weight + a->keys;
+    int64_t window = (int64_t)nest->setting[WINDOW], chunk = (int64_t)nest->setting[CHUNK];
     int64_t place = row % a->rows + (nest->span.count ? nest->span.digit[0].first : 0);
     int64_t first = row / a->rows * a->keys;
-    int64_t keys = nest->setting[1] != 0 ? SW_MIN(a->keys, place + 1) : a->keys;
+    int64_t keys = nest->setting[IS_CAUSAL] != 0 ? SW_MIN(a->keys, place + 1) : a->keys;
     for (int64_t k = 0; k < keys; k++) {
-        weight[k] = value[MASK][row * a->keys + k];
+        weight[k] = 0;
         for (int64_t i = 0; i < a->depth; i++)
             weight[k] +=
                 scale * value[QUERY][row * a->depth + i] * value[KEY][(first + k) * a->depth + i];
+        slope[k] = cap > 0 ? scale / pow(cosh(weight[k] / cap), 2) : scale;
+        weight[k] =
+            (cap > 0 ? cap * tanh(weight[k] / cap) : weight[k]) + value[MASK][row * a->keys + k];
+        if ((window && place - k >= window) || (chunk && place / chunk != k / chunk))
+            weight[k] = -INFINITY;
         most = fmax(most, weight[k]);
     }
+    double sum = exp(sink - most);
     for (int64_t k = 0; k < keys; k++)
         sum += exp(weight[k] - most);
+    bool sees_one = false;
+    for (int64_t k = 0; k < keys; k++)
+        sees_one |= weight[k] > -INFINITY;
+    for (int64_t out = row * a->width; out < (row + 1) * a->width && value[SINKS] && sees_one;
+         out++)
+        add_term(a, GRADIENT + SINKS, row * a->keys,
+                 -exp(sink - most) / sum * value[GRADIENT + RESULT][out] * value[RESULT][out], 1);
     for (int64_t k = 0; k < keys && most > -INFINITY; k++) {
         double share = exp(weight[k] - most) / sum, change = 0, size = share * (double)a->width;
         for (int64_t i = 0; i < a->width; i++) {
@@ -375,8 +398,8 @@ static void attend_row(const attention *a, const sw_nest *nest, int64_t row, dou
         add_term(a, GRADIENT + MASK, row * a->keys + k, change, size);
         for (int64_t i = 0; i < a->depth; i++) {
             int64_t query = row * a->depth + i, key = (first + k) * a->depth + i;
-            add_term(a, GRADIENT + QUERY, query, scale * change * value[KEY][key], size);
-            add_term(a, GRADIENT + KEY, key, scale * change * value[QUERY][query], size);
+            add_term(a, GRADIENT + QUERY, query, slope[k] * change * value[KEY][key], size);
+            add_term(a, GRADIENT + KEY, key, slope[k] * change * value[QUERY][query], size);
         }
     }
 }
@@ -414,12 +437,13 @@ static int64_t check_attention(drawn_nest *d, const sw_library *library, int thr
                    loop_size(nest, WIDTH)};
     for (int t = 0; t < SW_NEST_TENSORS; t++) {
         bool is_written = t >= RESULT && t < GRADIENT + RESULT;
-        a.value[t] = !is_written || t == RESULT ? unfold_head(d, t, false) : NULL;
+        a.value[t] =
+            (!is_written || t == RESULT) && nest->tensor[t].data ? unfold_head(d, t, false) : NULL;
         a.offset[t] = is_written ? unfold_head(d, t, true) : NULL;
         a.want[t] = SW_NEW(d->arena, double, nest->tensor[t].count);
         a.size[t] = SW_NEW(d->arena, double, nest->tensor[t].count);
     }
-    double *weight = SW_NEW(d->arena, double, a.keys);
+    double *weight = SW_NEW(d->arena, double, 2 * a.keys);
     for (int64_t row = 0; row < loop_size(nest, HEADS) * a.rows; row++)
         attend_row(&a, nest, row, weight);
     int64_t compared = 0;
@@ -430,7 +454,7 @@ static int64_t check_attention(drawn_nest *d, const sw_library *library, int thr
 
 static void attention_and_its_gradients_match_plain_loops(void **state)
 {
-    for_seeds(*state, 100, check_attention);
+    for_seeds(*state, 200, check_attention);
 }
 
 enum { KEPT, ALONG, BEST, NO_LOOP };

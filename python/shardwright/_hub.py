@@ -19,7 +19,7 @@ from ._files import pack, replace
 PREFIX = "hf:"
 CONFIG = "config.json"
 EXPORTERS = ("torch", "transformers", "onnxscript", "onnx")
-OWN_SOURCES = ("_pretrained.py", "_settings.py", "_stacks.py", "_tracing.py")
+OWN_SOURCES = ("_attention.py", "_pretrained.py", "_settings.py", "_stacks.py", "_tracing.py")
 
 
 def names_one(model: str) -> bool:

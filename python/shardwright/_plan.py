@@ -37,6 +37,7 @@ class Plan:
     stages: int
     microbatches: int
     parameters: int
+    flops: float
     step_time_s: float
     peak_memory_bytes: int
     memory_limit_bytes: int

@@ -10,7 +10,7 @@ import onnx
 import torch
 import transformers
 
-from . import _settings, _stacks, _tracing
+from . import _attention, _settings, _stacks, _tracing
 from ._errors import InputError
 
 # The sizes that are traced. None is 0 or 1, which PyTorch would take for a constant.
@@ -106,20 +106,21 @@ def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> onnx.ModelProt
     if stacks := _stacks.find(model):
         try:
             with unpadded(model), _stacks.shortened(stacks):
-                proto = _tracing.trace(model, inputs, dynamic_shapes)
+                proto = _tracing.trace(model, inputs, dynamic_shapes, _attention.TRANSLATIONS)
             for stack in stacks:
                 _stacks.extend(proto.graph, stack)
             return proto
         except (_stacks.Irregular, InputError):
             pass  # the whole model's export will tell whether the fault is its own
     with unpadded(model):
-        return _tracing.trace(model, inputs, dynamic_shapes)
+        return _tracing.trace(model, inputs, dynamic_shapes, _attention.TRANSLATIONS)
 
 
 def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
     if inputs is None:
         inputs, dynamic_shapes = usual_inputs(model)
-    proto = trace_layers(model, inputs, dynamic_shapes)
-    for topic, sentence in _settings.warnings(model).items():
+    with _attention.fused(model) as local_sizes:
+        proto = trace_layers(model, inputs, dynamic_shapes)
+    for topic, sentence in _settings.warnings(model, local_sizes).items():
         proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
     return proto

@@ -6,7 +6,7 @@ Each has a topic. One that ends in ":SIZE>N" holds only beyond that size.
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import transformers
@@ -32,12 +32,12 @@ def quantization(config: Any) -> Iterator[tuple[str, str]]:
         )
 
 
-def windows(config: Any) -> Iterator[tuple[str, str]]:
+def windows(config: Any, local_sizes: Collection[int]) -> Iterator[tuple[str, str]]:
     kinds = getattr(config, "layer_types", None)
     for setting, kind in WINDOWS.items():
         size = getattr(config, setting, None)
         is_used = kind in kinds if kinds else getattr(config, f"use_{setting}", True)
-        if isinstance(size, int) and size > 0 and is_used:
+        if isinstance(size, int) and size > 0 and is_used and size not in local_sizes:
             yield (
                 f"{setting}:sequence>{size}",
                 f"The setting {setting}={size} is estimated as full attention. Take attention's "
@@ -82,9 +82,9 @@ def unread(model: Any, configs: list[Any]) -> Iterator[tuple[str, str]]:
         )
 
 
-def warnings(model: Any) -> dict[str, str]:
-    """Sentences, by topic."""
+def warnings(model: Any, local_sizes: Collection[int] = ()) -> dict[str, str]:
+    """Sentences, by topic. `local_sizes` are the windows and chunks that the export does show."""
     own = (getattr(part, "config", None) for part in model.modules())
     configs = list({id(c): c for c in own if isinstance(c, transformers.PreTrainedConfig)}.values())
-    found = [pair for config in configs for pair in (*quantization(config), *windows(config))]
+    found = [pair for config in configs for pair in (*quantization(config), *windows(config, local_sizes))]
     return dict([*found, *architecture(model), *unread(model, configs)])

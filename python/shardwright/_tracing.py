@@ -64,7 +64,7 @@ def drop_weights(graph: Any, module: torch.nn.Module) -> None:
             graph.inputs.append(value)
 
 
-def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
+def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None, translations: Any = None) -> onnx.ModelProto:
     if inputs is None:
         raise InputError(f"{type(model).__name__} needs example_inputs; meta tensors will do")
     keywords = dict(inputs) if isinstance(inputs, Mapping) else {}
@@ -79,7 +79,7 @@ def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.Mo
                 kwargs=keywords,
                 dynamic_shapes=dynamic_shapes,
                 opset_version=op.version,  # the first with Attention
-                custom_translation_table=dict.fromkeys(SPLITS, split),
+                custom_translation_table=dict.fromkeys(SPLITS, split) | (translations or {}),
                 dynamo=True,
                 optimize=False,
                 verbose=False,

@@ -56,7 +56,7 @@ static double backward_seconds(const kernel *k)
         if (writes & SW_OPERAND(i)) {
             separate_seconds += launch_seconds(
                 k, each, gradient_bytes + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
-            passes += each;
+            passes += op->free_gradients & SW_OPERAND(i) ? 0 : each;
         }
     if (op->unit == SW_MATRIX_UNIT || !writes)
         return separate_seconds;
@@ -90,7 +90,8 @@ double sw_fused_seconds(const sw_cluster *cluster, const sw_node *node, const sw
 {
     kernel k = describe(cluster, node, split);
     k.is_backward = is_backward;
-    double passes = is_backward ? __builtin_popcount(sw_node_gradient_writes(node)) : 1;
+    const unsigned writes = sw_node_gradient_writes(node) & ~node->op->free_gradients;
+    double passes = is_backward ? __builtin_popcount(writes) : 1;
     return launch_seconds(&k, passes, fused->traffic * bytes_of(&k, ~0U)) +
            (fused->launches - 1) * cluster->network.launch_latency;
 }

@@ -211,7 +211,8 @@ static void mark_source(const structure_builder *s, const sw_node *node)
     role_of(s, node)->is_in_attention = role_of(s, node)->kind == SW_FOLLOWER;
 }
 
-/* Readers come first, so each mark is handed up to the projections. A mask is left out. */
+/* Readers come first, so each mark is handed up to the projections. A mask and sinks are left
+ * out. */
 static void mark_attentions(const structure_builder *s)
 {
     for (int site = s->sgraph->sites.count - 1; site >= 0; site--) {
@@ -219,7 +220,7 @@ static void mark_attentions(const structure_builder *s)
         const bool attends = at->is_operator && at->node->op->kind == SW_OP_ATTENTION;
         s->structure->role[site].is_in_attention |= attends;
         if (at->is_operator && s->structure->role[site].is_in_attention)
-            for (int i = 0; i < at->node->input_count - attends; i++)
+            for (int i = 0; i < (attends ? 3 : at->node->input_count); i++)
                 mark_source(s, at->node->input[i]);
     }
 }

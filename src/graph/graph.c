@@ -228,6 +228,17 @@ double sw_node_flops(const sw_node *node)
     return node->op ? node->op->work * sw_node_points(node, &extents) : 0;
 }
 
+/* The gradients of a product take two more of its size. Any work beyond that is recomputation, as
+ * of attention's scores. */
+double sw_node_model_flops(const sw_node *node)
+{
+    if (!node->op || node->op->unit == SW_VECTOR_UNIT)
+        return 0;
+    const int gradients =
+        __builtin_popcount(sw_node_gradient_inputs(node) & ~node->op->free_gradients);
+    return sw_node_flops(node) * (1 + SW_MIN(2, sw_op_gradient_work(node->op) * gradients));
+}
+
 int64_t sw_node_index_bound(const sw_node *node, int input)
 {
     int64_t least = input == 1 ? node->attributes.bound[0] : 0;

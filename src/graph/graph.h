@@ -150,6 +150,9 @@ double sw_node_points(const sw_node *node, const sw_shape *extents);
 /* The FLOPs of the unsharded operator's forward pass; 0 for a leaf. */
 double sw_node_flops(const sw_node *node);
 
+/* FLOPs as MFU counts them: products only, forward and backward, and no recomputation. */
+double sw_node_model_flops(const sw_node *node);
+
 /* If the input holds indices, the size of the smallest dimension that they pick from; or 0. */
 int64_t sw_node_index_bound(const sw_node *node, int input);
 

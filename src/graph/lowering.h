@@ -55,7 +55,7 @@ typedef struct {
     sw_factors domain, span;
     sw_combiner combiner;
     sw_form form;
-    double constant[2];
+    double constant[5]; /* K and L; or a routine's settings */
     double work; /* of loops, FLOPs a point; of the others, a multiple of the forward phase's */
     int ref_count, result_count;
     sw_ref *ref; /* the results, and then the reads */

@@ -57,8 +57,9 @@ typedef struct {
 
     sw_op_kind kind;
     sw_unit unit;
-    double work;          /* FLOPs for each point of the loops */
-    double gradient_work; /* of one input's gradient, over the forward work; 0 stands for 1 */
+    double work;             /* FLOPs for each point of the loops */
+    double gradient_work;    /* of one input's gradient, over the forward work; 0 stands for 1 */
+    unsigned free_gradients; /* inputs whose gradient is a by-product of the others' */
     double (*points)(const sw_node *node, const sw_shape *extents); /* if not one loop nest */
 
     /* Load imbalance: the busiest device's points under a split, over the mean. NULL if they are
@@ -111,6 +112,8 @@ typedef struct {
     int64_t start, step;
     int64_t axes; /* the dimensions reduced, as bits */
     int64_t causal, triangular, counts_padding, descending;
+    int64_t sliding_window, chunk;
+    double soft_cap;
     int64_t skips_negatives; /* a negative index names nothing, instead of counting from the end */
     int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
     int64_t rank, bound[SW_MAX_INPUTS]; /* input 1 holds tuples of `rank` indices, below these */

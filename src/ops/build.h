@@ -109,6 +109,22 @@ sw_node *sw_build_padded_cross_entropy(sw_builder *b, sw_node *logits, sw_node *
 sw_node *sw_build_attention(sw_builder *b, sw_node *query, sw_node *key, sw_node *value,
                             sw_node *mask, double scale, bool causal);
 
+/* A zero leaves a setting out. A window and a chunk need `causal`. */
+typedef struct {
+    double scale;
+    bool causal;
+    int64_t sliding_window; /* a row sees this many keys, up to its own */
+    int64_t chunk;          /* a row sees only the keys in its own run of this many positions */
+    double soft_cap;        /* a scaled product x becomes soft_cap * tanh(x / soft_cap) */
+    sw_node *sinks;         /* [..., 1, 1]: one more score in each softmax, whose value is zero */
+} sw_attention_settings;
+
+sw_node *sw_build_attention_with(sw_builder *b, sw_node *query, sw_node *key, sw_node *value,
+                                 sw_node *mask, const sw_attention_settings *settings);
+
+/* The first key that a row of an attention may see. */
+int64_t sw_first_visible_key(const sw_attributes *attention, int64_t row);
+
 /* For x [tokens, width], the sum over each token's [tokens, choices] of gate * down @ (silu(a) *
  * b), where a and b are the halves of up @ x. The chosen expert picks the matrices from up
  * [experts, 2 * hidden, width] and down [experts, width, hidden]. */

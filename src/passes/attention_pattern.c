@@ -1,5 +1,5 @@
 /* Recognises attention as exporters write it: scales and masks, in any order, between a product and
- * a softmax. */
+ * a softmax; and a soft cap before the masks. */
 #include <math.h>
 #include <string.h>
 
@@ -8,11 +8,11 @@
 /* A score this low stands for minus infinity. */
 #define HIDDEN (-1e4)
 
-enum { MOST_SCORE_STEPS = 6, MOST_MASK_STEPS = 200 };
+enum { MOST_SCORE_STEPS = 6, CAP_STEPS = 3, MOST_MASK_STEPS = 200 };
 
 typedef struct {
     sw_node *query, *key, *mask;
-    double scale;
+    double scale, soft_cap;
 } scores;
 
 bool sw_same_rule(const sw_node *a, const sw_node *b)
@@ -74,6 +74,7 @@ static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
         return false;
     if (scale != 1 && read_scores(b, out, inner, steps - 1)) {
         out->scale *= scale;
+        out->soft_cap *= scale;
         if (out->mask)
             out->mask = SW_MAP(b, "mul", out->mask, sw_build_scalar(b, inner->dtype, scale));
         return true;
@@ -91,20 +92,39 @@ static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
             return true;
         }
     }
+    if (scale == 1 && sw_node_is(inner, "tanh")) { /* a cap of 1, until a scale follows */
+        if (!read_scores(b, out, inner->input[0], steps - 1) || out->mask || out->soft_cap > 0)
+            return false;
+        out->soft_cap = 1;
+        return true;
+    }
     return scale == 1 && sw_node_is(inner, "matmul") && read_product(b, out, inner);
 }
 
-sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match)
+static sw_node *recognise(sw_builder *b, const sw_match *match, bool is_capped)
 {
     const sw_node *softmax = match->at['s'];
     scores found;
     if (softmax->shape.rank < 2 ||
         softmax->attributes.axes != INT64_C(1) << (softmax->shape.rank - 1) ||
         !sw_contracts_as(b, match->at['o'], "...mk,...kn->...mn") ||
-        !read_scores(b, &found, softmax->input[0], MOST_SCORE_STEPS))
+        !read_scores(b, &found, softmax->input[0], MOST_SCORE_STEPS + is_capped * CAP_STEPS) ||
+        (found.soft_cap > 0) != is_capped)
         return NULL;
     sw_node *mask = found.mask ? found.mask : sw_build_scalar(b, softmax->dtype, 0);
-    return sw_build_attention(b, found.query, found.key, match->at['v'], mask, found.scale, false);
+    return sw_build_attention_with(
+        b, found.query, found.key, match->at['v'], mask,
+        &(sw_attention_settings){found.scale, .soft_cap = found.soft_cap});
+}
+
+sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match)
+{
+    return recognise(b, match, false);
+}
+
+sw_node *sw_recognise_capped_attention(sw_builder *b, const sw_match *match)
+{
+    return recognise(b, match, true);
 }
 
 /* The element of an input that an elementwise operator or a view reads for one of its output. */

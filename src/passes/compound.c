@@ -97,6 +97,7 @@ static sw_node *rotary(sw_builder *b, const sw_match *match)
     "div(" of ", sqrt(" SPREAD(of) "))|mul(" of ", reciprocal(sqrt(" SPREAD(                       \
         of) "))|"                                                                                  \
             "div(1, sqrt(" SPREAD(of) "))|pow(" SPREAD(of) ", -0.5))"
+#define WEIGHTED_VALUES "o=matmul(s=softmax(x)|where(is_nan(s), 0, s=softmax(x)), v)"
 #define SHIFTED "exp(sub(x, m=reduce_max(x)))"
 
 /* The patterns. The first that matches and builds wins. Later nodes see what earlier ones have
@@ -114,7 +115,8 @@ static const struct {
     {NORMALISED("x"), norm, 1},
     {"mul(n=rms_norm(x, 1)|n=layer_norm(x, 1, 0), g)|add(n=layer_norm(x, g, 0), b)", affine, 1},
     {"add(mul(x, c), mul(j=concat(neg(h=slice(x)), l=slice(x)), s))", rotary, 1},
-    {"o=matmul(s=softmax(x)|where(is_nan(s), 0, s=softmax(x)), v)", sw_recognise_attention, 1},
+    {WEIGHTED_VALUES, sw_recognise_attention, 1},
+    {WEIGHTED_VALUES, sw_recognise_capped_attention, 2},
     {"s=reduce_sum(x)", sw_recognise_experts, 1},
 };
 

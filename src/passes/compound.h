@@ -13,6 +13,12 @@ void sw_recognise_compounds(sw_graph *graph, int pass_set);
  * NULL. */
 sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);
 
+/* The same, but the scores may have a soft cap. */
+sw_node *sw_recognise_capped_attention(sw_builder *b, const sw_match *match);
+
+/* A product of queries and keys, with the attention's scale and soft cap. */
+sw_node *sw_scaled_scores(sw_builder *b, const sw_node *attention, sw_node *product);
+
 /* Takes each attention apart again, as frameworks without a fused kernel run it: the whole score
  * matrix is materialised. With `is_always_recomputed`, it is not saved for the backward pass. The
  * graph needs compacting after. */

@@ -2,11 +2,13 @@
  * of its inputs. A pass backwards finds what is asked for, and a pass forwards builds it. */
 #include "passes/serving.h"
 
+#include <math.h>
+
 #include "graph/job.h"
 #include "ops/family.h"
 #include "passes/compound.h"
 
-enum { QUERY, KEY, VALUE, MASK };
+enum { QUERY, KEY, VALUE, MASK, SINKS };
 
 /* The last position of a tensor, whose positions lie `stride` elements apart. */
 typedef struct {
@@ -203,6 +205,18 @@ static sw_node *mask_part(rewrite *r, sw_node *mask, int part)
                         : sw_build_slice(&r->b, mask, axis, 0, r->positions - 1, 1);
 }
 
+/* Hides the cached keys that lie before the last position's window or chunk. */
+static sw_node *within_window(rewrite *r, const sw_node *attention, sw_node *scores)
+{
+    sw_builder *b = &r->b;
+    const int64_t first = sw_first_visible_key(&attention->attributes, r->positions - 1);
+    if (!first)
+        return scores;
+    sw_node *is_early = SW_MAP(b, "less", sw_build_iota(b, SW_I64, r->positions - 1, 0, 1),
+                               sw_build_scalar(b, SW_I64, (double)first));
+    return SW_MAP(b, "where", is_early, sw_build_scalar(b, attention->dtype, -INFINITY), scores);
+}
+
 /* The cache and the new position are weighed apart, under one maximum and one sum. The cache is
  * then never copied, and can be split by position. */
 static sw_node *attend_once(rewrite *r, sequence at, int rows)
@@ -211,21 +225,26 @@ static sw_node *attend_once(rewrite *r, sequence at, int rows)
     const sw_node *attention = at.node;
     sw_node *query = last_of(r, input_sequence(at, rows, QUERY)),
             *mask = last_of(r, input_sequence(at, rows, MASK)),
-            *scale = sw_build_scalar(b, attention->dtype, attention->attributes.scale);
+            *sink = attention->input_count > SINKS ? attention->input[SINKS] : NULL;
     sw_node *weight[PARTS];
     for (int part = EARLIER; part < PARTS; part++) {
         sw_node *product = sw_build_matmul(b, query, read_part(r, attention, KEY, part));
-        weight[part] = SW_MAP(b, "add", SW_MAP(b, "mul", product, scale), mask_part(r, mask, part));
+        weight[part] =
+            SW_MAP(b, "add", sw_scaled_scores(b, attention, product), mask_part(r, mask, part));
     }
+    weight[EARLIER] = within_window(r, attention, weight[EARLIER]);
     if (!sw_build_ok(b))
         return NULL;
     unsigned keys = 1U << (weight[EARLIER]->shape.rank - 1);
     sw_node *largest =
         SW_MAP(b, "max", sw_build_reduce(b, SW_MAXIMUM, weight[EARLIER], keys, true), weight[LAST]);
+    largest = sink ? SW_MAP(b, "max", largest, sink) : largest;
     for (int part = EARLIER; part < PARTS; part++)
         weight[part] = SW_MAP(b, "exp", SW_MAP(b, "sub", weight[part], largest));
     sw_node *total =
         SW_MAP(b, "add", sw_build_reduce(b, SW_SUM, weight[EARLIER], keys, true), weight[LAST]);
+    if (sink)
+        total = SW_MAP(b, "add", total, SW_MAP(b, "exp", SW_MAP(b, "sub", sink, largest)));
     sw_node *earlier = sw_build_matmul(b, weight[EARLIER], read_part(r, attention, VALUE, EARLIER));
     sw_node *last = SW_MAP(b, "mul", weight[LAST], read_part(r, attention, VALUE, LAST));
     return SW_MAP(b, "div", SW_MAP(b, "add", earlier, last), total);

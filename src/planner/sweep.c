@@ -5,16 +5,14 @@
 #include "cost/query.h"
 #include "planner/choose.h"
 
-/* Counts model FLOPs as MFU is reported: matmuls and attention only, and no recomputation. */
 static void count_work(sw_sweep_row *out, const sw_plan *plan)
 {
     const sw_node *first = NULL;
     SW_EACH_NODE (node, plan->graph.nodes) {
         first = !first && node->kind == SW_INPUT ? node : first;
-        if (!node->op || node->op->unit == SW_VECTOR_UNIT)
+        const double flops = sw_node_model_flops(node);
+        if (flops == 0)
             continue;
-        const int gradients = __builtin_popcount(sw_node_gradient_inputs(node));
-        const double flops = sw_node_flops(node) * (1 + sw_op_gradient_work(node->op) * gradients);
         out->flops += flops;
         out->busy_seconds +=
             sw_arithmetic_seconds(&plan->cluster, SW_MATRIX_UNIT, node->dtype, flops);

@@ -42,6 +42,10 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     sw_json_set(arena, root, "microbatches",
                 json_integer(sw_graph_microbatches(plan->sharding.sgraph->graph)));
     sw_json_set(arena, root, "parameters", json_integer(sw_graph_parameters(&plan->graph)));
+    double flops = 0;
+    SW_EACH_NODE (node, plan->graph.nodes)
+        flops += sw_node_model_flops(node);
+    sw_json_set(arena, root, "flops", sw_json_number(flops));
     sw_json_set(arena, root, "step_time_s", sw_json_number(plan->estimate.seconds));
     sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->estimate.peak.bytes));
     sw_json_set(arena, root, "memory_limit_bytes", bytes_json(plan->cluster.memory_limit));

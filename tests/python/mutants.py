@@ -140,7 +140,7 @@ CODE_GENERATION = [
     Mutant("a compiled rotary's gradient turns the wrong way", "ops/attention.c",
            '"G * C - N * H * T"', '"G * C + N * H * T"'),
     Mutant("compiled attention is not causal", "ops/attention.c",
-           "{attributes->scale, (double)attributes->causal}", "{attributes->scale, 0}"),
+           "{attributes->scale, (double)attributes->causal,", "{attributes->scale, 0,"),
 ]
 
 # Both sides share these, so only another runtime's outputs show them.

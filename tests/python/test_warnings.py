@@ -50,7 +50,7 @@ def test_a_bound_is_named_once_for_all_layers(tmp_path):
     assert "upper bound: find_0 (NonZero) at 5 (and 2 more like it)" in warning
 
 
-@pytest.mark.parametrize(("between", "count"), [("Identity", 0), ("Tanh", 1)])
+@pytest.mark.parametrize(("between", "count"), [("Identity", 0), ("Tanh", 0), ("Relu", 1)])
 def test_attention_that_is_not_recognised(between, count, tmp_path):
     nodes = [
         node("MatMul", "q,k", "scores"),

@@ -179,6 +179,11 @@ static void others(maker *m)
     for (int causal = 0; causal < 2; causal++) /* three heads share each key and value */
         add(m, sw_build_attention(m->b, X(2, 3, 5, 2), X(2, 1, 2, 5), X(2, 1, 5, 3), X(5, 5), 0.7,
                                   causal));
+    for (int chunked = 0; chunked < 2; chunked++)
+        add(m, sw_build_attention_with(
+                   m->b, X(2, 3, 6, 2), X(2, 1, 2, 6), X(2, 1, 6, 3), X(2, 1, 1, 6),
+                   &(sw_attention_settings){0.7, true, chunked ? 0 : 3, chunked ? 4 : 0,
+                                            chunked ? 0 : 0.8, X(3, 1, 1)}));
     add(m, sw_build_experts(m->b, X(5, 3), INDICES(5, 5, 2), X(5, 2), X(5, 6, 3), X(5, 3, 3)));
     add(m, sw_build_rotary(m->b, X(2, 5, 6), X(5, 6), X(5, 6)));
     add(m, sw_build_cumulative_sum(m->b, X(5, 4, 3), 1, true, true));

@@ -57,8 +57,8 @@ sw_routine_args sw_describe_routine(const sw_loops *loops)
         d.nest.axis[i].loop = member->primitive->frame->node->rule.factor[member->factor[i]].loop;
     for (int i = 0; i < s->ref_count; i++)
         add_tensor(&d, loops, member, i, s->ref[i].letter - 'A');
-    d.nest.setting[0] = s->constant[0];
-    d.nest.setting[1] = s->constant[1];
+    for (int i = 0; i < SW_COUNT(s->constant); i++)
+        d.nest.setting[i] = s->constant[i];
     d.nest.span = sw_member_span(member, loops->device);
     return d;
 }

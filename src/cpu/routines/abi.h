@@ -27,7 +27,7 @@ enum {
     SW_ELEMENT_BF16 = 16,
 };
 
-enum { SW_NEST_AXES = 16, SW_NEST_TENSORS = 10, SW_NEST_WINDOWS = 3, SW_SPAN_DIGITS = 12 };
+enum { SW_NEST_AXES = 16, SW_NEST_TENSORS = 12, SW_NEST_WINDOWS = 3, SW_SPAN_DIGITS = 12 };
 
 /* The indices that a device holds: those whose digits, index / stride % extent, each lie in
  * [first, first + count). Digits run from major to minor. */
@@ -91,7 +91,7 @@ typedef struct {
     } window[SW_NEST_WINDOWS];
 
     int joined_columns; /* see sw_contract */
-    double setting[4];
+    double setting[5];
     sw_span span;
 } sw_nest;
 
@@ -145,10 +145,11 @@ typedef bool sw_pack_fn(const sw_nest *nest, float *into);
 sw_pack_fn sw_contract_pack;
 
 /* sw_attend: fused attention. Loops are heads, rows (queries), keys, depth (the query's head size)
- * and width (the value's). Tensors are the query, key, value, mask and output. Settings are the
- * scale, and whether it is causal; `span` gives the rows' global positions.
+ * and width (the value's). Tensors are the query, key, value, mask, sinks and output; the mask
+ * and the sinks may be absent. Settings are the scale, whether it is causal, and, or else 0, the
+ * sliding window, the chunk and the soft cap. `span` gives the rows' global positions.
  *
- * sw_attend_backward: the same, followed by the gradients of those five. It reads the output's, and
+ * sw_attend_backward: the same, followed by the gradients of those six. It reads the output's, and
  * overwrites the others, summing over the axes that they lack. */
 sw_kernel_fn sw_attend, sw_attend_backward;
 sw_workspace_fn sw_attend_workspace, sw_attend_backward_workspace;

@@ -42,7 +42,7 @@ size_t sw_attend_workspace(const sw_nest *nest, int threads)
 {
     forward f;
     plan(&f, nest, threads);
-    return f.a.in_doubles ? (size_t)f.a.keys * sizeof(double) : f.bytes * (size_t)f.workers;
+    return f.a.in_doubles ? 2 * (size_t)f.a.keys * sizeof(double) : f.bytes * (size_t)f.workers;
 }
 
 /* Later rows see more keys, so they go first. */
@@ -102,6 +102,8 @@ static void add_keys(const forward *f, char *room, const sw_block *block, const 
         float *sums = (float *)(room + f->sums) + top * f->width_stride;
         sw_matrix left = {queries->at + top * queries->down, rows, a->depth, queries->down, 1};
         sw_multiply_ahead(scores, stride, &left, &keys, seen, false, ahead);
+        if (a->is_capped)
+            sw_cap_scores(a, scores, NULL, rows, stride, seen);
         sw_softmax_weigh(a, row + top, rows, scores, stride, seen);
         for (int64_t r = 0; r < rows && block->columns.first; r++)
             if (row[top + r].correction != 1)
@@ -122,11 +124,11 @@ static void run_task(const void *context, int worker, int64_t task)
     sw_matrix queries =
         sw_operand_read_rows(&a->operand[SW_QUERY], &block, (float *)(room + f->queries));
     sw_softmax_row row[MOST_ROWS];
-    sw_softmax_start(a, row, block.rows);
+    sw_softmax_start(a, row, block.batch, block.rows);
     for (int64_t r = 0; r < block.rows.count; r++)
         reach = sw_most(reach, row[r].reach);
     memset(sums, 0, (size_t)(block.rows.count * f->width_stride) * sizeof *sums);
-    for (int64_t k = 0; k < reach; k += f->block_keys) {
+    for (int64_t k = sw_first_key(a, block.rows.first); k < reach; k += f->block_keys) {
         block.columns = sw_range_from(k, f->block_keys, reach);
         sw_upcoming upcoming[4];
         sw_ahead ahead = {upcoming, list_upcoming(upcoming, f, task, &block, reach),

@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "attention.h"
+#include "functions.h"
 
-enum { STRIP_ROWS = 6 * SW_TILE_ROWS, WANTED = SW_MASK + 1 };
+enum { STRIP_ROWS = 6 * SW_TILE_ROWS, WANTED = SW_SINKS + 1 };
 
 typedef struct {
     sw_attention a;
@@ -19,7 +20,7 @@ typedef struct {
     /* Gradients of narrow types are summed as floats, at the start of the workspace. */
     size_t shadow[WANTED], shadow_bytes;
     size_t stage, keys_across, keys_down, values_across, key_sums, value_sums, query_sums;
-    size_t queries, seeds, queries_across, seeds_across, weights, changes, bytes;
+    size_t queries, seeds, queries_across, seeds_across, weights, slopes, changes, bytes;
 } backward;
 
 static bool is_wanted(const backward *b, int tensor)
@@ -77,6 +78,7 @@ static void plan(backward *b, const sw_nest *nest, int threads)
     b->queries_across = sw_reserve(&b->bytes, rows * a->depth);
     b->seeds_across = sw_reserve(&b->bytes, rows * a->width);
     b->weights = sw_reserve(&b->bytes, rows * b->key_stride);
+    b->slopes = sw_reserve(&b->bytes, a->is_capped * rows * b->key_stride);
     b->changes = sw_reserve(&b->bytes, rows * (b->block_keys + SW_PADDING));
 }
 
@@ -84,7 +86,7 @@ size_t sw_attend_backward_workspace(const sw_nest *nest, int threads)
 {
     backward b;
     plan(&b, nest, threads);
-    return b.a.in_doubles ? (size_t)b.a.keys * sizeof(double)
+    return b.a.in_doubles ? 2 * (size_t)b.a.keys * sizeof(double)
                           : b.shadow_bytes + b.bytes * (size_t)b.workers;
 }
 
@@ -136,29 +138,39 @@ static sw_matrix transpose(const sw_matrix *m, float *into)
 
 typedef struct {
     sw_range rows;
+    int64_t first_key; /* of the first block that any row sees */
     sw_matrix queries, seeds, queries_across, seeds_across;
     float expected[STRIP_ROWS]; /* each row's result times its seed */
+    float sink_weight[STRIP_ROWS];
 } strip;
 
-/* Returns how many keys the strip sees. */
-static int64_t find_weights(const pass *p, const strip *s)
+/* Returns the end of the keys that the strip sees, or 0 if it sees none. */
+static int64_t find_weights(const pass *p, strip *s)
 {
     const backward *b = p->plan;
     sw_softmax_row row[STRIP_ROWS];
-    sw_softmax_start(&b->a, row, s->rows);
-    int64_t seen =
-        sw_softmax_look(&b->a, row, &(sw_block){p->head, s->rows, {0, b->a.keys}}, ROOM(p, stage));
+    const int64_t first = s->first_key;
+    sw_softmax_start(&b->a, row, p->head, s->rows);
+    const float sink = (float)sw_sink_of(&b->a, p->head);
+    const int64_t seen = sw_softmax_look(
+        &b->a, row, &(sw_block){p->head, s->rows, {first, b->a.keys - first}}, ROOM(p, stage));
+    if (!seen)
+        return 0;
+    float *weights = ROOM(p, weights) + first;
     for (int64_t k = 0; k < seen; k += b->block_keys) {
-        sw_panels keys = packed_at(ROOM(p, keys_across) + k * b->a.depth, b->a.depth);
-        sw_multiply_ahead(ROOM(p, weights) + k, b->key_stride, &s->queries, &keys,
+        sw_panels keys = packed_at(ROOM(p, keys_across) + (first + k) * b->a.depth, b->a.depth);
+        sw_multiply_ahead(weights + k, b->key_stride, &s->queries, &keys,
                           sw_least(b->block_keys, seen - k), false, p->ahead);
     }
-    if (seen)
-        sw_softmax_weigh(&b->a, row, s->rows.count, ROOM(p, weights), b->key_stride, seen);
-    for (int64_t r = 0; r < s->rows.count && seen; r++)
-        sw_scale_vectors(ROOM(p, weights) + r * b->key_stride, row[r].seen,
-                         row[r].sum == 0 ? 0 : 1 / row[r].sum);
-    return seen;
+    if (b->a.is_capped)
+        sw_cap_scores(&b->a, weights, ROOM(p, slopes) + first, s->rows.count, b->key_stride, seen);
+    sw_softmax_weigh(&b->a, row, s->rows.count, weights, b->key_stride, seen);
+    for (int64_t r = 0; r < s->rows.count; r++) {
+        const float share = row[r].sum == 0 ? 0 : 1 / row[r].sum;
+        sw_scale_vectors(weights + r * b->key_stride, row[r].seen, share);
+        s->sink_weight[r] = sink == -INFINITY ? 0 : share * sw_expf(sink - row[r].most);
+    }
+    return first + seen;
 }
 
 static void pass_keys_back(const pass *p, const strip *s, sw_range keys)
@@ -183,6 +195,11 @@ static void pass_keys_back(const pass *p, const strip *s, sw_range keys)
     if (is_wanted(b, SW_MASK))
         sw_operand_write(&a->operand[SW_GRADIENT + SW_MASK], &(sw_block){p->head, s->rows, keys},
                          changes, stride, true);
+    for (int64_t r = 0; r < s->rows.count && a->is_capped; r++) {
+        const float *slopes = ROOM(p, slopes) + r * b->key_stride + keys.first;
+        for (int64_t k = 0; k < keys.count; k++)
+            changes[r * stride + k] *= slopes[k];
+    }
     right = lying_at(changes, stride);
     if (is_wanted(b, SW_KEY))
         sw_multiply(ROOM(p, key_sums) + keys.first, b->key_stride, &s->queries_across, &right,
@@ -192,7 +209,7 @@ static void pass_keys_back(const pass *p, const strip *s, sw_range keys)
     if (is_wanted(b, SW_QUERY))
         sw_multiply(ROOM(p, query_sums), b->depth_stride,
                     &(sw_matrix){changes, s->rows.count, keys.count, stride, 1}, &right, a->depth,
-                    keys.first > 0);
+                    keys.first > s->first_key);
 }
 
 static float dot(const float *x, const float *y, int64_t count)
@@ -212,7 +229,8 @@ static void pass_rows_back(const pass *p, sw_range rows)
     const backward *b = p->plan;
     const sw_operand *operand = b->a.operand;
     sw_block queries = whole_rows(p, SW_QUERY, rows), results = whole_rows(p, SW_RESULT, rows);
-    strip s = {rows, sw_operand_read_rows(&operand[SW_QUERY], &queries, ROOM(p, queries)),
+    const int64_t first = sw_first_key(&b->a, rows.first) / b->block_keys * b->block_keys;
+    strip s = {rows, first, sw_operand_read_rows(&operand[SW_QUERY], &queries, ROOM(p, queries)),
                sw_operand_read_rows(&operand[SW_GRADIENT + SW_RESULT], &results, ROOM(p, seeds))};
     int64_t seen = find_weights(p, &s);
     if (!seen)
@@ -222,12 +240,17 @@ static void pass_rows_back(const pass *p, sw_range rows)
     sw_matrix result = sw_operand_read_rows(&operand[SW_RESULT], &results, ROOM(p, stage));
     for (int64_t r = 0; r < rows.count; r++)
         s.expected[r] = dot(result.at + r * result.down, s.seeds.at + r * s.seeds.down, b->a.width);
-    for (int64_t k = 0; k < seen; k += b->block_keys)
+    if (is_wanted(b, SW_SINKS)) {
+        const float change = -dot(s.sink_weight, s.expected, rows.count);
+        sw_operand_write(&operand[SW_GRADIENT + SW_SINKS], &(sw_block){p->head, {0, 1}, {0, 1}},
+                         &change, 1, true);
+    }
+    for (int64_t k = first; k < seen; k += b->block_keys)
         pass_keys_back(p, &s, sw_range_from(k, b->block_keys, seen));
     if (!is_wanted(b, SW_QUERY))
         return;
     sw_scale_vectors(ROOM(p, query_sums), rows.count * b->depth_stride,
-                     (float)b->a.nest->setting[0]);
+                     (float)b->a.nest->setting[SW_SCALE]);
     sw_operand_write(&operand[SW_GRADIENT + SW_QUERY], &queries, ROOM(p, query_sums),
                      b->depth_stride, true);
 }
@@ -253,7 +276,8 @@ static void pass_head_back(const pass *p)
     memset(ROOM(p, value_sums), 0, (size_t)(a->width * b->key_stride) * sizeof(float));
     for (int64_t r = 0; r < a->rows; r += STRIP_ROWS)
         pass_rows_back(p, sw_range_from(r, STRIP_ROWS, a->rows));
-    sw_scale_vectors(ROOM(p, key_sums), a->depth * b->key_stride, (float)a->nest->setting[0]);
+    sw_scale_vectors(ROOM(p, key_sums), a->depth * b->key_stride,
+                     (float)a->nest->setting[SW_SCALE]);
     for (int64_t k = 0; k < a->keys; k += b->block_keys) {
         add_to_gradient(p, SW_KEY, ROOM(p, key_sums), sw_range_from(k, b->block_keys, a->keys));
         add_to_gradient(p, SW_VALUE, ROOM(p, value_sums), sw_range_from(k, b->block_keys, a->keys));
@@ -270,7 +294,7 @@ static int list_upcoming(sw_upcoming *out, const backward *b, int64_t head)
     for (int t = 0; t < SW_NEST_TENSORS && sw_most(a->rows, a->keys) <= SW_KEY_BLOCK; t++) {
         const sw_operand *o = &a->operand[t];
         const sw_block all = {(head + 1) % a->heads, {0, o->down.size}, {0, o->across.size}};
-        if (o->data && t % SW_GRADIENT != SW_MASK)
+        if (o->data && t % SW_GRADIENT != SW_MASK && t % SW_GRADIENT != SW_SINKS)
             out[count++] = sw_operand_upcoming(o, &all, turns);
     }
     return count;

@@ -10,11 +10,10 @@
 
 void sw_attention_make(sw_attention *a, const sw_nest *nest, int tensors)
 {
-    static const int loops[][2] = {[SW_QUERY] = {SW_ROWS, SW_DEPTH},
-                                   [SW_KEY] = {SW_KEYS, SW_DEPTH},
-                                   [SW_VALUE] = {SW_KEYS, SW_WIDTH},
-                                   [SW_MASK] = {SW_ROWS, SW_KEYS},
-                                   [SW_RESULT] = {SW_ROWS, SW_WIDTH}};
+    static const int loops[][2] = {
+        [SW_QUERY] = {SW_ROWS, SW_DEPTH}, [SW_KEY] = {SW_KEYS, SW_DEPTH},
+        [SW_VALUE] = {SW_KEYS, SW_WIDTH}, [SW_MASK] = {SW_ROWS, SW_KEYS},
+        [SW_SINKS] = {SW_ROWS, SW_KEYS},  [SW_RESULT] = {SW_ROWS, SW_WIDTH}};
     for (int t = 0; t < tensors; t++)
         sw_operand_make(&a->operand[t], nest, t, loops[t % SW_GRADIENT][0],
                         loops[t % SW_GRADIENT][1]);
@@ -26,6 +25,7 @@ void sw_attention_make(sw_attention *a, const sw_nest *nest, int tensors)
     a->depth = sw_loop_size(nest, SW_DEPTH);
     a->width = sw_loop_size(nest, SW_WIDTH);
     a->mask_has_keys = mask_keys->count > 1 || mask_keys->axis[0].step.offset;
+    a->is_capped = nest->setting[SW_SOFT_CAP] > 0;
     a->in_doubles = false;
     for (int t = SW_QUERY; t <= SW_VALUE; t++)
         a->in_doubles |= !sw_fits_float(nest->tensor[t].element);
@@ -33,10 +33,27 @@ void sw_attention_make(sw_attention *a, const sw_nest *nest, int tensors)
               (double)(a->depth + a->width + 16);
 }
 
-void sw_softmax_start(const sw_attention *a, sw_softmax_row *row, sw_range rows)
+double sw_sink_of(const sw_attention *a, int64_t head)
 {
+    const sw_operand *o = &a->operand[SW_SINKS];
+    return o->data ? sw_element_load(o->element, o->data, sw_walk_place(&o->batch, head).offset)
+                   : -INFINITY;
+}
+
+/* A sink is the first score that a row meets. */
+void sw_softmax_start(const sw_attention *a, sw_softmax_row *row, int64_t head, sw_range rows)
+{
+    const float sink = (float)sw_sink_of(a, head);
     for (int64_t r = 0; r < rows.count; r++)
-        row[r] = (sw_softmax_row){-INFINITY, 0, 1, sw_keys_in_reach(a, rows.first + r)};
+        row[r] =
+            (sw_softmax_row){sink, sink == -INFINITY ? 0 : 1, 1, sw_first_key(a, rows.first + r),
+                             sw_keys_in_reach(a, rows.first + r)};
+}
+
+static void keep_seen(sw_softmax_row *row, int64_t skipped, int64_t seen)
+{
+    row->skipped = skipped < seen ? skipped : 0;
+    row->seen = skipped < seen ? seen : 0;
 }
 
 static int64_t without_hidden_tail(const float *mask, int64_t count, float hiding)
@@ -62,8 +79,8 @@ int64_t sw_softmax_look(const sw_attention *a, sw_softmax_row *row, const sw_blo
     static const float nothing = 0;
     int64_t most = 0;
     for (int64_t r = 0; r < block->rows.count; r++) {
-        row[r].seen =
-            sw_most(0, sw_least(row[r].reach - block->columns.first, block->columns.count));
+        keep_seen(&row[r], sw_most(0, row[r].first - block->columns.first),
+                  sw_least(row[r].reach - block->columns.first, block->columns.count));
         most = sw_most(most, row[r].seen);
     }
     if (!most)
@@ -76,10 +93,11 @@ int64_t sw_softmax_look(const sw_attention *a, sw_softmax_row *row, const sw_blo
     most = 0;
     for (int64_t r = 0; r < block->rows.count; r++) {
         row[r].mask = mask.at + r * mask.down;
-        bool sees_one = row[r].most > CREDIBLE || row[r].mask[0] > CREDIBLE;
-        if (a->mask_has_keys)
-            row[r].seen =
-                without_hidden_tail(row[r].mask, row[r].seen, sees_one ? HIDING : -INFINITY);
+        if (a->mask_has_keys) {
+            bool sees_one = row[r].most > CREDIBLE || row[r].mask[row[r].skipped] > CREDIBLE;
+            keep_seen(&row[r], row[r].skipped,
+                      without_hidden_tail(row[r].mask, row[r].seen, sees_one ? HIDING : -INFINITY));
+        }
         most = sw_most(most, row[r].seen);
     }
     return most;
@@ -98,28 +116,58 @@ SW_INLINE sw_vector weights_of(sw_vector x)
     return (p * r + 1) * (sw_vector)((sw_lanes)shifted << 23);
 }
 
+void sw_cap_scores(const sw_attention *a, float *products, float *slopes, int64_t rows,
+                   int64_t stride, int64_t count)
+{
+    const double *setting = a->nest->setting;
+    const float cap = (float)setting[SW_SOFT_CAP],
+                inner = (float)(setting[SW_SCALE] / setting[SW_SOFT_CAP]);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t k = r * stride; k < r * stride + count; k++) {
+            const float bent = sw_tanhf(products[k] * inner);
+            products[k] = cap * bent;
+            if (slopes)
+                slopes[k] = 1 - bent * bent;
+        }
+}
+
+/* The scores of a vector of keys, from `first`, that the row may see only in part. */
+SW_INLINE sw_vector score_part(const sw_attention *a, const sw_softmax_row *row, sw_vector scaled,
+                               int64_t first)
+{
+    const int64_t count = sw_least(row->seen - first, SW_LANES);
+    sw_vector added = sw_splat(row->mask[0]);
+    for (int64_t k = 0; a->mask_has_keys && k < count; k++)
+        added[k] = row->mask[first + k];
+    return sw_vector_choose((sw_lane_numbers() < (int32_t)count) &
+                                (sw_lane_numbers() >= (int32_t)sw_most(row->skipped - first, 0)),
+                            scaled + added, sw_splat(-INFINITY));
+}
+
 /* Scales and masks a row's scores in place, and returns its running maximum. */
 SW_INLINE float score(const sw_attention *a, const sw_softmax_row *row, float *scores)
 {
-    const float scale = (float)a->nest->setting[0], *mask = row->mask;
+    const float scale = a->is_capped ? 1 : (float)a->nest->setting[SW_SCALE], *mask = row->mask;
     const int64_t whole = row->seen / SW_LANES * SW_LANES, step = a->mask_has_keys;
     sw_vector greatest = sw_splat(row->most), constant = sw_splat(mask[0]);
+    int64_t k = 0;
+    for (; k + SW_LANES <= row->skipped; k += SW_LANES)
+        SW_VECTOR_AT(scores + k) = sw_splat(-INFINITY);
+    if (k < row->skipped) {
+        SW_VECTOR_AT(scores + k) = score_part(a, row, SW_VECTOR_AT(scores + k) * scale, k);
+        greatest = sw_vector_max(SW_VECTOR_AT(scores + k), greatest);
+        k += SW_LANES;
+    }
 
 #pragma GCC unroll 4
-    for (int64_t k = 0; k < whole; k += SW_LANES) {
+    for (; k < whole; k += SW_LANES) {
         sw_vector x = SW_VECTOR_AT(scores + k) * scale + (step ? SW_VECTOR_AT(mask + k) : constant);
         SW_VECTOR_AT(scores + k) = x;
         greatest = sw_vector_max(x, greatest);
     }
-    if (whole < row->seen) {
-        sw_vector added = constant;
-        for (int64_t k = whole; step && k < row->seen; k++)
-            added[k - whole] = mask[k];
-        sw_vector x =
-            sw_vector_choose(sw_lane_numbers() < (int32_t)(row->seen - whole),
-                             SW_VECTOR_AT(scores + whole) * scale + added, sw_splat(-INFINITY));
-        SW_VECTOR_AT(scores + whole) = x;
-        greatest = sw_vector_max(x, greatest);
+    if (k < row->seen) {
+        SW_VECTOR_AT(scores + k) = score_part(a, row, SW_VECTOR_AT(scores + k) * scale, k);
+        greatest = sw_vector_max(SW_VECTOR_AT(scores + k), greatest);
     }
     return sw_vector_greatest(greatest);
 }
@@ -187,23 +235,32 @@ static void add(head h, int tensor, int64_t row, int64_t column, double value)
                          get(h, tensor, row, column) + value);
 }
 
-static void weigh_in_doubles(head h, int64_t r, double *weight, int64_t keys)
+/* Returns the sink's weight. */
+static double weigh_in_doubles(head h, int64_t r, double *weight, double *slope, int64_t first,
+                               int64_t keys)
 {
-    double most = -INFINITY, sum = 0;
-    for (int64_t k = 0; k < keys; k++) {
+    const double *setting = h.attention->nest->setting, cap = setting[SW_SOFT_CAP];
+    const double sink = sw_sink_of(h.attention, h.head);
+    double most = sink;
+    for (int64_t k = first; k < keys; k++) {
         double product = 0;
         for (int64_t d = 0; d < h.attention->depth; d++)
             product += get(h, SW_QUERY, r, d) * get(h, SW_KEY, k, d);
-        weight[k] = product * h.attention->nest->setting[0] + get(h, SW_MASK, r, k);
+        const double scaled = product * setting[SW_SCALE], bent = cap > 0 ? tanh(scaled / cap) : 0;
+        weight[k] = (cap > 0 ? cap * bent : scaled) + get(h, SW_MASK, r, k);
+        slope[k] = setting[SW_SCALE] * (1 - bent * bent);
         most = fmax(most, weight[k]);
     }
-    for (int64_t k = 0; k < keys; k++)
-        sum += weight[k] = exp(weight[k] - (most == -INFINITY ? 0 : most));
-    for (int64_t k = 0; k < keys && sum != 0; k++)
+    const double shift = most == -INFINITY ? 0 : most;
+    double sum = exp(sink - shift);
+    for (int64_t k = first; k < keys; k++)
+        sum += weight[k] = exp(weight[k] - shift);
+    for (int64_t k = first; k < keys && sum != 0; k++)
         weight[k] /= sum;
+    return sum != 0 ? exp(sink - shift) / sum : 0;
 }
 
-static void pass_back_in_doubles(head h, int64_t r, int64_t k, double weight)
+static void pass_back_in_doubles(head h, int64_t r, int64_t k, double weight, double slope)
 {
     double change = 0;
     for (int64_t c = 0; c < h.attention->width; c++) {
@@ -212,7 +269,7 @@ static void pass_back_in_doubles(head h, int64_t r, int64_t k, double weight)
         add(h, SW_GRADIENT + SW_VALUE, k, c, seed);
     }
     add(h, SW_GRADIENT + SW_MASK, r, k, change);
-    change *= h.attention->nest->setting[0];
+    change *= slope;
     for (int64_t d = 0; d < h.attention->depth; d++) {
         add(h, SW_GRADIENT + SW_QUERY, r, d, change * get(h, SW_KEY, k, d));
         add(h, SW_GRADIENT + SW_KEY, k, d, change * get(h, SW_QUERY, r, d));
@@ -223,15 +280,19 @@ __attribute__((cold)) void sw_attend_in_doubles(const sw_attention *a, double *w
                                                 bool backward)
 {
     const sw_operand *result = &a->operand[SW_RESULT];
+    double *slope = weight + a->keys;
     for (int64_t i = 0; i < a->heads * a->rows; i++) {
         head h = {a, i / a->rows};
-        int64_t r = i % a->rows, keys = sw_keys_in_reach(a, r);
-        weigh_in_doubles(h, r, weight, keys);
-        for (int64_t k = 0; backward && k < keys; k++)
-            pass_back_in_doubles(h, r, k, weight[k]);
+        int64_t r = i % a->rows, first = sw_first_key(a, r), keys = sw_keys_in_reach(a, r);
+        const double sink_weight = weigh_in_doubles(h, r, weight, slope, first, keys);
+        for (int64_t k = first; backward && k < keys; k++)
+            pass_back_in_doubles(h, r, k, weight[k], slope[k]);
+        for (int64_t c = 0; backward && c < a->width; c++)
+            add(h, SW_GRADIENT + SW_SINKS, 0, 0,
+                -sink_weight * get(h, SW_GRADIENT + SW_RESULT, r, c) * get(h, SW_RESULT, r, c));
         for (int64_t c = 0; !backward && c < a->width; c++) {
             double sum = 0;
-            for (int64_t k = 0; k < keys; k++)
+            for (int64_t k = first; k < keys; k++)
                 sum += weight[k] * get(h, SW_VALUE, k, c);
             sw_element_store(result->element, result->data, offset_of(h, SW_RESULT, r, c), sum);
         }

@@ -5,7 +5,8 @@
 #include "operand.h"
 
 enum { SW_HEADS, SW_ROWS, SW_KEYS, SW_DEPTH, SW_WIDTH };
-enum { SW_QUERY, SW_KEY, SW_VALUE, SW_MASK, SW_RESULT, SW_GRADIENT };
+enum { SW_QUERY, SW_KEY, SW_VALUE, SW_MASK, SW_SINKS, SW_RESULT, SW_GRADIENT };
+enum { SW_SCALE, SW_IS_CAUSAL, SW_SLIDING_WINDOW, SW_CHUNK, SW_SOFT_CAP };
 
 /* Keys are taken this many at a time. */
 enum { SW_KEY_BLOCK = 256 };
@@ -15,7 +16,7 @@ typedef struct {
     sw_operand
         operand[SW_NEST_TENSORS]; /* a key is a row, but for the mask, where it is a column */
     int64_t heads, rows, keys, depth, width;
-    bool in_doubles, mask_has_keys;
+    bool in_doubles, mask_has_keys, is_capped;
     double work;
 } sw_attention;
 
@@ -24,24 +25,43 @@ void sw_attention_make(sw_attention *a, const sw_nest *nest, int tensors);
 /* How many keys a row may see, as far as causality goes. */
 SW_INLINE int64_t sw_keys_in_reach(const sw_attention *a, int64_t row)
 {
-    return a->nest->setting[1] != 0 ? sw_least(sw_span_whole(&a->nest->span, row) + 1, a->keys)
-                                    : a->keys;
+    return a->nest->setting[SW_IS_CAUSAL] != 0
+               ? sw_least(sw_span_whole(&a->nest->span, row) + 1, a->keys)
+               : a->keys;
 }
+
+/* The first key that a row may see. No later row has an earlier one. */
+SW_INLINE int64_t sw_first_key(const sw_attention *a, int64_t row)
+{
+    const int64_t window = (int64_t)a->nest->setting[SW_SLIDING_WINDOW],
+                  chunk = (int64_t)a->nest->setting[SW_CHUNK];
+    if (!window && !chunk)
+        return 0;
+    const int64_t place = sw_span_whole(&a->nest->span, row);
+    return sw_most(window ? place - window + 1 : 0, chunk ? place - place % chunk : 0);
+}
+
+/* Minus infinity if there are no sinks. */
+double sw_sink_of(const sw_attention *a, int64_t head);
 
 /* The state of one row's online softmax. `most` is the running maximum. */
 typedef struct {
     float most, sum;
     float correction; /* what the weights of earlier keys must now be multiplied by */
-    int64_t reach;
-    int64_t seen;      /* of the current block's keys; all later ones are masked */
-    const float *mask; /* for the current block's keys */
+    int64_t first, reach;
+    int64_t skipped, seen; /* of the current block's keys, all but those between are masked */
+    const float *mask;     /* for the current block's keys */
 } sw_softmax_row;
 
-void sw_softmax_start(const sw_attention *a, sw_softmax_row *row, sw_range rows);
+void sw_softmax_start(const sw_attention *a, sw_softmax_row *row, int64_t head, sw_range rows);
 
 /* Starts on a block of keys: reads its mask, and returns the most keys that any row sees. */
 int64_t sw_softmax_look(const sw_attention *a, sw_softmax_row *row, const sw_block *block,
                         float *stage);
+
+/* Scales and caps products in place. `slopes`, unless it is NULL, gets the cap's slope at each. */
+void sw_cap_scores(const sw_attention *a, float *products, float *slopes, int64_t rows,
+                   int64_t stride, int64_t count);
 
 /* Turns each row's scores, and the rest of its last vector, into softmax weights that are not yet
  * divided by the sum. */
@@ -54,7 +74,7 @@ SW_INLINE void sw_scale_vectors(float *floats, int64_t count, float factor)
         SW_VECTOR_AT(floats + i) *= factor;
 }
 
-/* Attention in plain loops, for types that do not fit a float. The workspace is one double a
+/* Attention in plain loops, for types that do not fit a float. The workspace is two doubles a
  * key. */
 void sw_attend_in_doubles(const sw_attention *a, double *weight, bool backward);
 

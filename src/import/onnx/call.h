@@ -39,8 +39,8 @@ extern const sw_onnx_row sw_onnx_attention_rows[], sw_onnx_constant_rows[], sw_o
     sw_onnx_window_rows[];
 extern const sw_onnx_row sw_onnx_fused_rows[], sw_onnx_fused_attention_rows[];
 
-/* Stands for every operator of our own domain. */
-extern const sw_onnx_row sw_onnx_named_row;
+/* Our own domain: its Attention, and a row that stands for every operator of the catalog. */
+extern const sw_onnx_row sw_onnx_own_attention_row, sw_onnx_named_row;
 
 typedef struct sw_importer sw_importer;
 

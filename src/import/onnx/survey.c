@@ -16,7 +16,9 @@ static const sw_onnx_row *const fused[] = {sw_onnx_fused_rows, sw_onnx_fused_att
 static const sw_onnx_row *find_row(const sw_pb_node *node)
 {
     if (!strcmp(node->domain, SW_OWN_DOMAIN))
-        return &sw_onnx_named_row;
+        return strcmp(node->op_type, sw_onnx_own_attention_row.type) != 0
+                   ? &sw_onnx_named_row
+                   : &sw_onnx_own_attention_row;
     bool is_standard = sw_pb_is_standard_domain(node->domain);
     if (!is_standard && strcmp(node->domain, "com.microsoft") != 0)
         return NULL;

@@ -1,4 +1,4 @@
-/* attention.c - ONNX's own Attention and RotaryEmbedding. */
+/* attention.c - ONNX's own Attention and RotaryEmbedding, and the Attention of our domain. */
 #include "import/onnx/ops/heads.h"
 
 #include <inttypes.h>
@@ -69,6 +69,27 @@ static sw_node *attention(sw_call *c)
     c->output[SCORES] = stages[shown];
     return merge_heads(c, y);
 }
+
+/* As ONNX's, on four axes and without a cache, but with sinks and chunks. */
+static sw_node *own_attention(sw_call *c)
+{
+    enum { SINKS = MASK + 1 };
+    for (int i = QUERY; i <= VALUE; i++)
+        if (!sw_call_has_rank(c, i, 4, 4))
+            return NULL;
+    sw_attending a = {c->input[QUERY], c->input[KEY], c->input[VALUE]};
+    a.mask = additive_mask(c, a.key->shape.dim[SW_SEQUENCE]);
+    a.sinks = c->input[SINKS] ? sw_build_cast(c->b, c->input[SINKS], a.query->dtype) : NULL;
+    a.scale = sw_call_float(c, "scale", 0);
+    a.cap = sw_call_float(c, "softcap", 0);
+    a.behind = sw_call_int(c, "left_window_size", -1);
+    a.ahead = sw_call_int(c, "is_causal", 0) ? 0 : -1;
+    a.chunk = sw_call_int(c, "chunk_size", 0);
+    return sw_heads_attend(c, &a);
+}
+
+const sw_onnx_row sw_onnx_own_attention_row = {
+    "Attention", own_attention, 3, 5, "chunk_size is_causal left_window_size scale softcap"};
 
 static sw_node *angle_table(sw_call *c, int input, int64_t turned)
 {

@@ -145,7 +145,8 @@ enum {
     COSINES,
     SINES,
     POSITIONS,
-    SCORE_BIAS
+    SCORE_BIAS,
+    SINKS
 };
 
 /* The query, key and value may lie side by side in the first input. */
@@ -189,10 +190,11 @@ static sw_node *group_query_attention(sw_call *c)
 {
     sw_node *part[3] = {0}, *cache = c->input[CACHED_KEY];
     int64_t window = sw_call_int(c, "local_window_size", -1);
-    for (int i = SCORE_BIAS + 1; i < c->input_count; i++)
+    const bool takes_sinks = c->pass_set >= 2, is_smooth = sw_call_int(c, "smooth_softmax", 0) > 0;
+    for (int i = SINKS + takes_sinks; i < c->input_count; i++)
         if (c->input[i])
             return sw_call_unsupported(c, "input %d is not supported", i);
-    if (sw_call_int(c, "smooth_softmax", 0) > 0)
+    if (is_smooth && !takes_sinks)
         return sw_call_unsupported(c, "smooth_softmax is not supported");
     read_grouped_heads(c, part);
     int64_t total = sw_to_integer(sw_call_scalar(c, "total_sequence_length", TOTAL, 0));
@@ -209,6 +211,10 @@ static sw_node *group_query_attention(sw_call *c)
     sw_attending a = {.mask = c->input[SCORE_BIAS], .behind = window > 0 ? window - 1 : -1};
     a.scale = sw_call_float(c, "scale", 0);
     a.cap = sw_call_float(c, "softcap", 0);
+    a.sinks = c->input[SINKS];
+    if (is_smooth && !a.sinks) /* a sink of zero */
+        a.sinks = sw_build_expand(c->b, sw_build_scalar(c->b, part[QUERY]->dtype, 0),
+                                  &(sw_shape){1, {heads(c)}});
     a.lengths = sw_call_with(c, "add", sw_heads_per_sample(c, c->input[LAST_KEYS]), 1);
     a.pasts = total > rows ? sw_call_with(c, "sub", a.lengths, (double)rows) : NULL;
     for (int i = QUERY; i <= KEY && sw_call_int(c, "do_rotary", 0); i++) {

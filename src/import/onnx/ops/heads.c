@@ -63,14 +63,15 @@ static sw_node *frontier(sw_call *c, const sw_attending *a, double shift)
     return sw_call_add_any(c, sw_call_along(c, rows, 0, 2), a->pasts);
 }
 
-static sw_node *limited_mask(sw_call *c, const sw_attending *a, bool is_plain_causal)
+static sw_node *limited_mask(sw_call *c, const sw_attending *a, bool is_plain_causal,
+                             bool has_window)
 {
     sw_node *mask = a->mask ? a->mask : sw_build_scalar(c->b, a->query->dtype, 0);
     sw_node *keys = sw_call_positions(c, a->key->shape.dim[SW_SEQUENCE], 0, 1);
     if (a->ahead >= 0 && !is_plain_causal)
         mask = hide_unless(c, SW_MAP(c->b, "less_equal", keys, frontier(c, a, (double)a->ahead)),
                            mask);
-    if (a->behind >= 0)
+    if (a->behind >= 0 && !has_window)
         mask = hide_unless(
             c, SW_MAP(c->b, "greater_equal", keys, frontier(c, a, -(double)a->behind)), mask);
     return a->lengths ? hide_unless(c, SW_MAP(c->b, "less", keys, a->lengths), mask) : mask;
@@ -82,11 +83,23 @@ sw_node *sw_heads_attend(sw_call *c, const sw_attending *a)
         return NULL;
     const int64_t *size = a->query->shape.dim;
     double scale = a->scale != 0 ? a->scale : 1 / sqrt((double)size[SW_DEPTH]);
-    bool fused = a->cap <= 0 && !a->stages, causal = fused && !a->ahead && !a->past && !a->pasts;
+    /* The first set of passes fused neither a soft cap nor a window. */
+    const bool fused = (a->cap <= 0 || c->pass_set >= 2 || a->sinks || a->chunk) && !a->stages;
+    const bool causal = fused && !a->ahead && !a->past && !a->pasts;
+    const bool has_window = causal && a->behind >= 0 && c->pass_set >= 2;
     sw_node *key = sw_call_swap(c, repeat_heads(c, a->key, size[SW_HEADS]), SW_SEQUENCE, SW_DEPTH);
-    sw_node *value = repeat_heads(c, a->value, size[SW_HEADS]), *mask = limited_mask(c, a, causal);
-    if (fused)
-        return sw_build_attention(c->b, a->query, key, value, mask, scale, causal);
+    sw_node *value = repeat_heads(c, a->value, size[SW_HEADS]),
+            *mask = limited_mask(c, a, causal, has_window);
+    if (fused) {
+        const sw_attention_settings settings = {
+            scale,
+            causal,
+            .chunk = a->chunk,
+            .soft_cap = fmax(a->cap, 0),
+            .sliding_window = has_window ? SW_MIN(a->behind, size[SW_SEQUENCE]) + 1 : 0,
+            .sinks = a->sinks ? SW_RESHAPE(c, a->sinks, size[SW_HEADS], 1, 1) : NULL};
+        return sw_build_attention_with(c->b, a->query, key, value, mask, &settings);
+    }
     sw_node *unread[SW_STAGES], **stage = a->stages ? a->stages : unread;
     sw_node *scores = sw_call_with(c, "mul", sw_build_matmul(c->b, a->query, key), scale);
     stage[SW_RAW_SCORES] = scores;

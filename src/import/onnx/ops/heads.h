@@ -33,6 +33,9 @@ typedef struct {
     sw_node *pasts;
     sw_node *lengths; /* the keys that each sample has; or absent */
 
+    sw_node *sinks; /* a score for each query head; or absent */
+    int64_t chunk;  /* see sw_attention_settings; only for causal attention with no past */
+
     sw_node **stages; /* if set, receives the scores at each stage */
 } sw_attending;
 
