@@ -21,6 +21,7 @@ typedef struct {
     SW_VEC(demand) demands;
     bool reads_input, reads_parameter;
     sw_node *cache; /* where the tensor's earlier positions are kept */
+    int64_t held;   /* how many of them: the latest, as far back as any attention sees */
 } facts;
 
 typedef struct {
@@ -152,6 +153,11 @@ static sequence cached_part(const rewrite *r, sequence at)
     return at;
 }
 
+static facts *cache_facts(const rewrite *r, const sw_node *attention, int input)
+{
+    return &r->of[cached_part(r, keys_of(attention, input)).node->id];
+}
+
 /* What the attention reads, had the cached tensor been `source`, of `count` positions. */
 static sw_node *viewed(const rewrite *r, sequence at, sw_node *source, int64_t count)
 {
@@ -176,7 +182,7 @@ static void keep_cache(rewrite *r, const sw_node *attention, int input)
         return;
     *cache = kept.node;
     if (r->step == SW_DECODE) {
-        sw_shape earlier = shape_with(r, kept, r->positions - 1);
+        sw_shape earlier = shape_with(r, kept, r->of[kept.node->id].held);
         *cache = sw_graph_add(graph, SW_INPUT, kept.node->dtype, &earlier);
         (*cache)->name = sw_format(graph->arena, "%s.past_%s", attention->name,
                                    input == KEY ? "keys" : "values");
@@ -193,26 +199,27 @@ static sw_node *read_part(const rewrite *r, const sw_node *attention, int input,
 {
     sequence read = keys_of(attention, input), kept = cached_part(r, read);
     return part == LAST ? viewed(r, read, last_of(r, kept), 1)
-                        : viewed(r, read, r->of[kept.node->id].cache, r->positions - 1);
+                        : viewed(r, read, r->of[kept.node->id].cache, r->of[kept.node->id].held);
 }
 
-static sw_node *mask_part(rewrite *r, sw_node *mask, int part)
+static sw_node *mask_part(rewrite *r, sw_node *mask, int part, int64_t held)
 {
     int axis = mask->shape.rank - 1;
     if (axis < 0 || mask->shape.dim[axis] == 1)
         return mask;
     return part == LAST ? sw_build_slice(&r->b, mask, axis, r->positions - 1, 1, 1)
-                        : sw_build_slice(&r->b, mask, axis, 0, r->positions - 1, 1);
+                        : sw_build_slice(&r->b, mask, axis, r->positions - 1 - held, held, 1);
 }
 
 /* Hides the cached keys that lie before the last position's window or chunk. */
-static sw_node *within_window(rewrite *r, const sw_node *attention, sw_node *scores)
+static sw_node *within_window(rewrite *r, const sw_node *attention, sw_node *scores, int64_t held)
 {
     sw_builder *b = &r->b;
-    const int64_t first = sw_first_visible_key(&attention->attributes, r->positions - 1);
-    if (!first)
+    const int64_t last = r->positions - 1,
+                  first = sw_first_visible_key(&attention->attributes, last) - (last - held);
+    if (first <= 0)
         return scores;
-    sw_node *is_early = SW_MAP(b, "less", sw_build_iota(b, SW_I64, r->positions - 1, 0, 1),
+    sw_node *is_early = SW_MAP(b, "less", sw_build_iota(b, SW_I64, held, 0, 1),
                                sw_build_scalar(b, SW_I64, (double)first));
     return SW_MAP(b, "where", is_early, sw_build_scalar(b, attention->dtype, -INFINITY), scores);
 }
@@ -226,13 +233,14 @@ static sw_node *attend_once(rewrite *r, sequence at, int rows)
     sw_node *query = last_of(r, input_sequence(at, rows, QUERY)),
             *mask = last_of(r, input_sequence(at, rows, MASK)),
             *sink = attention->input_count > SINKS ? attention->input[SINKS] : NULL;
+    const int64_t held = cache_facts(r, attention, KEY)->held;
     sw_node *weight[PARTS];
     for (int part = EARLIER; part < PARTS; part++) {
         sw_node *product = sw_build_matmul(b, query, read_part(r, attention, KEY, part));
-        weight[part] =
-            SW_MAP(b, "add", sw_scaled_scores(b, attention, product), mask_part(r, mask, part));
+        weight[part] = SW_MAP(b, "add", sw_scaled_scores(b, attention, product),
+                              mask_part(r, mask, part, held));
     }
-    weight[EARLIER] = within_window(r, attention, weight[EARLIER]);
+    weight[EARLIER] = within_window(r, attention, weight[EARLIER], held);
     if (!sw_build_ok(b))
         return NULL;
     unsigned keys = 1U << (weight[EARLIER]->shape.rank - 1);
@@ -330,6 +338,34 @@ static sw_status survey(rewrite *r)
                : sw_fail(r->b.err, SW_EINPUT, "it is not a decoder: no attention was recognised");
 }
 
+/* A cache must have room for a whole window or chunk, wherever the last position stands. */
+static int64_t positions_needed(const rewrite *r, const sw_attributes *attention)
+{
+    int64_t seen = r->positions;
+    if (attention->sliding_window)
+        seen = SW_MIN(seen, attention->sliding_window);
+    if (attention->chunk)
+        seen = SW_MIN(seen, attention->chunk);
+    return SW_MAX(seen - 1, 1);
+}
+
+/* An attention's two caches are equally long, and other attentions may share either. */
+static void size_caches(const rewrite *r)
+{
+    for (bool grew = true; grew;) {
+        grew = false;
+        SW_EACH_NODE (node, r->b.graph->nodes) {
+            if (!sw_node_is(node, "attention"))
+                continue;
+            facts *keys = cache_facts(r, node, KEY), *values = cache_facts(r, node, VALUE);
+            const int64_t needed = positions_needed(r, &node->attributes),
+                          held = SW_MAX(keys->held, values->held);
+            grew |= SW_MIN(keys->held, values->held) < SW_MAX(needed, held);
+            keys->held = values->held = SW_MAX(needed, held);
+        }
+    }
+}
+
 sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step, sw_error *err)
 {
     sw_node *logits = graph->outputs.at[0];
@@ -349,6 +385,7 @@ sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step
     sequence output = {logits, sw_shape_span(shape, 2, shape->rank)};
     *caches = (sw_nodes){0};
     SW_TRY(survey(&r));
+    size_caches(&r);
     demand_of(&r, output);
     for (int id = count - 1; id >= 0; id--)
         for (int i = 0; i < r.of[id].demands.count; i++)

@@ -7,6 +7,7 @@
  * 3. The prefill has the caches as further outputs. The decode step has them as further inputs,
  *    without the last position, and gives that position as further outputs. Both list them in the
  *    same order, so a prefill of n - 1 positions feeds a decode step of n.
+ * 4. Under a sliding window or chunks, the decode step takes only the prefill's latest positions.
  */
 #ifndef SW_PASSES_SERVING_H
 #define SW_PASSES_SERVING_H

@@ -92,6 +92,13 @@ static int64_t count_batch_parts(const step *decode, const sw_layout *const *hel
     return SW_MIN(most, decode->batch);
 }
 
+/* The output that goes with a decode step's cache is one position of it. */
+static int64_t cached_positions(const step *decode, int cache)
+{
+    return sw_shape_elements(&decode->caches.at[cache]->shape) /
+           SW_MAX(1, sw_shape_elements(&decode->plan.graph.outputs.at[1 + cache]->shape));
+}
+
 /* Pins for the prefill, by its node ids: the decode step's layouts of the weights and the KV
  * caches. */
 static const sw_layout **pins_from_decode(const step *prefill, const step *decode,
@@ -99,11 +106,6 @@ static const sw_layout **pins_from_decode(const step *prefill, const step *decod
 {
     sw_arena *arena = prefill->plan.arena;
     const sw_mesh *mesh = &decode->plan.sharding.mesh;
-    const sw_resizing resizing = {2,
-                                  {decode->batch, decode->positions - 1},
-                                  {prefill->batch, prefill->positions},
-                                  mesh,
-                                  mesh->size[0]};
     const sw_layout **pins = SW_NEW(arena, const sw_layout *, prefill->plan.graph.nodes.count);
     const sw_map ids = sw_graph_names(arena, &decode->plan.graph);
     SW_EACH_NODE (node, prefill->plan.graph.nodes) {
@@ -113,6 +115,11 @@ static const sw_layout **pins_from_decode(const step *prefill, const step *decod
     }
     for (int i = 0; i < prefill->caches.count; i++) {
         const sw_node *read = decode->caches.at[i], *written = prefill->caches.at[i];
+        const sw_resizing resizing = {2,
+                                      {decode->batch, cached_positions(decode, i)},
+                                      {prefill->batch, prefill->positions},
+                                      mesh,
+                                      mesh->size[0]};
         sw_layout layout =
             sw_layout_resize(held[read->id], &read->shape, &written->shape, &resizing);
         pins[written->id] = sw_layout_keep(arena, &layout);
@@ -120,11 +127,15 @@ static const sw_layout **pins_from_decode(const step *prefill, const step *decod
     return pins;
 }
 
-static double cache_bytes(const step *s, const sw_layout *const *layouts)
+/* A decode step's caches lack the position that it adds, which is counted here. */
+static double cache_bytes(const step *s, sw_serving_step kind, const sw_layout *const *layouts)
 {
     double bytes = 0;
-    SW_EACH_NODE (cache, s->caches)
-        bytes += sw_shard_bytes(cache, layouts ? layouts[cache->id] : &(sw_layout){0});
+    for (int i = 0; i < s->caches.count; i++) {
+        const sw_node *cache = s->caches.at[i];
+        const double own = sw_shard_bytes(cache, layouts ? layouts[cache->id] : &(sw_layout){0});
+        bytes += own + (kind == SW_DECODE && own > 0 ? own / (double)cached_positions(s, i) : 0);
+    }
     return bytes;
 }
 
@@ -160,7 +171,7 @@ static sw_status plan_prefill(sw_service *out, const sw_service_request *request
                     .positions = base->job.dims.at[request->sequence_dim].size};
     SW_TRY(open_step(&prefill, arena, request, SW_PREFILL, err));
     const sw_layout **pins = pins_from_decode(&prefill, decode, held);
-    prefill.plan.cluster.memory_limit -= out->cache - cache_bytes(&prefill, pins);
+    prefill.plan.cluster.memory_limit -= out->cache - cache_bytes(&prefill, SW_PREFILL, pins);
     SW_TRY(search_step(&prefill,
                        &(sw_request){.space = make_space(&prefill, pins),
                                      .cluster = &prefill.plan.cluster,
@@ -191,8 +202,6 @@ static sw_status plan_steps(sw_service *out, sw_arena *scratch, const sw_service
     search.space = make_space(&decode, search.space->pins);
     search.most_axes = most_axes;
     search.is_plain = true;
-    /* The decode step's caches lack the position that it adds. */
-    const double with_last = (double)decode.positions / (double)(decode.positions - 1);
     for (int tries = 0; tries < MOST_TRIES && !out->fits; tries++) {
         SW_TRY(search_step(&decode, &search, err));
         if (tries && !decode.fits)
@@ -204,9 +213,9 @@ static sw_status plan_steps(sw_service *out, sw_arena *scratch, const sw_service
                             .decode_seconds = estimate->seconds,
                             .peak = estimate->peak.bytes,
                             .weights = estimate->peak.by_kind[SW_PARAMETERS],
-                            .cache = cache_bytes(&decode, held) * with_last,
+                            .cache = cache_bytes(&decode, SW_DECODE, held),
                             .whole_weights = weight_bytes(&decode.plan.graph),
-                            .whole_cache = cache_bytes(&decode, NULL) * with_last};
+                            .whole_cache = cache_bytes(&decode, SW_DECODE, NULL)};
         if (!decode.fits)
             break;
         SW_TRY(plan_prefill(out, request, &decode, held, err));

@@ -23,6 +23,8 @@ SIZES = {
     "pad_token_id": None,
 }
 LOCAL = {"sliding_window": WINDOW}
+# Its rotary embedding is complex, which PyTorch cannot export to ONNX.
+CHUNKED = {"attention_chunk_size": WINDOW, "layer_types": ["chunked_attention"], "no_rope_layers": [0]}
 LATENT = {"q_lora_rank": 6, "kv_lora_rank": 6, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4}
 FAMILIES = {
     "mistral": LOCAL,
@@ -31,7 +33,7 @@ FAMILIES = {
     | {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]},
     "gpt_oss": LOCAL | {"num_local_experts": 2, "num_experts_per_tok": 2},
     "deepseek_v3": LATENT | {"v_head_dim": 6, "num_key_value_heads": 4},
-    "llama4_text": {"attention_chunk_size": WINDOW, "moe_layers": [], "intermediate_size_mlp": 8},
+    "llama4_text": CHUNKED | {"moe_layers": [], "intermediate_size_mlp": 8},
 }
 
 
@@ -41,9 +43,8 @@ def build(family, **settings):
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.5)
-    for part in model.modules():
-        if hasattr(part, "mlp"):  # only attention is at issue
-            part.mlp = NoExperts() if family == "gpt_oss" else part.mlp
+    if family == "gpt_oss":  # only its attention is at issue
+        model.model.layers[0].mlp = NoExperts()
     return model.eval()
 
 
@@ -57,6 +58,7 @@ def save_with_weights(proto, model, path):
     for value in [value for value in proto.graph.input if value.name in weights]:
         stored = numpy_helper.from_array(weights[value.name].detach().numpy(), value.name)
         proto.graph.initializer.append(stored)
+        proto.graph.value_info.append(value)
         proto.graph.input.remove(value)
     onnx.save(proto, path)
 
