@@ -1,5 +1,7 @@
 """Windows, chunks, soft caps, sinks and unequal widths, against PyTorch's eager attention."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -22,6 +24,7 @@ SIZES = {
     "head_dim": 4,
     "pad_token_id": None,
 }
+SERVICE = "--cluster cpu:1 --dim batch=1 --dim sequence=500 --json"
 LOCAL = {"sliding_window": WINDOW}
 # Its rotary embedding is complex, which PyTorch cannot export to ONNX.
 CHUNKED = {"attention_chunk_size": WINDOW, "layer_types": ["chunked_attention"], "no_rope_layers": [0]}
@@ -100,3 +103,18 @@ def test_padded_chunks_keep_their_mask_and_say_so():
     ids, mask = torch.randint(31, (BATCH, SEQUENCE)), torch.ones(BATCH, SEQUENCE, dtype=torch.long)
     plan = shardwright.plan(model, {"input_ids": ids, "attention_mask": mask}, cluster="cpu:1")
     assert "attention_chunk_size=5 is estimated as full attention" in " ".join(plan.warnings)
+
+
+def test_a_window_bounds_flops_memory_and_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDWRIGHT_CACHE", str(tmp_path / "cache"))
+    window, heads, width = 64, SIZES["num_attention_heads"], SIZES["head_dim"]
+    transformers.MistralConfig(**SIZES, sliding_window=window).save_pretrained(tmp_path)
+    lengths = 4096, 8192
+    jobs = [{"cluster": "cpu:1", "dim": {"batch": 1, "sequence": length}} for length in lengths]
+    short, long = (shardwright.plan(tmp_path, train=True, **job) for job in jobs)
+    assert not long.warnings
+    assert long.peak_memory_bytes <= 2 * short.peak_memory_bytes
+    # All else grows with the length, but the first window's rows see half as many keys.
+    assert long.flops - 2 * short.flops == pytest.approx(6 * heads * 2 * width * window**2 / 2)
+    served = json.loads(output(*SHARDWRIGHT, "serve", tmp_path, SERVICE))
+    assert served["cache_bytes"] == 2 * window * SIZES["num_key_value_heads"] * width * 4

@@ -297,6 +297,10 @@ def fused_attentions() -> Iterator[Case]:
     yield grouped(1, [4, 2], *pasts)
     yield grouped(3, [2, 2], None, None, do_rotary=1, softcap=2.0)
     yield grouped(2, [5], pasts[0][:1], pasts[1][:1], do_rotary=1, local_window_size=3)
+    yield grouped(3, [2, 2], None, None, do_rotary=1, local_window_size=2, smooth_softmax=1)
+    lengths = np.array([2, 2], np.int32), scalar(3, np.int32)
+    operands = normal(2, 3, 128), *[None] * 4, *lengths, *[None] * 4, weight(4)
+    yield fused("GroupQueryAttention", *operands, outputs=3, num_heads=4, kv_num_heads=2)
 
 
 FAMILIES = (
