@@ -88,7 +88,11 @@ def own_attention() -> Any:
             formal("sinks", "S", param_option=optional),
         ],
         outputs=[formal("result", "T")],
-        type_constraints=[("T", floats, ""), ("M", [*floats, "tensor(bool)"], ""), ("S", floats, "")],
+        type_constraints=[
+            ("T", floats, ""),
+            ("M", [*floats, "tensor(bool)"], ""),
+            ("S", floats, ""),
+        ],
         attributes=[OpSchema.Attribute(name, kind, "") for name, kind in attributes.items()],
     )
     return values.Op(values.Opset(schema.domain, schema.since_version), schema.name, schema)
@@ -208,7 +212,9 @@ class Fuser:
             return usual(*positional, **given)
         self.local_sizes |= {rule.sliding_window, rule.chunk} - {0}
         local = rule.causal, rule.sliding_window, rule.chunk
-        mixed = attention(query, key, value, rule.mask, sinks, float(scale), *local, float(cap or 0))
+        mixed = attention(
+            query, key, value, rule.mask, sinks, float(scale), *local, float(cap or 0)
+        )
         return mixed.transpose(1, 2).contiguous(), None
 
 

@@ -86,5 +86,9 @@ def warnings(model: Any, local_sizes: Collection[int] = ()) -> dict[str, str]:
     """Sentences, by topic. `local_sizes` are the windows and chunks that the export does show."""
     own = (getattr(part, "config", None) for part in model.modules())
     configs = list({id(c): c for c in own if isinstance(c, transformers.PreTrainedConfig)}.values())
-    found = [pair for config in configs for pair in (*quantization(config), *windows(config, local_sizes))]
+    found = [
+        pair
+        for config in configs
+        for pair in (*quantization(config), *windows(config, local_sizes))
+    ]
     return dict([*found, *architecture(model), *unread(model, configs)])

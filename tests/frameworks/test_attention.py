@@ -27,7 +27,11 @@ SIZES = {
 SERVICE = "--cluster cpu:1 --dim batch=1 --dim sequence=500 --json"
 LOCAL = {"sliding_window": WINDOW}
 # Its rotary embedding is complex, which PyTorch cannot export to ONNX.
-CHUNKED = {"attention_chunk_size": WINDOW, "layer_types": ["chunked_attention"], "no_rope_layers": [0]}
+CHUNKED = {
+    "attention_chunk_size": WINDOW,
+    "layer_types": ["chunked_attention"],
+    "no_rope_layers": [0],
+}
 LATENT = {"q_lora_rank": 6, "kv_lora_rank": 6, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4}
 FAMILIES = {
     "mistral": LOCAL,
