@@ -115,6 +115,11 @@ def as_onnx(
 
     settings = {"scale": scale, "is_causal": int(causal), "softcap": soft_cap}
     if sinks is None and not sliding_window and not chunk:
+        if mask is not None:  # ONNX Runtime does not broadcast it over the queries
+            rows = opset23.Shape(query, start=2, end=3)
+            mask = opset23.Expand(
+                mask, opset23.Concat(rows, opset23.Constant(value_ints=[1]), axis=0)
+            )
         return opset23.Attention(query, key, value, mask, **settings)[0]
     settings |= {"left_window_size": sliding_window - 1, "chunk_size": chunk}
     return own_attention()(query, key, value, mask, sinks, **settings)
@@ -185,7 +190,8 @@ class Fuser:
         if (padding := given.get("attention_mask")) is not None:
             if padding.dim() != 2 or padding.dtype != torch.bool:
                 return mask
-            rule = replace(rule, mask=padding[:, None, None, :])
+            zero = torch.zeros((), dtype=given.get("dtype"), device=padding.device)
+            rule = replace(rule, mask=zero.where(padding[:, None, None, :], -torch.inf))
         self.masks.append((mask, mask._version, rule))
         return mask
 
@@ -212,9 +218,10 @@ class Fuser:
             return usual(*positional, **given)
         self.local_sizes |= {rule.sliding_window, rule.chunk} - {0}
         local = rule.causal, rule.sliding_window, rule.chunk
-        mixed = attention(
-            query, key, value, rule.mask, sinks, float(scale), *local, float(cap or 0)
-        )
+        mask = rule.mask
+        if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:
+            mask = mask.to(query.dtype)
+        mixed = attention(query, key, value, mask, sinks, float(scale), *local, float(cap or 0))
         return mixed.transpose(1, 2).contiguous(), None
 
 

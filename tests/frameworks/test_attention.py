@@ -109,6 +109,20 @@ def test_padded_chunks_keep_their_mask_and_say_so():
     assert "attention_chunk_size=5 is estimated as full attention" in " ".join(plan.warnings)
 
 
+def test_a_padding_mask_takes_no_memory_for_each_pair():
+    model, sizes = build("llama"), {0: "batch", 1: "sequence"}
+    inputs = {name: torch.ones(3, 7, dtype=torch.long) for name in ("input_ids", "attention_mask")}
+    plan = shardwright.plan(
+        model,
+        inputs,
+        dynamic_shapes=dict.fromkeys(inputs, sizes),
+        cluster="cpu:1",
+        dim={"batch": 1, "sequence": 8192},
+        train=True,
+    )
+    assert plan.peak_memory_bytes < 8192**2
+
+
 def test_a_window_bounds_flops_memory_and_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_CACHE", str(tmp_path / "cache"))
     window, heads, width = 64, SIZES["num_attention_heads"], SIZES["head_dim"]
