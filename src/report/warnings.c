@@ -75,7 +75,8 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
     sw_strings all = sw_list_warnings(arena, &doubts, &plan->cluster);
     if (shares_kv_heads(arena, plan) || is_recorded(plan, gathers_qkv))
         SW_PUSH(arena, all, gathers_qkv);
-    add_manual_steps(&all, arena, plan);
+    if (plan->sharding.sgraph) /* a sweep has no one sharding */
+        add_manual_steps(&all, arena, plan);
     if (plan->origin.is_cut_short || is_recorded(plan, cut_short))
         SW_PUSH(arena, all, cut_short);
     return all;

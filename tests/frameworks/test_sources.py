@@ -179,7 +179,7 @@ def test_later_commands_work_on_the_plan_of_a_named_model(hub, tmp_path):
     figures = json.loads(output(*SHARDWRIGHT, job, "--json", **how))
     assert figures["parameters"] == transformers.GPT2LMHeadModel(gpt2(1)).num_parameters()
     assert "Verified" in output(*SHARDWRIGHT, "verify hf:tiny/gpt2 --plan plan.json", **how)
-    (entry,) = (tmp_path / "cache").iterdir()
+    (entry,) = (tmp_path / "cache").glob("*.onnx.gz")
     entry.unlink()
     assert "c_attn" in output(*SHARDWRIGHT, "explain plan.json", **how)
     assert "batch=8" in output(*SHARDWRIGHT, "price plan.json --dim batch=8", **how)
