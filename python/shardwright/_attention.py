@@ -25,8 +25,7 @@ IDLE_SETTINGS = frozenset(
 BACKENDS = ("_supports_sdpa", "_supports_flash_attn", "_supports_flex_attn")
 
 
-@torch.library.custom_op("shardwright::attention", mutates_args=())
-def attention(
+def with_stored_scores(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -63,9 +62,12 @@ def attention(
     return (scores - total.nan_to_num(neginf=0)).exp().to(value.dtype) @ value
 
 
-@attention.register_fake
 def result_like(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
     return query.new_empty((*query.shape[:-1], value.shape[-1]))
+
+
+attention = torch.library.custom_op("shardwright::attention", with_stored_scores, mutates_args=())
+attention.register_fake(result_like)
 
 
 def own_attention() -> Any:
@@ -196,7 +198,7 @@ class Fuser:
         return mask
 
     def rule_of(self, mask: Tensor | None) -> Rule:
-        known = (rule for made, age, rule in self.masks if made is mask and made._version == age)
+        known = (rule for made, age, rule in self.masks if made._version == age and made is mask)
         return next(known, Rule(mask))
 
     def attend(self, usual: Callable[..., Any], *positional: Any, **given: Any) -> Any:
