@@ -46,20 +46,33 @@ CASES = [
 ]
 
 
-def plan_once(case: Case, model: Path) -> tuple[float, int, Any]:
-    """The processor time, the peak resident bytes, and the plan's figures."""
+def timed(*words: str | Path) -> tuple[float, int, bytes]:
+    """The command's processor time, its peak resident bytes, and its output."""
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen([COMMAND, *words], stdout=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            sys.exit(f"failed: {' '.join(map(str, words))}")
+        output.seek(0)
+        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read()
+
+
+def plan_once(case: Case, model: Path, *more: str | Path) -> tuple[float, int, Any]:
     flags = (
         f"--cluster {case.cluster} --dim batch={case.batch} --dim sequence={case.sequence} "
         f"--dtype bf16 --json {'--train' * case.trains}"
     )
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen([COMMAND, "plan", model, *flags.split()], stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            sys.exit(f"{case.model} on {case.cluster} could not be planned")
-        output.seek(0)
-        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, json.load(output)
+    seconds, resident, output = timed("plan", model, *flags.split(), *more)
+    return seconds, resident, json.loads(output)
+
+
+def model_of(case: Case, scratch: Path) -> Path:
+    if case.model not in GENERATED:
+        return EXAMPLES / case.model
+    path, flags = scratch / case.model, GENERATED[case.model].split()
+    subprocess.run([sys.executable, EXAMPLES / "gpt.py", path, *flags], check=True)
+    return path
 
 
 def measure(case: Case, model: Path) -> bool:
@@ -87,12 +100,7 @@ def main() -> int:
     print("| Model | Cluster | Job | Planning | Target | Memory | Step | Best baseline | Gap |")
     print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        paths = {name: Path(scratch, name) for name in GENERATED}
-        for name, flags in GENERATED.items():
-            subprocess.run(
-                [sys.executable, EXAMPLES / "gpt.py", paths[name], *flags.split()], check=True
-            )
-        met = [measure(case, paths.get(case.model, EXAMPLES / case.model)) for case in CASES]
+        met = [measure(case, model_of(case, Path(scratch))) for case in CASES]
     return 0 if all(met) else 1
 
 
