@@ -179,7 +179,7 @@ def test_later_commands_work_on_the_plan_of_a_named_model(hub, tmp_path):
     figures = json.loads(output(*SHARDWRIGHT, job, "--json", **how))
     assert figures["parameters"] == transformers.GPT2LMHeadModel(gpt2(1)).num_parameters()
     assert "Verified" in output(*SHARDWRIGHT, "verify hf:tiny/gpt2 --plan plan.json", **how)
-    (entry,) = (tmp_path / "cache").iterdir()
+    (entry,) = (tmp_path / "cache").glob("*.onnx.gz")
     entry.unlink()
     assert "c_attn" in output(*SHARDWRIGHT, "explain plan.json", **how)
     assert "batch=8" in output(*SHARDWRIGHT, "price plan.json --dim batch=8", **how)
@@ -210,7 +210,8 @@ def test_settings_that_are_not_read_are_warnings_of_the_saved_plan(tmp_path, mon
     monkeypatch.setenv("SHARDWRIGHT_CACHE", str(tmp_path / "cache"))
     sizes = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 31}
     unread = {"quantization_config": {"quant_method": "awq", "bits": 4}, "num_hiden_layers": 3}
-    config = {"model_type": "mistral", "sliding_window": 8, "head_dim": 2, **sizes, **unread}
+    both_ways = {"sliding_window": 8, "is_causal": False}
+    config = {"model_type": "mistral", "head_dim": 2, **both_ways, **sizes, **unread}
     (tmp_path / "config.json").write_text(json.dumps(config))
     plan = shardwright.plan(tmp_path, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
     quantised, misspelt = plan.warnings
