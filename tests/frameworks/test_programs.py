@@ -16,7 +16,7 @@ from torch.export import Dim, export
 from torch.nn import functional as F
 
 import shardwright
-from shardwright import _models, _native
+from shardwright import _attention, _models, _native
 
 COMMAND = _native.find("shardwright")
 Body = Callable[[Any, Tensor, Tensor], Any]
@@ -131,6 +131,9 @@ def attention(m: Any, h: Tensor, ids: Tensor) -> Any:
     yield attend(h, h.sin(), h[..., :3], (ids > 0)[:, None] | torch.eye(4, dtype=torch.bool))
     yield attend(h[:, :2], h, -h, m.gain[None], scale=0.7, is_causal=False)
     yield attend(h[:, :2], h, -h, is_causal=True)
+    own = _attention.attention if torch.compiler.is_exporting() else _attention.with_stored_scores
+    yield own(q, q[:, :2].cos(), q[:, 2:], None, m.gain, 0.6, True, 2, 0, 1.5)
+    yield own(q, q.sin(), -q, m.gain[:3], None, 0.6, True, 0, 2, 0.0)
 
 
 def losses(m: Any, h: Tensor, ids: Tensor) -> Any:

@@ -68,10 +68,11 @@ static sw_node *with_four_axes(sw_aten *a, sw_node *x)
     return x;
 }
 
-static sw_node *attention(sw_aten *a)
+/* Both kinds of attention begin with the same four tensors. */
+static sw_attending read_attention(sw_aten *a, int scale, int is_causal)
 {
-    enum { QUERY, KEY, VALUE, MASK, DROPOUT, IS_CAUSAL, SCALE };
-    sw_attending heads = {.behind = -1, .ahead = sw_aten_flag(a, IS_CAUSAL) ? 0 : -1};
+    enum { QUERY, KEY, VALUE, MASK };
+    sw_attending heads = {.behind = -1, .ahead = sw_aten_flag(a, is_causal) ? 0 : -1};
     heads.query = with_four_axes(a, operand(a, QUERY));
     heads.key = with_four_axes(a, operand(a, KEY));
     heads.value = with_four_axes(a, operand(a, VALUE));
@@ -80,13 +81,32 @@ static sw_node *attention(sw_aten *a)
         heads.mask = mask->dtype == SW_BOOL
                          ? sw_call_keep(a->c, mask, sw_build_scalar(a->b, a->dtype, 0), -INFINITY)
                          : operand(a, MASK);
-    heads.scale = sw_aten_number(a, SCALE, 0);
-    if (heads.scale == 0 && sw_aten_given(a, SCALE))
-        return sw_call_unsupported(a->c, "a scale of 0 is not supported");
+    heads.scale = sw_aten_number(a, scale, 0);
+    if (heads.scale == 0 && sw_aten_given(a, scale))
+        sw_call_unsupported(a->c, "a scale of 0 is not supported");
+    return heads;
+}
+
+static sw_node *attention(sw_aten *a)
+{
+    enum { DROPOUT = 4, IS_CAUSAL, SCALE };
+    const sw_attending heads = read_attention(a, SCALE, IS_CAUSAL);
     if (sw_aten_number(a, DROPOUT, 0) != 0)
         sw_aten_warn(a, "has dropout inside attention, which is left out. A fused kernel needs no "
                         "memory for it, but a run's results are those without it.");
     return sw_build_reshape(a->b, sw_heads_attend(a->c, &heads), &a->shape);
+}
+
+/* The operator of the Python package's _attention.py. */
+static sw_node *own_attention(sw_aten *a)
+{
+    enum { SINKS = 4, SCALE, IS_CAUSAL, WINDOW, CHUNK, SOFT_CAP };
+    sw_attending heads = read_attention(a, SCALE, IS_CAUSAL);
+    heads.sinks = sw_aten_given(a, SINKS) ? operand(a, SINKS) : NULL;
+    heads.behind = SW_MAX(sw_aten_integer(a, WINDOW, 0), 0) - 1;
+    heads.chunk = sw_aten_integer(a, CHUNK, 0);
+    heads.cap = sw_aten_number(a, SOFT_CAP, 0);
+    return sw_heads_attend(a->c, &heads);
 }
 
 /* The variant says that the logarithm is wanted. */
@@ -229,6 +249,7 @@ const sw_aten_row sw_aten_layer_rows[] = {
     {"addmm baddbmm", add_product},
     {"einsum", einsum},
     {"scaled_dot_product_attention", attention},
+    {"shardwright::attention", own_attention},
     {"softmax.int _softmax", softmax},
     {"log_softmax.int _log_softmax", softmax, .variant = 1},
     {"layer_norm native_layer_norm", layer_norm},
