@@ -223,12 +223,11 @@ static int find_context_degree(const sw_sharding *sharding, int rest)
         const sw_site *at = &sharding->sgraph->sites.at[site];
         if (!at->is_operator || at->node->op->kind != SW_OP_ATTENTION)
             continue;
-        int context = rest;
-        while (context > 1 &&
-               (rest % context || !sw_splits_context(at->node, sharding->choice[site].layout,
-                                                     (sw_axis){rest / context, context})))
-            context--;
-        return context;
+        for (int context = rest; context > 1; context--)
+            if (rest % context == 0 && sw_splits_context(at->node, sharding->choice[site].layout,
+                                                         (sw_axis){rest / context, context}))
+                return context;
+        break;
     }
     return 1;
 }
@@ -271,7 +270,7 @@ sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
         constraints->callbacks,
         framework,
         sw_model_structure_make(arena, sgraph, framework),
-        {data, data, devices / data, context},
+        {data, data, devices / replicas / context, context},
         sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
     constraints->degrees.shards = find_shards(sharding, &constraints->degrees);
     return space;

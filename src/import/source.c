@@ -12,7 +12,7 @@ static const sw_model_format *const formats[] = {&sw_onnx_format};
 sw_status sw_source_open(sw_model_source *out, sw_arena *arena, const char *path, sw_error *err)
 {
     const sw_model_format *const *format = formats;
-    while (!sw_ends_with(path, (*format)->suffix))
+    while (format < formats + SW_COUNT(formats) - 1 && !sw_ends_with(path, (*format)->suffix))
         format++;
     *out = (sw_model_source){*format, sw_format(arena, "%s", path)};
     return out->format->read(&out->model, arena, out->path, err);

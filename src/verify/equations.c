@@ -148,7 +148,8 @@ static sw_node_sizes *relate_graph(system_of_sizes *s, const sw_graph *graph)
             of[node->id].dim[d] = sw_size_new(s->arena, node->shape.dim[d]);
         for (int d = 0; d < node->shape.rank && may_count(node); d++)
             SW_PUSH(s->arena, s->ranges, of[node->id].dim[d]);
-        if (node->whole)
+        if (node->whole && s->sizes.whole)
+
             relate_to_whole(s, node, &of[node->id]);
         if (node->op)
             relate_operator(s, node, of);

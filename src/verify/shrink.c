@@ -56,14 +56,16 @@ static sw_status shrink_node(sw_node *node, sw_graph *graph, const sw_node *old,
                : SW_OK;
 }
 
-/* `graph` starts as a copy of the old one, with its arena, its whole graph and its micro-batches.
- */
+/* `graph` starts as a copy of the old one, with its own arena, whole graph and count of
+ * micro-batches. */
 static sw_status shrink_graph(sw_graph *graph, const sw_graph *old, const sw_node_sizes *sizes,
                               sw_error *err)
 {
-    graph->nodes = graph->outputs = (sw_nodes){0};
-    for (int id = 0; id < old->nodes.count; id++)
-        SW_PUSH(graph->arena, graph->nodes, SW_NEW(graph->arena, sw_node, 1));
+    const int count = old->nodes.count;
+    graph->nodes = (sw_nodes){SW_NEW(graph->arena, sw_node *, count), count, count};
+    graph->outputs = (sw_nodes){0};
+    for (int id = 0; id < count; id++)
+        graph->nodes.at[id] = SW_NEW(graph->arena, sw_node, 1);
     SW_EACH_NODE (node, old->nodes)
         SW_TRY(shrink_node(graph->nodes.at[node->id], graph, node, &sizes[node->id], err));
     SW_EACH_NODE (output, old->outputs)

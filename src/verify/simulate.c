@@ -1,5 +1,6 @@
 #include "verify/simulate.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -362,6 +363,7 @@ sw_status sw_simulate(sw_simulation *simulation, const sw_instruction *instructi
     const sw_stage_program *stage =
         &simulation->stages[sw_chunk_stage(&program->sharding->pipeline, instruction->chunk)];
     sw_spread spread[3 * SW_OPERANDS] = {0};
+    assert(instruction->use_count > 0);
     if (is_kept_from_before(simulation, instruction))
         return SW_OK;
     for (int i = 0; i < instruction->use_count; i++) {

@@ -15,11 +15,11 @@ typedef struct {
     int *of_row, *of_column; /* the unknown or slack variable that each stands for */
 } tableau;
 
-double sw_column_lagrangian(const sw_column *member, const sw_multipliers *multipliers)
+double sw_column_lagrangian(const sw_column *column, const sw_multipliers *multipliers)
 {
-    double sum = member->cost == INFINITY ? INFINITY : multipliers->cost_weight * member->cost;
+    double sum = column->cost == INFINITY ? INFINITY : multipliers->cost_weight * column->cost;
     for (int i = 0; i < multipliers->count; i++)
-        sum += multipliers->lambda[i] * member->usage[multipliers->moment[i]];
+        sum += multipliers->lambda[i] * column->usage[multipliers->moment[i]];
     return sum;
 }
 
