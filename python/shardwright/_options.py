@@ -37,6 +37,7 @@ class SweepOptions(JobOptions, total=False):
     train: bool
     loss: str | None
     freeze: str | Sequence[str] | None
+    imbalance: float | None
     search: str | None
     time_limit: float | None
 

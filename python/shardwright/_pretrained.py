@@ -10,7 +10,7 @@ import onnx
 import torch
 import transformers
 
-from . import _settings, _stacks, _tracing
+from . import _experts, _settings, _stacks, _tracing
 from ._errors import InputError
 
 # The sizes that are traced. None is 0 or 1, which PyTorch would take for a constant.
@@ -119,7 +119,8 @@ def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> onnx.ModelProt
 def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
     if inputs is None:
         inputs, dynamic_shapes = usual_inputs(model)
-    proto = trace_layers(model, inputs, dynamic_shapes)
+    with _experts.gathered(model):
+        proto = trace_layers(model, inputs, dynamic_shapes)
     for topic, sentence in _settings.warnings(model).items():
         proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
     return proto

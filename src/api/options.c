@@ -116,6 +116,14 @@ static sw_status set_time_limit(sw_options *options, const char *value, sw_error
     return parse_positive(&options->plan.time_limit, value, " of seconds, such as 2.5", err);
 }
 
+static sw_status set_imbalance(sw_options *options, const char *value, sw_error *err)
+{
+    double *imbalance = &options->plan.job.imbalance;
+    if (!sw_parse_real(imbalance, value) || *imbalance < 1 || isinf(*imbalance))
+        return sw_fail(err, SW_EINPUT, "give a number that is at least 1, such as 1.25");
+    return SW_OK;
+}
+
 static sw_status set_learning_rate(sw_options *options, const char *value, sw_error *err)
 {
     return parse_positive(&options->run.learning_rate, value, ", such as 0.01 or 3e-4", err);
@@ -145,6 +153,7 @@ static const option table[] = {
     {"freeze", TEXTS, FIELD(plan.job.freeze)},
     {"generate", INTEGER, FIELD(serve.generated), 1, MOST_STEPS},
     {"goal", PARSED, set_goal},
+    {"imbalance", PARSED, set_imbalance},
     {"loss", TEXT, FIELD(plan.job.loss)},
     {"memory", PARSED, set_memory},
     {"mesh", PARSED, set_mesh},

@@ -32,6 +32,8 @@ static const flag flags[] = {
     {"--dtype", "TYPE", "take float tensors to be of this type, such as bf16; or fp8 products"},
     {"--train", NULL, "include the gradients and Adam's update"},
     {"--loss", "LOSS", "an output's name, or cross-entropy"},
+    {"--imbalance", "FACTOR",
+     "the busiest device's share of the experts' tokens, over the mean (1)"},
     {"--freeze", "GLOB", "leave these parameters out of training (repeatable)"},
     {"--mesh", "AXES", "named axes from major to minor, such as dp=2,tp=4"},
     {"--pin", "GLOB=LAYOUT", "fix a layout, such as '*.q_proj.weight=tp,_' (repeatable)"},

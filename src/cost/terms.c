@@ -46,7 +46,8 @@ double sw_working_set(const sw_site *site, const sw_choice *choice)
     for (int i = 0; i <= site->node->input_count; i++) {
         int operand = i < site->node->input_count ? i : SW_OUTPUT;
         sw_layout layout = sw_split_value(site->node, operand, choice->layout);
-        bytes += sw_shard_bytes(sw_operand_node(site->node, operand), &layout);
+        bytes += sw_shard_bytes(sw_operand_node(site->node, operand), &layout) *
+                 sw_operand_share(site->node, operand, choice->layout);
     }
     return bytes;
 }
@@ -63,7 +64,8 @@ static sw_totals summary_totals(const sw_cluster *cluster, const sw_node *node, 
     return (sw_totals){
         sw_phase_seconds(cluster, node, phase, split) +
             (sw_layout_combiner(&layout) ? sw_reshard_step_all_reduce(&spec, &layout).seconds : 0),
-        (double)sw_shard_elements(&layout, &shape) * spec.element_bytes};
+        (double)sw_shard_elements(&layout, &shape) * spec.element_bytes *
+            sw_operand_share(node, SW_STATISTICS, split)};
 }
 
 static double pass_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,

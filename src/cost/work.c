@@ -2,11 +2,13 @@
 #include "cost/work.h"
 
 #include "cost/query.h"
+#include "graph/routing.h"
 #include "layout/shard.h"
 
 typedef struct {
     const sw_cluster *cluster;
     const sw_node *node;
+    const sw_layout *split;
     sw_shape extents;
     double points;
     bool is_backward;
@@ -24,7 +26,8 @@ static double operand_bytes(const kernel *k, int operand)
         is_indexed |= operand != SW_OUTPUT &&
                       sw_factor_is_addressed(&k->node->rule.factor[access->factor[i]]);
     }
-    return (is_indexed ? SW_MIN(elements, k->points) : elements) * sw_dtype_bytes(tensor->dtype);
+    return (is_indexed ? SW_MIN(elements, k->points) : elements) * sw_dtype_bytes(tensor->dtype) *
+           sw_operand_share(k->node, operand, k->split);
 }
 
 static double bytes_of(const kernel *k, unsigned operands)
@@ -50,17 +53,15 @@ static double backward_seconds(const kernel *k)
 {
     const sw_op *op = k->node->op;
     unsigned writes = sw_node_gradient_writes(k->node);
-    double gradient_bytes = operand_bytes(k, SW_OUTPUT), each = sw_op_gradient_work(op),
-           separate_seconds = 0, passes = 0;
+    double gradient_bytes = operand_bytes(k, SW_OUTPUT), separate_seconds = 0;
     for (int i = 0; i < k->node->input_count; i++)
-        if (writes & SW_OPERAND(i)) {
-            separate_seconds += launch_seconds(
-                k, each, gradient_bytes + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
-            passes += each;
-        }
+        if (writes & SW_OPERAND(i) && sw_node_gradient_work(k->node, SW_OPERAND(i)) > 0)
+            separate_seconds +=
+                launch_seconds(k, sw_node_gradient_work(k->node, SW_OPERAND(i)),
+                               gradient_bytes + bytes_of(k, op->reads[i]) + operand_bytes(k, i));
     if (op->unit == SW_MATRIX_UNIT || !writes)
         return separate_seconds;
-    return launch_seconds(k, passes,
+    return launch_seconds(k, sw_node_gradient_work(k->node, writes),
                           gradient_bytes + bytes_of(k, sw_node_gradient_reads(k->node)) +
                               bytes_of(k, writes));
 }
@@ -74,7 +75,7 @@ static kernel describe(const sw_cluster *cluster, const sw_node *node, const sw_
 {
     sw_shape factors = sw_rule_shape(&node->rule);
     const sw_layout wide = sw_split_widened(node, split);
-    kernel k = {cluster, node, sw_shard_shape(&wide, &factors, 0)};
+    kernel k = {cluster, node, split, sw_shard_shape(&wide, &factors, 0)};
     k.points = busiest_points(node, split, &k.extents);
     return k;
 }
@@ -100,7 +101,7 @@ double sw_member_flops(const sw_member *member)
     const sw_statement *s = member->primitive->statement;
     const sw_frame *frame = member->primitive->frame;
     return s->work * (s->form == SW_LOOPS
-                          ? sw_member_points(member)
+                          ? sw_member_points(member) * frame->share
                           : frame->node->op->work *
                                 busiest_points(frame->node, frame->split, &frame->extents));
 }
@@ -151,7 +152,8 @@ double sw_phase_seconds(const sw_cluster *cluster, const sw_node *node, sw_phase
         return backward_seconds(&k);
     /* A summary is part of the next phase's kernel, unless a collective comes between. */
     SW_EACH_CUT (cut, split)
-        if (!cut->combiner && !sw_access_has(&node->rule.operand[SW_STATISTICS], cut->dim))
+        if (!cut->combiner && !sw_op_routes_statistics(node->op) &&
+            !sw_access_has(&node->rule.operand[SW_STATISTICS], cut->dim))
             return launch_seconds(&k, 0,
                                   operand_bytes(&k, 0) +
                                       (phase == SW_SUMMARISE ? 0 : operand_bytes(&k, SW_OUTPUT)));

@@ -49,9 +49,16 @@ static int buffer_of_value(scheduler *s, int number)
     if (value->over != SW_NONE)
         return *buffer = buffer_of_value(s, value->over);
     sw_shape shape = sw_value_shape(value);
-    return *buffer = add_buffer(
-               s, (sw_buffer){value, &value->layout, sw_copy(s->arena, &shape, 1, sizeof shape),
-                              tensor->dtype, value->element_bytes, memory_kind_of(value)});
+    return *buffer = add_buffer(s, (sw_buffer){value, &value->layout,
+                                               sw_copy(s->arena, &shape, 1, sizeof shape),
+                                               tensor->dtype, value->element_bytes,
+                                               memory_kind_of(value), .share = value->share});
+}
+
+/* The experts of the first set of passes have room for every choice. */
+static double temporary_share(const sw_frame *frame)
+{
+    return frame->share < 1 && sw_op_routes_statistics(frame->node->op) ? frame->share : 1;
 }
 
 static int add_temporary(scheduler *s, const sw_primitive *p, int ref)
@@ -70,7 +77,8 @@ static int add_temporary(scheduler *s, const sw_primitive *p, int ref)
     return add_buffer(
         s, (sw_buffer){sw_use_value(s->fused->program, instruction, instruction->use_count - 1),
                        sw_layout_keep(s->arena, &layout), shape, p->tensor[ref]->dtype,
-                       sw_dtype_bytes(p->tensor[ref]->dtype), SW_TEMPORARIES});
+                       sw_dtype_bytes(p->tensor[ref]->dtype), SW_TEMPORARIES,
+                       .share = temporary_share(p->frame)});
 }
 
 static void record_use(scheduler *s, int number, sw_pass_kind pass)

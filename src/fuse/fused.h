@@ -39,6 +39,7 @@ typedef struct {
     sw_memory_kind kind;
     int first, last, chunk;
     bool is_resident;
+    double share; /* of the shard that an estimate counts: experts hold only their own tokens */
 } sw_buffer;
 
 typedef struct {

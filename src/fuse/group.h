@@ -19,6 +19,7 @@ typedef struct {
     const sw_node *node;
     const sw_layout *split;
     sw_shape factors, extents; /* global sizes, and those on the first device */
+    double share; /* of the points that the device works on: experts skip the tokens of others */
 } sw_frame;
 
 /* A tensor in SSA form: a program value, one component of a statistic, or a temporary. */

@@ -17,7 +17,8 @@ typedef struct {
 
 double sw_buffer_most_bytes(const sw_buffer *buffer)
 {
-    return (double)sw_shard_elements(buffer->layout, buffer->shape) * buffer->element_bytes;
+    return (double)sw_shard_elements(buffer->layout, buffer->shape) * buffer->element_bytes *
+           buffer->share;
 }
 
 static void add_usage(usage *to, const usage *other, double times)

@@ -6,10 +6,8 @@
 static void make_tensors(sw_fusion_graph *graph, int number)
 {
     const sw_value *value = graph->program->values.at[number];
-    const sw_node *node = value->node;
     sw_shape shape = sw_value_shape(value);
     bool is_summary = value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY;
-    bool is_precise = is_summary || value->part == SW_OPTIMIZER_STATE;
     int width = is_summary ? (int)shape.dim[shape.rank - 1] : 1;
     double bytes = (double)sw_shard_elements(&value->layout, &shape) * value->element_bytes / width;
     int rank = 0;
@@ -17,15 +15,14 @@ static void make_tensors(sw_fusion_graph *graph, int number)
         rank += shape.dim[d] > 1;
     graph->tensors[number] = SW_NEW(graph->arena, sw_fusion_tensor, width);
     for (int i = 0; i < width; i++)
-        graph->tensors[number][i] =
-            (sw_fusion_tensor){number,
-                               i,
-                               width,
-                               is_precise && node->dtype != SW_F64 ? SW_F32 : node->dtype,
-                               bytes,
-                               rank,
-                               value->is_resident || value->is_output,
-                               .buffer = SW_NONE};
+        graph->tensors[number][i] = (sw_fusion_tensor){number,
+                                                       i,
+                                                       width,
+                                                       sw_value_dtype(value),
+                                                       bytes * value->share,
+                                                       rank,
+                                                       value->is_resident || value->is_output,
+                                                       .buffer = SW_NONE};
 }
 
 static sw_fusion_group *add_group(sw_fusion_graph *graph, const sw_instruction *instruction)
@@ -54,16 +51,6 @@ static void add_instruction(sw_fusion_graph *graph, const sw_instruction *instru
             connect(graph, group, &graph->tensors[use->value][i], use->mode == SW_WRITE);
 }
 
-/* Between the experts' matmuls, a device moves only the tokens routed to its own experts. */
-static double local_expert_share(const sw_frame *frame)
-{
-    int experts =
-        frame->instruction->opcode == SW_COMPUTE ? sw_node_experts(frame->node) : SW_NO_FACTOR;
-    return experts == SW_NO_FACTOR
-               ? 1
-               : (double)frame->extents.dim[experts] / (double)frame->factors.dim[experts];
-}
-
 static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, const sw_frame *frame,
                            sw_fusion_tensor *const *slots)
 {
@@ -72,7 +59,7 @@ static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, const s
         const sw_temporary *t = &l->temporaries.at[i];
         temporaries[i] = (sw_fusion_tensor){
             SW_NONE, 0, 1, t->dtype, sw_dtype_bytes(t->dtype), t->access.count, .buffer = SW_NONE};
-        temporaries[i].bytes *= local_expert_share(frame);
+        temporaries[i].bytes *= frame->share;
         for (int f = 0; f < t->access.count; f++)
             temporaries[i].bytes *= (double)frame->extents.dim[t->access.factor[f]];
     }
@@ -100,6 +87,7 @@ static const sw_frame *make_frame(sw_fusion_graph *graph, const sw_instruction *
 {
     sw_frame *frame = SW_NEW(graph->arena, sw_frame, 1);
     *frame = (sw_frame){instruction, node, split, factors, sw_shard_shape(split, &factors, 0)};
+    frame->share = instruction->opcode == SW_COMPUTE ? sw_routed_share(node, &frame->extents) : 1;
     return frame;
 }
 

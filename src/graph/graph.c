@@ -211,6 +211,15 @@ int sw_node_experts(const sw_node *node)
     return SW_NO_FACTOR;
 }
 
+int64_t sw_graph_experts(const sw_graph *graph)
+{
+    int64_t experts = 0;
+    SW_EACH_NODE (node, graph->nodes)
+        if (sw_node_experts(node) != SW_NO_FACTOR)
+            experts = SW_MAX(experts, node->rule.factor[sw_node_experts(node)].size);
+    return experts;
+}
+
 double sw_node_points(const sw_node *node, const sw_shape *extents)
 {
     if (node->op->points)
@@ -226,6 +235,16 @@ double sw_node_flops(const sw_node *node)
 {
     const sw_shape extents = sw_rule_shape(&node->rule);
     return node->op ? node->op->work * sw_node_points(node, &extents) : 0;
+}
+
+double sw_node_gradient_work(const sw_node *node, unsigned inputs)
+{
+    const sw_op *op = node->op;
+    double work = 0;
+    for (int i = 0; i < node->input_count; i++)
+        if (inputs & SW_OPERAND(i))
+            work += op->gradient_work_of ? op->gradient_work_of(node, i) : sw_op_gradient_work(op);
+    return work;
 }
 
 int64_t sw_node_index_bound(const sw_node *node, int input)

@@ -144,18 +144,29 @@ const char *sw_graph_glob(const sw_graph *graph, const char *glob, const char *s
  * SW_NO_FACTOR. */
 int sw_node_experts(const sw_node *node);
 
+/* The most experts that a layer has; or 0. */
+int64_t sw_graph_experts(const sw_graph *graph);
+
 /* The size of an operator's iteration space, given the extents of its factors. */
 double sw_node_points(const sw_node *node, const sw_shape *extents);
 
 /* The FLOPs of the unsharded operator's forward pass; 0 for a leaf. */
 double sw_node_flops(const sw_node *node);
 
+/* The work of the gradients of a set of inputs, over the forward work. */
+double sw_node_gradient_work(const sw_node *node, unsigned inputs);
+
 /* If the input holds indices, the size of the smallest dimension that they pick from; or 0. */
 int64_t sw_node_index_bound(const sw_node *node, int input);
 
+static inline sw_dtype sw_statistic_dtype(const sw_node *node)
+{
+    return sw_op_routes_statistics(node->op) ? node->dtype : sw_dtype_precise(node->dtype);
+}
+
 static inline int sw_statistic_bytes(const sw_node *node)
 {
-    return sw_dtype_bytes(sw_dtype_precise(node->dtype));
+    return sw_dtype_bytes(sw_statistic_dtype(node));
 }
 
 /* The shape of a node's statistics under `combiner`. */

@@ -38,7 +38,8 @@ typedef struct {
     sw_strings freeze;
     const sw_optimizer_spec *optimizer; /* NULL for the default */
     sw_attention_form attention;
-    int pass_set; /* 0 stands for the newest */
+    double imbalance; /* the busiest device's routed tokens over the mean; 0 stands for 1 */
+    int pass_set;     /* 0 stands for the newest */
     sw_fixed_values values;
     bool weights_decide_sizes; /* the graph serves one run, which changes no weight */
 } sw_job;

@@ -59,6 +59,7 @@ typedef struct {
     sw_unit unit;
     double work;          /* FLOPs for each point of the loops */
     double gradient_work; /* of one input's gradient, over the forward work; 0 stands for 1 */
+    double (*gradient_work_of)(const sw_node *node, int input);     /* instead, if inputs differ */
     double (*points)(const sw_node *node, const sw_shape *extents); /* if not one loop nest */
 
     /* Load imbalance: the busiest device's points under a split, over the mean. NULL if they are
@@ -70,7 +71,9 @@ typedef struct {
     sw_interval (*reach)(const sw_node *node, int factor, sw_interval own);
 
     /* Expert routing: a device needs a row (a token) of the `routed` operands only if the same row
-     * of the input `router` names an expert that the device holds. */
+     * of the input `router` names an expert that the device holds. Routed statistics are
+     * activations of the choices that fall on a device's experts: they stay there, and are never
+     * combined. */
     unsigned routed;
     int router;
 
@@ -91,6 +94,11 @@ static inline double sw_op_gradient_work(const sw_op *op)
     return op->gradient_work > 0 ? op->gradient_work : 1;
 }
 
+static inline bool sw_op_routes_statistics(const sw_op *op)
+{
+    return op->routed & SW_OPERAND(SW_STATISTICS);
+}
+
 /* Whether an operator scales each row by the row's own statistics, which frameworks do only with
  * whole rows. */
 static inline bool sw_op_normalises(const sw_op *op)
@@ -104,6 +112,18 @@ typedef struct {
     int64_t input, output, kernel, stride, dilation, before, after;
 } sw_window_axis;
 
+enum { SW_PROJECTIONS = 2, SW_ACTIVATION_STEPS = 16 };
+enum { SW_ACTIVATION_VALUES = SW_PROJECTIONS + SW_ACTIVATION_STEPS };
+
+/* See ops/activation.h. Values are numbered: the projections, the steps, and then the constants. */
+typedef struct {
+    struct {
+        uint8_t function, input[3];
+    } step[SW_ACTIVATION_STEPS];
+    double constant[6];
+    int32_t step_count, constant_count;
+} sw_activation;
+
 /* The attributes of one node. Each family of operators says which it uses. No field leaves padding,
  * so that nodes can be compared as bytes. */
 typedef struct {
@@ -115,6 +135,9 @@ typedef struct {
     int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
     int64_t rank, bound[SW_MAX_INPUTS]; /* input 1 holds tuples of `rank` indices, below these */
     sw_window_axis window[SW_MAX_SPATIAL];
+    int32_t projections, matrices; /* of an expert's input, and the weights that make them */
+    double imbalance;              /* the busiest device's routed tokens over the mean; 0 is 1 */
+    sw_activation activation;
 } sw_attributes;
 
 #endif

@@ -32,6 +32,39 @@ static int64_t count_choices(const sw_node *node)
     return row_elements(&node->rule, node->op->router, SW_OUTPUT);
 }
 
+static double imbalance_of(const sw_node *node)
+{
+    return SW_MAX(node->attributes.imbalance, 1);
+}
+
+double sw_routed_share(const sw_node *node, const sw_shape *extents)
+{
+    double experts = 1, held = 1;
+    for (int f = 0; f < node->rule.count && node->op->routed; f++)
+        if (node->rule.factor[f].role == SW_INDEXED) {
+            experts *= (double)node->rule.factor[f].size;
+            held *= (double)extents->dim[f];
+        }
+    if (held == experts)
+        return 1;
+    /* At worst, every token chooses as many of the device's experts as it can. */
+    const double worst = held / SW_MAX((double)count_choices(node), held);
+    return SW_MAX(held / experts, SW_MIN(imbalance_of(node) * held / experts, worst));
+}
+
+double sw_operand_share(const sw_node *node, int operand, const sw_layout *split)
+{
+    if (!sw_op_routes_statistics(node->op))
+        return 1;
+    if (operand != SW_STATISTICS) {
+        const sw_sparsity rows = sw_operand_sparsity(node, operand, split);
+        return rows.row ? rows.most : 1;
+    }
+    const sw_shape factors = sw_rule_shape(&node->rule),
+                   extents = sw_shard_shape(split, &factors, 0);
+    return sw_routed_share(node, &extents);
+}
+
 sw_sparsity sw_operand_sparsity(const sw_node *node, int operand, const sw_layout *split)
 {
     if (!(node->op->routed & SW_OPERAND(operand)))
@@ -52,7 +85,8 @@ sw_sparsity sw_operand_sparsity(const sw_node *node, int operand, const sw_layou
         missed *= (experts - held - (double)i) / (experts - (double)i);
     if (!row || !choices || missed <= 0 || !has_all_rows(rule, operand, node->op->router))
         return (sw_sparsity){0};
-    return (sw_sparsity){row, (1 - missed) * experts / (held * parts), 1 - missed};
+    return (sw_sparsity){row, (1 - missed) * experts / (held * parts),
+                         SW_MIN(1, imbalance_of(node) * (1 - missed))};
 }
 
 sw_routing sw_routing_make(sw_arena *arena, const sw_node *node, const sw_layout *split, int device)

@@ -7,8 +7,17 @@
 #include "layout/resharding.h"
 
 /* The expected share of an operand's rows, or of its gradient's, that a device uses. It assumes
- * balanced routing, and that one row's top-k experts are distinct. */
+ * that one row's top-k experts are distinct, and that only the busiest device has the node's
+ * imbalance. */
 sw_sparsity sw_operand_sparsity(const sw_node *node, int operand, const sw_layout *split);
+
+/* The share of its tokens' choices that the busiest device is expected to serve, given its extents
+ * of the factors; 1 for an operator without experts. */
+double sw_routed_share(const sw_node *node, const sw_shape *extents);
+
+/* The share of its shard of an operand that the busiest device holds. It is 1 unless the operator's
+ * statistics are routed: the experts of the first set of passes have room for every token. */
+double sw_operand_share(const sw_node *node, int operand, const sw_layout *split);
 
 typedef struct {
     int64_t choices, experts; /* experts that one row chooses, and in all */

@@ -109,9 +109,23 @@ sw_node *sw_build_padded_cross_entropy(sw_builder *b, sw_node *logits, sw_node *
 sw_node *sw_build_attention(sw_builder *b, sw_node *query, sw_node *key, sw_node *value,
                             sw_node *mask, double scale, bool causal);
 
-/* For x [tokens, width], the sum over each token's [tokens, choices] of gate * down @ (silu(a) *
- * b), where a and b are the halves of up @ x. The chosen expert picks the matrices from up
- * [experts, 2 * hidden, width] and down [experts, width, hidden]. */
+/* The weights of a mixture's MLPs. Their `projections`, one or two, come from as many stacks of
+ * matrices [experts, hidden, width], or both from one [experts, 2 * hidden, width]. Either each
+ * stack has a bias, of its shape without the width, or none has. */
+typedef struct {
+    sw_node *up[SW_PROJECTIONS], *bias[SW_PROJECTIONS];
+    sw_node *down; /* [experts, width, hidden] */
+    int projections;
+    sw_activation activation;
+} sw_experts;
+
+/* For x [tokens, width], the sum over each token's [tokens, choices] of gate * down @
+ * activation(up @ x + bias), with the weights of the expert that was chosen. */
+sw_node *sw_build_routed_mlp(sw_builder *b, sw_node *x, sw_node *chosen, sw_node *gates,
+                             const sw_experts *experts);
+
+/* The same for SwiGLU from one stack, as the first set of passes has it: the backward pass
+ * recomputes the projections. */
 sw_node *sw_build_experts(sw_builder *b, sw_node *x, sw_node *chosen, sw_node *gates, sw_node *up,
                           sw_node *down);
 

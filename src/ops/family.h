@@ -27,6 +27,12 @@ extern const sw_op sw_map_rows[], sw_view_rows[], sw_piece_rows[], sw_contract_r
 /* Every row that can be evaluated, in turn; NULL past the last. */
 const sw_op *sw_op_at(int index);
 
+/* An elementwise function's row; or the one without a name. */
+const sw_op *sw_map_row(const char *function);
+
+/* The gradient G, times an elementwise function's slope along one input. */
+const char *sw_map_gradient_formula(sw_arena *arena, const sw_op *row, int input);
+
 /* An operator before it is added. */
 typedef struct {
     const sw_op *op;

@@ -180,10 +180,9 @@ static sw_status backward(sw_evaluation *eval)
     return SW_OK;
 }
 
-/* The gradient G, times one entry of the row's list. */
-static const char *gradient_formula(const sw_lowering *l, int input)
+const char *sw_map_gradient_formula(sw_arena *arena, const sw_op *row, int input)
 {
-    const char *start = l->node->op->slopes + 1, *end = start;
+    const char *start = row->slopes + 1, *end = start;
     for (int depth = 0; depth || (*end != ')' && (*end != ',' || input > 0)); end++) {
         depth += (*end == '(') - (*end == ')');
         if (*end == ',' && !depth && input--)
@@ -191,7 +190,7 @@ static const char *gradient_formula(const sw_lowering *l, int input)
     }
     return end - start == 1 && *start == '1'
                ? "G"
-               : sw_format(l->arena, "G * (%.*s)", (int)(end - start), start);
+               : sw_format(arena, "G * (%.*s)", (int)(end - start), start);
 }
 
 enum { FUNCTIONS(NUMBER) FIRST_PREDICATE };
@@ -256,7 +255,7 @@ static void lower(sw_lowering *l)
     for (int i = 0; i < node->input_count; i++)
         if (l->wanted & SW_OPERAND(i)) {
             refs[0] = sw_gradient_ref(l, 0, i);
-            const char *formula = gradient_formula(l, i);
+            const char *formula = sw_map_gradient_formula(l->arena, node->op, i);
             sw_lower(l,
                      (sw_statement){i ? formula : formula_or_product(node, true, formula),
                                     .work = node->op->work},
@@ -276,11 +275,17 @@ static sw_node *build(sw_builder *b, sw_draft *draft)
     return sw_build_finish(b, draft);
 }
 
+const sw_op *sw_map_row(const char *function)
+{
+    const sw_op *row = sw_map_rows;
+    while (row->name && strcmp(row->name, function) != 0)
+        row++;
+    return row;
+}
+
 sw_node *sw_build_map(sw_builder *b, const char *function, sw_node *const *inputs, int count)
 {
-    int row = 0;
-    while (sw_map_rows[row].name && strcmp(sw_map_rows[row].name, function) != 0)
-        row++;
+    const ptrdiff_t row = sw_map_row(function) - sw_map_rows;
     if (!sw_build_ok(b) || !sw_map_rows[row].name)
         return sw_build_fail(b, "there is no elementwise function '%s'", function);
     if (count != sw_map_rows[row].arity)

@@ -115,6 +115,8 @@ static const struct {
     {"mul(n=rms_norm(x, 1)|n=layer_norm(x, 1, 0), g)|add(n=layer_norm(x, g, 0), b)", affine, 1},
     {"add(mul(x, c), mul(j=concat(neg(h=slice(x)), l=slice(x)), s))", rotary, 1},
     {"o=matmul(s=softmax(x)|where(is_nan(s), 0, s=softmax(x)), v)", sw_recognise_attention, 1},
+    {"s=reduce_sum(x)|s=matmul(x, y)", sw_recognise_gathered_experts, 2},
+    {"s=reduce_sum(x)", sw_recognise_masked_experts, 2},
     {"s=reduce_sum(x)", sw_recognise_experts, 1},
 };
 

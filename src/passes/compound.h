@@ -19,7 +19,9 @@ sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);
 sw_status sw_write_out_attention(sw_graph *graph, bool is_always_recomputed, sw_error *err);
 
 /* A mixture of experts, from the match of s, a sum over experts or over a token's choices of them;
- * or NULL. */
+ * or NULL. The last gives the operator of the first set of passes. */
+sw_node *sw_recognise_gathered_experts(sw_builder *b, const sw_match *match);
+sw_node *sw_recognise_masked_experts(sw_builder *b, const sw_match *match);
 sw_node *sw_recognise_experts(sw_builder *b, const sw_match *match);
 
 /* Whether two nodes have the same rule. `b` may be NULL. */

@@ -1,22 +1,7 @@
-/* Recognises a mixture of experts as exporters write it: with each choice gathering its expert's
- * weights, or with every expert run on every token and the results masked. */
-#include <string.h>
-
+/* Recognises a mixture of SwiGLU experts in which every expert runs on every token, and the results
+ * are masked; and the one export with gathered weights that the first set of passes knows. */
+#include "ops/activation.h"
 #include "passes/compound.h"
-
-static bool keeps_order(const sw_node *view)
-{
-    const sw_access *in = &view->rule.operand[0], *out = &view->rule.operand[SW_OUTPUT];
-    return in->count == out->count && !memcmp(in->factor, out->factor, in->count);
-}
-
-/* Looks through casts and reshapes. */
-static sw_node *unshaped(sw_node *node)
-{
-    for (node = sw_node_uncast(node); sw_node_is(node, "view") && keeps_order(node);)
-        node = sw_node_uncast(node->input[0]);
-    return node;
-}
 
 static bool has_shape(const sw_node *node, int rank, int64_t a, int64_t b, int64_t c)
 {
@@ -26,7 +11,7 @@ static bool has_shape(const sw_node *node, int rank, int64_t a, int64_t b, int64
 /* The tensor u of silu(first half of u) * second half of u, along its last axis; or NULL. */
 static sw_node *ungated(sw_node *node)
 {
-    node = unshaped(node);
+    node = sw_node_unshaped(node);
     for (int i = 0; i < 2 && sw_node_is(node, "mul"); i++) {
         sw_node *silu = sw_node_uncast(node->input[i]), *second = sw_node_uncast(node->input[!i]);
         sw_node *first = sw_node_is(silu, "silu") ? sw_node_uncast(silu->input[0]) : NULL;
@@ -60,7 +45,7 @@ static sw_node *read_masked(sw_builder *b, sw_node *results, sw_node *mask)
         !has_shape(mask, 3, down->shape.dim[0], down->shape.dim[1], 1) ||
         !sw_contracts_as(b, down, "etf,ehf->eth"))
         return NULL;
-    sw_node *up = ungated(down->input[0]), *gates = unshaped(mask);
+    sw_node *up = ungated(down->input[0]), *gates = sw_node_unshaped(mask);
     bool is_transposed = sw_node_is(gates, "view") && gates->rule.count == 2 &&
                          gates->rule.operand[0].count == 2 &&
                          has_shape(gates, 2, down->shape.dim[0], down->shape.dim[1], 0);
@@ -97,16 +82,17 @@ static sw_node *read_gathered(sw_builder *b, const sw_shape *terms, sw_node *res
                               sw_node *gates)
 {
     const int64_t tokens = terms->dim[0], choices = terms->dim[1], width = terms->dim[2];
-    const sw_node *down = unshaped(results), *downs = picked_matrices(b, down, tokens * choices);
+    const sw_node *down = sw_node_unshaped(results),
+                  *downs = picked_matrices(b, down, tokens * choices);
     sw_node *both = downs ? ungated(down->input[1]) : NULL;
-    const sw_node *up = both ? unshaped(both) : NULL,
+    const sw_node *up = both ? sw_node_unshaped(both) : NULL,
                   *ups = up ? picked_matrices(b, up, tokens * choices) : NULL;
     if (!ups || ups->input[1] != downs->input[1] ||
         !has_shape(both, 2, tokens * choices, up->shape.dim[1], 0) ||
         !has_shape(results, 2, tokens * choices, width, 0) ||
         !has_shape(gates, 2, tokens * choices, 1, 0))
         return NULL;
-    sw_node *x = unshaped(up->input[1]);
+    sw_node *x = sw_node_unshaped(up->input[1]);
     if (choices > 1) {
         sw_builder trial = *b;
         if (!sw_node_is(x, "view") || !has_shape(x->input[0], 3, tokens, 1, width) ||
@@ -124,11 +110,22 @@ sw_node *sw_recognise_experts(sw_builder *b, const sw_match *match)
 {
     const sw_node *sum = match->at['s'];
     const sw_shape *terms = &sum->input[0]->shape;
-    sw_node *product = unshaped(sum->input[0]), *found = NULL;
+    sw_node *product = sw_node_unshaped(sum->input[0]), *found = NULL;
     for (int i = 0; i < 2 && !found && terms->rank == 3 && sw_node_is(product, "mul"); i++)
         if (sum->attributes.axes == 1 && sw_shape_equal(terms, &product->shape))
             found = read_masked(b, product->input[i], product->input[!i]);
         else if (sum->attributes.axes == 2)
             found = read_gathered(b, terms, product->input[i], product->input[!i]);
     return found;
+}
+
+sw_node *sw_recognise_masked_experts(sw_builder *b, const sw_match *match)
+{
+    const sw_node *found = sw_recognise_experts(b, match);
+    if (!found)
+        return NULL;
+    sw_node *const *in = found->input;
+    return sw_build_routed_mlp(
+        b, in[0], in[1], in[2],
+        &(sw_experts){{in[3]}, .down = in[4], .projections = 2, .activation = sw_swiglu()});
 }

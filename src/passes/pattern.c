@@ -57,6 +57,19 @@ sw_node *sw_node_uncast(sw_node *node)
     return node;
 }
 
+static bool keeps_order(const sw_node *view)
+{
+    const sw_access *in = &view->rule.operand[0], *out = &view->rule.operand[SW_OUTPUT];
+    return in->count == out->count && !memcmp(in->factor, out->factor, in->count);
+}
+
+sw_node *sw_node_unshaped(sw_node *node)
+{
+    for (node = sw_node_uncast(node); sw_node_is(node, "view") && keeps_order(node);)
+        node = sw_node_uncast(node->input[0]);
+    return node;
+}
+
 static bool is_near(const sw_node *node, double number)
 {
     double tolerance = number == floor(number) ? 0 : sw_dtype_bytes(node->dtype) == 2 ? 4e-3 : 1e-5;

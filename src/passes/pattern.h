@@ -26,4 +26,7 @@ bool sw_pattern_match(sw_match *out, const sw_pattern *pattern, sw_node *node);
 bool sw_node_is(const sw_node *node, const char *op_name);
 sw_node *sw_node_uncast(sw_node *node);
 
+/* Looks through casts and reshapes. */
+sw_node *sw_node_unshaped(sw_node *node);
+
 #endif

@@ -59,7 +59,7 @@ static sw_node *sole_source(const sw_node *node)
 static void narrow_linear_layers(sw_graph *graph)
 {
     SW_EACH_NODE (node, graph->nodes)
-        if (sw_node_is(node, "matmul") || sw_node_is(node, "experts"))
+        if (sw_node_is(node, "matmul") || (node->op && node->op->kind == SW_OP_EXPERTS))
             for (int i = 0; i < node->input_count; i++)
                 node->attributes.in_fp8 |= node->input[i]->kind == SW_PARAMETER;
     SW_EACH_NODE (output, graph->outputs) {
@@ -119,6 +119,9 @@ static sw_status views_pass(const rewrite *r)
 static sw_status marks_pass(const rewrite *r)
 {
     mark_biases(r->graph);
+    SW_EACH_NODE (node, r->graph->nodes)
+        if (node->op && node->op->routed)
+            node->attributes.imbalance = r->job->imbalance;
     if (r->job->dtype == SW_FP8)
         narrow_linear_layers(r->graph);
     sw_graph_mark_gradients(r->graph);

@@ -96,7 +96,8 @@ sw_layout sw_split_gradient(const sw_node *node, int operand, const sw_layout *s
 sw_layout sw_split_statistics(const sw_node *node, sw_combiner combiner, const sw_layout *split)
 {
     sw_shape shape = sw_statistics_shape(node, combiner);
-    return sw_rule_project(&node->rule, SW_STATISTICS, &shape, split, combiner);
+    return sw_rule_project(&node->rule, SW_STATISTICS, &shape, split,
+                           sw_op_routes_statistics(node->op) ? SW_NO_COMBINER : combiner);
 }
 
 bool sw_node_passes_sums(const sw_node *node)

@@ -6,8 +6,8 @@
 const char *const sw_attention_names[] = {"fused", "stored", "recomputed", NULL};
 
 const char *const sw_recipe_keys[] = {
-    "dp",         "tp",         "pp",        "cp",        "ep",       "zero", "sp",
-    "microbatch", "interleave", "recompute", "attention", "schedule", NULL};
+    "dp", "tp",         "pp",         "cp",        "ep",        "etp",      "zero",
+    "sp", "microbatch", "interleave", "recompute", "attention", "schedule", NULL};
 
 static const char *const *words_for(sw_arena *arena, int key)
 {
@@ -38,7 +38,7 @@ sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_
     const sw_strings entries = sw_split(arena, text, ',');
     unsigned given = 0;
     for (int key = 0; key < SW_RECIPE_KEYS; key++)
-        out->value[key] = key < SW_KEY_ZERO ? 1 : SW_NONE;
+        out->value[key] = key < SW_KEY_ETP ? 1 : SW_NONE;
     for (int i = 0; i < entries.count; i++) {
         const sw_strings sides = sw_split(arena, entries.at[i], '=');
         if (sides.count != 2)
@@ -65,7 +65,7 @@ const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe)
                        (key == SW_KEY_INTERLEAVE && value[SW_KEY_PP] == 1) ||
                        (key > SW_KEY_RECOMPUTE && value[key] < 1);
         if (value[key] != SW_NONE && !is_idle &&
-            (key == SW_KEY_DP || key >= SW_KEY_ZERO || value[key] > 1))
+            (key == SW_KEY_DP || key >= SW_KEY_ETP || value[key] > 1))
             SW_PUSH(arena, entries,
                     words_for(arena, key)
                         ? sw_format(arena, "%s=%s", sw_recipe_keys[key],

@@ -11,6 +11,7 @@ typedef enum {
     SW_KEY_PP,
     SW_KEY_CP,
     SW_KEY_EP,
+    SW_KEY_ETP,  /* SW_NONE stands for tp */
     SW_KEY_ZERO, /* this and the rest are SW_NONE where the search is to choose */
     SW_KEY_SP,
     SW_KEY_MICROBATCH,

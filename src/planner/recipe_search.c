@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "planner/recipe_axes.h"
 #include "planner/variants.h"
 
 enum { MOST_ESTIMATED = 4 };
@@ -34,13 +35,10 @@ static void add_variants(variants *all, sw_searcher *s, const sw_recipe *recipe,
     zeros = !has_replicas ? 1 : trains ? zeros : 1 | 1U << 3;
     sequences = value[SW_KEY_TP] > 1 ? sequences : 1;
     for (int n = 0; n < 4 * 2 * SW_RECOMPUTE_POLICIES; n++) {
-        const sw_baseline baseline = {.data_axes = (value[SW_KEY_DP] > value[SW_KEY_EP]) +
-                                                   (value[SW_KEY_EP] > 1),
-                                      .splits_experts = value[SW_KEY_EP] > 1,
-                                      .zero = n % 4,
-                                      .splits_sequence = n / 4 % 2,
-                                      .context_axes = value[SW_KEY_CP] > 1,
-                                      .recompute = (sw_recompute)(n / 8)};
+        sw_baseline baseline = sw_recipe_baseline(recipe);
+        baseline.zero = n % 4;
+        baseline.splits_sequence = n / 4 % 2;
+        baseline.recompute = (sw_recompute)(n / 8);
         if (!allows(recipe, SW_KEY_ZERO, baseline.zero, zeros) ||
             !allows(recipe, SW_KEY_SP, baseline.splits_sequence, sequences) ||
             !allows(recipe, SW_KEY_RECOMPUTE, (int)baseline.recompute, trains ? ~0U : 1))
@@ -106,7 +104,7 @@ bool sw_try_usual_recipes(sw_searcher *s, const sw_configuration *config)
     const int64_t samples = sw_graph_batch(s->request->space->sgraph->graph) / config->microbatches;
     const sw_recipe recipe = {
         {replicas, others ? axes->axis[axes->count - 1].size : 1, config->pipeline.stages,
-         others > 1 ? axes->axis[axes->count - 2].size : 1, 1, SW_NONE, SW_NONE,
+         others > 1 ? axes->axis[axes->count - 2].size : 1, 1, SW_NONE, SW_NONE, SW_NONE,
          (int)(samples / replicas), config->pipeline.interleave, SW_NONE}};
     variants all = {0};
     sw_error unused;
@@ -119,31 +117,9 @@ bool sw_try_usual_recipes(sw_searcher *s, const sw_configuration *config)
     return true;
 }
 
-static sw_status check_experts(const sw_graph *graph, const int *value, sw_error *err)
+static sw_status check_recipe(const sw_request *request, const sw_recipe *recipe, sw_error *err)
 {
-    const int ep = value[SW_KEY_EP];
-    int64_t experts = 0;
-    SW_EACH_NODE (node, graph->nodes)
-        if (sw_node_experts(node) != SW_NO_FACTOR)
-            experts = SW_MAX(experts, node->rule.factor[sw_node_experts(node)].size);
-    if (!experts)
-        return sw_fail(err, SW_EINPUT,
-                       "ep is %d, but the model has no experts that tokens are routed to", ep);
-    if (ep > experts)
-        return sw_fail(err, SW_EINPUT, "ep is %d, but a layer has only %" PRId64 " experts", ep,
-                       experts);
-    if (value[SW_KEY_DP] % ep)
-        return sw_fail(err, SW_EINPUT, "ep is a part of dp, but %d does not divide %d", ep,
-                       value[SW_KEY_DP]);
-    if (value[SW_KEY_DP] > ep && value[SW_KEY_CP] > 1 && value[SW_KEY_TP] > 1)
-        return sw_fail(err, SW_EINPUT,
-                       "with both cp and tp, ep must equal dp: a stage has at most %d axes",
-                       SW_SEARCHED_AXES);
-    return SW_OK;
-}
-
-static sw_status check_recipe(const sw_request *request, const int *value, sw_error *err)
-{
+    const int *value = recipe->value;
     const sw_strategy_graph *sgraph = request->space->sgraph;
     const int devices = sw_network_devices(&request->cluster->network),
               interleave = SW_MAX(value[SW_KEY_INTERLEAVE], 1);
@@ -155,11 +131,11 @@ static sw_status check_recipe(const sw_request *request, const int *value, sw_er
         return sw_fail(err, SW_EINPUT,
                        "dp, tp, pp and cp multiply to %.0f, but the cluster has %d devices",
                        product, devices);
-    if (request->space->constraints->has_fixed_axes && value[SW_KEY_EP] * value[SW_KEY_CP] > 1)
+    if (request->space->constraints->has_fixed_axes &&
+        (sw_recipe_splits_experts(recipe) || value[SW_KEY_CP] > 1))
         return sw_fail(err, SW_EUNMET, "no plan with ep or cp can be exported to %s",
                        request->space->constraints->name);
-    if (value[SW_KEY_EP] > 1)
-        SW_TRY(check_experts(sgraph->graph, value, err));
+    SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph, err));
     if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
         return sw_fail(err, SW_EINPUT, "%d stages%s are more than the model's %d layers",
                        value[SW_KEY_PP], interleave > 1 ? ", times the interleave," : "",
@@ -184,9 +160,7 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
                                  sw_error *err)
 {
     const int *value = recipe.value, given = value[SW_KEY_INTERLEAVE], before = all->count;
-    const sw_axes axes = sw_axes_of((int[]){value[SW_KEY_DP] / value[SW_KEY_EP], value[SW_KEY_EP],
-                                            value[SW_KEY_CP], value[SW_KEY_TP]},
-                                    4, true);
+    const sw_axes axes = sw_recipe_axes(&recipe);
     sw_status status = SW_OK;
     for (int interleave = SW_MAX(given, 1);
          interleave <= (given == SW_NONE ? SW_MOST_INTERLEAVE : given) && status == SW_OK;
@@ -220,7 +194,7 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
     sw_searcher s = sw_searcher_start(out, arena, request);
     variants all = {0};
     sw_status status = SW_OK;
-    SW_TRY(check_recipe(request, value, err));
+    SW_TRY(check_recipe(request, recipe, err));
     if (value[SW_KEY_MICROBATCH] != SW_NONE && each / value[SW_KEY_MICROBATCH] > SW_MAX_DEVICES)
         return sw_fail(err, SW_EINPUT, "it makes more than the limit of %d micro-batches",
                        SW_MAX_DEVICES);

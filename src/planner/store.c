@@ -36,6 +36,8 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
     sw_json_set(arena, model, "freeze", sw_json_strings(arena, &job->freeze));
     if (job->attention)
         sw_json_set(arena, model, "attention", json_string(sw_attention_names[job->attention]));
+    if (job->imbalance > 1)
+        sw_json_set(arena, model, "imbalance", exact_number(job->imbalance));
     if (sw_job_pass_set(job) > 1)
         sw_json_set(arena, model, "passes", json_integer(sw_job_pass_set(job)));
 }
@@ -79,7 +81,7 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     const char *dtype = NULL;
     SW_TRY(sw_json_check_keys(model,
                               (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze",
-                                               "attention", "passes", "values", NULL},
+                                               "attention", "imbalance", "passes", "values", NULL},
                               err));
     SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
     SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
@@ -103,6 +105,10 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     if (form < 0)
         return sw_fail_unknown(err, "attention", attention, sw_attention_names);
     job->attention = (sw_attention_form)form;
+    const json_t *imbalance = json_object_get(model, "imbalance");
+    job->imbalance = json_number_value(imbalance);
+    if (imbalance && job->imbalance < 1)
+        return sw_fail(err, SW_EINPUT, "\"imbalance\" must be a number that is at least 1");
     int64_t passes = 1;
     SW_TRY(sw_json_get_integer(&passes, model, "passes", 1, INT32_MAX, SW_OPTIONAL, err));
     if (passes > SW_NEWEST_PASS_SET)
@@ -164,6 +170,8 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     SW_TRY_AT(read_model(&plan->job, &named_path, arena, model, err), err, "\"model\"");
     SW_TRY(check_agreement(arena, &plan->job, &options->job, err));
     plan->job.optimizer = options->job.optimizer;
+    if (options->job.imbalance > 0)
+        plan->job.imbalance = options->job.imbalance;
     SW_TRY(sw_json_get(&cluster, root, "cluster", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY_AT(sw_cluster_from_json(&plan->cluster, arena, cluster, err), err, "\"cluster\"");
     if (options->cluster)

@@ -13,8 +13,8 @@ static void count_work(sw_sweep_row *out, const sw_plan *plan)
         first = !first && node->kind == SW_INPUT ? node : first;
         if (!node->op || node->op->unit == SW_VECTOR_UNIT)
             continue;
-        const int gradients = __builtin_popcount(sw_node_gradient_inputs(node));
-        const double flops = sw_node_flops(node) * (1 + sw_op_gradient_work(node->op) * gradients);
+        const double flops =
+            sw_node_flops(node) * (1 + sw_node_gradient_work(node, sw_node_gradient_inputs(node)));
         out->flops += flops;
         out->busy_seconds +=
             sw_arithmetic_seconds(&plan->cluster, SW_MATRIX_UNIT, node->dtype, flops);

@@ -52,6 +52,8 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
                 sw_json_number(sw_program_split_share(&plan->program, arena)));
     sw_json_set(arena, root, "split_flops_share",
                 sw_json_number(sw_program_split_flops_share(&plan->program, arena)));
+    if (sw_graph_experts(&plan->graph))
+        sw_json_set(arena, root, "imbalance", sw_json_number(SW_MAX(plan->job.imbalance, 1)));
     json_t *unruled = sw_json_set(arena, root, "unruled_nodes", json_array());
     SW_EACH_NODE (node, plan->graph.nodes)
         if (node->unknown_type)

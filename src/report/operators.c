@@ -19,7 +19,8 @@ static const char *cost_of_split(const sw_node *node, int factor)
     const sw_op *op = node->op;
     if (!sw_access_has(&node->rule.operand[SW_OUTPUT], factor) && op->combiner)
         return sw_combiners[op->combiner].name;
-    if (!sw_access_has(&node->rule.operand[SW_STATISTICS], factor) && op->statistics)
+    if (!sw_access_has(&node->rule.operand[SW_STATISTICS], factor) && op->statistics &&
+        !sw_op_routes_statistics(op))
         return sw_combiners[op->statistics].name;
     return "";
 }

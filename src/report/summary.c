@@ -193,6 +193,15 @@ static void write_unknown_time(sw_text *out, const sw_plan *plan)
                     sw_show_seconds(out->arena, seconds), 100 * seconds / plan->estimate.seconds);
 }
 
+static void write_imbalance(sw_text *out, const sw_plan *plan)
+{
+    if (sw_graph_experts(&plan->graph) && sw_sharding_devices(&plan->sharding) > 1)
+        sw_text_add(out,
+                    "\nWhere experts are split, the busiest device is taken to get %g times the "
+                    "mean of their tokens (--imbalance).\n",
+                    SW_MAX(plan->job.imbalance, 1));
+}
+
 static void write_restriction(sw_text *out, const sw_plan *plan)
 {
     if (plan->origin.unrestricted > 0)
@@ -227,6 +236,7 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
     sw_write_comparison(out, plan);
     sw_write_conflicts(out, plan);
     write_unknown_time(out, plan);
+    write_imbalance(out, plan);
     write_restriction(out, plan);
     if (!isnan(plan->origin.bound)) {
         double gap =

@@ -48,10 +48,11 @@ sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_ne
 #define WHOLE                                                                                      \
     (USE(SW_REPLICATE) | USE(SW_DEFER_SUM)) /* micro-batches' gradients are summed first */
 
+static const unsigned by_zero[] = {WHOLE, USE(SW_ZERO_1), USE(SW_ZERO_2), ANY_SPLIT};
+
 /* The uses that a baseline wants of a site on one axis. Replicating is the next best. */
 static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, int axis)
 {
-    static const unsigned by_zero[] = {WHOLE, USE(SW_ZERO_1), USE(SW_ZERO_2), ANY_SPLIT};
     bool is_data = axis < baseline->data_axes + baseline->context_axes;
     if (!site->is_operator && site->node->kind != SW_PARAMETER)
         return is_data || baseline->splits_sequence ? ~0U : USE(SW_SPLIT_WIDTH) | WHOLE;
@@ -103,18 +104,30 @@ static const sw_node *experts_at(const sw_strategy_graph *sgraph, int number)
     return user->is_operator && sw_node_experts(user->node) != SW_NO_FACTOR ? user->node : NULL;
 }
 
-static bool splits_by_expert(const sw_node *experts, const sw_site *site, const sw_layout *layout,
-                             sw_axis axis)
+/* Whether the axis splits a factor of the experts' that has this role. */
+static bool splits_role(const sw_node *experts, const sw_site *site, const sw_layout *layout,
+                        sw_axis axis, sw_role role)
 {
     sw_layout split = site->is_operator ? *layout : (sw_layout){0};
     for (int i = 0; i < experts->input_count; i++)
         if (experts->input[i] == site->node)
             split = sw_rule_lift(&experts->rule, i, &site->node->shape, layout);
     SW_EACH_CUT (cut, &split)
-        if (!cut->combiner && cut->dim == sw_node_experts(experts) &&
+        if (!cut->combiner && experts->rule.factor[cut->dim].role == (int32_t)role &&
             !sw_axes_independent(cut->axis, axis))
             return true;
     return false;
+}
+
+static bool suits_experts(const sw_baseline *baseline, const sw_node *experts, const sw_site *site,
+                          const sw_option *option, const sw_axes *axes, int axis)
+{
+    const sw_role role = baseline->by_expert >> axis & 1        ? SW_INDEXED
+                         : baseline->by_hidden_unit >> axis & 1 ? SW_REDUCED
+                                                                : SW_KEPT;
+    if (role == SW_KEPT && !site->is_operator)
+        return option->uses[axis] & by_zero[baseline->zero];
+    return splits_role(experts, site, option->choice.layout, axes->axis[axis], role);
 }
 
 static double deviation(const void *context, const sw_tables *tables, int number,
@@ -131,9 +144,8 @@ static double deviation(const void *context, const sw_tables *tables, int number
     const sw_node *experts =
         baseline->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;
     for (int axis = 0; axis < tables->axes.count; axis++)
-        if (experts && axis == baseline->data_axes - 1)
-            score += 2 * !splits_by_expert(experts, site, option->choice.layout,
-                                           tables->axes.axis[axis]);
+        if (experts)
+            score += 2 * !suits_experts(baseline, experts, site, option, &tables->axes, axis);
         else if (!(option->uses[axis] & wanted_uses(baseline, site, axis)))
             score += option->uses[axis] & USE(SW_REPLICATE) ? 1 : 2;
     return score;

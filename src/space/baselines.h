@@ -17,7 +17,10 @@ typedef struct {
     int context_axes; /* after the data axes: they split the sequence, and the parameters as those
                          do */
     sw_recompute recompute;
-    bool splits_experts; /* along the last of the data axes */
+
+    /* If so, experts are split along these two sets of axes, and by token along the others. */
+    bool splits_experts;
+    unsigned by_expert, by_hidden_unit;
 } sw_baseline;
 
 typedef SW_VEC(sw_baseline) sw_baselines;

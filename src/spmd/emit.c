@@ -24,6 +24,7 @@ int sw_emit_value(sw_emitter *e, const sw_node *node, sw_value_part part, const 
     value->chunk = e->chunk;
     value->element_bytes = element_bytes(e->sgraph->graph, node, part);
     value->over = SW_NONE;
+    value->share = 1;
     value->layout = *layout;
     SW_PUSH(e->arena, e->program.values, value);
     return e->program.values.count - 1;
@@ -136,6 +137,8 @@ static int emit_routed_step(sw_emitter *e, int value, const sw_reshard_step *ste
     const int router = sw_emit_input(e, node, node->op->router, move.split, read),
               result = sw_emit_value(e, from->node, from->part, &step->to);
     sw_emitted(e, result)->has_holes = step->kind == SW_DISPATCH;
+    if (sw_op_routes_statistics(node->op)) /* the first set of passes has room for every row */
+        sw_emitted(e, step->kind == SW_DISPATCH ? result : value)->share = step->sparsity.most;
     return sw_emit(e, move, (int[]){value, router}, 2, result);
 }
 
@@ -179,6 +182,7 @@ int sw_emit_summary(sw_emitter *e, const sw_node *node, sw_phase phase, const sw
     sw_layout layout = sw_split_statistics(
         node, is_gradient ? node->op->gradient_statistics : node->op->statistics, split);
     int value = sw_emit_value(e, node, is_gradient ? SW_GRADIENT_SUMMARY : SW_SUMMARY, &layout);
+    sw_emitted(e, value)->share = sw_operand_share(node, SW_STATISTICS, split);
     sw_uses_add(uses, value, SW_WRITE, SW_STATISTICS, is_gradient);
     sw_emit_phase(e, node, phase, split, uses);
     uses->count--;

@@ -9,6 +9,14 @@ sw_shape sw_value_shape(const sw_value *value)
     return node->shape;
 }
 
+sw_dtype sw_value_dtype(const sw_value *value)
+{
+    const sw_node *node = value->node;
+    if (value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY)
+        return sw_statistic_dtype(node);
+    return value->part == SW_OPTIMIZER_STATE ? sw_dtype_precise(node->dtype) : node->dtype;
+}
+
 static int *order_by_chunk(sw_arena *arena, const int *chunk_of, int sites, int chunks)
 {
     int *order = SW_NEW(arena, int, sites), *next = SW_NEW(arena, int, chunks + 1);

@@ -31,12 +31,14 @@ typedef struct {
     bool is_resident; /* it holds its memory for the whole step */
     bool is_output;   /* it holds its memory to the end */
     bool has_holes;   /* a device has only the rows that were dispatched to it */
+    double share;     /* of its shard that the busiest device holds: below 1 if it is routed */
     int chunk, element_bytes;
     int over; /* the value whose memory it shares; or SW_NONE */
     sw_layout layout;
 } sw_value;
 
 sw_shape sw_value_shape(const sw_value *value);
+sw_dtype sw_value_dtype(const sw_value *value);
 
 typedef enum {
     SW_LOAD,    /* a shard of a leaf */

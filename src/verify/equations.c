@@ -36,7 +36,8 @@ static bool computes_positions(const sw_node *node)
 
 static bool is_in_row(const sw_node *node, int factor)
 {
-    return node->op->statistics && !sw_access_has(&node->rule.operand[SW_STATISTICS], factor);
+    return node->op->statistics && !sw_op_routes_statistics(node->op) &&
+           !sw_access_has(&node->rule.operand[SW_STATISTICS], factor);
 }
 
 /* Indices pick from the indexed factors; or, for a loss, from the row. */

@@ -320,13 +320,6 @@ static sw_status execute(const execution *x, sw_error *err)
     return SW_OK;
 }
 
-static sw_dtype stored_dtype(const sw_value *value)
-{
-    const bool is_precise = value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY ||
-                            value->part == SW_OPTIMIZER_STATE;
-    return is_precise ? sw_dtype_precise(value->node->dtype) : value->node->dtype;
-}
-
 /* A value that is written over another takes its place, so the two must have the same shards. */
 static sw_status store(sw_simulation *s, int number, int microbatch, sw_spread made, sw_error *err)
 {
@@ -338,7 +331,7 @@ static sw_status store(sw_simulation *s, int number, int microbatch, sw_spread m
                        value->node->name);
     for (int device = 0; s->rounds && s->rounds[number] && device < s->devices; device++)
         for (int64_t i = 0, count = sw_shape_elements(&made.shard[device].shape); i < count; i++)
-            made.data[device][i] = sw_dtype_round(stored_dtype(value), made.data[device][i]);
+            made.data[device][i] = sw_dtype_round(sw_value_dtype(value), made.data[device][i]);
     release(place);
     *place = made;
     return SW_OK;

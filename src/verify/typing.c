@@ -22,9 +22,9 @@ const char *sw_check_split(const sw_node *node, const sw_layout *split)
 static sw_combiner missing_factor(const sw_node *node, const sw_value_use *use, sw_phase phase)
 {
     if (use->operand == SW_STATISTICS)
-        return use->mode != SW_WRITE ? SW_NO_COMBINER
-               : use->is_gradient    ? node->op->gradient_statistics
-                                     : node->op->statistics;
+        return use->mode != SW_WRITE || sw_op_routes_statistics(node->op) ? SW_NO_COMBINER
+               : use->is_gradient ? node->op->gradient_statistics
+                                  : node->op->statistics;
     if (use->operand == SW_OUTPUT)
         return phase == SW_FORWARD ? node->op->combiner : SW_NO_COMBINER;
     return use->is_gradient ? SW_SUM : SW_NO_COMBINER;

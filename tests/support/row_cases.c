@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/activation.h"
 #include "ops/family.h"
 
 typedef struct {
@@ -187,10 +188,44 @@ static void others(maker *m)
     add(m, sw_build_uniform(m->b, SHAPE(5, 3), 11));
 }
 
+/* gpt-oss's: a * sigmoid(1.7 * a) * (b + 1), with both projections clamped. */
+static sw_activation clamped_swiglu(void)
+{
+    sw_activation f = {0};
+#define STEP(name, ...) sw_activation_step(&f, sw_map_row(name), (int[]){__VA_ARGS__})
+    const int most = sw_activation_constant(&f, 2.5), a = STEP("min", 0, most);
+    const int b = STEP("clip", 1, sw_activation_constant(&f, -2.5), most);
+    const int scaled = STEP("mul", a, sw_activation_constant(&f, 1.7));
+    const int open = STEP("sigmoid", scaled), gate = STEP("mul", a, open);
+    const int shifted = STEP("add", b, sw_activation_constant(&f, 1));
+    STEP("mul", shifted, gate);
+    return f;
+}
+
+static void experts(maker *m)
+{
+    sw_activation gelu = {0};
+    sw_activation_step(&gelu, sw_map_row("gelu"), (int[]){0});
+    for (int form = 0; form < 4; form++) {
+        const int matrices = form == 2 ? 2 : 1, projections = form == 3 ? 1 : 2;
+        sw_experts weights = {.down = X(5, 3, 3),
+                              .projections = projections,
+                              .activation = form == 0   ? sw_swiglu()
+                                            : form == 3 ? gelu
+                                                        : clamped_swiglu()};
+        for (int i = 0; i < matrices; i++) {
+            weights.up[i] = X(5, 3 * projections / matrices, 3);
+            weights.bias[i] = form ? X(5, 3 * projections / matrices) : NULL;
+        }
+        add(m, sw_build_routed_mlp(m->b, X(5, 3), INDICES(5, 5, 2), X(5, 2), &weights));
+    }
+}
+
 static row_cases make_cases(sw_arena *arena, int per_graph)
 {
-    void (*const families[])(maker *) = {maps,     views,    pieces,  products,       reductions,
-                                         indexing, segments, windows, normalisations, others};
+    void (*const families[])(maker *) = {maps,           views,    pieces,   products,
+                                         reductions,     indexing, segments, windows,
+                                         normalisations, others,   experts};
     maker m = {arena, start_graph(arena), {1}, .per_graph = per_graph};
     for (int i = 0; i < SW_COUNT(families); i++)
         families[i](&m);
