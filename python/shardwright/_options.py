@@ -18,6 +18,10 @@ class LoadOptions(TypedDict, total=False):
     dim: Mapping[str, int] | None
 
 
+class PriceOptions(LoadOptions, total=False):
+    imbalance: float | None
+
+
 class JobOptions(LoadOptions, total=False):
     value: Mapping[str, float] | None
     dtype: str | None
@@ -33,11 +37,10 @@ class ServeOptions(LayoutOptions, total=False):
     goal: str | None
 
 
-class SweepOptions(JobOptions, total=False):
+class SweepOptions(JobOptions, PriceOptions, total=False):
     train: bool
     loss: str | None
     freeze: str | Sequence[str] | None
-    imbalance: float | None
     search: str | None
     time_limit: float | None
 

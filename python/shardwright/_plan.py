@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from . import _library, _models, _options
 from ._files import replace
-from ._options import LoadOptions, PlanOptions
+from ._options import PriceOptions, PlanOptions
 
 if TYPE_CHECKING:
     import onnx
@@ -142,13 +142,13 @@ def load(
     example_inputs: object = None,
     *,
     dynamic_shapes: object = None,
-    **options: Unpack[LoadOptions],
+    **options: Unpack[PriceOptions],
 ) -> Plan:
     """Reads a plan file and prices it, for the model that it names unless one is given.
 
-    `options` are the flags of `shardwright price`: another `cluster`, `memory` or `dim`.
+    `options` are the flags of `shardwright price`: another `cluster`, `memory`, `dim` or `imbalance`.
     """
-    settings = _options.make(options, LoadOptions)
+    settings = _options.make(options, PriceOptions)
     file = None if model is None else _models.as_file(model, example_inputs, dynamic_shapes)
     handle = _library.PlanHandle()
     _library.call("sw_plan_price", handle.out(), path, file and file.path, settings)

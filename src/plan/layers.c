@@ -71,6 +71,13 @@ typedef struct {
     int layer;
 } demand;
 
+bool sw_recomputes_statistics(const sw_strategy_graph *sgraph, const sw_node *node,
+                              sw_recompute policy)
+{
+    return policy == SW_RECOMPUTE_FULL && sw_op_routes_statistics(node->op) &&
+           sw_node_gradient_inputs(node) && !(sgraph->info[node->id].recomputed_under >> policy & 1);
+}
+
 static void mark_saved_tensors(sw_strategy_graph *sgraph, const sw_node *node, demand *demands)
 {
     sw_node_info *info = &sgraph->info[node->id];
@@ -79,6 +86,9 @@ static void mark_saved_tensors(sw_strategy_graph *sgraph, const sw_node *node, d
     const unsigned reads = sw_node_gradient_reads(node),
                    needed = own.saved_under | (reads & SW_OPERAND(SW_OUTPUT) ? EVERY_POLICY : 0);
     info->recomputed_under = own.layer == layer ? needed & policies_that_drop(node) : 0;
+    const unsigned reruns =
+        info->recomputed_under |
+        (unsigned)sw_recomputes_statistics(sgraph, node, SW_RECOMPUTE_FULL) << SW_RECOMPUTE_FULL;
     if (info->fanout != SW_NONE) {
         sgraph->sites.at[info->place].layer = SW_MAX(own.layer, SW_NONE);
         sgraph->links.at[info->fanout].saved_under = own.saved_under;
@@ -88,7 +98,7 @@ static void mark_saved_tensors(sw_strategy_graph *sgraph, const sw_node *node, d
         if (info->input[i] == SW_NONE)
             continue;
         sw_link *link = &sgraph->links.at[info->input[i]];
-        link->saved_under = reads & SW_OPERAND(i) ? EVERY_POLICY : info->recomputed_under;
+        link->saved_under = reads & SW_OPERAND(i) ? EVERY_POLICY : reruns;
         input->saved_under |= link->saved_under;
         input->layer = input->layer == UNREAD || input->layer == layer ? layer : SEVERAL;
     }

@@ -40,4 +40,9 @@ static inline bool sw_saving_regathers(sw_saving saving, double from_size, doubl
            (saving.source_is_at_hand || to_size > from_size);
 }
 
+/* Whether the backward pass runs an operator's summary phase again, but not its forward phase: the
+ * projections of experts are large, and their result is seldom needed again. */
+bool sw_recomputes_statistics(const sw_strategy_graph *sgraph, const sw_node *node,
+                              sw_recompute policy);
+
 #endif

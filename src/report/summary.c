@@ -197,8 +197,8 @@ static void write_imbalance(sw_text *out, const sw_plan *plan)
 {
     if (sw_graph_experts(&plan->graph) && sw_sharding_devices(&plan->sharding) > 1)
         sw_text_add(out,
-                    "\nWhere experts are split, the busiest device is taken to get %g times the "
-                    "mean of their tokens (--imbalance).\n",
+                    "\nImbalance: where experts are split, the busiest device is taken to get "
+                    "%.2fx the mean load.\n",
                     SW_MAX(plan->job.imbalance, 1));
 }
 

@@ -52,14 +52,18 @@ int sw_emit_reread(sw_emitter *e, int number, const sw_layout *layout)
 static sw_uses read_saved(sw_emitter *e, const sw_node *node, const sw_layout *split)
 {
     const sw_emitted_node *made = &e->node[node->id];
-    unsigned reads = sw_node_gradient_reads(node);
+    const bool summarises = sw_recomputes_statistics(
+        e->sgraph, node, e->choice[e->sgraph->info[node->id].split].recompute);
+    const unsigned reads = sw_node_gradient_reads(node);
     sw_uses uses = {0};
     for (int i = 0; i < node->input_count; i++)
-        if (reads & SW_OPERAND(i))
+        if (reads & SW_OPERAND(i) || summarises)
             sw_uses_add(&uses, sw_emit_input(e, node, i, split, sw_emit_reread), SW_READ, i, false);
     if (reads & SW_OPERAND(SW_OUTPUT))
         sw_uses_add(&uses, saved_or_recomputed(e, node), SW_READ, SW_OUTPUT, false);
-    if (reads & SW_OPERAND(SW_STATISTICS))
+    if (summarises)
+        sw_emit_summary(e, node, SW_SUMMARISE, split, &uses);
+    else if (reads & SW_OPERAND(SW_STATISTICS))
         sw_uses_add(&uses, made->statistics, SW_READ, SW_STATISTICS, false);
     sw_uses_add(&uses, made->gradient, SW_READ, SW_OUTPUT, true);
     return uses;

@@ -20,7 +20,7 @@ from installed import LLAMA, MLP, ROOT, SHARDWRIGHT, output
 import shardwright
 from shardwright import InputError, MachineError, UnmetError, _files, _library, _native
 from shardwright.__main__ import read_usage
-from shardwright._options import LoadOptions, PlanOptions, ServeOptions, SweepOptions
+from shardwright._options import PriceOptions, PlanOptions, ServeOptions, SweepOptions
 
 JOB = {
     "cluster": "cpu:4",
@@ -64,7 +64,7 @@ def test_a_plan_says_and_writes_what_the_command_does(plan, tmp_path):
     ("name", "kind"),
     [
         ("plan", PlanOptions),
-        ("price", LoadOptions),
+        ("price", PriceOptions),
         ("serve", ServeOptions),
         ("sweep", SweepOptions),
     ],

@@ -38,9 +38,12 @@ static void take_simulated(const bench *b, const sw_instruction *instruction)
     int value = instruction->use[instruction->use_count - 1].value,
         buffer = b->fused->buffer_of[value];
     const sw_spread *spread = sw_simulated(b->simulation, value, 0);
+    const double *data = spread->data[b->device];
+    /* A dispatch leaves out rows, which are NaN in the simulation and zero in a run. */
+    const bool has_holes = b->fused->program->values.at[value]->has_holes;
     for (int64_t i = 0; i < sw_shape_elements(&spread->shard[b->device].shape); i++)
         store(b->fused->buffers.at[buffer].dtype, b->addresses[buffer], i,
-              spread->data[b->device][i]);
+              has_holes && isnan(data[i]) ? 0 : data[i]);
 }
 
 static void compare(const bench *b, const sw_fusion_tensor *tensor)
