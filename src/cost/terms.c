@@ -96,7 +96,8 @@ static sw_totals operator_totals(const sw_cluster *cluster, const sw_strategy_gr
     if (info->recomputed_under >> choice->recompute & 1)
         totals = (sw_totals){2 * totals.cost, 0};
     if (sw_recomputes_statistics(sgraph, node, choice->recompute))
- /* The projections take the same work as the gradient of the first input, which they read. */
+        /* The projections take the same work as the gradient of the first input, which they read.
+         */
         totals = (sw_totals){totals.cost * (1 + sw_node_gradient_work(node, SW_OPERAND(0))), 0};
     if (sw_node_summarises_gradient(node))
         totals.cost += summary_totals(cluster, node, SW_SUMMARISE_GRADIENT, split).cost;

@@ -75,7 +75,8 @@ bool sw_recomputes_statistics(const sw_strategy_graph *sgraph, const sw_node *no
                               sw_recompute policy)
 {
     return policy == SW_RECOMPUTE_FULL && sw_op_routes_statistics(node->op) &&
-           sw_node_gradient_inputs(node) && !(sgraph->info[node->id].recomputed_under >> policy & 1);
+           sw_node_gradient_inputs(node) &&
+           !(sgraph->info[node->id].recomputed_under >> policy & 1);
 }
 
 static void mark_saved_tensors(sw_strategy_graph *sgraph, const sw_node *node, demand *demands)
@@ -87,8 +88,8 @@ static void mark_saved_tensors(sw_strategy_graph *sgraph, const sw_node *node, d
                    needed = own.saved_under | (reads & SW_OPERAND(SW_OUTPUT) ? EVERY_POLICY : 0);
     info->recomputed_under = own.layer == layer ? needed & policies_that_drop(node) : 0;
     const unsigned reruns =
-        info->recomputed_under |
-        (unsigned)sw_recomputes_statistics(sgraph, node, SW_RECOMPUTE_FULL) << SW_RECOMPUTE_FULL;
+        info->recomputed_under | (unsigned)sw_recomputes_statistics(sgraph, node, SW_RECOMPUTE_FULL)
+                                     << SW_RECOMPUTE_FULL;
     if (info->fanout != SW_NONE) {
         sgraph->sites.at[info->place].layer = SW_MAX(own.layer, SW_NONE);
         sgraph->links.at[info->fanout].saved_under = own.saved_under;

@@ -1,0 +1,84 @@
+"""The mixtures of experts of transformers, split by expert, give PyTorch's logits and gradients."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+from installed import SHARDWRIGHT, output
+from onnx import numpy_helper
+
+from shardwright import _pretrained
+
+SIZES = {
+    "vocab_size": 48,
+    "hidden_size": 16,
+    "intermediate_size": 12,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "num_experts_per_tok": 2,
+    "initializer_range": 0.3,
+}
+CONFIGS = {
+    "mixtral": transformers.MixtralConfig(**SIZES, num_local_experts=4, hidden_act="gelu"),
+    "qwen3": transformers.Qwen3MoeConfig(
+        **SIZES, num_experts=4, moe_intermediate_size=6, norm_topk_prob=True, head_dim=8
+    ),
+    "deepseek": transformers.DeepseekV3Config(
+        **SIZES | {"num_hidden_layers": 2},
+        first_k_dense_replace=1,
+        n_routed_experts=8,
+        n_group=2,
+        topk_group=1,
+        moe_intermediate_size=6,
+        q_lora_rank=8,
+        kv_lora_rank=8,
+        qk_rope_head_dim=4,
+        qk_nope_head_dim=4,
+        v_head_dim=8,
+    ),
+    "gpt-oss": transformers.GptOssConfig(
+        **SIZES, num_local_experts=4, head_dim=8, swiglu_limit=1.0
+    ),
+}
+
+
+def read(folder, kind):
+    tensors = map(onnx.load_tensor, sorted(folder.glob(f"{kind}_*.pb")))
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_logits_and_gradients_are_pytorchs(name, tmp_path):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        CONFIGS[name], experts_implementation="eager"
+    ).eval()
+    for key, tensor in model.state_dict().items():
+        if "bias" in key:
+            tensor.normal_(std=0.3)
+    tokens, parameters = torch.randint(48, (4, 6)), dict(model.named_parameters())
+    proto = _pretrained.trace(model, {"input_ids": tokens})
+    assert model.config._experts_implementation == "eager"
+    for weight in (value for value in proto.graph.input if value.name in parameters):
+        values = parameters[weight.name].detach().numpy()
+        proto.graph.initializer.append(numpy_helper.from_array(values, weight.name))
+    path, plan = tmp_path / "model.onnx", tmp_path / "plan.json"
+    onnx.save(proto, path)
+    onnx.save_tensor(numpy_helper.from_array(tokens.numpy()), tmp_path / "input_0.pb")
+
+    job = "--cluster cpu:2 --train --recipe dp=2,ep=2,microbatch=2 -o"
+    assert "Warning: The experts" not in output(*SHARDWRIGHT, "plan", path, job, plan)
+    assert output(*SHARDWRIGHT, "explain", plan).count(": routed_mlp") == 1
+    folders = ["--inputs", tmp_path, "--outputs", tmp_path]
+    output(*SHARDWRIGHT, "run", path, "--plan", plan, *folders)
+
+    logits = model(tokens).logits
+    (logits.square().mean() / 2).backward()
+    found = next(iter(read(tmp_path, "output").values()))
+    np.testing.assert_allclose(found, logits.detach(), atol=1e-4)
+    gradients = read(tmp_path, "grad")
+    assert gradients.keys() == parameters.keys()
+    for key, parameter in parameters.items():
+        np.testing.assert_allclose(gradients[key], parameter.grad, atol=2e-5, err_msg=key)
