@@ -131,9 +131,8 @@ static sw_status check_recipe(const sw_request *request, const sw_recipe *recipe
         return sw_fail(err, SW_EINPUT,
                        "dp, tp, pp and cp multiply to %.0f, but the cluster has %d devices",
                        product, devices);
-    if (request->space->constraints->has_fixed_axes &&
-        (sw_recipe_splits_experts(recipe) || value[SW_KEY_CP] > 1))
-        return sw_fail(err, SW_EUNMET, "no plan with ep or cp can be exported to %s",
+    if (request->space->constraints->has_fixed_axes && sw_recipe_splits_experts(recipe))
+        return sw_fail(err, SW_EUNMET, "no plan with ep or etp can be exported to %s",
                        request->space->constraints->name);
     SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph, err));
     if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
@@ -169,7 +168,8 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
             {value[SW_KEY_PP], interleave, SW_MAX(value[SW_KEY_SCHEDULE], 0)},
             microbatches,
             axes,
-            {value[SW_KEY_DP], value[SW_KEY_DP], value[SW_KEY_TP]}};
+            {value[SW_KEY_DP] * value[SW_KEY_CP], value[SW_KEY_DP] * value[SW_KEY_CP],
+             value[SW_KEY_TP], value[SW_KEY_CP]}};
         if (given == SW_NONE && interleave > 1 &&
             !sw_divides_layers(s->request->space->sgraph->layers.count,
                                value[SW_KEY_PP] * interleave))
