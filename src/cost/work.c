@@ -91,7 +91,8 @@ double sw_fused_seconds(const sw_cluster *cluster, const sw_node *node, const sw
 {
     kernel k = describe(cluster, node, split);
     k.is_backward = is_backward;
-    double passes = is_backward ? __builtin_popcount(sw_node_gradient_writes(node)) : 1;
+    const unsigned writes = sw_node_gradient_writes(node) & ~node->op->free_gradients;
+    double passes = is_backward ? __builtin_popcount(writes) : 1;
     return launch_seconds(&k, passes, fused->traffic * bytes_of(&k, ~0U)) +
            (fused->launches - 1) * cluster->network.launch_latency;
 }

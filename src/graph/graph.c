@@ -242,9 +242,21 @@ double sw_node_gradient_work(const sw_node *node, unsigned inputs)
     const sw_op *op = node->op;
     double work = 0;
     for (int i = 0; i < node->input_count; i++)
-        if (inputs & SW_OPERAND(i))
-            work += op->gradient_work_of ? op->gradient_work_of(node, i) : sw_op_gradient_work(op);
+        if (inputs & ~op->free_gradients & SW_OPERAND(i))
+            work += op->gradient_work_of    ? op->gradient_work_of(node, i)
+                    : op->gradient_work > 0 ? op->gradient_work
+                                            : 1;
     return work;
+}
+
+/* The gradients of a product take two more of its size. Any work beyond that is recomputation, as
+ * of attention's scores. */
+double sw_node_model_flops(const sw_node *node)
+{
+    if (!node->op || node->op->unit == SW_VECTOR_UNIT)
+        return 0;
+    const double gradients = sw_node_gradient_work(node, sw_node_gradient_inputs(node));
+    return sw_node_flops(node) * (1 + SW_MIN(2, gradients));
 }
 
 int64_t sw_node_index_bound(const sw_node *node, int input)

@@ -156,6 +156,9 @@ double sw_node_flops(const sw_node *node);
 /* The work of the gradients of a set of inputs, over the forward work. */
 double sw_node_gradient_work(const sw_node *node, unsigned inputs);
 
+/* FLOPs as MFU counts them: products only, forward and backward, and no recomputation. */
+double sw_node_model_flops(const sw_node *node);
+
 /* If the input holds indices, the size of the smallest dimension that they pick from; or 0. */
 int64_t sw_node_index_bound(const sw_node *node, int input);
 
