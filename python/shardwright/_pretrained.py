@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -119,8 +119,13 @@ def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> onnx.ModelProt
 def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
     if inputs is None:
         inputs, dynamic_shapes = usual_inputs(model)
-    with _experts.gathered(model), _attention.fused(model) as local_sizes:
+    has_labels = not isinstance(inputs, Mapping) or "labels" in inputs  # positional ones may be
+    with (
+        _experts.gathered(model),
+        _experts.logits_first(model, has_labels) as warnings,
+        _attention.fused(model) as local_sizes,
+    ):
         proto = trace_layers(model, inputs, dynamic_shapes)
-    for topic, sentence in _settings.warnings(model, local_sizes).items():
+    for topic, sentence in (warnings | _settings.warnings(model, local_sizes)).items():
         proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
     return proto

@@ -8,7 +8,7 @@ import transformers
 from installed import SHARDWRIGHT, output
 from onnx import numpy_helper
 
-from shardwright import _pretrained
+from shardwright import _experts, _pretrained
 
 SIZES = {
     "vocab_size": 48,
@@ -21,7 +21,13 @@ SIZES = {
     "initializer_range": 0.3,
 }
 CONFIGS = {
-    "mixtral": transformers.MixtralConfig(**SIZES, num_local_experts=4, hidden_act="gelu"),
+    "mixtral": transformers.MixtralConfig(
+        **SIZES,
+        num_local_experts=4,
+        hidden_act="gelu",
+        output_router_logits=True,
+        router_aux_loss_coef=0.5,
+    ),
     "qwen3": transformers.Qwen3MoeConfig(
         **SIZES, num_experts=4, moe_intermediate_size=6, norm_topk_prob=True, head_dim=8
     ),
@@ -59,26 +65,37 @@ def test_logits_and_gradients_are_pytorchs(name, tmp_path):
         if "bias" in key:
             tensor.normal_(std=0.3)
     tokens, parameters = torch.randint(48, (4, 6)), dict(model.named_parameters())
-    proto = _pretrained.trace(model, {"input_ids": tokens})
+    is_balanced = name == "mixtral"  # it trains on its own loss, with the load-balancing term
+    inputs = {"input_ids": tokens} | ({"labels": tokens.flip(0)} if is_balanced else {})
+    proto = _pretrained.trace(model, inputs)
     assert model.config._experts_implementation == "eager"
     for weight in (value for value in proto.graph.input if value.name in parameters):
         values = parameters[weight.name].detach().numpy()
         proto.graph.initializer.append(numpy_helper.from_array(values, weight.name))
     path, plan = tmp_path / "model.onnx", tmp_path / "plan.json"
     onnx.save(proto, path)
-    onnx.save_tensor(numpy_helper.from_array(tokens.numpy()), tmp_path / "input_0.pb")
+    for i, tensor in enumerate(inputs.values()):
+        onnx.save_tensor(numpy_helper.from_array(tensor.numpy()), tmp_path / f"input_{i}.pb")
 
     job = "--cluster cpu:2 --train --recipe dp=2,ep=2,microbatch=2 -o"
-    assert "Warning: The experts" not in output(*SHARDWRIGHT, "plan", path, job, plan)
+    assert "Warning" not in output(*SHARDWRIGHT, "plan", path, job, plan)
     assert output(*SHARDWRIGHT, "explain", plan).count(": routed_mlp") == 1
     folders = ["--inputs", tmp_path, "--outputs", tmp_path]
     output(*SHARDWRIGHT, "run", path, "--plan", plan, *folders)
 
-    logits = model(tokens).logits
-    (logits.square().mean() / 2).backward()
-    found = next(iter(read(tmp_path, "output").values()))
-    np.testing.assert_allclose(found, logits.detach(), atol=1e-4)
+    result = model(**inputs)
+    (result.loss if is_balanced else result.logits.square().mean() / 2).backward()
+    logits = [*read(tmp_path, "output").values()][2 if is_balanced else 0]  # after the two losses
+    np.testing.assert_allclose(logits, result.logits.detach(), atol=1e-4)
     gradients = read(tmp_path, "grad")
     assert gradients.keys() == parameters.keys()
     for key, parameter in parameters.items():
         np.testing.assert_allclose(gradients[key], parameter.grad, atol=2e-5, err_msg=key)
+
+
+def test_without_labels_the_load_balancing_loss_is_left_out_with_a_warning():
+    model = transformers.MixtralForCausalLM(CONFIGS["mixtral"])
+    with _experts.logits_first(model, has_labels=False) as warnings:
+        assert next(iter(model(torch.ones(1, 2, dtype=torch.long)))) == "logits"
+    assert "load-balancing" in warnings["output_router_logits"]
+    assert model.config.output_router_logits
