@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from . import _library, _models, _options
 from ._files import replace
-from ._options import PriceOptions, PlanOptions
+from ._options import PlanOptions, PriceOptions
 
 if TYPE_CHECKING:
     import onnx
@@ -147,7 +147,7 @@ def load(
 ) -> Plan:
     """Reads a plan file and prices it, for the model that it names unless one is given.
 
-    `options` are the flags of `shardwright price`: another `cluster`, `memory`, `dim` or `imbalance`.
+    `options` are the flags of `shardwright price`: `cluster`, `memory`, `dim`, `imbalance`.
     """
     settings = _options.make(options, PriceOptions)
     file = None if model is None else _models.as_file(model, example_inputs, dynamic_shapes)
