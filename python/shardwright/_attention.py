@@ -25,8 +25,7 @@ IDLE_SETTINGS = frozenset(
 BACKENDS = ("_supports_sdpa", "_supports_flash_attn", "_supports_flex_attn")
 
 
-@torch.library.custom_op("shardwright::attention", mutates_args=())
-def attention(
+def with_stored_scores(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -63,9 +62,12 @@ def attention(
     return (scores - total.nan_to_num(neginf=0)).exp().to(value.dtype) @ value
 
 
-@attention.register_fake
 def result_like(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
     return query.new_empty((*query.shape[:-1], value.shape[-1]))
+
+
+attention = torch.library.custom_op("shardwright::attention", with_stored_scores, mutates_args=())
+attention.register_fake(result_like)
 
 
 def own_attention() -> Any:
@@ -115,6 +117,11 @@ def as_onnx(
 
     settings = {"scale": scale, "is_causal": int(causal), "softcap": soft_cap}
     if sinks is None and not sliding_window and not chunk:
+        if mask is not None:  # ONNX Runtime does not broadcast it over the queries
+            rows = opset23.Shape(query, start=2, end=3)
+            mask = opset23.Expand(
+                mask, opset23.Concat(rows, opset23.Constant(value_ints=[1]), axis=0)
+            )
         return opset23.Attention(query, key, value, mask, **settings)[0]
     settings |= {"left_window_size": sliding_window - 1, "chunk_size": chunk}
     return own_attention()(query, key, value, mask, sinks, **settings)
@@ -185,12 +192,13 @@ class Fuser:
         if (padding := given.get("attention_mask")) is not None:
             if padding.dim() != 2 or padding.dtype != torch.bool:
                 return mask
-            rule = replace(rule, mask=padding[:, None, None, :])
+            zero = torch.zeros((), dtype=given.get("dtype"), device=padding.device)
+            rule = replace(rule, mask=zero.where(padding[:, None, None, :], -torch.inf))
         self.masks.append((mask, mask._version, rule))
         return mask
 
     def rule_of(self, mask: Tensor | None) -> Rule:
-        known = (rule for made, age, rule in self.masks if made is mask and made._version == age)
+        known = (rule for made, age, rule in self.masks if made._version == age and made is mask)
         return next(known, Rule(mask))
 
     def attend(self, usual: Callable[..., Any], *positional: Any, **given: Any) -> Any:
@@ -212,9 +220,10 @@ class Fuser:
             return usual(*positional, **given)
         self.local_sizes |= {rule.sliding_window, rule.chunk} - {0}
         local = rule.causal, rule.sliding_window, rule.chunk
-        mixed = attention(
-            query, key, value, rule.mask, sinks, float(scale), *local, float(cap or 0)
-        )
+        mask = rule.mask
+        if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:
+            mask = mask.to(query.dtype)
+        mixed = attention(query, key, value, mask, sinks, float(scale), *local, float(cap or 0))
         return mixed.transpose(1, 2).contiguous(), None
 
 
