@@ -20,7 +20,7 @@ from installed import LLAMA, MLP, ROOT, SHARDWRIGHT, output
 import shardwright
 from shardwright import InputError, MachineError, UnmetError, _files, _library, _native
 from shardwright.__main__ import read_usage
-from shardwright._options import PriceOptions, PlanOptions, ServeOptions, SweepOptions
+from shardwright._options import PlanOptions, PriceOptions, ServeOptions, SweepOptions
 
 JOB = {
     "cluster": "cpu:4",
