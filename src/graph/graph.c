@@ -211,6 +211,15 @@ int sw_node_experts(const sw_node *node)
     return SW_NO_FACTOR;
 }
 
+int64_t sw_graph_experts(const sw_graph *graph)
+{
+    int64_t experts = 0;
+    SW_EACH_NODE (node, graph->nodes)
+        if (sw_node_experts(node) != SW_NO_FACTOR)
+            experts = SW_MAX(experts, node->rule.factor[sw_node_experts(node)].size);
+    return experts;
+}
+
 double sw_node_points(const sw_node *node, const sw_shape *extents)
 {
     if (node->op->points)
@@ -228,15 +237,26 @@ double sw_node_flops(const sw_node *node)
     return node->op ? node->op->work * sw_node_points(node, &extents) : 0;
 }
 
+double sw_node_gradient_work(const sw_node *node, unsigned inputs)
+{
+    const sw_op *op = node->op;
+    double work = 0;
+    for (int i = 0; i < node->input_count; i++)
+        if (inputs & ~op->free_gradients & SW_OPERAND(i))
+            work += op->gradient_work_of    ? op->gradient_work_of(node, i)
+                    : op->gradient_work > 0 ? op->gradient_work
+                                            : 1;
+    return work;
+}
+
 /* The gradients of a product take two more of its size. Any work beyond that is recomputation, as
  * of attention's scores. */
 double sw_node_model_flops(const sw_node *node)
 {
     if (!node->op || node->op->unit == SW_VECTOR_UNIT)
         return 0;
-    const int gradients =
-        __builtin_popcount(sw_node_gradient_inputs(node) & ~node->op->free_gradients);
-    return sw_node_flops(node) * (1 + SW_MIN(2, sw_op_gradient_work(node->op) * gradients));
+    const double gradients = sw_node_gradient_work(node, sw_node_gradient_inputs(node));
+    return sw_node_flops(node) * (1 + SW_MIN(2, gradients));
 }
 
 int64_t sw_node_index_bound(const sw_node *node, int input)

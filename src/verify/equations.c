@@ -36,7 +36,8 @@ static bool computes_positions(const sw_node *node)
 
 static bool is_in_row(const sw_node *node, int factor)
 {
-    return node->op->statistics && !sw_access_has(&node->rule.operand[SW_STATISTICS], factor);
+    return node->op->statistics && !sw_op_routes_statistics(node->op) &&
+           !sw_access_has(&node->rule.operand[SW_STATISTICS], factor);
 }
 
 /* Indices pick from the indexed factors; or, for a loss, from the row. */
@@ -148,7 +149,8 @@ static sw_node_sizes *relate_graph(system_of_sizes *s, const sw_graph *graph)
             of[node->id].dim[d] = sw_size_new(s->arena, node->shape.dim[d]);
         for (int d = 0; d < node->shape.rank && may_count(node); d++)
             SW_PUSH(s->arena, s->ranges, of[node->id].dim[d]);
-        if (node->whole)
+        if (node->whole && s->sizes.whole)
+
             relate_to_whole(s, node, &of[node->id]);
         if (node->op)
             relate_operator(s, node, of);
