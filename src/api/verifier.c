@@ -1,7 +1,7 @@
 #include "api/verifier.h"
 
 #include "base/file.h"
-#include "cpu/codegen/compiler.h"
+#include "cpu/codegen/toolchain.h"
 #include "verify/differences.h"
 #include "verify/expected.h"
 #include "verify/shrink.h"
@@ -54,10 +54,11 @@ static sw_status check_expected(sw_verifier *v, sw_arena *arena, const sw_plan *
 sw_status sw_verifier_start(sw_verifier *out, sw_arena *arena, const sw_plan *plan,
                             const sw_options *options, sw_error *err)
 {
-    sw_compiler compiler;
+    sw_library *routines;
     *out = (sw_verifier){
         arena, options, {.optimizer = plan->graph.loss ? sw_graph_optimizer(&plan->graph) : NULL}};
-    const sw_status found = sw_compiler_find(&compiler, arena, err);
+    /* If the routines alone cannot be built, the machine is at fault, and not a kernel. */
+    const sw_status found = sw_library_load(&routines, arena, &(sw_strings){0}, err);
     if (found == SW_EINPUT)
         return found;
     out->done.no_compiler = found == SW_OK ? NULL : sw_format(arena, "%s", err->message);

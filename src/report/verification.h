@@ -23,7 +23,7 @@ typedef struct {
     int invented;                       /* tensors of the real model whose values were drawn */
     bool has_differences;
     int only_proved;         /* random plans that had no small form, and are not among the others */
-    const char *no_compiler; /* why there is none; or NULL */
+    const char *no_compiler; /* why nothing can be compiled here; or NULL */
     int expected_outputs;    /* that the user gave */
     double expected_error;
 } sw_verification;

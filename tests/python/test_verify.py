@@ -50,6 +50,8 @@ def test_without_a_compiler_the_kernels_are_said_to_be_unchecked(monkeypatch) ->
     monkeypatch.setenv("CC", "no-such-compiler")
     report = run("verify", MLP, "--devices 2 --train --optimizer sgd")
     assert "not checked: cannot find the C compiler" in report and "two steps of sgd" in report
+    monkeypatch.setenv("CC", "false")
+    assert "not checked: the C compiler" in run("verify", MLP, "--devices 2")
 
 
 def test_a_plan_of_real_size_is_proved_whole_and_computed_shrunken(tmp_path: Path) -> None:
