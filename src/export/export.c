@@ -9,18 +9,21 @@
 #include "export/mindspore.h"
 #include "report/page.h"
 
+/* A target writes any plan, or else has a framework of the same name, and writers for what that can
+ * express. */
 static const struct {
     const char *name;
     sw_export_fn *write;
-    sw_export_fn *write_environment; /* into PATH.env; or NULL */
+    sw_framework_writer *write_checked;
+    sw_framework_writer *write_environment; /* into PATH.env; or NULL */
 } targets[] = {
-    {"torch", sw_export_torch},
-    {"transformers", sw_export_transformers, sw_export_transformers_environment},
-    {"jax", sw_export_jax},
-    {"megatron", sw_export_megatron, sw_export_megatron_environment},
-    {"torchtitan", sw_export_torchtitan},
-    {"deepspeed", sw_export_deepspeed, sw_export_deepspeed_environment},
-    {"accelerate", sw_export_accelerate, sw_export_accelerate_environment},
+    {"torch", NULL, sw_write_torch},
+    {"transformers", NULL, sw_write_transformers, sw_write_torch_environment},
+    {"jax", NULL, sw_write_jax},
+    {"megatron", NULL, sw_write_megatron, sw_write_megatron_environment},
+    {"torchtitan", NULL, sw_write_torchtitan},
+    {"deepspeed", NULL, sw_write_deepspeed, sw_write_torch_environment},
+    {"accelerate", NULL, sw_write_accelerate, sw_write_torch_environment},
     {"html", sw_export_html},
     {"trace", sw_export_trace},
     {"onnx", sw_export_onnx},
@@ -28,13 +31,10 @@ static const struct {
     {"iopddl", sw_export_iopddl},
 };
 
-static sw_status write_file(sw_arena *arena, sw_export_fn *write, const sw_plan *plan,
-                            const char *path, sw_error *err)
+static sw_status save(const sw_text *text, const char *path, sw_error *err)
 {
-    sw_text text = {.arena = arena};
-    SW_TRY(write(&text, plan, path, err));
     return sw_file_replace_bytes(
-        arena, path, (sw_bytes){(const uint8_t *)sw_text_string(&text), text.length}, err);
+        text->arena, path, (sw_bytes){(const uint8_t *)sw_text_string(text), text->length}, err);
 }
 
 /* A pipe or a device has no place beside it, even where it leads to a file. */
@@ -54,10 +54,20 @@ sw_status sw_export(sw_arena *arena, const sw_plan *plan, const char *target, co
     int chosen = sw_word_index(target, names);
     if (chosen < 0)
         return sw_fail_unknown(err, "target", target, names);
-    SW_TRY(write_file(arena, targets[chosen].write, plan, path, err));
+    sw_text text = {.arena = arena}, environment = {.arena = arena};
+    if (targets[chosen].write) {
+        SW_TRY(targets[chosen].write(&text, plan, path, err));
+        return save(&text, path, err);
+    }
+    const sw_framework *framework;
+    SW_TRY(sw_framework_find(&framework, target, err));
+    SW_TRY(sw_export_checked(&text, plan, framework, targets[chosen].write_checked, err));
+    SW_TRY(save(&text, path, err));
     if (!targets[chosen].write_environment || !is_ordinary_file(path))
         return SW_OK;
     const char *beside = sw_format(arena, "%s.env", path);
     SW_TRY(sw_plan_check_output(plan, beside, err));
-    return write_file(arena, targets[chosen].write_environment, plan, beside, err);
+    SW_TRY(
+        sw_export_checked(&environment, plan, framework, targets[chosen].write_environment, err));
+    return save(&environment, beside, err);
 }

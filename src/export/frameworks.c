@@ -21,8 +21,8 @@ static const int *policies_by_layer(sw_arena *arena, const sw_sharding *sharding
     return policies;
 }
 
-static sw_status check_and_write(sw_text *out, const sw_plan *plan, const sw_framework *framework,
-                                 void (*write)(sw_text *, const sw_export_context *), sw_error *err)
+sw_status sw_export_checked(sw_text *out, const sw_plan *plan, const sw_framework *framework,
+                            sw_framework_writer *write, sw_error *err)
 {
     const sw_sharding *sharding = &plan->sharding;
     const sw_graph *graph = sharding->sgraph->graph;
@@ -58,87 +58,16 @@ const char *sw_torch_schedule_name(sw_arena *arena, const sw_pipeline *pipeline)
                      sw_pipeline_schedule(pipeline)->title);
 }
 
-sw_status sw_export_torch(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_TORCH], sw_write_torch, err);
-}
-
-sw_status sw_export_transformers(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_TRANSFORMERS], sw_write_transformers, err);
-}
-
-sw_status sw_export_jax(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_JAX], sw_write_jax, err);
-}
-
-sw_status sw_export_megatron(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_MEGATRON], sw_write_megatron, err);
-}
-
-sw_status sw_export_torchtitan(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_TORCHTITAN], sw_write_torchtitan, err);
-}
-
-sw_status sw_export_deepspeed(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_DEEPSPEED], sw_write_deepspeed, err);
-}
-
-sw_status sw_export_accelerate(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_ACCELERATE], sw_write_accelerate, err);
-}
-
-static void write_torch_environment(sw_text *out, const sw_export_context *plan)
+void sw_write_torch_environment(sw_text *out, const sw_export_context *plan)
 {
     if (plan->needs_tf32)
         sw_text_add(out, "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1\n");
 }
 
-static void write_megatron_environment(sw_text *out, const sw_export_context *plan)
+void sw_write_megatron_environment(sw_text *out, const sw_export_context *plan)
 {
     if (plan->degrees.tensor * plan->degrees.context >
         1) /* before Blackwell, it will not start otherwise */
         sw_text_add(out, "CUDA_DEVICE_MAX_CONNECTIONS=1\n");
-    write_torch_environment(out, plan);
-}
-
-sw_status sw_export_megatron_environment(sw_text *out, const sw_plan *plan, const char *path,
-                                         sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_MEGATRON], write_megatron_environment, err);
-}
-
-sw_status sw_export_transformers_environment(sw_text *out, const sw_plan *plan, const char *path,
-                                             sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_TRANSFORMERS], write_torch_environment,
-                           err);
-}
-
-sw_status sw_export_deepspeed_environment(sw_text *out, const sw_plan *plan, const char *path,
-                                          sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_DEEPSPEED], write_torch_environment, err);
-}
-
-sw_status sw_export_accelerate_environment(sw_text *out, const sw_plan *plan, const char *path,
-                                           sw_error *err)
-{
-    (void)path;
-    return check_and_write(out, plan, &sw_frameworks[SW_ACCELERATE], write_torch_environment, err);
+    sw_write_torch_environment(out, plan);
 }

@@ -8,14 +8,6 @@
 #include "export/export.h"
 #include "frameworks/conform.h"
 
-sw_export_fn sw_export_torch, sw_export_transformers, sw_export_jax, sw_export_megatron,
-    sw_export_torchtitan, sw_export_deepspeed, sw_export_accelerate;
-
-/* For the targets whose format cannot set them: the variables that a launch needs, as NAME=VALUE
- * lines. */
-sw_export_fn sw_export_megatron_environment, sw_export_transformers_environment,
-    sw_export_deepspeed_environment, sw_export_accelerate_environment;
-
 typedef struct {
     const sw_sharding *sharding;
     const sw_cluster *cluster;
@@ -31,13 +23,18 @@ typedef struct {
     bool needs_fp8;
 } sw_export_context;
 
-void sw_write_torch(sw_text *out, const sw_export_context *plan);
-void sw_write_transformers(sw_text *out, const sw_export_context *plan);
-void sw_write_jax(sw_text *out, const sw_export_context *plan);
-void sw_write_megatron(sw_text *out, const sw_export_context *plan);
-void sw_write_torchtitan(sw_text *out, const sw_export_context *plan);
-void sw_write_deepspeed(sw_text *out, const sw_export_context *plan);
-void sw_write_accelerate(sw_text *out, const sw_export_context *plan);
+typedef void sw_framework_writer(sw_text *out, const sw_export_context *plan);
+
+sw_framework_writer sw_write_torch, sw_write_transformers, sw_write_jax, sw_write_megatron,
+    sw_write_torchtitan, sw_write_deepspeed, sw_write_accelerate;
+
+/* For the targets whose format cannot set them: the variables that a launch needs, as NAME=VALUE
+ * lines. */
+sw_framework_writer sw_write_torch_environment, sw_write_megatron_environment;
+
+/* Fails, naming the node, if the framework cannot express the plan. */
+sw_status sw_export_checked(sw_text *out, const sw_plan *plan, const sw_framework *framework,
+                            sw_framework_writer *write, sw_error *err);
 
 /* As Python, for PyTorch. It leaves the CPU's products exact. */
 #define SW_ENABLE_TF32 "torch.backends.cuda.matmul.allow_tf32 = True  # as the plan assumes\n"
