@@ -318,6 +318,21 @@ static sw_node *meet_demand(rewrite *r, sw_node *node, const demand *wanted)
     return last;
 }
 
+/* Only latent attention has values of another width than its queries. */
+static void warn_if_latent(sw_graph *graph, const sw_node *attention)
+{
+    const sw_shape *query = &attention->input[QUERY]->shape,
+                   *value = &attention->input[VALUE]->shape;
+    if (query->dim[query->rank - 1] != value->dim[value->rank - 1])
+        SW_PUSH(graph->arena, graph->warnings,
+                sw_format(graph->arena,
+                          "The attention at '%s' looks latent, but its cache is counted as whole "
+                          "keys and values for each head. "
+                          "An engine that caches the latent vector needs far less memory, and "
+                          "decodes faster.",
+                          attention->name));
+}
+
 static sw_status survey(rewrite *r)
 {
     int attentions = 0;
@@ -331,6 +346,8 @@ static sw_status survey(rewrite *r)
         }
         if (sw_node_is(node, "attention") && !is_causal(r, node))
             return fail_mixing(r, node);
+        if (sw_node_is(node, "attention"))
+            warn_if_latent(r->b.graph, node);
         attentions += sw_node_is(node, "attention");
     }
     return attentions

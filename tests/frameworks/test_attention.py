@@ -136,3 +136,11 @@ def test_a_window_bounds_flops_memory_and_the_cache(tmp_path, monkeypatch):
     assert long.flops - 2 * short.flops == pytest.approx(6 * heads * 2 * width * window**2 / 2)
     served = json.loads(output(*SHARDWRIGHT, "serve", tmp_path, SERVICE))
     assert served["cache_bytes"] == 2 * window * SIZES["num_key_value_heads"] * width * 4
+
+
+def test_serving_warns_that_a_latent_cache_is_counted_whole(tmp_path):
+    transformers.AutoConfig.for_model(
+        "deepseek_v3", **SIZES | FAMILIES["deepseek_v3"]
+    ).save_pretrained(tmp_path)
+    (warning,) = json.loads(output(*SHARDWRIGHT, "serve", tmp_path, SERVICE))["warnings"]
+    assert "looks latent" in warning
