@@ -358,7 +358,7 @@ static void add_term(const attention *a, int tensor, int64_t at, double term, do
 static void attend_row(const attention *a, const sw_nest *nest, int64_t row, double *weight)
 {
     double *const *value = a->value, scale = nest->setting[SCALE], cap = nest->setting[CAP];
-    double sink = value[SINKS] ? value[SINKS][row * a->keys] : -INFINITY, most = sink;
+    double sink = value[SINKS] && a->keys ? value[SINKS][row * a->keys] : -INFINITY, most = sink;
     double *slope = weight + a->keys;
     int64_t window = (int64_t)nest->setting[WINDOW], chunk = (int64_t)nest->setting[CHUNK];
     int64_t place = row % a->rows + (nest->span.count ? nest->span.digit[0].first : 0);

@@ -293,7 +293,7 @@ sw_node *sw_build_map(sw_builder *b, const char *function, sw_node *const *input
     sw_draft draft = {&sw_map_rows[row], count};
     for (int i = 0; i < count; i++)
         draft.input[i] = inputs[i];
-    draft.dtype = row >= FIRST_PREDICATE ? SW_BOOL : inputs[row == ROW_where]->dtype;
+    draft.dtype = row >= FIRST_PREDICATE ? SW_BOOL : inputs[row == ROW_where && count > 1]->dtype;
     return build(b, &draft);
 }
 
