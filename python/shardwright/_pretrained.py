@@ -117,6 +117,7 @@ def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> onnx.ModelProt
 
 
 def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
+    left_out = _settings.idle_towers(model) if inputs is None else {}
     if inputs is None:
         inputs, dynamic_shapes = usual_inputs(model)
     has_labels = not isinstance(inputs, Mapping) or "labels" in inputs  # positional ones may be
@@ -126,6 +127,6 @@ def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.Mo
         _attention.fused(model) as local_sizes,
     ):
         proto = trace_layers(model, inputs, dynamic_shapes)
-    for topic, sentence in (warnings | _settings.warnings(model, local_sizes)).items():
+    for topic, sentence in (warnings | left_out | _settings.warnings(model, local_sizes)).items():
         proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
     return proto

@@ -56,6 +56,19 @@ def architecture(model: Any) -> Iterator[tuple[str, str]]:
         )
 
 
+def idle_towers(model: Any) -> dict[str, str]:
+    """For a model that is traced on tokens alone."""
+    parts = getattr(model.config, "sub_configs", {})
+    towers = [name for name in parts if re.search("vision|audio|image|video|speech", name)]
+    if model.main_input_name != "input_ids" or not towers:
+        return {}
+    return {
+        "towers": f"The model is planned on text alone, without what {' and '.join(towers)} "
+        "describes, so its parameters, memory and time are too low. To include that, give "
+        "shardwright.plan the module and example_inputs."
+    }
+
+
 def words_in_code(parts: list[Any]) -> set[str]:
     words: set[str] = set()
     for module in {inspect.getmodule(base) for part in parts for base in type(part).__mro__}:

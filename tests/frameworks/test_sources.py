@@ -225,6 +225,20 @@ def test_settings_that_are_not_read_are_warnings_of_the_saved_plan(tmp_path, mon
     assert "sliding_window=8 is estimated as full attention" in window
 
 
+def test_a_tower_that_text_does_not_reach_is_a_warning():
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(**sizes),
+        text_config=transformers.LlamaConfig(**sizes),
+    )
+    with torch.device("meta"):
+        model = transformers.LlavaForConditionalGeneration(config)
+    plan = shardwright.plan(model, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
+    assert plan.parameters < model.num_parameters()
+    assert any("without what vision_config" in warning for warning in plan.warnings)
+
+
 def test_a_window_that_no_layer_has_is_no_warning():
     config = transformers.Qwen2Config(
         num_hidden_layers=1, sliding_window=8, n_ctx=9, pad_token_id=0
