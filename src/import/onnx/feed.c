@@ -118,14 +118,22 @@ static sw_status check_declarations(sw_arena *arena, const sw_feed *feed, const 
     return SW_OK;
 }
 
+/* The caller frees the survey's arena. */
+static sw_status survey_inputs(sw_onnx_survey *survey, infos *inputs, sw_arena *arena,
+                               const sw_feed *feed, const sw_onnx_model *model, sw_error *err)
+{
+    SW_TRY_AT(sw_onnx_survey_make(survey, sw_arena_child(arena), model, err), err, "'%s'",
+              model->path);
+    *inputs = list_inputs(survey->arena, model);
+    return check_declarations(survey->arena, feed, inputs, err);
+}
+
 sw_status sw_feed_settle(const sw_onnx_model **out, sw_arena *arena, const sw_feed *feed,
                          const sw_onnx_model *model, sw_error *err)
 {
     sw_onnx_survey survey;
-    SW_TRY_AT(sw_onnx_survey_make(&survey, sw_arena_child(arena), model, err), err, "'%s'",
-              model->path);
-    infos inputs = list_inputs(survey.arena, model);
-    SW_TRY(check_declarations(survey.arena, feed, &inputs, err));
+    infos inputs;
+    SW_TRY(survey_inputs(&survey, &inputs, arena, feed, model, err));
     sw_onnx_model *settled = sw_copy(arena, model, 1, sizeof *model);
     sw_pb_graph *graph = sw_copy(arena, model->graph, 1, sizeof *graph);
     graph->initializer = SW_NEW(arena, sw_pb_tensor *, graph->n_initializer + (size_t)inputs.count);
@@ -161,10 +169,8 @@ sw_status sw_feed_sizes(sw_bindings *out, sw_arena *arena, const sw_feed *feed,
                         const sw_onnx_model *model, sw_error *err)
 {
     sw_onnx_survey survey;
-    SW_TRY_AT(sw_onnx_survey_make(&survey, sw_arena_child(arena), model, err), err, "'%s'",
-              model->path);
-    infos inputs = list_inputs(survey.arena, model);
-    SW_TRY(check_declarations(survey.arena, feed, &inputs, err));
+    infos inputs;
+    SW_TRY(survey_inputs(&survey, &inputs, arena, feed, model, err));
     *out = (sw_bindings){0};
     for (int i = 0; i < inputs.count; i++) {
         const sw_onnx_value *value = sw_onnx_find_value(&survey, inputs.at[i]->name);
