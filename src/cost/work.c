@@ -39,11 +39,16 @@ static double bytes_of(const kernel *k, unsigned operands)
     return bytes;
 }
 
+static double inner_bytes(const sw_node *node, const sw_shape *extents)
+{
+    return node->op->inner_bytes ? node->op->inner_bytes(node, extents) : 0;
+}
+
 static double launch_seconds(const kernel *k, double passes, double bytes)
 {
     sw_kernel_query query = sw_query_of(k->node, &k->extents, k->is_backward);
     query.flops = passes * k->node->op->work * k->points;
-    query.bytes = bytes;
+    query.bytes = bytes + passes * inner_bytes(k->node, &k->extents);
     query.is_launched = true;
     return sw_query_seconds(k->cluster, &query);
 }
@@ -133,7 +138,8 @@ double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group
         sw_kernel_query own =
             sw_query_of(frame->node, &frame->extents, frame->instruction->phase > SW_FORWARD);
         own.flops = sw_member_flops(m);
-        own.bytes = sw_member_bytes(group, m) + unwritten;
+        own.bytes = sw_member_bytes(group, m) + unwritten +
+                    m->primitive->statement->work * inner_bytes(frame->node, &frame->extents);
         own.is_launched = loops.is_launched;
         seconds += sw_query_seconds(cluster, &own);
         loops.is_launched = false;

@@ -139,3 +139,23 @@ sw_ref sw_lower(sw_lowering *l, sw_statement s, const sw_ref *refs, int count)
     SW_PUSH(l->arena, l->statements, s);
     return *refs;
 }
+
+void sw_lower_routine(sw_lowering *l, const char *routine, double setting)
+{
+    const int inputs = l->node->input_count, gradients = 'A' + inputs + 1;
+    sw_statement call = {routine, .form = SW_ROUTINE, .constant = {setting},
+                         .work = sw_node_gradient_work(l->node, l->wanted)};
+    sw_ref refs[2 * SW_OPERANDS];
+    int count = 0;
+    if (l->phase == SW_FORWARD)
+        refs[count++] = sw_value_ref(l, (char)('A' + inputs), SW_OUTPUT);
+    for (int i = 0; i < inputs; i++)
+        if (l->wanted & SW_OPERAND(i))
+            refs[count++] = sw_gradient_ref(l, (char)(gradients + i), i);
+    call.result_count = count;
+    for (int i = 0; i < inputs; i++)
+        refs[count++] = sw_value_ref(l, (char)('A' + i), i);
+    if (l->phase != SW_FORWARD)
+        refs[count++] = sw_gradient_ref(l, (char)(gradients + inputs), SW_OUTPUT);
+    sw_lower(l, call, refs, count);
+}

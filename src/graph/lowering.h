@@ -100,6 +100,10 @@ sw_ref sw_temporary_ref(sw_lowering *l, char letter, sw_factors factors, sw_dtyp
  * depend on, the combiner is a sum unless given, and reads that nothing uses are dropped. */
 sw_ref sw_lower(sw_lowering *l, sw_statement statement, const sw_ref *refs, int count);
 
+/* Adds a whole phase as a routine with one setting. Its tensors are the inputs and the output, and
+ * then the gradients of those. The backward pass reads the inputs, and not the output. */
+void sw_lower_routine(sw_lowering *l, const char *routine, double setting);
+
 #define SW_REFS(...) (const sw_ref[]){__VA_ARGS__}, SW_COUNT(((const sw_ref[]){__VA_ARGS__}))
 
 /* The usual statement: its formula, its result and its reads. */

@@ -33,6 +33,7 @@ typedef enum {
     SW_OP_LOSS, /* over classes */
     SW_OP_SORT,
     SW_OP_STOP_GRADIENT,
+    SW_OP_SCAN, /* a recurrence along the sequence, or the short convolution before it */
 } sw_op_kind;
 
 enum { SW_MAX_MAP_INPUTS = 5 };
@@ -63,6 +64,9 @@ typedef struct {
     unsigned free_gradients; /* inputs whose gradient is a by-product of the others' */
     double (*gradient_work_of)(const sw_node *node, int input);     /* instead, if inputs differ */
     double (*points)(const sw_node *node, const sw_shape *extents); /* if not one loop nest */
+
+    /* Memory traffic beside the operands', for one forward phase's work. NULL if there is none. */
+    double (*inner_bytes)(const sw_node *node, const sw_shape *extents);
 
     /* Load imbalance: the busiest device's points under a split, over the mean. NULL if they are
      * equal. */

@@ -145,6 +145,23 @@ sw_node *sw_build_routed_mlp(sw_builder *b, sw_node *x, sw_node *chosen, sw_node
 sw_node *sw_build_experts(sw_builder *b, sw_node *x, sw_node *chosen, sw_node *gates, sw_node *up,
                           sw_node *down);
 
+/* The inputs of a recurrence over [..., positions, width]; ops/scan.c has its equations. */
+typedef struct {
+    sw_node *query, *key; /* [..., positions, depth]: a state-space layer's C and B */
+    sw_node *value;       /* [..., positions, width] */
+    sw_node *step;        /* [..., positions, 1]: the time step, or the delta rule's beta */
+    sw_node *decay;       /* [..., positions or 1, depth or 1], as a logarithm */
+} sw_scan_inputs;
+
+/* Mamba's scans, and the gated delta rule. `chunk` changes only their cost. */
+sw_node *sw_build_state_space(sw_builder *b, const sw_scan_inputs *inputs, int64_t chunk);
+sw_node *sw_build_delta_rule(sw_builder *b, const sw_scan_inputs *inputs, int64_t chunk);
+
+/* SiLU of a causal convolution of x [batch, positions, channels] with weight [channels, taps]. The
+ * bias is [channels] or a scalar. */
+sw_node *sw_build_short_conv(sw_builder *b, sw_node *x, sw_node *weight, sw_node *bias,
+                             int64_t dilation);
+
 /* x * cosine + (-second half of x, first half of x) * sine, along the last axis. */
 sw_node *sw_build_rotary(sw_builder *b, sw_node *x, sw_node *cosine, sw_node *sine);
 

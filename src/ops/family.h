@@ -22,7 +22,8 @@ enum {
 /* A family's rows, up to one without a name. */
 extern const sw_op sw_map_rows[], sw_view_rows[], sw_piece_rows[], sw_contract_rows[],
     sw_reduce_rows[], sw_gather_rows[], sw_scatter_rows[], sw_window_rows[], sw_softmax_rows[],
-    sw_norm_rows[], sw_attention_rows[], sw_expert_rows[], sw_order_rows[], sw_source_rows[];
+    sw_norm_rows[], sw_attention_rows[], sw_expert_rows[], sw_scan_rows[], sw_short_conv_rows[],
+    sw_order_rows[], sw_source_rows[];
 
 /* Every row that can be evaluated, in turn; NULL past the last. */
 const sw_op *sw_op_at(int index);

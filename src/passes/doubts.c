@@ -101,6 +101,13 @@ static void add_unrecognised(sw_strings *out, sw_arena *arena, const sw_graph *g
                           "The experts chosen at %s were not recognised, so every expert runs on "
                           "every token. %s",
                           name_first(arena, &found.routers), remedy));
+    if (found.scans.count)
+        SW_PUSH(arena, *out,
+                sw_format(arena,
+                          "The scan at %s was not recognised, so its states are stored, which a "
+                          "fused kernel avoids. Take time and memory as too high, or write it as "
+                          "in the manual's page on scans.",
+                          name_first(arena, &found.scans)));
 }
 
 sw_strings sw_graph_doubts(sw_arena *arena, const sw_graph *graph, bool stores_scores)

@@ -344,6 +344,11 @@ static sw_status survey(rewrite *r)
             own->reads_input |= r->of[node->input[i]->id].reads_input;
             own->reads_parameter |= r->of[node->input[i]->id].reads_parameter;
         }
+        if (node->kind == SW_OPERATOR && node->op->kind == SW_OP_SCAN)
+            return sw_fail(r->b.err, SW_EINPUT,
+                           "'%s' (%s) carries a state along the sequence, and serving plans only "
+                           "attention's cache",
+                           node->name, node->op->name);
         if (sw_node_is(node, "attention") && !is_causal(r, node))
             return fail_mixing(r, node);
         if (sw_node_is(node, "attention"))

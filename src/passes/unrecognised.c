@@ -1,5 +1,7 @@
 #include "passes/unrecognised.h"
 
+#include <string.h>
+
 #include "passes/pattern.h"
 
 /* What a node's value comes from. Each pointer is to the latest such node, or is NULL. */
@@ -11,7 +13,11 @@ typedef struct {
     sw_node *linear;      /* a product with a weight */
     sw_node *ranking;     /* a top-k of that: a router's choice */
     sw_node *matrices;    /* a weight's matrices, picked by an activation */
+    sw_node *running;     /* a running sum of a product with a weight */
+    int steps;            /* of an unrolled recurrence, whose state this is */
 } ancestry;
+
+enum { STEPS_OF_A_SCAN = 8 };
 
 typedef struct {
     sw_arena *arena;
@@ -93,6 +99,38 @@ static void inherit(ancestry *own, const ancestry *input, const sw_node *node)
     own->linear = later(own->linear, input->linear);
     own->ranking = later(own->ranking, input->ranking);
     own->matrices = later(own->matrices, input->matrices);
+    own->running = later(own->running, input->running);
+}
+
+/* A step is state * decay + news. Unlike an LSTM's, a scan's decay does not follow from its state.
+ */
+static int count_steps(const finder *f, const sw_node *sum)
+{
+    int steps = 0;
+    for (int term = 0; term < 2; term++) {
+        const sw_node *product = sw_node_unshaped(sum->input[term]);
+        for (int i = 0; i < 2 && sw_node_is(product, "mul"); i++) {
+            const sw_node *state = sw_node_unshaped(product->input[i]),
+                          *gate = f->of[product->input[!i]->id].linear;
+            if (!strcmp(state->module, sum->module) && (!gate || gate->id < state->id))
+                steps = SW_MAX(steps, f->of[state->id].steps + 1);
+        }
+    }
+    return steps;
+}
+
+/* A chunked scan takes the exponential of its decays' running sums. */
+static void check_scan(finder *f, sw_node *node)
+{
+    ancestry *own = &f->of[node->id];
+    if (own->linear && sw_node_is(node, "cumulative_sum"))
+        own->running = node;
+    if (own->is_activation && node->op->kind == SW_OP_ADD)
+        own->steps = count_steps(f, node);
+    if (own->steps == STEPS_OF_A_SCAN)
+        list_once(f, &f->found.scans, node);
+    if (sw_node_is(node, "exp"))
+        list_once(f, &f->found.scans, own->running);
 }
 
 static void visit_operator(finder *f, sw_node *node)
@@ -104,6 +142,7 @@ static void visit_operator(finder *f, sw_node *node)
         own->softmax = node;
     if (own->linear && ranks(node))
         own->ranking = own->any_ranking = node;
+    check_scan(f, node);
     if (node->input_count < 2)
         return;
     const ancestry *first = &f->of[node->input[0]->id], *second = &f->of[node->input[1]->id];

@@ -23,7 +23,8 @@ static void describe_kernel(sw_timed_task *out, const sw_fusion_group *kernel)
         heaviest = sw_member_flops(m) > sw_member_flops(heaviest) ? m : heaviest;
     const sw_instruction *at = heaviest->primitive->frame->instruction;
     out->site = at->site;
-    out->kind = units[at->opcode == SW_COMPUTE ? at->node->op->unit : SW_VECTOR_UNIT];
+    const sw_op *op = at->opcode == SW_COMPUTE ? at->node->op : NULL;
+    out->kind = op && op->kind == SW_OP_SCAN ? "scans" : units[op ? op->unit : SW_VECTOR_UNIT];
 }
 
 static sw_timed_task time_task(const sw_fused *fused, const sw_task *task,

@@ -226,11 +226,28 @@ static void experts(maker *m)
     }
 }
 
+/* Heads share their queries and keys. A decay is a head's own, or differs by depth too. */
+static void scans(maker *m)
+{
+    for (int form = 0; form < 4; form++) {
+        const bool is_delta = form >= 2;
+        sw_scan_inputs inputs = {X(2, 1, 4, 2)};
+        inputs.key = drawn(m, SW_PARAMETER, SW_F32, SHAPE(2, 1, 4, 2), -1, 1);
+        inputs.value = X(2, 3, 4, form == 1 ? 1 : 3);
+        inputs.step = drawn(m, SW_PARAMETER, SW_F32, SHAPE(2, 3, 4, 1), 0, 1);
+        inputs.decay =
+            drawn(m, SW_PARAMETER, SW_F32, SHAPE(3, is_delta ? 4 : 1, 1 + form % 2), -1, 0);
+        add(m, (is_delta ? sw_build_delta_rule : sw_build_state_space)(m->b, &inputs, 3));
+    }
+    add(m, sw_build_short_conv(m->b, X(2, 4, 5), X(5, 3), X(5), 1));
+    add(m, sw_build_short_conv(m->b, X(3, 4, 2), X(2, 3), sw_build_scalar(m->b, SW_F32, 0), 2));
+}
+
 static row_cases make_cases(sw_arena *arena, int per_graph)
 {
     void (*const families[])(maker *) = {maps,           views,    pieces,   products,
                                          reductions,     indexing, segments, windows,
-                                         normalisations, others,   experts};
+                                         normalisations, others,   experts,  scans};
     maker m = {arena, start_graph(arena), {1}, .per_graph = per_graph};
     for (int i = 0; i < SW_COUNT(families); i++)
         families[i](&m);

@@ -1,5 +1,5 @@
 /* abi.h - the calling convention of compiled kernels, and of the prewritten routines that they
- * call: matmul, attention, scan and sort.
+ * call: matmul, attention, recurrences, scan and sort.
  *
  * Every extent and constant is an argument, so one kernel serves every rank, layer and size.
  * Nothing here allocates. Any extent may be zero. */
@@ -153,6 +153,20 @@ sw_pack_fn sw_contract_pack;
  * overwrites the others, summing over the axes that they lack. */
 sw_kernel_fn sw_attend, sw_attend_backward;
 sw_workspace_fn sw_attend_workspace, sw_attend_backward_workspace;
+
+/* sw_recur: a state-space layer or, if its setting says so, the gated delta rule. Loops are heads,
+ * positions, depth and width. Tensors are the query, key, value, step, decay and output.
+ *
+ * sw_recur_backward: the same, followed by the gradients of those six, as for attention. */
+sw_kernel_fn sw_recur, sw_recur_backward;
+sw_workspace_fn sw_recur_workspace, sw_recur_backward_workspace;
+
+/* sw_filter: SiLU of a causal convolution. Loops are lines (samples and channels), positions and
+ * taps. Tensors are the input, weight, bias and output. The setting is the dilation.
+ *
+ * sw_filter_backward: the same, followed by the gradients of those four. */
+sw_kernel_fn sw_filter, sw_filter_backward;
+sw_workspace_fn sw_filter_workspace, sw_filter_backward_workspace;
 
 /* sw_scan: tensor 1 is overwritten with the running sums of tensor 0 along loop 1, summed over any
  * axis that it lacks. Settings: whether to leave out an element's own value; whether to run

@@ -119,6 +119,12 @@ void sw_element_store(int element, void *data, int64_t offset, double value)
     }
 }
 
+void sw_tensor_store(const sw_nest *nest, int tensor, const double *values)
+{
+    for (int64_t i = 0; nest->tensor[tensor].data && i < nest->tensor[tensor].count; i++)
+        sw_element_store(nest->tensor[tensor].element, nest->tensor[tensor].data, i, values[i]);
+}
+
 static bool has_64_bits(int element)
 {
     return element == SW_ELEMENT_I64 || element == SW_ELEMENT_U64;

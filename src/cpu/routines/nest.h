@@ -95,12 +95,20 @@ double sw_element_load(int element, const void *data, int64_t offset);
 void sw_element_store(int element, void *data, int64_t offset, double value);
 void sw_tensor_clear(const sw_nest *nest, int tensor);
 
+/* Sets every element of a tensor, if that is wanted. */
+void sw_tensor_store(const sw_nest *nest, int tensor, const double *values);
+
 /* Adds room for `count` floats to the size in *bytes, and returns where it starts. */
 SW_INLINE size_t sw_reserve(size_t *bytes, int64_t count)
 {
     size_t start = *bytes;
     *bytes += (size_t)sw_round_up(count, 16) * sizeof(float);
     return start;
+}
+
+SW_INLINE size_t sw_reserve_doubles(size_t *bytes, int64_t count)
+{
+    return sw_reserve(bytes, 2 * count);
 }
 
 /* How many of the threads are worth waking for about that many multiplications. */

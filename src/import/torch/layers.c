@@ -109,6 +109,21 @@ static sw_node *own_attention(sw_aten *a)
     return sw_heads_attend(a->c, &heads);
 }
 
+/* The operators of the Python package's _scans.py. The variant says that it is the delta rule. */
+static sw_node *scan(sw_aten *a)
+{
+    const sw_scan_inputs inputs = {sw_aten_tensor(a, 0), sw_aten_tensor(a, 1), sw_aten_tensor(a, 2),
+                                   sw_aten_tensor(a, 3), sw_aten_tensor(a, 4)};
+    const int64_t chunk = sw_aten_integer(a, 5, 0);
+    return (a->row->variant ? sw_build_delta_rule : sw_build_state_space)(a->b, &inputs, chunk);
+}
+
+static sw_node *short_conv(sw_aten *a)
+{
+    sw_node *x = operand(a, 0), *weight = operand(a, 1), *bias = operand_or(a, 2, 0);
+    return sw_build_short_conv(a->b, x, weight, bias, sw_aten_integer(a, 3, 1));
+}
+
 /* The variant says that the logarithm is wanted. */
 static sw_node *softmax(sw_aten *a)
 {
@@ -250,6 +265,9 @@ const sw_aten_row sw_aten_layer_rows[] = {
     {"einsum", einsum},
     {"scaled_dot_product_attention", attention},
     {"shardwright::attention", own_attention},
+    {"shardwright::state_space", scan},
+    {"shardwright::delta_rule", scan, .variant = 1},
+    {"shardwright::short_conv", short_conv},
     {"softmax.int _softmax", softmax},
     {"log_softmax.int _log_softmax", softmax, .variant = 1},
     {"layer_norm native_layer_norm", layer_norm},

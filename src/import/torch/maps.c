@@ -4,6 +4,7 @@
 
 #include "import/torch/aten.h"
 #include "ops/catalog/use.h"
+#include "passes/pattern.h"
 
 enum { MOST_OPERANDS = 4 };
 
@@ -23,6 +24,22 @@ static sw_node *map(sw_aten *a)
 {
     const sw_strings forms = sw_split(a->c->scratch, a->row->text, '|');
     return express(a, forms.at[a->dtype == SW_BOOL ? forms.count - 1 : 0], a->dtype);
+}
+
+static bool is_all_ones(const sw_node *x)
+{
+    while (x->op && (x->op->is_view || sw_node_is(x, "cast")))
+        x = x->input[0];
+    return sw_constant_scalar(x) == 1;
+}
+
+/* A padding mask that the caller did not give is all ones, and costs nothing. */
+static sw_node *multiply(sw_aten *a)
+{
+    if (sw_aten_is_tensor(a, 1) && is_all_ones(sw_aten_tensor(a, 1)) &&
+        sw_shape_equal(&sw_aten_tensor(a, 0)->shape, &a->shape))
+        return sw_aten_tensor(a, 0);
+    return map(a);
 }
 
 /* PyTorch's promotion: a float beats an integer, and that a boolean; then a tensor with axes beats
@@ -211,7 +228,7 @@ const sw_aten_row sw_aten_map_rows[] = {
     {"pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", map, "pow(A, B)"},
     {"rsqrt", map, "reciprocal(sqrt(A))"},
     {"trunc", map, "truncate(A)"},
-    {BOTH("mul"), map, "mul(A, B)|and(A, B)"},
+    {BOTH("mul"), multiply, "mul(A, B)|and(A, B)"},
     {BOTH("div"), map, "div(A, B)"},
     {BOTH("fmod"), map, "fmod(A, B)"},
     {BOTH("remainder"), map, "mod(A, B)"},

@@ -2,7 +2,7 @@
 const KIND_COLOURS = new Map(Object.entries({
   "matrix products": "blue", attention: "sky", "other kernels": "teal", optimizer: "violet",
   "all-gather": "orange", "reduce-scatter": "rose", "all-reduce": "olive",
-  "all-to-all": "gold", permute: "brown",
+  "all-to-all": "gold", permute: "brown", scans: "sky",
 }));
 const kindColour = (kind) => colour(KIND_COLOURS.get(kind) ?? "grey");
 
