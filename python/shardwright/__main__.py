@@ -1,6 +1,8 @@
 """The command: the compiled one, with MODEL also a .pt2, hf:NAME or a folder with a config.json."""
 
+import atexit
 import contextlib
+import gc
 import os
 import re
 import signal
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from . import _models, _native
 from ._errors import Error
+from ._modules import Purpose
 
 
 def read_usage(program: Path, words: list[str]) -> dict[str, int]:
@@ -55,11 +58,24 @@ def placed(model: _models.File, output: Path | None) -> Iterator[Path]:
         raise
 
 
+def path_given(words: list[str], places: dict[str, int], name: str) -> Path | None:
+    """The value of a flag, or an operand."""
+    if not (at := places.get(name)):
+        return None
+    return Path(words[at] if words[at - 1] == name else words[at].removeprefix(f"{name}="))
+
+
+def purpose_of(words: list[str], places: dict[str, int]) -> Purpose:
+    if plan := path_given(words, places, "--plan") or path_given(words, places, "PLAN"):
+        return Purpose.of_plan(plan)
+    return Purpose("--train" in places, needs_onnx="--value" in places or "--steps" in places)
+
+
 def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> None:
-    output = None
-    if at := places.get("-o"):
-        output = Path(words[at] if words[at - 1] == "-o" else words[at].removeprefix("-o="))
-    model = _models.as_file(words[places["MODEL"]], with_weights="--inputs" in places)
+    gc.disable()  # nothing that it would free matters, in a process that only converts one model
+    atexit.register(gc.freeze)
+    output, purpose = path_given(words, places, "-o"), purpose_of(words, places)
+    model = _models.as_file(words[places["MODEL"]], None, None, "--inputs" in places, purpose)
     with placed(model, output) as path:
         words[places["MODEL"]] = os.path.join(".", path) if str(path)[0] == "-" else str(path)
         # The terminal's Ctrl-C reaches the command too, which decides what it means.

@@ -42,3 +42,10 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs {error.name}, which is not installed; "
             f"pip install 'shardwright[{extra}]'"
         ) from None
+
+
+def first_line(error: BaseException) -> str:
+    """Of the error that the others wrap."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,25 +1,24 @@
-"""hf:NAME, hf:NAME@REVISION, or a folder with a config.json, as a gzipped ONNX model.
+"""hf:NAME, hf:NAME@REVISION, or a folder with a config.json, as the contents of a model's file.
 
 Only the configuration is fetched. Its export is cached, under a key that covers everything that
 it depends on, and a cached one is read without importing PyTorch.
 """
 
 import contextlib
-import gzip
 import hashlib
 import importlib.metadata
 import os
 import zlib
 from pathlib import Path
 
-from . import _native
+from . import _library, _modules, _native
 from ._errors import Error, InputError, MachineError, needs_extra
-from ._files import pack, replace
+from ._files import replace
+from ._modules import Purpose
 
 PREFIX = "hf:"
 CONFIG = "config.json"
 EXPORTERS = ("torch", "transformers", "onnxscript", "onnx")
-OWN_SOURCES = ("_attention.py", "_pretrained.py", "_settings.py", "_stacks.py", "_tracing.py")
 
 
 def names_one(model: str) -> bool:
@@ -60,35 +59,37 @@ def fetch_config(model: str) -> Path:
         ) from error
 
 
-def cache_entry(config: bytes, versions: list[str]) -> Path:
+def cache_entry(config: bytes, versions: list[str], purpose: Purpose) -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardwright")
-    sources = [(_native.PACKAGE / name).read_bytes() for name in OWN_SOURCES]
-    key = hashlib.sha256(repr((config, versions, sources)).encode()).hexdigest()
-    return Path(os.environ.get("SHARDWRIGHT_CACHE") or usual, f"{key[:32]}.onnx.gz")
+    sources = [path.read_bytes() for path in sorted(_native.PACKAGE.glob("_*.py"))]
+    translated = _library.text("sw_ops", "*::*")
+    facts = config, versions, sources, translated, purpose
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()
+    return Path(os.environ.get("SHARDWRIGHT_CACHE") or usual, f"{key[:32]}.model")
 
 
-def export(config_file: Path, versions: list[str]) -> bytes:
+def export(config_file: Path, versions: list[str], purpose: Purpose) -> bytes:
     try:
-        entry = cache_entry(config_file.read_bytes(), versions)
+        entry = cache_entry(config_file.read_bytes(), versions, purpose)
     except OSError as error:
         raise InputError(f"cannot read its {CONFIG}: {error.strerror}") from None
-    with contextlib.suppress(OSError, EOFError, zlib.error):  # absent or damaged
-        if gzip.decompress(packed := entry.read_bytes()):
-            return packed
+    with contextlib.suppress(OSError, zlib.error):  # absent or damaged
+        return zlib.decompress(entry.read_bytes())
     from . import _pretrained
 
-    packed = pack(_pretrained.trace(_pretrained.build(config_file)))
+    contents = _modules.convert(_pretrained.build(config_file), None, None, purpose)
     with contextlib.suppress(OSError, Error):  # the cache only saves time
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace(entry, packed)
-    return packed
+        replace(entry, zlib.compress(contents, 0))  # for the checksum
+    return contents
 
 
-def packed_model(model: str) -> bytes:
-    with needs_extra("torch", model):
+def converted(model: str, purpose: Purpose) -> bytes:
+    with needs_extra("torch", model), _modules.uncollected():
         versions = [importlib.metadata.version(package) for package in EXPORTERS]
         try:
             is_remote = model.startswith(PREFIX)
-            return export(fetch_config(model) if is_remote else Path(model, CONFIG), versions)
+            config_file = fetch_config(model) if is_remote else Path(model, CONFIG)
+            return export(config_file, versions, purpose)
         except Error as error:
             raise type(error)(f"{model}: {error}") from error.__cause__

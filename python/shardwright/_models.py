@@ -4,16 +4,16 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from . import _hub
+from . import _hub, _modules
 from ._errors import InputError, needs_extra
 from ._files import append, is_special, pack, replace
+from ._modules import Purpose, is_instance
 
 ARCHIVE = ".pt2"
 
@@ -25,7 +25,7 @@ class File:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.frozen: list[str] = []  # the parameters of a module that need no gradient
+        self.frozen: list[str] = []  # the parameters of an ONNX export that need no gradient
 
     def place_beside(self, plan: Path) -> Path:
         return Path(self.path.name) if is_special(plan) else plan.parent / self.path.name
@@ -49,11 +49,6 @@ class TemporaryFile(File):
         replace(self.path, packed)
 
 
-def is_instance(value: object, module: str, name: str) -> bool:
-    """Without importing the module: if nothing else has, it has no instances."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
 def needs_converting(model: str) -> bool:
     return model.endswith(ARCHIVE) or _hub.names_one(model)
 
@@ -64,24 +59,23 @@ def program_file(name: str, head: bytes, weights: Iterable[memoryview]) -> File:
     return file
 
 
+def converted_file(name: str, contents: bytes) -> File:
+    return TemporaryFile(name, contents, ".onnx.gz" if _modules.is_onnx(contents) else ".aten")
+
+
 def as_file(
     model: Any,
     example_inputs: object = None,
     dynamic_shapes: object = None,
     with_weights: bool = False,
+    purpose: Purpose = _modules.INFERENCE,
 ) -> File:
-    """`with_weights` keeps a program's parameters, which only a run on real inputs needs."""
+    """`with_weights` keeps the parameters' values, which only a run on real inputs needs."""
     if is_instance(model, "torch.nn", "Module"):
-        with needs_extra("torch", "planning a module"):
-            if is_instance(model, "transformers.modeling_utils", "PreTrainedModel"):
-                from ._pretrained import trace
-            else:
-                from ._tracing import trace
-        proto = trace(model, example_inputs, dynamic_shapes)
-        file = TemporaryFile(type(model).__name__, pack(proto))
-        read = {name for node in proto.graph.node for name in node.input}
-        named = model.named_parameters(remove_duplicate=False)
-        file.frozen = [name for name, tensor in named if name in read and not tensor.requires_grad]
+        contents = _modules.convert(model, example_inputs, dynamic_shapes, purpose, with_weights)
+        file = converted_file(type(model).__name__, contents)
+        if _modules.is_onnx(contents):
+            file.frozen = _modules.frozen_in_onnx(model, contents)
         return file
     if example_inputs is not None or dynamic_shapes is not None:
         raise InputError("example_inputs and dynamic_shapes are only for a torch.nn.Module")
@@ -97,7 +91,7 @@ def as_file(
             f"torch.export.ExportedProgram, not a {type(model).__name__}"
         )
     if _hub.names_one(name := os.fsdecode(model)):
-        return TemporaryFile(_hub.short_name(name), _hub.packed_model(name))
+        return converted_file(_hub.short_name(name), _hub.converted(name, purpose))
     if name.endswith(ARCHIVE):
         with needs_extra("torch", name):
             from . import _archive

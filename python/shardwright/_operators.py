@@ -44,6 +44,10 @@ class Call:
     args: list[Any]
     results: list[Value] = dataclasses.field(default_factory=list)
 
+    def operands(self) -> list[Value]:
+        lists = (arg if isinstance(arg, list | tuple) else [arg] for arg in self.args)
+        return [one for elements in lists for one in elements if type(one) is Value]
+
 
 @dataclasses.dataclass(eq=False)
 class Tensor:
@@ -134,18 +138,20 @@ class Walk:
     def refuse(self, reason: str) -> InputError:
         return InputError(f"node '{self.name}' {reason}")
 
+    def add(self, call: Call, fakes: list[Any]) -> None:
+        stops = call.op is aten.detach.default
+        is_trained = not stops and any(value.needs_gradient for value in call.operands())
+        call.results = [
+            Value(fake, is_trained and fake.dtype.is_floating_point, call, self.in_no_grad)
+            for fake in fakes
+        ]
+        self.calls.append(call)
+
     def emit(self, op: Any, args: list[Any], fakes: Any) -> Any:
         call = Call(self.name, self.module, op, tree_map_only(Tensor, self.read, args))
-        read = [leaf for leaf in tree_leaves(call.args) if isinstance(leaf, Value)]
-        is_trained = op is not aten.detach.default and any(v.needs_gradient for v in read)
-
-        def result(fake: Any) -> Tensor:
-            needs_gradient = is_trained and fake.is_floating_point()
-            call.results.append(Value(fake, needs_gradient, call, self.in_no_grad))
-            return Tensor(call.results[-1])
-
-        self.calls.append(call)
-        return tree_map_only(torch.Tensor, result, fakes)
+        self.add(call, [leaf for leaf in tree_leaves(fakes) if isinstance(leaf, torch.Tensor)])
+        results = iter(call.results)
+        return tree_map_only(torch.Tensor, lambda _: Tensor(next(results)), fakes)
 
     def read(self, tensor: Tensor) -> Value:
         """A gradient stops where a value leaves no_grad, so the block's layers stay whole."""
@@ -276,6 +282,9 @@ class Walk:
         if not has_tensor and not node.target._schema.is_mutable:
             return fakes  # a size, or an assertion
         return self.apply(node.target, in_schema_order(node.target, args, keywords), fakes)
+
+    def check(self, outputs: list[Value]) -> None:
+        """For a walk that has something to make sure of at its end."""
 
     def graph(self, module: Any, inputs: list[Any]) -> Any:
         known = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from . import _library, _models, _options
 from ._files import replace
+from ._modules import Purpose
 from ._options import PlanOptions, PriceOptions
 
 if TYPE_CHECKING:
@@ -122,7 +123,8 @@ def plan(
 
     `model` is an ONNX file or ModelProto; a .pt2 file or torch.export.ExportedProgram; "hf:NAME" or
     a folder with a config.json; or a torch.nn.Module, with `example_inputs` (a tensor, a tuple, or
-    a dict of keyword arguments) and optionally `dynamic_shapes`, as for torch.onnx.export.
+    a dict of keyword arguments) and optionally `dynamic_shapes`, as for torch.export.export,
+    in which a text names a size.
 
     `options` are the flags of `shardwright plan`:
 
@@ -131,7 +133,7 @@ def plan(
     Once the search has begun, Ctrl-C returns its best plan so far, with a warning.
     """
     settings = _options.make(options, PlanOptions)
-    file = _models.as_file(model, example_inputs, dynamic_shapes)
+    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_job(options))
     if options.get("train"):
         freeze_as_in_module(settings, file)
     return Plan(_library.search(file.path, settings), file)
@@ -150,7 +152,9 @@ def load(
     `options` are the flags of `shardwright price`: `cluster`, `memory`, `dim`, `imbalance`.
     """
     settings = _options.make(options, PriceOptions)
-    file = None if model is None else _models.as_file(model, example_inputs, dynamic_shapes)
+    file = None
+    if model is not None:
+        file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_plan(path))
     handle = _library.PlanHandle()
     _library.call("sw_plan_price", handle.out(), path, file and file.path, settings)
     return Plan(handle, file)

@@ -2,16 +2,18 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
 import torch
 import transformers
 
-from . import _attention, _experts, _settings, _stacks, _tracing
-from ._errors import InputError
+from . import _attention, _experts, _export, _settings
+from ._errors import InputError, first_line
+
+if TYPE_CHECKING:
+    import onnx
 
 # The sizes that are traced. None is 0 or 1, which PyTorch would take for a constant.
 TRACED = {"batch": 3, "sequence": 13, "decoder_sequence": 11}
@@ -43,7 +45,7 @@ def build(config_file: Path) -> Any:
     except Exception as error:  # a wrong setting can fail in any way
         raise InputError(
             f"transformers {transformers.__version__} cannot build a model from it: "
-            f"{_tracing.first_line(error)}"
+            f"{first_line(error)}"
         ) from error
     # The only form of a mixture's experts that PyTorch exports.
     model.set_experts_implementation("batched_mm")
@@ -102,31 +104,56 @@ def unpadded(model: Any) -> Iterator[None]:
         yield
 
 
-def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> onnx.ModelProto:
+@contextlib.contextmanager
+def prepared(model: Any, inputs: Any) -> Iterator[Callable[[], dict[str, str]]]:
+    """With experts and attention as the library recognises them. Yields a function that gives the
+    warnings, by topic, once the model has been traced."""
+    left_out = _settings.idle_towers(model) if inputs is None else {}
+    has_labels = inputs is not None and (not isinstance(inputs, Mapping) or "labels" in inputs)
+    with (
+        _experts.gathered(model),
+        _experts.logits_first(model, has_labels) as warnings,
+        _attention.fused(model) as local_sizes,
+        unpadded(model),
+    ):
+        yield lambda: warnings | left_out | _settings.warnings(model, local_sizes)
+
+
+def write(
+    model: Any, inputs: Any, dynamic_shapes: Any, train: bool, with_weights: bool = False
+) -> _export.Written:
+    with prepared(model, inputs) as doubts:
+        if inputs is None:
+            inputs, dynamic_shapes = usual_inputs(model)
+        return _export.write(model, inputs, dynamic_shapes, train, with_weights, doubts)
+
+
+def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> "onnx.ModelProto":
+    from . import _stacks, _tracing
+
+    if inputs is None:
+        inputs, dynamic_shapes = usual_inputs(model)
     if stacks := _stacks.find(model):
         try:
-            with unpadded(model), _stacks.shortened(stacks):
+            with _stacks.shortened(stacks):
                 proto = _tracing.trace(model, inputs, dynamic_shapes, _attention.TRANSLATIONS)
             for stack in stacks:
                 _stacks.extend(proto.graph, stack)
             return proto
         except (_stacks.Irregular, InputError):
             pass  # the whole model's export will tell whether the fault is its own
-    with unpadded(model):
-        return _tracing.trace(model, inputs, dynamic_shapes, _attention.TRANSLATIONS)
+    return _tracing.trace(model, inputs, dynamic_shapes, _attention.TRANSLATIONS)
 
 
-def trace(model: Any, inputs: Any = None, dynamic_shapes: Any = None) -> onnx.ModelProto:
-    left_out = _settings.idle_towers(model) if inputs is None else {}
-    if inputs is None:
-        inputs, dynamic_shapes = usual_inputs(model)
-    has_labels = not isinstance(inputs, Mapping) or "labels" in inputs  # positional ones may be
-    with (
-        _experts.gathered(model),
-        _experts.logits_first(model, has_labels) as warnings,
-        _attention.fused(model) as local_sizes,
-    ):
+def trace(
+    model: Any, inputs: Any = None, dynamic_shapes: Any = None, is_first_set: bool = False
+) -> "onnx.ModelProto":
+    """Through ONNX. A plan of the first set of passes names attention's operators one by one."""
+    if is_first_set:
+        with unpadded(model):
+            return trace_layers(model, inputs, dynamic_shapes)
+    with prepared(model, inputs) as doubts:
         proto = trace_layers(model, inputs, dynamic_shapes)
-    for topic, sentence in (warnings | left_out | _settings.warnings(model, local_sizes)).items():
-        proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
+        for topic, sentence in doubts().items():
+            proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
     return proto

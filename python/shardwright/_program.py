@@ -1,16 +1,17 @@
 """A torch.export program as an .aten file, whose form is in src/import/torch/program.h."""
 
+import dataclasses
 import json
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import treespec_dumps
 
 from ._errors import InputError
 from ._operators import SYMBOLIC, Call, Tensor, Value, Walk, module_of
@@ -22,7 +23,17 @@ DTYPES = {
     **{f"{u}int{bits}": f"{u or 'i'}{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
     **{"bfloat16": "bf16", "bool": "bool"},
 }
+KINDS = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}
 Entry = dict[str, Any]
+
+
+@dataclasses.dataclass
+class Source:
+    """What a program does not say of the module that it was traced from."""
+
+    axes: list[dict[int, Any]]  # for each input, the names or Dims of its sizes
+    warnings: dict[str, str]  # by topic; one that ends in ":SIZE>N" holds only beyond that size
+    walk: Callable[[Any], Walk]
 
 
 def has_values(tensor: torch.Tensor) -> bool:
@@ -71,21 +82,40 @@ def needed(calls: list[Call], outputs: list[Value]) -> set[Value]:
     found = set(outputs)
     for call in reversed(calls):
         if not found.isdisjoint(call.results):
-            found.update(leaf for leaf in tree_leaves(call.args) if isinstance(leaf, Value))
+            found.update(call.operands())
     return found
 
 
+def warning_entry(topic: str, sentence: str) -> str | Entry:
+    size, has_bound, bound = topic.partition(":")[2].partition(">")
+    return {"text": sentence, "if": [size, ">", bound]} if has_bound else sentence
+
+
+def structure_text(spec: Any) -> str | None:
+    """None if it has a class that PyTorch cannot name."""
+    try:
+        return str(treespec_dumps(spec))
+    except (NotImplementedError, TypeError):
+        return None
+
+
 class Writer:
-    def __init__(self, program: Any, with_weights: bool) -> None:
+    def __init__(self, program: Any, with_weights: bool, source: Source | None) -> None:
+        self.source = source or Source([], {}, Walk)
         self.program, self.with_weights = program, with_weights
         self.inputs: dict[str, Value] = {}
-        self.stored: dict[Value, tuple[str, torch.Tensor, bool]] = {}
+        self.stored: dict[Value, tuple[str, torch.Tensor, str]] = {}
         self.ties: dict[object, Tensor] = {}
-        self.lost_ties = lost_ties(program)
+        self.lost_ties = {} if source else lost_ties(program)
         nodes = program.graph.find_nodes(op="placeholder")
         specs = program.graph_signature.input_specs
         self.leaves = [self.leaf(s, n.meta.get("val")) for s, n in zip(specs, nodes, strict=True)]
-        self.sizes = Sizes({name: value.fake for name, value in self.inputs.items()})
+        fakes = {name: value.fake for name, value in self.inputs.items()}
+        self.sizes = Sizes(fakes, self.source.axes)
+        self.descriptions: dict[
+            int, Entry
+        ] = {}  # by the id of a fake, which copies of layers share
+        self.returned: list[Entry] = []
         self.numbers: dict[Value, int] = {}
         self.weights: list[torch.Tensor] = []
         self.offset = 0
@@ -101,14 +131,17 @@ class Writer:
         key = identity(real) if is_parameter else spec.target
         if key not in self.ties:
             self.ties[key] = Tensor(Value(fake, is_parameter and real.requires_grad))
-            self.stored[self.ties[key].value] = spec.target, real, is_parameter
+            self.stored[self.ties[key].value] = spec.target, real, KINDS.get(spec.kind, "constant")
         return self.ties[key]
 
     def described(self, value: Value) -> Entry:
-        dtype = str(value.fake.dtype).removeprefix("torch.")
-        if dtype not in DTYPES:
-            raise InputError(f"has the type {dtype}, which is not read")
-        return {"dtype": DTYPES[dtype], "shape": [self.sizes.text(s) for s in value.fake.shape]}
+        if id(value.fake) not in self.descriptions:
+            dtype = str(value.fake.dtype).removeprefix("torch.")
+            if dtype not in DTYPES:
+                raise InputError(f"has the type {dtype}, which is not read")
+            shape = [self.sizes.text(size) for size in value.fake.shape]
+            self.descriptions[id(value.fake)] = {"dtype": DTYPES[dtype], "shape": shape}
+        return self.descriptions[id(value.fake)]
 
     def numbered(self, value: Value, is_needed: bool = True) -> Entry | None:
         self.numbers[value] = len(self.numbers)
@@ -121,11 +154,12 @@ class Writer:
             raise InputError(f"'{name}' {error}") from None
 
     def stored_entries(self, read: set[Value]) -> Iterator[Entry]:
-        for value, (name, real, is_parameter) in self.stored.items():
+        for value, (name, real, kind) in self.stored.items():
+            is_parameter = kind == "parameter"
             if not is_parameter and value not in read:
                 continue
             entry = self.leaf_entry(name, value)
-            entry["kind"] = "parameter" if is_parameter else "constant"
+            entry["kind"] = kind
             if is_parameter and not real.requires_grad:
                 entry["frozen"] = True
             if has_values(real) and (self.with_weights or not is_parameter):
@@ -172,8 +206,34 @@ class Writer:
         outputs: dict[str, Value] = {}
         for number, (name, result) in enumerate(zip(output_names(self.program), own, strict=True)):
             if isinstance(result, Tensor):
-                outputs[f"{name}_{number}" if name in outputs else name] = walk.read(result)
+                name = f"{name}_{number}" if name in outputs else name
+                outputs[name] = walk.read(result)
+            self.returned.append(
+                {"name": name} if isinstance(result, Tensor) else self.other(result)
+            )
+        walk.check(list(outputs.values()))
         return outputs
+
+    def other(self, leaf: Any) -> Entry:
+        """An argument or a result that is not a tensor."""
+        try:
+            return {"value": self.argument(leaf)}
+        except DependsOnData:
+            return {}
+
+    def interface(self) -> Entry:
+        specs, call = self.program.graph_signature.input_specs, self.program.module_call_graph[0]
+        return {
+            "arguments": call.signature.forward_arg_names,
+            "in_spec": structure_text(call.signature.in_spec),
+            "out_spec": structure_text(call.signature.out_spec),
+            "inputs": [
+                {"name": spec.arg.name} if isinstance(leaf, Tensor) else self.other(leaf)
+                for spec, leaf in zip(specs, self.leaves, strict=True)
+                if spec.kind == InputKind.USER_INPUT
+            ],
+            "outputs": self.returned,
+        }
 
     def guards(self, claims: list[Any]) -> list[list[str]]:
         found = [*self.sizes.ranges(self.program), *self.sizes.recorded(self.program)]
@@ -187,7 +247,7 @@ class Writer:
             raise InputError("the program takes no tensor")
         mode = next(iter(self.inputs.values())).fake.fake_mode
         made_before = mode.shape_env.guards if mode.shape_env else []
-        walk, first_new = Walk(mode), len(made_before)
+        walk, first_new = self.source.walk(mode), len(made_before)
         outputs = self.outputs(walk)
         read = needed(walk.calls, list(outputs.values()))
         return {
@@ -203,7 +263,11 @@ class Writer:
                 for name, value in outputs.items()
             ],
             "guards": self.guards(walk.claims + [g.expr for g in made_before[first_new:]]),
-            "warnings": walk.warnings,
+            "warnings": [
+                *walk.warnings,
+                *(warning_entry(*w) for w in self.source.warnings.items()),
+            ],
+            "interface": json.dumps(self.interface()),
         }
 
 
@@ -211,9 +275,11 @@ def bytes_of(tensor: torch.Tensor) -> memoryview:
     return memoryview(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
 
 
-def write(program: Any, with_weights: bool) -> tuple[bytes, Iterator[memoryview]]:
+def write(
+    program: Any, with_weights: bool, source: Source | None = None
+) -> tuple[bytes, Iterator[memoryview]]:
     """The file's head, and then its tensors, one at a time."""
-    writer = Writer(program, with_weights)
+    writer = Writer(program, with_weights, source)
     text = json.dumps(writer.document(), separators=(",", ":")).encode()
     packed = zlib.compress(text, 3)
     head = MAGIC + struct.pack("<qq", len(packed), len(text)) + packed

@@ -64,7 +64,7 @@ def idle_towers(model: Any) -> dict[str, str]:
         return {}
     return {
         "towers": f"The model is planned on text alone, without what {' and '.join(towers)} "
-        "describes, so its parameters, memory and time are too low. To include that, give "
+        "describes, so its memory and time are too low. To include that, give "
         "shardwright.plan the module and example_inputs."
     }
 

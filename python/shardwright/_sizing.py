@@ -4,6 +4,7 @@ import json
 from typing import Unpack
 
 from . import _library, _models, _options
+from ._modules import Purpose
 from ._options import ServeOptions, SweepOptions
 from ._plan import Model, Record, freeze_as_in_module
 
@@ -27,7 +28,7 @@ def serve(
     the keys of its --json.
     """
     settings = _options.make(options, ServeOptions)
-    file = _models.as_file(model, example_inputs, dynamic_shapes)
+    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_job(options))
     return figures("sw_serve_file", file, settings)
 
 
@@ -44,7 +45,7 @@ def sweep(
     the keys of its --json.
     """
     settings = _options.make(options, SweepOptions)
-    file = _models.as_file(model, example_inputs, dynamic_shapes)
+    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_job(options))
     if options.get("train"):
         freeze_as_in_module(settings, file)
     return figures("sw_sweep_file", file, settings)

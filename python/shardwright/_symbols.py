@@ -14,22 +14,37 @@ class DependsOnData(Exception):
     """A size or a number that does not follow from the inputs' sizes."""
 
 
-class Sizes:
-    """A saved program has lost the names of its Dims, so a size is named after its first use."""
+def size_called(label: str, dim: Any = None) -> Any:
+    if hasattr(dim, "root"):  # a derived Dim
+        return dim.fn(size_called(dim.root.__name__))
+    return sympy.Symbol(label, integer=True, positive=True)
 
-    def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
+
+class Sizes:
+    """A size has the name that `axes` gives it. A program has lost those of its Dims, so any other
+    size is named after its first use."""
+
+    def __init__(self, inputs: dict[str, torch.Tensor], axes: list[dict[int, Any]]) -> None:
         self.inputs = inputs
         self.named: dict[Any, Any] = {}  # each symbol, in terms of the names
         self.texts: dict[Any, int | str] = {}
+        for tensor, given in zip(inputs.values(), axes, strict=False):
+            for axis, dim in given.items():
+                label = dim if isinstance(dim, str) else getattr(dim, "__name__", None)
+                if label and isinstance(size := tensor.shape[axis], torch.SymInt):
+                    self.name(size.node.expr, size_called(label, dim))
+        taken = {str(symbol) for value in self.named.values() for symbol in value.free_symbols}
         for number, (name, tensor) in enumerate(inputs.items()):
             holds_tokens = tensor.dim() == 2 and not tensor.is_floating_point()
             usual = [] if number else ["batch", "sequence"] if holds_tokens else ["batch"]
             for axis, size in enumerate(tensor.shape):
                 if isinstance(size, torch.SymInt):
-                    self.name(size.node.expr, usual[axis] if usual[axis:] else f"{name}_{axis}")
+                    is_usual = usual[axis:] and usual[axis] not in taken
+                    label = usual[axis] if is_usual else f"{name}_{axis}"
+                    self.name(size.node.expr, size_called(label))
 
-    def name(self, size: Any, name: str) -> None:
-        size, symbol = size.xreplace(self.named), sympy.Symbol(name, integer=True, positive=True)
+    def name(self, size: Any, symbol: Any) -> None:
+        size = size.xreplace(self.named)
         new = size.free_symbols - {s for value in self.named.values() for s in value.free_symbols}
         if len(new) == 1:  # a derived Dim is linear in its root
             (root,) = new

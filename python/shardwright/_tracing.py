@@ -1,4 +1,7 @@
-"""A PyTorch module as an ONNX model without its weights. The module is left as it was."""
+"""A PyTorch module as an ONNX model without its weights. The module is left as it was.
+
+This way in is for what _export.py cannot do, and for the plans that were made through it.
+"""
 
 import contextlib
 import itertools
@@ -11,7 +14,7 @@ import onnx
 import torch
 from onnxscript import opset23 as op
 
-from ._errors import InputError
+from ._errors import InputError, first_line
 
 # Most of an export's bytes, and paths of the user's machine.
 DEBUG_KEYS = ("pkg.torch.onnx.stack_trace", "pkg.torch.onnx.fx_node")
@@ -44,13 +47,6 @@ def for_export(module: torch.nn.Module) -> Iterator[None]:
         logger.setLevel(logging.ERROR)
         undo.enter_context(warnings.catch_warnings(action="ignore"))
         yield
-
-
-def first_line(error: BaseException) -> str:
-    """Of the error that the others wrap."""
-    while error.__cause__:
-        error = error.__cause__
-    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def drop_weights(graph: Any, module: torch.nn.Module) -> None:

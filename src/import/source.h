@@ -38,6 +38,9 @@ typedef struct {
                             const char *path, sw_error *err);
     sw_status (*copy_replace)(void *copy, const sw_named_tensor *weights, sw_error *err);
     sw_status (*copy_finish)(void *copy, sw_error *err);
+
+    /* Only of a PyTorch program: how it is called, as in torch/program.h. It may give NULL. */
+    const char *(*interface)(const void *model);
 } sw_model_format;
 
 extern const sw_model_format sw_onnx_format, sw_torch_format, sw_pt2_format;

@@ -65,9 +65,14 @@ static const char *stored_name(const void *model, const char *tensor)
     return tensor;
 }
 
-const sw_model_format sw_torch_format = {".aten",     read_program, make_graph,  size_name,
-                                         settle_feed, feed_sizes,   attach_feed, output_count,
-                                         output_type, stored_name};
+static const char *interface(const void *model)
+{
+    return program_of(model)->interface;
+}
+
+const sw_model_format sw_torch_format = {
+    ".aten",     read_program, make_graph,  size_name,   settle_feed,           feed_sizes,
+    attach_feed, output_count, output_type, stored_name, .interface = interface};
 
 static sw_status refuse_archive(const void **out, sw_arena *arena, const char *path, sw_error *err)
 {

@@ -1,28 +1,28 @@
-"""The small models as ONNX files, each exported once, and their plans."""
+"""The small models as files, each exported once, and their plans."""
 
 import functools
 import tempfile
 import warnings
 from pathlib import Path
 
-import onnx
 import small_models
 import torch
 
 import shardwright
-from shardwright._tracing import trace
+from shardwright import _modules
 
 FOLDER = tempfile.TemporaryDirectory()
 
 
 @functools.cache
 def model_file(name, exporter):
-    """`exporter` is "module", as shardwright.plan takes one; or one of PyTorch's two, "dynamo" and
-    "legacy", with the defaults under which they transpose weights and rename them."""
+    """`exporter` is "module", as shardwright.plan takes one; or one of PyTorch's two to ONNX,
+    "dynamo" and "legacy", with the defaults under which they transpose weights and rename them."""
     path = Path(FOLDER.name, f"{name}-{exporter}.onnx")
     model, inputs = small_models.build(name), small_models.batch()[0]
     if exporter == "module":
-        onnx.save(trace(model, inputs), path)
+        path = path.with_suffix(".aten")
+        path.write_bytes(_modules.convert(model, inputs, None, _modules.INFERENCE))
         return path
     forward = model.forward  # a wrapper module would rename the parameters
 

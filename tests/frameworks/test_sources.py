@@ -1,13 +1,11 @@
 """Modules, configurations and hf:NAME as models. PyTorch is the oracle."""
 
-import gzip
 import hashlib
 import http.server
 import json
 import os
 import threading
 
-import onnx
 import onnxruntime
 import pytest
 import torch
@@ -15,7 +13,7 @@ import transformers
 from installed import SHARDWRIGHT, attempt, complaint, output
 
 import shardwright
-from shardwright import _settings, _stacks, _tracing
+from shardwright import _pretrained, _settings, _stacks, _tracing
 
 SIZES = "--dim batch=4 --dim sequence=8"
 NOT_FOUND = ("X-Error-Code", "RepoNotFound")
@@ -25,12 +23,6 @@ NO_REVISION = ("X-Error-Code", "RevisionNotFound")
 def gpt2(layers, **settings):
     sizes = {"n_embd": 16, "n_head": 2, "vocab_size": 31, "bos_token_id": 0, "eos_token_id": 0}
     return transformers.GPT2Config(n_layer=layers, **sizes, **settings)
-
-
-def saved_model(plan, folder):
-    plan.save(folder / "plan.json")
-    name = json.loads((folder / "plan.json").read_text())["model"]["path"]
-    return onnx.load_from_string(gzip.decompress((folder / name).read_bytes()))
 
 
 def mlp():
@@ -71,11 +63,11 @@ def test_a_module_that_cannot_be_traced_gets_one_line():
         shardwright.plan(mlp(), torch.ones(6, 7), cluster="cpu:2")
 
 
-def test_copied_layers_compute_what_the_model_does(tmp_path):
+def test_layers_that_are_copied_in_onnx_compute_what_the_model_does():
     model = transformers.GPT2LMHeadModel(gpt2(6, initializer_range=0.3)).eval()
-    plan = shardwright.plan(model, cluster="cpu:2", dim={"batch": 4, "sequence": 8})
+    proto = _pretrained.trace(model, is_first_set=True)
+    plan = shardwright.plan(proto, cluster="cpu:2", dim={"batch": 4, "sequence": 8})
     assert plan.parameters == model.num_parameters() and len(model.transformer.h) == 6
-    proto = saved_model(plan, tmp_path)
     assert any(node.name.endswith("_plus3") for node in proto.graph.node)
     assert "transformer.h.5.mlp.c_fc.weight" in plan.explain("transformer.h.5.*")
     tokens = torch.randint(31, (4, 8))
@@ -179,7 +171,7 @@ def test_later_commands_work_on_the_plan_of_a_named_model(hub, tmp_path):
     figures = json.loads(output(*SHARDWRIGHT, job, "--json", **how))
     assert figures["parameters"] == transformers.GPT2LMHeadModel(gpt2(1)).num_parameters()
     assert "Verified" in output(*SHARDWRIGHT, "verify hf:tiny/gpt2 --plan plan.json", **how)
-    (entry,) = (tmp_path / "cache").glob("*.onnx.gz")
+    (entry,) = (tmp_path / "cache").glob("*.model")
     entry.unlink()
     assert "c_attn" in output(*SHARDWRIGHT, "explain plan.json", **how)
     assert "batch=8" in output(*SHARDWRIGHT, "price plan.json --dim batch=8", **how)
@@ -235,7 +227,7 @@ def test_a_tower_that_text_does_not_reach_is_a_warning():
     with torch.device("meta"):
         model = transformers.LlavaForConditionalGeneration(config)
     plan = shardwright.plan(model, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
-    assert plan.parameters < model.num_parameters()
+    assert plan.parameters == model.num_parameters()
     assert any("without what vision_config" in warning for warning in plan.warnings)
 
 

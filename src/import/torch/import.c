@@ -22,7 +22,12 @@ typedef struct {
     sw_nodes tensors; /* by their numbers in the file; NULL for a result that nothing reads */
 } importer;
 
-static sw_status check_guard(importer *im, const json_t *guard)
+typedef struct {
+    const char *text;
+    bool is_known, holds;
+} verdict;
+
+static sw_status judge(verdict *out, importer *im, const json_t *guard)
 {
     static const char *const relations[] = {"==", "!=", "<", "<=", ">", ">=", NULL};
     const char *part[3];
@@ -33,16 +38,39 @@ static sw_status check_guard(importer *im, const json_t *guard)
                  y = sw_size_value(part[2], &im->job->dims);
     const bool holds[] = {x == y, x != y, (x < y), x <= y, (x > y), x >= y};
     const int relation = sw_word_index(part[1], relations);
-    const char *text =
+    out->text =
         sw_printable(im->arena, sw_format(im->arena, "%s %s %s", part[0], part[1], part[2]));
-    if (relation < 0 || isnan(x) || isnan(y))
+    out->is_known = relation >= 0 && !isnan(x) && !isnan(y);
+    out->holds = !out->is_known || holds[relation];
+    return SW_OK;
+}
+
+static sw_status check_guard(importer *im, const json_t *guard)
+{
+    verdict v = {0};
+    SW_TRY(judge(&v, im, guard));
+    if (!v.is_known)
         SW_PUSH(im->graph->arena, im->graph->warnings,
                 sw_format(im->graph->arena,
                           "The program was traced for sizes with %s; check that yours have that.",
-                          text));
-    else if (!holds[relation])
-        return sw_fail(im->err, SW_EINPUT,
-                       "it was traced for sizes with %s; export it again for these", text);
+                          v.text));
+    return v.holds ? SW_OK
+                   : sw_fail(im->err, SW_EINPUT,
+                             "it was traced for sizes with %s; export it again for these", v.text);
+}
+
+static sw_status import_warning(importer *im, const json_t *entry)
+{
+    const char *text = json_string_value(entry);
+    verdict v = {.holds = true};
+    if (!text) {
+        SW_TRY_AT(sw_json_get_string(&text, entry, "text", SW_REQUIRED, im->err), im->err,
+                  "a warning");
+        SW_TRY(judge(&v, im, json_object_get(entry, "if")));
+    }
+    if (v.holds)
+        SW_PUSH(im->graph->arena, im->graph->warnings,
+                sw_printable(im->graph->arena, (char *)text));
     return SW_OK;
 }
 
@@ -219,9 +247,7 @@ static sw_status import_program(importer *im)
     SW_TRY(sw_onnx_survey_make(&inputs, im->arena, &program->signature, im->err));
     SW_TRY(sw_check_bindings(&inputs, &im->job->dims, im->err));
     SW_TRY(each(im, program->guards, check_guard));
-    for (int i = 0; i < program->warnings.count; i++)
-        SW_PUSH(graph->arena, graph->warnings,
-                sw_printable(graph->arena, (char *)program->warnings.at[i]));
+    SW_TRY(each(im, program->warnings, import_warning));
     SW_TRY(each(im, program->inputs, import_input));
     SW_TRY(each(im, program->stored, import_stored));
     SW_TRY(each(im, program->operators, import_operator));

@@ -4,11 +4,15 @@
  * deflated JSON; and then the stored tensors' bytes. The JSON has these lists:
  *
  *     inputs      {name, dtype, shape}
- *     stored      {name, dtype, shape, kind, frozen?, offset?, crc32?}: parameters, and constants
- *     operators   {name, op, module, args, results}
- *     outputs     {name, dtype, tensor}
- *     guards      [size, relation, size]: the sizes that the trace holds for
- *     warnings    sentences
+ *     stored      {name, dtype, shape, kind, frozen?, offset?, crc32?}: parameter, buffer or
+ * constant operators   {name, op, module, args, results} outputs     {name, dtype, tensor} guards
+ * [size, relation, size]: the sizes that the trace holds for warnings    sentences; or {text, if},
+ * which is given only for sizes that pass the guard `if`
+ *
+ * Its "interface" is a text of JSON, which the library only passes on. It says how the module is
+ * called: `arguments`, the names of the positional ones and then the keywords; `in_spec` and
+ * `out_spec`, from pytree's treespec_dumps; and the leaves of those, `inputs` and `outputs`, each
+ * {name} or {value}.
  *
  * 1. A size is a number, or an expression over the names of the inputs' sizes.
  * 2. Tensors are numbered in order: inputs, stored tensors, and then each operator's results. A
@@ -25,8 +29,8 @@
 
 typedef struct {
     const char *path;
-    json_t *inputs, *stored, *operators, *outputs, *guards;
-    sw_strings warnings;
+    json_t *inputs, *stored, *operators, *outputs, *guards, *warnings;
+    const char *interface;         /* NULL if the file has none */
     int64_t data_start, data_size; /* of the stored tensors' bytes */
 
     /* The inputs alone, as an ONNX model: sizes are bound, and a run is fed, as for any such. */
