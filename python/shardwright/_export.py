@@ -53,7 +53,7 @@ def in_mode(module: torch.nn.Module, train: bool) -> Iterator[dict[str, str]]:
 
     A module that is already training keeps the parts that it has in evaluation mode.
     """
-    doubts = {}
+    doubts: dict[str, str] = {}
     with contextlib.ExitStack() as undo:
 
         def change(owner: Any, name: str, value: object) -> None:
