@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
-from . import _attention, _experts, _export, _settings
+from . import _attention, _experts, _export, _mixers, _settings
 from ._errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def prepared(model: Any, inputs: Any) -> Iterator[Callable[[], dict[str, str]]]:
 def write(
     model: Any, inputs: Any, dynamic_shapes: Any, train: bool, with_weights: bool = False
 ) -> _export.Written:
-    with prepared(model, inputs) as doubts:
+    with prepared(model, inputs) as doubts, _mixers.fused(model):
         if inputs is None:
             inputs, dynamic_shapes = usual_inputs(model)
         return _export.write(model, inputs, dynamic_shapes, train, with_weights, doubts)
