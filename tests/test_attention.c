@@ -127,7 +127,7 @@ static void each_device_is_charged_for_the_pairs_that_its_rows_see(void **state)
             most = fmax(most, own[d]);
         }
         const sw_layout split = {
-            1, {sw_cut_of_factor(0, (sw_digit){1, stripe}, (sw_axis){1, DEVICES}, 0, 0)}};
+            1, .cut = {sw_cut_of_factor(0, (sw_digit){1, stripe}, (sw_axis){1, DEVICES}, 0, 0)}};
         assert_close(sw_node_flops(node) / (2 * (3 + 2) * all), 1, 0.005);
         assert_close(node->op->skew(node, &split), most * DEVICES / all, 0.005);
     }

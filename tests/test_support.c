@@ -326,7 +326,7 @@ static void draw_attention(drawn_nest *d)
     add_loop(d, DEPTH, DRAW(d, 1, 3, 8, 16, 21), PAIR(QUERY) | PAIR(KEY));
     add_loop(d, WIDTH, DRAW(d, 1, 3, 8, 16, 21, 67), PAIR(VALUE) | PAIR(RESULT));
     int element = draw_float_type(d);
-    for (int t = 0; t < SW_NEST_TENSORS; t++)
+    for (int t = 0; t < 2 * GRADIENT; t++)
         add_tensor(d, t, element, 0.25);
     for (int t = QUERY; t <= SINKS; t++)
         if (!draw_below(d, 4))
@@ -345,8 +345,8 @@ static void draw_attention(drawn_nest *d)
 
 typedef struct {
     int64_t rows, keys, depth, width;
-    double *value[SW_NEST_TENSORS], *offset[SW_NEST_TENSORS], *want[SW_NEST_TENSORS];
-    double *size[SW_NEST_TENSORS]; /* the sums of the terms' sizes, which scale the tolerance */
+    double *value[2 * GRADIENT], *offset[2 * GRADIENT], *want[2 * GRADIENT];
+    double *size[2 * GRADIENT]; /* the sums of the terms' sizes, which scale the tolerance */
 } attention;
 
 static void add_term(const attention *a, int tensor, int64_t at, double term, double size)
@@ -435,7 +435,7 @@ static int64_t check_attention(drawn_nest *d, const sw_library *library, int thr
     run(d, library, "sw_attend_backward", threads);
     attention a = {loop_size(nest, ROWS), loop_size(nest, KEYS), loop_size(nest, DEPTH),
                    loop_size(nest, WIDTH)};
-    for (int t = 0; t < SW_NEST_TENSORS; t++) {
+    for (int t = 0; t < 2 * GRADIENT; t++) {
         bool is_written = t >= RESULT && t < GRADIENT + RESULT;
         a.value[t] =
             (!is_written || t == RESULT) && nest->tensor[t].data ? unfold_head(d, t, false) : NULL;

@@ -3,9 +3,19 @@
 #include <math.h>
 
 #include "cost/overlap.h"
+#include "cost/ring.h"
 #include "cost/timeline.h"
 #include "cost/work.h"
 #include "layout/shard.h"
+
+double sw_ring_wait_seconds(const sw_program *program, const sw_instruction *instruction,
+                            const sw_cluster *cluster)
+{
+    return instruction && sw_is_ring(instruction)
+               ? sw_ring_exposed_seconds(cluster, program->network, instruction->node,
+                                         instruction->split, instruction->phase == SW_BACKWARD)
+               : 0;
+}
 
 double sw_instruction_seconds(const sw_program *program, const sw_instruction *instruction,
                               const sw_cluster *cluster)
@@ -13,7 +23,9 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
     const sw_value *result = sw_use_value(program, instruction, instruction->use_count - 1);
     switch (instruction->opcode) {
     case SW_COMPUTE:
-        return sw_phase_seconds(cluster, instruction->node, instruction->phase, instruction->split);
+        return sw_phase_seconds(cluster, instruction->node, instruction->phase,
+                                instruction->split) +
+               sw_ring_wait_seconds(program, instruction, cluster);
     case SW_MOVE:
         return sw_exposed_seconds(cluster, program->network, program->sharding->sgraph,
                                   result->node, &sw_use_value(program, instruction, 0)->layout,
@@ -30,8 +42,10 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
 
 double sw_task_seconds(const sw_fused *fused, const sw_task *task, const sw_cluster *cluster)
 {
-    return task->instruction ? sw_instruction_seconds(fused->program, task->instruction, cluster)
-                             : sw_kernel_seconds(cluster, task->kernel);
+    return task->instruction
+               ? sw_instruction_seconds(fused->program, task->instruction, cluster)
+               : sw_kernel_seconds(cluster, task->kernel) +
+                     sw_ring_wait_seconds(fused->program, sw_kernel_ring(task->kernel), cluster);
 }
 
 /* A stage's time in each pass, for all micro-batches. */
@@ -81,11 +95,14 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions
             (sw_wait){sw_action_slot(sw_use_value(program, at, 0)->chunk, task->pass), seconds});
         return;
     }
-    const double in_all =
-        seconds * (per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1);
-    (is_receive || (at && sw_is_collective(at)) ? stage->communicating
-                                                : stage->computing)[task->pass] += in_all;
-    stage->total += in_all;
+    const int runs = per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1;
+    const double communicating =
+        is_receive || (at && sw_is_collective(at))
+            ? seconds
+            : sw_ring_wait_seconds(program, sw_kernel_ring(task->kernel), cluster);
+    stage->communicating[task->pass] += communicating * runs;
+    stage->computing[task->pass] += (seconds - communicating) * runs;
+    stage->total += seconds * runs;
     if (action)
         action->seconds += seconds;
 }
@@ -141,6 +158,9 @@ static double bytes_sent(const sw_program *program, const sw_instruction *send)
 
 double sw_instruction_bytes(const sw_program *program, const sw_instruction *instruction)
 {
+    if (sw_is_ring(instruction))
+        return sw_ring_bytes(program->network, instruction->node, instruction->split,
+                             instruction->phase == SW_BACKWARD);
     if (!sw_is_collective(instruction))
         return instruction->opcode == SW_SEND ? bytes_sent(program, instruction) : 0;
     const sw_value *from = sw_use_value(program, instruction, 0);

@@ -36,4 +36,8 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
 double sw_instruction_bytes(const sw_program *program, const sw_instruction *instruction);
 double sw_program_bytes(const sw_program *program);
 
+/* The part of a ring's time that goes to transfers; 0 for any other instruction, and for NULL. */
+double sw_ring_wait_seconds(const sw_program *program, const sw_instruction *instruction,
+                            const sw_cluster *cluster);
+
 #endif

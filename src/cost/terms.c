@@ -2,6 +2,7 @@
 #include "cost/terms.h"
 
 #include "cost/overlap.h"
+#include "cost/ring.h"
 #include "cost/work.h"
 #include "layout/shard.h"
 #include "spmd/program.h"
@@ -42,7 +43,9 @@ double sw_working_set(const sw_site *site, const sw_choice *choice)
 {
     if (!site->is_operator)
         return sw_shard_bytes(site->node, choice->layout);
-    double bytes = 0;
+    double bytes = choice->layout->is_ring
+                       ? (double)sw_ring_room_of(site->node, choice->layout, false).bytes
+                       : 0;
     for (int i = 0; i <= site->node->input_count; i++) {
         int operand = i < site->node->input_count ? i : SW_OUTPUT;
         sw_layout layout = sw_split_value(site->node, operand, choice->layout);
@@ -50,6 +53,14 @@ double sw_working_set(const sw_site *site, const sw_choice *choice)
                  sw_operand_share(site->node, operand, choice->layout);
     }
     return bytes;
+}
+
+static double statistics_bytes(const sw_node *node, sw_combiner combiner, const sw_layout *split)
+{
+    const sw_shape shape = sw_statistics_shape(node, combiner);
+    const sw_layout layout = sw_split_statistics(node, combiner, split);
+    return (double)sw_shard_elements(&layout, &shape) * sw_statistic_bytes(node) *
+           sw_operand_share(node, SW_STATISTICS, split);
 }
 
 /* The cost of a phase that computes statistics. The memory is that of the combined statistics. */
@@ -64,8 +75,7 @@ static sw_totals summary_totals(const sw_cluster *cluster, const sw_node *node, 
     return (sw_totals){
         sw_phase_seconds(cluster, node, phase, split) +
             (sw_layout_combiner(&layout) ? sw_reshard_step_all_reduce(&spec, &layout).seconds : 0),
-        (double)sw_shard_elements(&layout, &shape) * spec.element_bytes *
-            sw_operand_share(node, SW_STATISTICS, split)};
+        statistics_bytes(node, combiner, split)};
 }
 
 static double pass_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
@@ -74,7 +84,10 @@ static double pass_seconds(const sw_cluster *cluster, const sw_strategy_graph *s
     if (sgraph->expects_fusion && node->op->unit == SW_VECTOR_UNIT)
         return sw_fused_seconds(cluster, node, &sgraph->info[node->id].fused[is_backward],
                                 is_backward, split);
-    return sw_phase_seconds(cluster, node, is_backward ? SW_BACKWARD : SW_FORWARD, split);
+    const bool waits = split->is_ring && (!is_backward || sw_node_gradient_writes(node));
+    return sw_phase_seconds(cluster, node, is_backward ? SW_BACKWARD : SW_FORWARD, split) +
+           (waits ? sw_ring_exposed_seconds(cluster, &cluster->network, node, split, is_backward)
+                  : 0);
 }
 
 static sw_totals operator_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
@@ -87,6 +100,8 @@ static sw_totals operator_totals(const sw_cluster *cluster, const sw_strategy_gr
         totals = summary_totals(cluster, node, SW_SUMMARISE, split);
     if (!(sw_node_gradient_reads(node) & SW_OPERAND(SW_STATISTICS)))
         totals.memory = 0;
+    if (split->is_ring && sw_node_gradient_writes(node))
+        totals.memory = statistics_bytes(node, node->op->ring.statistics, split);
     totals.cost += pass_seconds(cluster, sgraph, node, false, split);
     if (info->is_completed) {
         sw_layout made = sw_split_value(node, SW_OUTPUT, split), whole = sw_layout_completed(&made);

@@ -2,6 +2,7 @@
 #include "cost/work.h"
 
 #include "cost/query.h"
+#include "cost/ring.h"
 #include "graph/routing.h"
 #include "layout/shard.h"
 
@@ -123,6 +124,9 @@ double sw_member_unwritten_bytes(const sw_fusion_group *group, const sw_member *
 /* What an epilogue adds to a matmul's traffic is not hidden behind the matmul's arithmetic. */
 double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group)
 {
+    const sw_instruction *ring = sw_kernel_ring(group);
+    if (ring)
+        return sw_phase_seconds(cluster, ring->node, ring->phase, ring->split);
     sw_kernel_query loops = {.is_backward = group->instruction->pass == SW_BACKWARD_PASS,
                              .dtype = SW_F32,
                              .is_launched = true};
@@ -151,6 +155,8 @@ double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group
 double sw_phase_seconds(const sw_cluster *cluster, const sw_node *node, sw_phase phase,
                         const sw_layout *split)
 {
+    if (split->is_ring && (phase == SW_FORWARD || sw_node_gradient_writes(node)))
+        return sw_ring_kernel_seconds(cluster, node, split, phase == SW_BACKWARD);
     kernel k = describe(cluster, node, split);
     k.is_backward = phase > SW_FORWARD;
     if (phase == SW_FORWARD)

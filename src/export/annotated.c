@@ -16,6 +16,9 @@ static sw_status annotate(sw_annotator *annotator, const sw_node *node, const sw
         return sw_fail(err, SW_EINPUT,
                        "it is split over space, so the tiles of its input overlap; split its batch "
                        "or its channels with --pin or --recipe");
+    if (split->is_ring)
+        return sw_fail(err, SW_EINPUT,
+                       "its keys pass round a ring; gather them instead, with cp in --recipe");
     for (int i = 0; i < node->input_count; i++)
         layouts[i] = sw_split_value(node, i, split);
     layouts[SW_OUTPUT] = sw_split_value(node, SW_OUTPUT, split);

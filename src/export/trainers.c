@@ -21,6 +21,28 @@ static void write_megatron_stages(sw_text *out, const sw_export_context *plan)
     }
 }
 
+/* One word if all layers are alike, and else one for each. */
+static void write_megatron_context(sw_text *out, const sw_export_context *plan)
+{
+    const sw_strategy_graph *sgraph = plan->sharding->sgraph;
+    sw_strings forms = {0};
+    int rings = 0, last = SW_NONE;
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_site *at = &sgraph->sites.at[site];
+        if (!at->is_operator || at->node->op->kind != SW_OP_ATTENTION || at->layer == last ||
+            at->layer == SW_NONE)
+            continue;
+        const bool is_ring = plan->sharding->choice[site].layout->is_ring;
+        SW_PUSH(out->arena, forms, is_ring ? "p2p" : "all_gather");
+        rings += is_ring;
+        last = at->layer;
+    }
+    if (!rings || rings == forms.count)
+        forms.count = 1;
+    sw_text_add(out, "--context-parallel-size %d\n--cp-comm-type %s\n", plan->degrees.context,
+                sw_join(out->arena, &forms, " "));
+}
+
 void sw_write_megatron(sw_text *out, const sw_export_context *plan)
 {
     const sw_parallel_degrees *degrees = &plan->degrees;
@@ -33,7 +55,7 @@ void sw_write_megatron(sw_text *out, const sw_export_context *plan)
                 tokens(plan)->dim[0] * plan->microbatches,
                 tokens(plan)->dim[0] / sw_batch_axis(degrees).size, degrees->tensor, stages);
     if (degrees->context > 1)
-        sw_text_add(out, "--context-parallel-size %d\n", degrees->context);
+        write_megatron_context(out, plan);
     if (stages > 1)
         write_megatron_stages(out, plan);
     if (plan->globals.splits_sequence)

@@ -184,6 +184,8 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
     reason = reason ? reason : refuse_context_split(space, site, split);
     if (reason)
         return reason;
+    if (split->is_ring && !sw_framework_has(constraints, SW_HAS_RING))
+        return "it has no ring attention";
     if (sw_shares_kv_heads(constraints, site))
         return refuse_shared_heads(node, &along, axis);
     if (along.count > 1 || (along.count && !fills(&along, axis)))

@@ -2,7 +2,8 @@
  * express.
  *
  * 1. Along the data axes every operator splits the batch, and only parameters move. Along a context
- * axis it splits the sequence, and attention gathers its keys and values.
+ * axis it splits the sequence, and attention gathers its keys and values, or passes them round a
+ * ring.
  * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input. A
  *    tensor changes layout only as it enters or leaves a unit, or on its way to an attention
  *    whose KV heads are fewer than the devices.

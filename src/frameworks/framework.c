@@ -37,7 +37,8 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     /* What Megatron calls selective is the recomputing of attention's scores, which a fused
      * attention does anyway. */
     [SW_MEGATRON] = {"megatron",
-                     AS_MEGATRON | SW_HAS_FP8 | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS,
+                     AS_MEGATRON | SW_HAS_FP8 | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS |
+                         SW_HAS_RING,
                      {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
                      BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in

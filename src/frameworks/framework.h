@@ -35,6 +35,7 @@ typedef enum {
     SW_NEEDS_WHOLE_LAYERS = 1 << 19, /* it has no tensor axis */
     SW_HAS_CONTEXT_PARALLEL = 1 << 20,
     SW_NEEDS_ZERO_WITH_CONTEXT = 1 << 21, /* its FSDP always spans the context axis */
+    SW_HAS_RING = 1 << 22,
 } sw_feature;
 
 typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;

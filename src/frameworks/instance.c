@@ -69,7 +69,7 @@ static bool follow_baseline(sw_problem *out, sw_arena *arena, const sw_tables *t
     const sw_parallel_degrees *degrees = &sw_constraints_of(tables->space)->degrees;
     const sw_variant variant = {degrees->data > 1 ? baseline->zero : 0, (int)baseline->recompute,
                                 degrees->tensor > 1 && baseline->splits_sequence,
-                                degrees->tensor > 1};
+                                degrees->tensor > 1, baseline};
     if (baseline->data_axes != tables->axes.data_axes ||
         baseline->context_axes != (degrees->context > 1) || degrees->shards < degrees->data ||
         !sw_variant_is_allowed(tables->space, &variant))

@@ -290,6 +290,9 @@ static double deviation(const void *context, const sw_tables *tables, int number
     }
     if (!site->is_operator)
         return score;
+    if (variant->baseline)
+        score += sw_strays_from_context_form(variant->baseline->context_form, site,
+                                             option->choice.layout);
     if (variant->splits_sequence == 0)
         score += uses == 1U << SW_SPLIT_OTHER;
     if (variant->splits_sequence == 1 && sw_op_normalises(node->op) &&

@@ -23,7 +23,8 @@ void sw_forbid_refused(sw_tables *tables);
 /* The settings that a variant fixes. SW_NONE leaves the choice to each site. */
 typedef struct {
     int zero, recompute, splits_sequence;
-    bool splits_layers; /* every matmul in a layer is tensor-parallel */
+    bool splits_layers;          /* every matmul in a layer is tensor-parallel */
+    const sw_baseline *baseline; /* whose form of context parallelism to keep to; or NULL */
 } sw_variant;
 
 typedef SW_VEC(sw_variant) sw_variants;

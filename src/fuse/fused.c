@@ -19,6 +19,14 @@ int64_t sw_buffer_bytes(const sw_buffer *buffer, int device)
     return sw_shape_elements(&shard) * buffer->element_bytes;
 }
 
+const sw_instruction *sw_kernel_ring(const sw_fusion_group *kernel)
+{
+    const sw_primitive *first = kernel ? kernel->member->primitive : NULL;
+    return first && first->statement->form == SW_ROUTINE && sw_is_ring(first->frame->instruction)
+               ? first->frame->instruction
+               : NULL;
+}
+
 static int add_buffer(scheduler *s, sw_buffer buffer)
 {
     buffer.first = s->fused->tasks.count;
@@ -114,6 +122,19 @@ static void add_instruction(scheduler *s, const sw_instruction *instruction)
             (sw_task){instruction, NULL, instruction->pass, instruction->chunk});
 }
 
+static int add_ring_room(scheduler *s, const sw_instruction *ring)
+{
+    static const sw_layout whole = {0};
+    const sw_shape shape = {
+        1, {sw_ring_room_of(ring->node, ring->split, ring->phase == SW_BACKWARD).bytes}};
+    const int room =
+        add_buffer(s, (sw_buffer){sw_use_value(s->fused->program, ring, ring->use_count - 1),
+                                  &whole, sw_copy(s->arena, &shape, 1, sizeof shape), SW_U8, 1,
+                                  SW_TEMPORARIES, .share = 1});
+    record_use(s, room, ring->pass);
+    return room;
+}
+
 static void add_kernel(scheduler *s, const sw_fusion_group *group)
 {
     const sw_member *end = group->member + group->member_count;
@@ -132,8 +153,9 @@ static void add_kernel(scheduler *s, const sw_fusion_group *group)
                                                           : buffer_of_value(s, tensor->value);
             record_use(s, tensor->buffer, group->instruction->pass);
         }
+    const int room = sw_kernel_ring(group) ? add_ring_room(s, sw_kernel_ring(group)) : SW_NONE;
     SW_PUSH(s->arena, s->fused->tasks,
-            (sw_task){NULL, group, group->instruction->pass, group->instruction->chunk});
+            (sw_task){NULL, group, group->instruction->pass, group->instruction->chunk, room});
 }
 
 /* Resident buffers live for the whole step. A micro-batch's outputs live until its chunk's forward

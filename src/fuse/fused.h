@@ -16,6 +16,7 @@ typedef struct {
     const sw_fusion_group *kernel;
     sw_pass_kind pass;
     int chunk;
+    int room; /* only of a ring's kernel: the buffer that it works in */
 } sw_task;
 
 typedef enum {
@@ -56,6 +57,9 @@ sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns);
 
 /* The name of a fusion pattern; NULL past the last. */
 const char *sw_pattern_name(int index);
+
+/* The pass of ring attention that a task's kernel is; NULL for any other kernel, and for none. */
+const sw_instruction *sw_kernel_ring(const sw_fusion_group *kernel);
 
 int64_t sw_buffer_bytes(const sw_buffer *buffer, int device);
 

@@ -109,7 +109,7 @@ static void lower_phase(sw_fusion_graph *graph, const sw_instruction *instructio
 {
     const sw_node *node = instruction->node;
     const sw_value_use *end = instruction->use + instruction->use_count;
-    sw_lowering l = {graph->arena, node, instruction->phase};
+    sw_lowering l = {graph->arena, node, instruction->phase, .is_ring = sw_is_ring(instruction)};
     sw_fusion_tensor *slots[SW_TEMPORARIES_SLOT] = {0};
     for (const sw_value_use *use = instruction->use; use < end; use++) {
         slots[use->mode == SW_ADDEND ? SW_ADDENDS_SLOT + use->operand

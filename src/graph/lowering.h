@@ -71,6 +71,7 @@ struct sw_lowering {
     const sw_node *node;
     sw_phase phase;
     unsigned wanted; /* the inputs whose gradient is to be written */
+    bool is_ring;
     SW_VEC(sw_statement) statements;
     SW_VEC(sw_temporary) temporaries;
 };

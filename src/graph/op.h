@@ -83,6 +83,14 @@ typedef struct {
     unsigned routed;
     int router;
 
+    /* Ring attention: the inputs that may pass round a ring, the loops of the rows and of the keys,
+     * and what a row carries from one block of keys to the next. */
+    struct {
+        unsigned circulated;
+        int rows, keys;
+        sw_combiner statistics;
+    } ring;
+
     void (*lower)(sw_lowering *lowering); /* one phase, as statements */
 
     bool sees_positions; /* beyond its outer loop, a result depends on where an element stands */

@@ -58,7 +58,7 @@ static bool breaks_window(const sw_rule *rule, const sw_cut *cut)
 
 bool sw_rule_allows(const sw_rule *rule, const sw_layout *split)
 {
-    int64_t widened = split->count;
+    int widened = split->count;
     SW_EACH_CUT (cut, split) {
         if (breaks_window(rule, cut))
             return false;

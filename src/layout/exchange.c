@@ -94,7 +94,7 @@ double sw_halo_share(const sw_layout *layout)
 {
     double all = 1;
     SW_EACH_CUT (cut, layout) {
-        const sw_layout alone = {1, {*cut}};
+        const sw_layout alone = {1, .cut = {*cut}};
         int64_t held = 0;
         if (!sw_cut_has_halo(cut))
             continue;

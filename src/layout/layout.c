@@ -75,7 +75,7 @@ static bool precedes(const sw_cut *a, const sw_cut *b)
 void sw_layout_tidy(sw_layout *layout)
 {
     sw_cut *cuts = layout->cut;
-    int64_t kept = 0;
+    int kept = 0;
     for (int i = 1; i < layout->count; i++) {
         sw_cut moving = cuts[i];
         int at = i;
@@ -246,7 +246,7 @@ static bool place_flat(sw_layout *layout, sw_cut cut, const sw_shape *shape)
 
 static bool place_whole(sw_layout *layout, sw_cut cut, const sw_shape *shape)
 {
-    int64_t before = layout->count;
+    const int before = layout->count;
     if (cut.combiner ? sw_layout_append(layout, cut) : place_flat(layout, cut, shape))
         return true;
     layout->count = before;

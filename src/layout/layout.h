@@ -37,7 +37,8 @@ typedef struct {
 
 /* A layout. {0} is fully replicated. */
 typedef struct {
-    int64_t count;
+    int32_t count;
+    int32_t is_ring; /* only of an operator's split: see graph/ring.h */
     sw_cut cut[SW_MAX_CUTS];
 } sw_layout;
 

@@ -16,10 +16,15 @@ static const sw_group no_axes = {0};
 
 /* Copies only the cuts in use. Layouts and groups are mostly unused capacity, and copying or
  * clearing all of it would take half of the time in this file. For the same reason they are emptied
- * by their count. */
+ * without touching their cuts or axes. */
 static void copy_layout(sw_layout *to, const sw_layout *from)
 {
     memcpy(to, from, sw_layout_key_size(from));
+}
+
+static void clear_layout(sw_layout *layout)
+{
+    memset(layout, 0, offsetof(sw_layout, cut));
 }
 
 static void add_axes(sw_group *group, const sw_layout *layout)
@@ -91,7 +96,7 @@ static bool shared(const sw_cut *cut, const sw_layout *own, const sw_layout *oth
 
 static void find_unshared(sw_layout *rest, const sw_layout *own, const sw_layout *other)
 {
-    rest->count = 0;
+    clear_layout(rest);
     SW_EACH_CUT (cut, own)
         if (!shared(cut, own, other))
             rest->cut[rest->count++] = *cut;
@@ -328,7 +333,7 @@ static bool move_inter_node_axes(sw_layout *via, const sw_layout *current, const
                                  const sw_network *network)
 {
     int dropped = 0, near = 0;
-    via->count = 0;
+    clear_layout(via);
     SW_EACH_CUT (cut, current) {
         if (sw_cut_is_even(cut) && axis_leaves_node(cut->axis, network) && !holds(target, cut)) {
             dropped++;
@@ -396,7 +401,8 @@ static void build_steps(sw_resharding *resharding, const sw_tensor_spec *spec,
     sw_layout current, moved;
     sw_group new_partial;
     copy_layout(&current, from);
-    moved.count = new_partial.count = resharding->count = 0;
+    clear_layout(&moved);
+    new_partial.count = resharding->count = 0;
     resharding->seconds = 0;
     slice(resharding, spec, &current, to, replica_axes);
     if (sw_layout_combiner(&current))

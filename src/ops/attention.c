@@ -4,6 +4,7 @@
  * `causal` hides later keys, so that a kernel can skip them. The input of sinks is optional.
  */
 #include <math.h>
+#include <string.h>
 
 #include "ops/family.h"
 
@@ -13,9 +14,9 @@ enum { HEADS, ROWS, KEYS, DEPTH, WIDTH };
 typedef struct {
     sw_evaluation *eval;
     sw_loop heads, rows, keys, depth, width;
-    int64_t at[SW_OPERANDS]; /* of the row */
-    double *weight, *slope;  /* the row's, by key; the slope is the soft cap's */
-    double sink_weight;
+    int64_t at[SW_OPERANDS];      /* of the row */
+    double *weight, *slope;       /* the row's, by key; the slope is the soft cap's */
+    double sink_weight, total[2]; /* the second as SW_LOG_SUM_EXP has it */
 } walker;
 
 int64_t sw_first_visible_key(const sw_attributes *attention, int64_t row)
@@ -52,6 +53,7 @@ static void weigh_keys(walker *w, int64_t row)
     }
     for (int64_t k = 0; k < w->keys.count; k++)
         w->weight[k] = total[1] == 0 ? 0 : exp(w->weight[k] - total[0]) / total[1];
+    memcpy(w->total, total, sizeof total);
     w->sink_weight = has_sink && total[1] != 0 ? exp(sink - total[0]) / total[1] : 0;
 }
 
@@ -78,6 +80,8 @@ static sw_status walk(sw_evaluation *eval, void (*visit)(const walker *))
 static void mix_values(const walker *w)
 {
     double *const *value = w->eval->value;
+    if (value[SW_STATISTICS]) /* a ring keeps them */
+        memcpy(&value[SW_STATISTICS][2 * w->at[SW_STATISTICS]], w->total, sizeof w->total);
     for (int64_t k = 0; k < w->keys.count; k++)
         for (int64_t c = 0; c < w->width.count; c++)
             value[SW_OUTPUT][w->at[SW_OUTPUT] + w->width.at[SW_OUTPUT][c]] +=
@@ -247,7 +251,7 @@ static double attention_skew(const sw_node *node, const sw_layout *split)
 }
 
 /* Attention lowers to routines, whose tensors are the five inputs and the output, and then the
- * gradients of those. */
+ * gradients of those, and then a ring's statistics. */
 static void lower_attention(sw_lowering *l)
 {
     enum { TENSORS = 6 };
@@ -258,15 +262,18 @@ static void lower_attention(sw_lowering *l)
                          .constant = {attributes->scale, (double)attributes->causal,
                                       (double)attributes->sliding_window, (double)attributes->chunk,
                                       attributes->soft_cap}};
-    sw_ref refs[2 * TENSORS];
+    sw_ref refs[2 * TENSORS + 2];
     int count = 0;
     for (int i = QUERY; i < l->node->input_count; i++)
         if (l->wanted & SW_OPERAND(i)) {
             refs[count++] = sw_gradient_ref(l, (char)('A' + TENSORS + i), i);
             call.work += i == SINKS ? 0 : l->node->op->gradient_work;
         }
-    call.result_count = is_forward ? 1 : count;
+    const int gradients = count;
     refs[count++] = sw_value_ref(l, 'A' + TENSORS - 1, SW_OUTPUT);
+    for (int i = 0; i < 2 && l->is_ring; i++)
+        refs[count++] = sw_component(sw_value_ref(l, 'A' + 2 * TENSORS, SW_STATISTICS), i);
+    call.result_count = is_forward ? count : gradients;
     for (int i = QUERY; i < l->node->input_count; i++)
         refs[count++] = sw_value_ref(l, (char)('A' + i), i);
     if (!is_forward)
@@ -362,6 +369,7 @@ const sw_op sw_attention_rows[] = {
                    .free_gradients = SW_OPERAND(SINKS),
                    .points = attention_points,
                    .skew = attention_skew,
+                   .ring = {SW_IN1 | SW_IN2, ROWS, KEYS, SW_LOG_SUM_EXP},
                    .lower = lower_attention},
     [ROTARY] = {"rotary",
                 {NULL, rotate_forward, NULL, rotate_backward},
@@ -428,8 +436,9 @@ sw_node *sw_build_attention_with(sw_builder *b, sw_node *query, sw_node *key, sw
     sw_rule *rule = &draft.rule;
     for (int d = 0; d < draft.shape.rank; d++)
         sw_rule_add(rule, draft.shape.dim[d], SW_KEPT, HEADS,
-                    sw_draft_users(&draft, draft.shape.rank + 2, d) | SW_OUT);
-    sw_rule_add(rule, rows, SW_KEPT, ROWS, SW_IN0 | SW_OUT | (mask_rows > 1 ? SW_IN3 : 0));
+                    sw_draft_users(&draft, draft.shape.rank + 2, d) | SW_OUT | SW_STATS);
+    sw_rule_add(rule, rows, SW_KEPT, ROWS,
+                SW_IN0 | SW_OUT | SW_STATS | (mask_rows > 1 ? SW_IN3 : 0));
     sw_rule_add(rule, depth, SW_WHOLE, DEPTH, SW_IN0 | SW_IN1);
     sw_rule_add(rule, keys, SW_WHOLE, KEYS, SW_IN1 | SW_IN2 | (mask_keys > 1 ? SW_IN3 : 0));
     sw_rule_add(rule, size_from_end(value, 1), SW_WHOLE, WIDTH, SW_IN2 | SW_OUT);

@@ -34,7 +34,7 @@ static inline const sw_node *sw_node_whole(const sw_node *node)
 /* How the whole batch's node is split, as a layout with micro-batches in place of devices. */
 static inline sw_layout sw_node_microbatch_layout(const sw_node *node)
 {
-    return (sw_layout){node->batch.axis.size > 0, {node->batch}};
+    return (sw_layout){node->batch.axis.size > 0, .cut = {node->batch}};
 }
 
 /* A shard of one micro-batch's node, with the indices that its elements have in the whole node. */

@@ -32,6 +32,8 @@ static void write_operator(sw_arena *arena, json_t *entry, const sw_node *node,
     }
     sw_layout layout = sw_split_value(node, SW_OUTPUT, split);
     sw_json_set(arena, entry, "output", layout_json(arena, node, &layout, mesh));
+    if (split->is_ring)
+        sw_json_set(arena, entry, "ring", json_true());
 }
 
 /* The optimizer's layout defaults to the tensor's, and the gradient's to the optimizer's. */
@@ -176,7 +178,7 @@ static sw_status read_operator(sw_choice *out, const reader *r, const sw_node *n
 {
     const sw_layout *given[SW_OPERANDS] = {0};
     sw_strings inputs = {0};
-    SW_TRY(sw_json_check_keys(entry, (const char *[]){"inputs", "output", NULL}, r->err));
+    SW_TRY(sw_json_check_keys(entry, (const char *[]){"inputs", "output", "ring", NULL}, r->err));
     SW_TRY(sw_json_get_strings(&inputs, r->arena, entry, "inputs", r->err));
     SW_TRY(read_layout(&given[SW_OUTPUT], r, node, entry, "output",
                        inputs.count ? SW_OPTIONAL : SW_REQUIRED));
@@ -191,6 +193,13 @@ static sw_status read_operator(sw_choice *out, const reader *r, const sw_node *n
         given[i] = layout;
     }
     sw_layout split = infer_split(node, given);
+    const json_t *ring = json_object_get(entry, "ring");
+    const bool is_ring = json_is_true(ring);
+    if (ring && !json_is_boolean(ring))
+        return sw_fail(r->err, SW_EINPUT, "\"ring\" must be true or false");
+    if (is_ring && sw_refuse_ring(node, &split))
+        return sw_fail(r->err, SW_EINPUT, "\"ring\": %s", sw_refuse_ring(node, &split));
+    split.is_ring = is_ring;
     out->layout = sw_layout_keep(r->arena, &split);
     return check_operands(r, node, given, &split);
 }

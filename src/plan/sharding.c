@@ -68,6 +68,11 @@ const sw_node *sw_operand_node(const sw_node *node, int operand)
 static sw_layout project(const sw_node *node, int operand, const sw_layout *split,
                          sw_combiner missing, bool is_passed)
 {
+    sw_layout blocks;
+    if (sw_ring_circulates(node, split, operand)) {
+        blocks = sw_ring_blocks(node, split);
+        split = &blocks;
+    }
     sw_layout layout = sw_rule_project(&node->rule, operand, &sw_operand_node(node, operand)->shape,
                                        split, missing);
     SW_EACH_CUT (cut, split)

@@ -9,6 +9,7 @@
 #define SW_PLAN_SHARDING_H
 
 #include "graph/halo.h"
+#include "graph/ring.h"
 #include "graph/routing.h"
 #include "plan/layers.h"
 #include "plan/pipeline.h"

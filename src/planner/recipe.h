@@ -19,6 +19,7 @@ typedef enum {
     SW_KEY_RECOMPUTE,
     SW_KEY_ATTENTION,
     SW_KEY_SCHEDULE,
+    SW_KEY_CONTEXT,
     SW_RECIPE_KEYS
 } sw_recipe_key;
 

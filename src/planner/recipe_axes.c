@@ -89,7 +89,9 @@ sw_baseline sw_recipe_baseline(const sw_recipe *recipe)
 {
     const strides s = strides_of(recipe);
     const sw_axes axes = sw_recipe_axes(recipe);
-    sw_baseline baseline = {.splits_experts = sw_recipe_splits_experts(recipe)};
+    sw_baseline baseline = {.splits_experts = sw_recipe_splits_experts(recipe),
+                            .context_form =
+                                (sw_context_form)SW_MAX(recipe->value[SW_KEY_CONTEXT], 0)};
     for (int i = 0; i < axes.count; i++) {
         const int step = axes.axis[i].step;
         baseline.data_axes += step >= s.dp;

@@ -134,6 +134,11 @@ static sw_status check_recipe(const sw_request *request, const sw_recipe *recipe
     if (request->space->constraints->has_fixed_axes && sw_recipe_splits_experts(recipe))
         return sw_fail(err, SW_EUNMET, "no plan with ep or etp can be exported to %s",
                        request->space->constraints->name);
+    if (value[SW_KEY_CONTEXT] > SW_GATHER_KEYS && value[SW_KEY_CP] == 1)
+        return sw_fail(err, SW_EINPUT, "context needs a cp above 1");
+    if (value[SW_KEY_CONTEXT] == SW_ALL_TO_ALL_HEADS && request->space->constraints->has_fixed_axes)
+        return sw_fail(err, SW_EUNMET, "no plan with context=all-to-all can be exported to %s",
+                       request->space->constraints->name);
     SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph, err));
     if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
         return sw_fail(err, SW_EINPUT, "%d stages%s are more than the model's %d layers",
@@ -152,6 +157,24 @@ static sw_status check_recipe(const sw_request *request, const sw_recipe *recipe
         return sw_fail(err, SW_EINPUT, "%s needs --train",
                        value[SW_KEY_RECOMPUTE] > 0 ? "recompute" : "ZeRO stage 1 or 2");
     return SW_OK;
+}
+
+/* Layers that cannot have a ring gather their keys, but some layer must have one. */
+static sw_status check_ring(const sw_sharding *sharding, const sw_constraints *constraints,
+                            sw_error *err)
+{
+    const char *reason = "the model has no fused attention";
+    for (int site = 0; site < sharding->sgraph->sites.count; site++) {
+        const sw_site *at = &sharding->sgraph->sites.at[site];
+        if (sharding->choice[site].layout->is_ring)
+            return SW_OK;
+        if (at->is_operator && at->node->op->ring.circulated)
+            reason = sw_refuse_ring(at->node, sharding->choice[site].layout);
+    }
+    if (!reason && constraints->name)
+        return sw_fail(err, SW_EUNMET, "%s has no ring attention", constraints->name);
+    return sw_fail(err, SW_EINPUT, "context is ring, but %s",
+                   reason ? reason : "no layer takes one");
 }
 
 /* Returns the last failure if no interleave will do. */
@@ -217,6 +240,8 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
         return status != SW_OK
                    ? status
                    : sw_fail(err, SW_EINPUT, "the model has too few operators for these stages");
+    if (value[SW_KEY_CONTEXT] == SW_RING)
+        SW_TRY(check_ring(&out->sharding, request->space->constraints, err));
     sw_mesh *mesh = &out->sharding.mesh;
     *mesh = (sw_mesh){0};
     for (const int *key = (const int[]){SW_KEY_DP, SW_KEY_CP, SW_KEY_TP, SW_NONE}; *key != SW_NONE;

@@ -24,6 +24,18 @@ static void write_collective(sw_text *out, const sw_plan *plan, const sw_instruc
     sw_text_add(out, "    because %s\n", sw_cause_words[at->cause]);
 }
 
+static void write_ring(sw_text *out, const sw_plan *plan, const sw_instruction *at)
+{
+    sw_arena *arena = out->arena;
+    const sw_group ring = sw_ring_group(at->node, at->split);
+    sw_text_add(out,
+                "  %s: ring over %s, %s, %s not hidden by the kernels\n    keys and values%s\n",
+                sw_pass_words[at->pass], sw_group_text(arena, &ring, &plan->sharding.mesh),
+                sw_show_bytes(arena, sw_instruction_bytes(&plan->program, at)),
+                sw_show_seconds(arena, sw_ring_wait_seconds(&plan->program, at, &plan->cluster)),
+                at->phase == SW_BACKWARD ? ", and their gradients" : "");
+}
+
 static void write_send(sw_text *out, const sw_plan *plan, const sw_instruction *at)
 {
     const sw_pipeline *pipeline = &plan->sharding.pipeline;
@@ -59,10 +71,11 @@ static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space,
     double computing = 0;
     bool communicates = false;
     for (int i = 0; i < own->count; i++) {
-        communicates |= sw_is_collective(own->at[i]);
+        communicates |= sw_is_collective(own->at[i]) || sw_is_ring(own->at[i]);
         computing += sw_is_collective(own->at[i])
                          ? 0
-                         : sw_instruction_seconds(&plan->program, own->at[i], &plan->cluster);
+                         : sw_instruction_seconds(&plan->program, own->at[i], &plan->cluster) -
+                               sw_ring_wait_seconds(&plan->program, own->at[i], &plan->cluster);
     }
     sw_text_add(
         out, "%s%s: %s %s%s%s\n  %s\n", out->length ? "\n" : "", sw_node_words(out->arena, node),
@@ -73,6 +86,8 @@ static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space,
     for (int i = 0; i < own->count; i++)
         if (sw_is_collective(own->at[i]))
             write_collective(out, plan, own->at[i]);
+        else if (sw_is_ring(own->at[i]))
+            write_ring(out, plan, own->at[i]);
         else if (own->at[i]->opcode == SW_SEND)
             write_send(out, plan, own->at[i]);
     if (communicates)

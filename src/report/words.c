@@ -78,6 +78,8 @@ const char *sw_choice_words(sw_arena *arena, const sw_site *site, const sw_choic
         sw_text_add(&text, operand == SW_OUTPUT ? "->  %s" : "%s  ",
                     sw_layout_words(arena, sw_operand_node(node, operand), &layout, mesh));
     }
+    if (choice->layout->is_ring)
+        sw_text_add(&text, "  as a ring");
     return sw_text_string(&text);
 }
 

@@ -58,6 +58,9 @@ static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, in
         return is_data || baseline->splits_sequence ? ~0U : USE(SW_SPLIT_WIDTH) | WHOLE;
     if (!site->is_operator)
         return is_data ? by_zero[baseline->zero] : ANY_SPLIT | WHOLE;
+    if (is_data && axis >= baseline->data_axes && baseline->context_form == SW_ALL_TO_ALL_HEADS &&
+        site->node->op->kind == SW_OP_ATTENTION)
+        return USE(SW_SPLIT_WIDTH);
     if (is_data)
         return USE(axis < baseline->data_axes ? SW_SPLIT_BATCH : SW_SPLIT_OTHER);
     if (site->node->op->unit != SW_VECTOR_UNIT)
@@ -130,6 +133,12 @@ static bool suits_experts(const sw_baseline *baseline, const sw_node *experts, c
     return splits_role(experts, site, option->choice.layout, axes->axis[axis], role);
 }
 
+bool sw_strays_from_context_form(sw_context_form form, const sw_site *site, const sw_layout *split)
+{
+    return site->is_operator && !sw_refuse_ring(site->node, split) &&
+           split->is_ring != (form == SW_RING);
+}
+
 static double deviation(const void *context, const sw_tables *tables, int number,
                         const sw_option *option)
 {
@@ -141,6 +150,7 @@ static double deviation(const void *context, const sw_tables *tables, int number
                        ? 2
                        : 0;
     score += option->choice.recompute != baseline->recompute;
+    score += sw_strays_from_context_form(baseline->context_form, site, layout);
     const sw_node *experts =
         baseline->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;
     for (int axis = 0; axis < tables->axes.count; axis++)

@@ -116,6 +116,25 @@ static bool leaves_batch_whole(const choice_builder *c, const sw_split_candidate
     return has_batch && !splits_it;
 }
 
+static bool may_be_ring(const sw_site *site, const sw_layout *split)
+{
+    return site->is_operator && !sw_refuse_ring(site->node, split);
+}
+
+/* Adds each option that splits attention's queries once more, as a ring. */
+static void add_rings(sw_arena *arena, sw_option_list *options, const sw_site *site)
+{
+    for (int i = 0, count = options->count; i < count; i++) {
+        sw_option ring = options->at[i];
+        sw_layout split = *ring.choice.layout;
+        if (!may_be_ring(site, &split))
+            continue;
+        split.is_ring = true;
+        ring.choice.layout = sw_layout_keep(arena, &split);
+        SW_PUSH(arena, *options, ring);
+    }
+}
+
 /* Each option is followed by itself under the other recomputation policies. */
 static sw_option_list with_recomputation(sw_arena *arena, const sw_option_list *plain)
 {
@@ -159,6 +178,7 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
             options.at[number].uses[i] |= 1U << pick[i]->use;
     }
     sw_arena_free(scratch);
+    add_rings(arena, &options, c.site);
     return space->recomputes && c.site->layer != SW_NONE ? with_recomputation(arena, &options)
                                                          : options;
 }
@@ -176,6 +196,7 @@ sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const
                 pick[i] = &c.picks.at[sw_random_below(random, c.picks.count)];
         }
     } while (!build_layouts(&made, &c, pick, axes->axis, axes->count));
+    made.layout.is_ring = may_be_ring(c.site, &made.layout) && sw_random_below(random, 2);
     return keep(&c, &made);
 }
 

@@ -1,6 +1,7 @@
 /* choices.h - lists the shardings that a site may take on a mesh.
  *
- * A choice gives each mesh axis one use: split something, replicate, defer a sum, or ZeRO.
+ * A choice gives each mesh axis one use: split something, replicate, defer a sum, or ZeRO. Where
+ * attention's queries are split, a list or a draw may also make that a ring.
  */
 #ifndef SW_SPACE_CHOICES_H
 #define SW_SPACE_CHOICES_H

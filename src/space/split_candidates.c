@@ -77,7 +77,7 @@ static sw_split_candidate find_stripe(const sw_node *node, int factor)
 {
     const int64_t size = node->rule.factor[factor].size;
     const sw_layout halves = {
-        1, {sw_cut_of_factor(factor, (sw_digit){1, size}, (sw_axis){1, 2}, 0, 0)}};
+        1, .cut = {sw_cut_of_factor(factor, (sw_digit){1, size}, (sw_axis){1, 2}, 0, 0)}};
     int64_t stripes = node->op->skew && node->op->skew(node, &halves) > 1 ? MOST_STRIPES : 1;
     while (stripes > 1 && (size % stripes || stripes * stripes > size))
         stripes--;

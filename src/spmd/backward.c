@@ -63,7 +63,7 @@ static sw_uses read_saved(sw_emitter *e, const sw_node *node, const sw_layout *s
         sw_uses_add(&uses, saved_or_recomputed(e, node), SW_READ, SW_OUTPUT, false);
     if (summarises)
         sw_emit_summary(e, node, SW_SUMMARISE, split, &uses);
-    else if (reads & SW_OPERAND(SW_STATISTICS))
+    else if (reads & SW_OPERAND(SW_STATISTICS) || split->is_ring)
         sw_uses_add(&uses, made->statistics, SW_READ, SW_STATISTICS, false);
     sw_uses_add(&uses, made->gradient, SW_READ, SW_OUTPUT, true);
     return uses;

@@ -55,6 +55,11 @@ static int emit_operator(sw_emitter *e, const sw_node *node, const sw_layout *sp
         *statistics = sw_emit_summary(e, node, SW_SUMMARISE, split, &uses);
         sw_emitted(e, *statistics)->is_resident = is_kept;
     }
+    if (split->is_ring) {
+        const sw_layout rows = sw_split_statistics(node, node->op->ring.statistics, split);
+        e->node[node->id].statistics = sw_emit_value(e, node, SW_SUMMARY, &rows);
+        sw_uses_add(&uses, e->node[node->id].statistics, SW_WRITE, SW_STATISTICS, false);
+    }
     sw_layout layout = sw_split_value(node, SW_OUTPUT, split);
     int result = sw_emit_value(e, node, SW_VALUE, &layout);
     sw_uses_add(&uses, result, SW_WRITE, SW_OUTPUT, false);

@@ -30,6 +30,10 @@ const sw_stage_program *sw_stage_programs(sw_arena *arena, const sw_program *pro
         SW_PUSH(arena, *block, at);
         if (sw_is_collective(at))
             note_group(arena, stage, &at->step->group);
+        if (sw_is_ring(at)) {
+            const sw_group ring = sw_ring_group(at->node, at->split);
+            note_group(arena, stage, &ring);
+        }
     }
     return stages;
 }
@@ -100,9 +104,12 @@ static void localise_operator(sw_local_instruction *out, sw_local_operand *opera
     out->factors = sw_shard_of(arena, at->split, &factors, device);
     for (int i = 0; i < at->use_count; i++) {
         const int operand = at->use[i].operand;
+        sw_shape extents = out->factors.shape;
+        if (sw_ring_circulates(node, at->split, operand))
+            extents.dim[sw_ring_keys(node)] = extents.dim[sw_ring_rows(node)];
         if (operand != SW_STATISTICS) /* only the operator itself reads those */
             node->rule.operand[operand] =
-                unfold_view(&operands[i], &at->node->rule, operand, &out->factors.shape);
+                unfold_view(&operands[i], &at->node->rule, operand, &extents);
     }
 }
 

@@ -60,7 +60,8 @@ typedef struct {
     const sw_local_operand *operand; /* by use */
 
     /* SW_COMPUTE: the operator, with its operands' factors in the order of its loops, as the views
-     * give them; and this rank's indices of each factor. */
+     * give them; and this rank's indices of each factor. In a ring those have all the
+     * keys, of which a circulated operand holds one block. */
     const sw_node *node;
     sw_shard factors;
 

@@ -3,6 +3,8 @@
 sw_shape sw_value_shape(const sw_value *value)
 {
     const sw_node *node = value->node;
+    if (value->part == SW_SUMMARY && node->op->ring.statistics)
+        return sw_statistics_shape(node, node->op->ring.statistics);
     if (value->part == SW_SUMMARY || value->part == SW_GRADIENT_SUMMARY)
         return sw_statistics_shape(node, value->part == SW_SUMMARY ? node->op->statistics
                                                                    : node->op->gradient_statistics);

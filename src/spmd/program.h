@@ -123,4 +123,10 @@ static inline bool sw_is_collective(const sw_instruction *instruction)
     return instruction->opcode == SW_MOVE && sw_reshard_step_communicates(instruction->step->kind);
 }
 
+/* Whether the instruction is a pass of ring attention, which communicates while it computes. */
+static inline bool sw_is_ring(const sw_instruction *instruction)
+{
+    return instruction->opcode == SW_COMPUTE && instruction->split->is_ring;
+}
+
 #endif

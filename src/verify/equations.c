@@ -292,6 +292,8 @@ sw_plan_sizes sw_plan_sizes_solve(sw_arena *arena, const sw_sharding *sharding, 
         const sw_layout *layouts[] = {choice->layout, choice->gradient, choice->optimizer};
         const sw_site *at = &sgraph->sites.at[site];
         sw_node_sizes *own = &s.sizes.micro[at->node->id];
+        if (choice->layout->is_ring)
+            equate(&s, own->factor[sw_ring_rows(at->node)], own->factor[sw_ring_keys(at->node)]);
         for (int i = 0; i < SW_COUNT(layouts); i++)
             s.sizes.choice[site][i] =
                 relate_layout(&s, layouts[i], at->is_operator ? own->factor : own->dim,

@@ -99,6 +99,7 @@ static bool shrink_layout(const sw_layout **out, sw_arena *arena, const sw_layou
                                  : sw_layout_split(&layout, cut->dim, digit_of(&sizes[i].digit),
                                                    axis_of(&sizes[i].axis));
         }
+    layout.is_ring = old && old->is_ring;
     *out = old ? sw_layout_keep(arena, &layout) : NULL;
     return is_layout;
 }

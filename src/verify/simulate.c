@@ -89,6 +89,14 @@ static sw_spread allocate(const sw_simulation *s, const sw_value *value)
     return spread;
 }
 
+static void add_ring_part(sw_spread *spread, int devices)
+{
+    spread->from_ring = SW_NEW(spread->arena, double *, devices);
+    for (int device = 0; device < devices; device++)
+        spread->from_ring[device] =
+            SW_NEW(spread->arena, double, sw_shape_elements(&spread->shard[device].shape));
+}
+
 /* One instruction on one device. */
 typedef struct {
     const sw_simulation *simulation;
@@ -220,11 +228,50 @@ static const int64_t *view_offsets(sw_arena *arena, const sw_local_operand *view
     return offset;
 }
 
+/* A ring is simulated by what it delivers: a device reads each member's block of a circulated
+ * operand, and adds to each one's gradient. `all` has the operand for all the keys. */
+static void visit_blocks(const execution *x, int use, double *all)
+{
+    const sw_instruction *at = x->local.instruction;
+    const sw_spread *blocks = &x->spread[use];
+    const sw_group ring = sw_ring_group(at->node, at->split);
+    const sw_shape *shape = &node_of(x, use)->shape;
+    const sw_layout layout =
+        sw_rule_project(&at->node->rule, at->use[use].operand, shape, at->split, SW_NO_COMBINER);
+    const sw_shard seen = sw_shard_of(x->scratch, &layout, shape, x->device);
+    for (int step = 0; step < sw_group_size(&ring); step++) {
+        const int origin = sw_ring_origin(&ring, x->device, step);
+        const sw_shared_elements both =
+            sw_shard_intersect(x->scratch, &blocks->shard[origin], &seen);
+        for (int64_t i = 0; i < both.count; i++)
+            if (at->use[use].mode == SW_READ) {
+                all[both.in_b[i]] = blocks->data[origin][both.in_a[i]];
+            } else {
+                blocks->data[origin][both.in_a[i]] += all[both.in_b[i]];
+                blocks->from_ring[origin][both.in_a[i]] += step ? all[both.in_b[i]] : 0;
+            }
+    }
+}
+
+static double *all_blocks(const execution *x, int use)
+{
+    const sw_instruction *at = x->local.instruction;
+    const sw_group ring = sw_ring_group(at->node, at->split);
+    const int64_t count = count_of(x, use) * sw_group_size(&ring);
+    double *all = SW_NEW(x->scratch, double, count);
+    if (at->use[use].mode == SW_READ) {
+        fill(all, count, NAN);
+        visit_blocks(x, use, all);
+    }
+    return all;
+}
+
 static sw_status compute(const execution *x, sw_error *err)
 {
     const sw_instruction *at = x->local.instruction;
     const sw_op *op = at->node->op;
-    sw_evaluation eval = {x->local.node, x->scratch, err, x->local.factors};
+    sw_node node = *x->local.node;
+    sw_evaluation eval = {&node, x->scratch, err, x->local.factors};
     const int64_t **offset = SW_NEW(x->scratch, const int64_t *, at->use_count);
     double **seen = SW_NEW(x->scratch, double *, at->use_count);
     for (int i = 0; i < at->use_count; i++) {
@@ -239,7 +286,10 @@ static sw_status compute(const execution *x, sw_error *err)
             continue;
         }
         seen[i] = data_of(x, i);
-        if (x->local.operand[i].is_transposed) {
+        if (sw_ring_circulates(&node, at->split, use->operand)) {
+            node.rule.operand[use->operand] = at->node->rule.operand[use->operand];
+            seen[i] = all_blocks(x, i);
+        } else if (x->local.operand[i].is_transposed) {
             offset[i] = view_offsets(x->scratch, &x->local.operand[i]);
             seen[i] = SW_NEW(x->scratch, double, count_of(x, i));
             for (int64_t j = 0, count = count_of(x, i); j < count; j++)
@@ -256,6 +306,9 @@ static sw_status compute(const execution *x, sw_error *err)
         for (int64_t j = 0, count = count_of(x, i);
              offset[i] && at->use[i].mode == SW_WRITE && j < count; j++)
             data_of(x, i)[offset[i][j]] = seen[i][j];
+    for (int i = 0; i < at->use_count; i++)
+        if (at->use[i].mode == SW_WRITE && sw_ring_circulates(&node, at->split, at->use[i].operand))
+            visit_blocks(x, i, seen[i]);
     return SW_OK;
 }
 
@@ -373,6 +426,8 @@ sw_status sw_simulate(sw_simulation *simulation, const sw_instruction *instructi
         if (!spread[i].data)
             return sw_fail(err, SW_EUNMET, "stage %d reads '%s' where it does not have it",
                            stage->stage, value->node->name);
+        if (sw_is_ring(instruction) && use->mode == SW_WRITE && use->is_gradient)
+            add_ring_part(&spread[i], simulation->devices);
     }
     if (instruction->opcode == SW_SEND)
         spread[1] = simulation->in_flight[copy_of(simulation, instruction->received, microbatch)] =

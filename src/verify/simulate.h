@@ -10,6 +10,7 @@ typedef struct {
     sw_arena *arena;
     sw_shard *shard;
     double **data;
+    double **from_ring; /* the part of a block's gradient that the ring's other devices added */
 } sw_spread;
 
 typedef struct {

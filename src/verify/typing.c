@@ -4,6 +4,8 @@
 
 const char *sw_check_split(const sw_node *node, const sw_layout *split)
 {
+    if (split->is_ring && sw_refuse_ring(node, split))
+        return sw_refuse_ring(node, split);
     SW_EACH_CUT (cut, split) {
         if (cut->combiner && (cut->combiner != SW_SUM || !node->op->linear))
             return "a partial result passes through an operator that is not linear";
@@ -60,8 +62,10 @@ static sw_flat_layout expected_layout(const sw_node *node, const sw_layout *spli
     sw_flat_layout flat = {0};
     SW_EACH_CUT (cut, split) {
         int64_t stride = width;
-        int place = access->count - 1;
-        for (; place >= 0 && !cut->combiner && access->factor[place] != cut->dim; place--)
+        int place = access->count - 1, factor = cut->dim;
+        if (sw_ring_circulates(node, split, use->operand) && factor == sw_ring_rows(node))
+            factor = sw_ring_keys(node);
+        for (; place >= 0 && !cut->combiner && access->factor[place] != factor; place--)
             stride *= node->rule.factor[access->factor[place]].size;
         if (cut->combiner) {
             if (holds_passed_terms(node, use, phase))

@@ -129,7 +129,8 @@ static sw_status check_instruction(void *context, const sw_stage_program *stage,
     if (sw_simulate(&c->simulation, instruction, microbatch, err) != SW_OK)
         return SW_EUNMET; /* the unsplit model had no such trouble */
     c->verdict->collectives +=
-        is_counted && (sw_is_collective(instruction) || instruction->opcode == SW_SEND);
+        is_counted && (sw_is_collective(instruction) || sw_is_ring(instruction) ||
+                       instruction->opcode == SW_SEND);
     c->verdict->gradients += is_counted && instruction->opcode == SW_UPDATE;
     if (instruction->opcode == SW_UPDATE)
         SW_TRY(compare(c->verdict, &c->simulation, instruction->use[1].value, microbatch, c->oracle,

@@ -149,11 +149,18 @@ def test_both_read_a_context_axis(megatron, tmp_path):
     recipe = "dp=2,cp=4,tp=2,microbatch=2,zero=1,sp=1,recompute=none"
     args, config = megatron(export("megatron", recipe, tmp_path)[0])
     assert (args.data_parallel_size, config.context_parallel_size) == (2, 4)
+    assert config.cp_comm_type == "all_gather"
     assert (args.global_batch_size, args.micro_batch_size, args.seq_length) == (BATCH, 2, SEQUENCE)
 
     parallelism, training, _ = torchtitan(export("torchtitan", recipe, tmp_path)[0])
     assert (parallelism.data_parallel_shard_degree, parallelism.context_parallel_degree) == (2, 4)
     assert training.num_tokens_per_microbatch_per_dp_rank == 2 * SEQUENCE
+
+
+def test_megatron_reads_a_ring(megatron, tmp_path):
+    path, saved = export("megatron", "dp=2,cp=4,tp=2,microbatch=2,context=ring", tmp_path)
+    assert sum("ring" in entry for entry in saved["operators"].values()) == LAYERS
+    assert megatron(path)[1].cp_comm_type == "p2p"
 
 
 def test_megatron_reads_fp8(megatron, tmp_path):

@@ -19,7 +19,7 @@ JOBS = [
     ("mlp", "--cluster cpu:8 --train --search random --seed 1"),
     ("mlp", "--cluster cpu:8 --train --recipe dp=2,tp=2,pp=2,microbatch=16"),
     ("llama", "--cluster cpu:4 --train --recipe dp=2,tp=2,microbatch=4"),
-    ("gpt2", "--cluster cpu:6 --search random --seed 2"),
+    ("gpt2", "--cluster cpu:6 --search random --seed 7"),
     ("bert", "--cluster cpu:3 --search random --seed 3"),
 ]
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "cpu/codegen/kernels.h"
+#include "cpu/runtime/ring_link.h"
 #include "fuse/group.h"
 #include "verify/simulate.h"
 
@@ -88,7 +88,13 @@ static int run_device(bench *b, sw_arena *arena)
             take_simulated(b, fused->tasks.at[task].instruction);
             continue;
         }
-        CHECK_OK(sw_kernels_launch(kernels, task, &err));
+        const sw_instruction *ring = sw_kernel_ring(group);
+        if (ring)
+            CHECK_OK(sw_ring_run(
+                kernels, fused, task, b->device, b->addresses[fused->tasks.at[task].room],
+                sw_ring_link_of_simulation(arena, b->simulation, ring, b->device), &err));
+        else
+            CHECK_OK(sw_kernels_launch(kernels, task, &err));
         for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
             for (int i = 0;
                  i < m->primitive->statement->result_count && sw_fusion_group_stores(group, m); i++)

@@ -48,6 +48,43 @@ static void add_tensor(sw_routine_args *d, const sw_loops *loops, const sw_membe
     }
 }
 
+/* Makes a ring's nest that of one step. A block's keys lie together in the circulated tensors. In a
+ * mask they lie apart, so their loop gets an axis for each run of digits between the ring's cuts.
+ */
+static void keep_one_block(sw_routine_args *d, const sw_node *node)
+{
+    sw_nest *nest = &d->nest;
+    const sw_span *span = &nest->span;
+    int keys = 0;
+    while (nest->axis[keys].loop != node->op->ring.keys)
+        keys++;
+    int64_t top = nest->axis[keys].extent, held = top, in_block[SW_NEST_TENSORS] = {0};
+    for (int i = 0; i < span->count; i++)
+        held /= span->digit[i].extent;
+    for (int t = 0; t < 2 * SW_ATTENTION_GRADIENTS; t++) {
+        const bool circulates = node->op->ring.circulated & SW_OPERAND(t % SW_ATTENTION_GRADIENTS);
+        (circulates ? in_block : d->key_stride)[t] = nest->axis[keys].stride[t];
+        nest->tensor[t].count /= circulates ? top / held : 1;
+        for (int a = 0; a < nest->axis_count && circulates; a++)
+            nest->axis[a].stride[t] /= nest->axis[a].stride[t] > in_block[t] ? top / held : 1;
+    }
+    for (nest->axis_count--; keys < nest->axis_count; keys++)
+        nest->axis[keys] = nest->axis[keys + 1];
+    for (int i = 0; i <= span->count; i++) {
+        const int64_t step = i < span->count ? span->digit[i].stride * span->digit[i].extent : 1,
+                      extent = top / step;
+        top = i < span->count ? span->digit[i].stride : 1;
+        held /= extent;
+        if (extent == 1)
+            continue;
+        const int a = nest->axis_count++;
+        nest->axis[a].extent = extent;
+        nest->axis[a].loop = node->op->ring.keys;
+        for (int t = 0; t < SW_NEST_TENSORS; t++)
+            nest->axis[a].stride[t] = d->key_stride[t] * step + in_block[t] * held;
+    }
+}
+
 sw_routine_args sw_describe_routine(const sw_loops *loops)
 {
     const sw_member *member = loops->group->member;
@@ -60,6 +97,8 @@ sw_routine_args sw_describe_routine(const sw_loops *loops)
     for (int i = 0; i < SW_COUNT(s->constant); i++)
         d.nest.setting[i] = s->constant[i];
     d.nest.span = sw_member_span(member, loops->device);
+    if (sw_kernel_ring(loops->group))
+        keep_one_block(&d, member->primitive->frame->node);
     return d;
 }
 

@@ -209,6 +209,19 @@ sw_status sw_kernels_launch(const sw_kernels *kernels, int task, sw_error *err)
                    node->op->name, fault->index, fault->bound);
 }
 
+const sw_routine_args *sw_kernels_arguments(const sw_kernels *kernels, int task)
+{
+    fill_addresses(&kernels->launch[task], kernels->addresses);
+    return &kernels->launch[task].code->routine_args;
+}
+
+void sw_kernels_call(const sw_kernels *kernels, int task, const sw_nest *nest)
+{
+    sw_kernel_call call = kernels->launch[task].call;
+    call.nest = nest;
+    kernels->launch[task].run(&call);
+}
+
 void sw_kernels_parallel_for(const sw_kernels *kernels, int64_t tasks, sw_task_fn *run,
                              const void *context)
 {

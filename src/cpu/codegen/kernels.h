@@ -2,8 +2,7 @@
 #ifndef SW_CPU_CODEGEN_KERNELS_H
 #define SW_CPU_CODEGEN_KERNELS_H
 
-#include "cpu/routines/abi.h"
-#include "fuse/fused.h"
+#include "cpu/codegen/loops.h"
 
 typedef struct sw_kernels sw_kernels;
 
@@ -22,6 +21,11 @@ void sw_kernels_bind(sw_kernels *kernels, void *const *addresses);
 
 /* Runs a task's kernel, without allocating. An index out of range is SW_EINPUT, naming the node. */
 sw_status sw_kernels_launch(const sw_kernels *kernels, int task, sw_error *err);
+
+/* For a ring, whose kernel runs once for each step: the routine's arguments, with the bound
+ * addresses; and a call with a changed copy of their nest. */
+const sw_routine_args *sw_kernels_arguments(const sw_kernels *kernels, int task);
+void sw_kernels_call(const sw_kernels *kernels, int task, const sw_nest *nest);
 
 /* A parallel for: runs each of the `tasks` once, on the kernels' threads. */
 void sw_kernels_parallel_for(const sw_kernels *kernels, int64_t tasks, sw_task_fn *run,

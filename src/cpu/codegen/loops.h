@@ -46,11 +46,15 @@ sw_address sw_member_address(const sw_member *member, const sw_ref *ref, int num
 
 sw_span sw_member_span(const sw_member *member, int device);
 
+/* Attention's tensors: the inputs and the output, and then their gradients. */
+enum { SW_ATTENTION_OUTPUT = 5, SW_ATTENTION_GRADIENTS };
+
 /* A routine's arguments, without the tensors' addresses. buffer[t] is tensor t's, or SW_NONE. */
 typedef struct {
     sw_nest nest;
     int buffer[SW_NEST_TENSORS];
     int run_loop; /* of a matmul: the loop along which the epilogue gets its sums */
+    int64_t key_stride[SW_NEST_TENSORS]; /* of a ring's step: in the tensors that have all keys */
 } sw_routine_args;
 
 sw_routine_args sw_describe_routine(const sw_loops *loops);

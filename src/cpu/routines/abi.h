@@ -27,7 +27,7 @@ enum {
     SW_ELEMENT_BF16 = 16,
 };
 
-enum { SW_NEST_AXES = 16, SW_NEST_TENSORS = 12, SW_NEST_WINDOWS = 3, SW_SPAN_DIGITS = 12 };
+enum { SW_NEST_AXES = 16, SW_NEST_TENSORS = 13, SW_NEST_WINDOWS = 3, SW_SPAN_DIGITS = 12 };
 
 /* The indices that a device holds: those whose digits, index / stride % extent, each lie in
  * [first, first + count). Digits run from major to minor. */
@@ -93,6 +93,8 @@ typedef struct {
     int joined_columns; /* see sw_contract */
     double setting[5];
     sw_span span;
+    sw_span key_span; /* see sw_attend */
+    bool resumes;
 } sw_nest;
 
 /* An index that was out of range. Any one of several may be reported. */
@@ -150,7 +152,12 @@ sw_pack_fn sw_contract_pack;
  * sliding window, the chunk and the soft cap. `span` gives the rows' global positions.
  *
  * sw_attend_backward: the same, followed by the gradients of those six. It reads the output's, and
- * overwrites the others, summing over the axes that they lack. */
+ * overwrites the others, summing over the axes that they lack.
+ *
+ * A step of a ring has only a block of the keys, whose global positions `key_span` gives, and no
+ * window or chunk. Its last tensor has each head's rows' largest score and sum of weights, side by
+ * side. sw_attend writes those; if it `resumes`, it goes on from them and from the output. The
+ * backward routine reads those of all the blocks together. */
 sw_kernel_fn sw_attend, sw_attend_backward;
 sw_workspace_fn sw_attend_workspace, sw_attend_backward_workspace;
 

@@ -105,11 +105,24 @@ static void add_keys(const forward *f, char *room, const sw_block *block, const 
         if (a->is_capped)
             sw_cap_scores(a, scores, NULL, rows, stride, seen);
         sw_softmax_weigh(a, row + top, rows, scores, stride, seen);
-        for (int64_t r = 0; r < rows && block->columns.first; r++)
+        for (int64_t r = 0; r < rows && (block->columns.first || a->nest->resumes); r++)
             if (row[top + r].correction != 1)
                 sw_scale_vectors(sums + r * f->width_stride, a->width, row[top + r].correction);
         left = (sw_matrix){scores, rows, seen, stride, 1};
         sw_multiply(sums, f->width_stride, &left, &values, a->width, true);
+    }
+}
+
+/* A ring's later steps start from the output so far, as it was before its division by the sum. */
+static void resume(const forward *f, const sw_block *queries, const sw_softmax_row *row,
+                   float *sums)
+{
+    for (int64_t r = 0; r < queries->rows.count; r++) {
+        float *own = sums + r * f->width_stride;
+        const sw_block line = {queries->batch, {queries->rows.first + r, 1}, {0, f->a.width}};
+        const float *so_far = sw_operand_read_rows(&f->a.operand[SW_RESULT], &line, own).at;
+        for (int64_t c = 0; c < f->a.width; c++)
+            own[c] = so_far[c] * row[r].sum;
     }
 }
 
@@ -128,6 +141,8 @@ static void run_task(const void *context, int worker, int64_t task)
     for (int64_t r = 0; r < block.rows.count; r++)
         reach = sw_most(reach, row[r].reach);
     memset(sums, 0, (size_t)(block.rows.count * f->width_stride) * sizeof *sums);
+    if (a->nest->resumes)
+        resume(f, &block, row, sums);
     for (int64_t k = sw_first_key(a, block.rows.first); k < reach; k += f->block_keys) {
         block.columns = sw_range_from(k, f->block_keys, reach);
         sw_upcoming upcoming[4];
@@ -135,9 +150,11 @@ static void run_task(const void *context, int worker, int64_t task)
                           (uintptr_t)sums};
         add_keys(f, room, &block, &queries, row, &ahead);
     }
-    for (int64_t r = 0; r < block.rows.count; r++)
+    for (int64_t r = 0; r < block.rows.count; r++) {
         sw_scale_vectors(sums + r * f->width_stride, a->width,
                          row[r].sum == 0 ? 0 : 1 / row[r].sum);
+        sw_total_keep(a, block.batch, block.rows.first + r, (sw_total){row[r].most, row[r].sum});
+    }
     block.columns = (sw_range){0, a->width};
     sw_operand_write(&a->operand[SW_RESULT], &block, sums, f->width_stride, false);
 }

@@ -54,7 +54,7 @@ static void divide_heads(backward *b)
 static void plan(backward *b, const sw_nest *nest, int threads)
 {
     const sw_attention *a = &b->a;
-    sw_attention_make(&b->a, nest, SW_NEST_TENSORS);
+    sw_attention_make(&b->a, nest, SW_TOTALS);
     b->workers = a->heads > 1 ? sw_workers_for(2.5 * a->work, threads) : 1;
     int64_t keys = sw_round_up(a->keys, SW_PANEL), rows = sw_least(a->rows, STRIP_ROWS);
     int64_t widest = sw_most(a->depth, a->width);
@@ -144,6 +144,11 @@ typedef struct {
     float sink_weight[STRIP_ROWS];
 } strip;
 
+static float sink_weight_in(const sw_softmax_row *row, float sink)
+{
+    return sink == -INFINITY || row->sum == 0 ? 0 : sw_expf(sink - row->most) / row->sum;
+}
+
 /* Returns the end of the keys that the strip sees, or 0 if it sees none. */
 static int64_t find_weights(const pass *p, strip *s)
 {
@@ -154,6 +159,11 @@ static int64_t find_weights(const pass *p, strip *s)
     const float sink = (float)sw_sink_of(&b->a, p->head);
     const int64_t seen = sw_softmax_look(
         &b->a, row, &(sw_block){p->head, s->rows, {first, b->a.keys - first}}, ROOM(p, stage));
+    float kept[STRIP_ROWS]; /* a ring's sums have these keys in them already */
+    for (int64_t r = 0; r < s->rows.count; r++) {
+        kept[r] = row[r].sum;
+        s->sink_weight[r] = sink_weight_in(&row[r], sink);
+    }
     if (!seen)
         return 0;
     float *weights = ROOM(p, weights) + first;
@@ -166,9 +176,11 @@ static int64_t find_weights(const pass *p, strip *s)
         sw_cap_scores(&b->a, weights, ROOM(p, slopes) + first, s->rows.count, b->key_stride, seen);
     sw_softmax_weigh(&b->a, row, s->rows.count, weights, b->key_stride, seen);
     for (int64_t r = 0; r < s->rows.count; r++) {
-        const float share = row[r].sum == 0 ? 0 : 1 / row[r].sum;
-        sw_scale_vectors(weights + r * b->key_stride, row[r].seen, share);
-        s->sink_weight[r] = sink == -INFINITY ? 0 : share * sw_expf(sink - row[r].most);
+        if (sw_is_ring_step(&b->a))
+            row[r].sum = kept[r] * row[r].correction;
+        sw_scale_vectors(weights + r * b->key_stride, row[r].seen,
+                         row[r].sum == 0 ? 0 : 1 / row[r].sum);
+        s->sink_weight[r] = sink_weight_in(&row[r], sink);
     }
     return first + seen;
 }
@@ -233,10 +245,6 @@ static void pass_rows_back(const pass *p, sw_range rows)
     strip s = {rows, first, sw_operand_read_rows(&operand[SW_QUERY], &queries, ROOM(p, queries)),
                sw_operand_read_rows(&operand[SW_GRADIENT + SW_RESULT], &results, ROOM(p, seeds))};
     int64_t seen = find_weights(p, &s);
-    if (!seen)
-        return;
-    s.queries_across = transpose(&s.queries, ROOM(p, queries_across));
-    s.seeds_across = transpose(&s.seeds, ROOM(p, seeds_across));
     sw_matrix result = sw_operand_read_rows(&operand[SW_RESULT], &results, ROOM(p, stage));
     for (int64_t r = 0; r < rows.count; r++)
         s.expected[r] = dot(result.at + r * result.down, s.seeds.at + r * s.seeds.down, b->a.width);
@@ -245,6 +253,10 @@ static void pass_rows_back(const pass *p, sw_range rows)
         sw_operand_write(&operand[SW_GRADIENT + SW_SINKS], &(sw_block){p->head, {0, 1}, {0, 1}},
                          &change, 1, true);
     }
+    if (!seen)
+        return;
+    s.queries_across = transpose(&s.queries, ROOM(p, queries_across));
+    s.seeds_across = transpose(&s.seeds, ROOM(p, seeds_across));
     for (int64_t k = first; k < seen; k += b->block_keys)
         pass_keys_back(p, &s, sw_range_from(k, b->block_keys, seen));
     if (!is_wanted(b, SW_QUERY))
@@ -291,7 +303,7 @@ static int list_upcoming(sw_upcoming *out, const backward *b, int64_t head)
     const sw_attention *a = &b->a;
     const int64_t turns = sw_parts(a->rows, SW_TILE_ROWS) * sw_parts(a->keys, SW_PANEL);
     int count = 0;
-    for (int t = 0; t < SW_NEST_TENSORS && sw_most(a->rows, a->keys) <= SW_KEY_BLOCK; t++) {
+    for (int t = 0; t < SW_TOTALS && sw_most(a->rows, a->keys) <= SW_KEY_BLOCK; t++) {
         const sw_operand *o = &a->operand[t];
         const sw_block all = {(head + 1) % a->heads, {0, o->down.size}, {0, o->across.size}};
         if (o->data && t % SW_GRADIENT != SW_MASK && t % SW_GRADIENT != SW_SINKS)
@@ -306,7 +318,7 @@ static void run_task(const void *context, int worker, int64_t task)
     char *room = b->workspace + b->shadow_bytes + (size_t)worker * b->bytes;
     for (int64_t i = 0; i < b->together.size; i++) {
         const int64_t head = sw_walk_offset(&b->apart, task) + sw_walk_offset(&b->together, i);
-        sw_upcoming upcoming[SW_NEST_TENSORS];
+        sw_upcoming upcoming[SW_TOTALS];
         sw_ahead ahead = {upcoming, list_upcoming(upcoming, b, head), (uintptr_t)room};
         pass_head_back(&(pass){b, room, head, &ahead});
     }

@@ -40,14 +40,52 @@ double sw_sink_of(const sw_attention *a, int64_t head)
                    : -INFINITY;
 }
 
-/* A sink is the first score that a row meets. */
+int64_t sw_block_keys_until(const sw_attention *a, int64_t position)
+{
+    int64_t low = 0, high = a->keys;
+    while (low < high) {
+        const int64_t middle = low + (high - low) / 2;
+        if (sw_span_whole(&a->nest->key_span, middle) <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+sw_total sw_total_before(const sw_attention *a, int64_t head, int64_t row)
+{
+    if (!a->nest->resumes) {
+        const double sink = sw_sink_of(a, head);
+        return (sw_total){sink, sink == -INFINITY ? 0 : 1};
+    }
+    const int element = a->nest->tensor[SW_TOTALS].element;
+    const void *totals = a->nest->tensor[SW_TOTALS].data;
+    const int64_t at = 2 * (head * a->rows + row);
+    return (sw_total){sw_element_load(element, totals, at),
+                      sw_element_load(element, totals, at + 1)};
+}
+
+void sw_total_keep(const sw_attention *a, int64_t head, int64_t row, sw_total total)
+{
+    const int element = a->nest->tensor[SW_TOTALS].element;
+    void *totals = a->nest->tensor[SW_TOTALS].data;
+    if (!totals)
+        return;
+    sw_element_store(element, totals, 2 * (head * a->rows + row), total.most);
+    sw_element_store(element, totals, 2 * (head * a->rows + row) + 1, total.sum);
+}
+
 void sw_softmax_start(const sw_attention *a, sw_softmax_row *row, int64_t head, sw_range rows)
 {
-    const float sink = (float)sw_sink_of(a, head);
-    for (int64_t r = 0; r < rows.count; r++)
+    sw_total total = {0};
+    for (int64_t r = 0; r < rows.count; r++) {
+        if (!r || a->nest->resumes)
+            total = sw_total_before(a, head, rows.first + r);
         row[r] =
-            (sw_softmax_row){sink, sink == -INFINITY ? 0 : 1, 1, sw_first_key(a, rows.first + r),
-                             sw_keys_in_reach(a, rows.first + r)};
+            (sw_softmax_row){(float)total.most, (float)total.sum, 1,
+                             sw_first_key(a, rows.first + r), sw_keys_in_reach(a, rows.first + r)};
+    }
 }
 
 static void keep_seen(sw_softmax_row *row, int64_t skipped, int64_t seen)
@@ -235,13 +273,19 @@ static void add(head h, int tensor, int64_t row, int64_t column, double value)
                          get(h, tensor, row, column) + value);
 }
 
-/* Returns the sink's weight. */
-static double weigh_in_doubles(head h, int64_t r, double *weight, double *slope, int64_t first,
-                               int64_t keys)
+/* The weight, in a row with this total, of `part`. */
+static double share_in(sw_total total, sw_total part)
+{
+    return total.sum != 0 && part.sum != 0 ? part.sum * exp(part.most - total.most) / total.sum : 0;
+}
+
+/* Returns the row's total. With `is_whole`, what came before has these keys in it already. */
+static sw_total weigh_in_doubles(head h, int64_t r, double *weight, double *slope, bool is_whole)
 {
     const double *setting = h.attention->nest->setting, cap = setting[SW_SOFT_CAP];
-    const double sink = sw_sink_of(h.attention, h.head);
-    double most = sink;
+    const int64_t first = sw_first_key(h.attention, r), keys = sw_keys_in_reach(h.attention, r);
+    const sw_total before = sw_total_before(h.attention, h.head, r);
+    double most = before.most;
     for (int64_t k = first; k < keys; k++) {
         double product = 0;
         for (int64_t d = 0; d < h.attention->depth; d++)
@@ -252,12 +296,14 @@ static double weigh_in_doubles(head h, int64_t r, double *weight, double *slope,
         most = fmax(most, weight[k]);
     }
     const double shift = most == -INFINITY ? 0 : most;
-    double sum = exp(sink - shift);
-    for (int64_t k = first; k < keys; k++)
-        sum += weight[k] = exp(weight[k] - shift);
+    double sum = before.sum * exp(before.most - shift);
+    for (int64_t k = first; k < keys; k++) {
+        weight[k] = exp(weight[k] - shift);
+        sum += is_whole ? 0 : weight[k];
+    }
     for (int64_t k = first; k < keys && sum != 0; k++)
         weight[k] /= sum;
-    return sum != 0 ? exp(sink - shift) / sum : 0;
+    return (sw_total){most, sum};
 }
 
 static void pass_back_in_doubles(head h, int64_t r, int64_t k, double weight, double slope)
@@ -284,17 +330,22 @@ __attribute__((cold)) void sw_attend_in_doubles(const sw_attention *a, double *w
     for (int64_t i = 0; i < a->heads * a->rows; i++) {
         head h = {a, i / a->rows};
         int64_t r = i % a->rows, first = sw_first_key(a, r), keys = sw_keys_in_reach(a, r);
-        const double sink_weight = weigh_in_doubles(h, r, weight, slope, first, keys);
+        const sw_total total =
+            weigh_in_doubles(h, r, weight, slope, backward && sw_is_ring_step(a));
+        const double sink_weight = share_in(total, (sw_total){sw_sink_of(a, h.head), 1}),
+                     earlier = share_in(total, sw_total_before(a, h.head, r));
         for (int64_t k = first; backward && k < keys; k++)
             pass_back_in_doubles(h, r, k, weight[k], slope[k]);
         for (int64_t c = 0; backward && c < a->width; c++)
             add(h, SW_GRADIENT + SW_SINKS, 0, 0,
                 -sink_weight * get(h, SW_GRADIENT + SW_RESULT, r, c) * get(h, SW_RESULT, r, c));
         for (int64_t c = 0; !backward && c < a->width; c++) {
-            double sum = 0;
+            double sum = a->nest->resumes ? earlier * get(h, SW_RESULT, r, c) : 0;
             for (int64_t k = first; k < keys; k++)
                 sum += weight[k] * get(h, SW_VALUE, k, c);
             sw_element_store(result->element, result->data, offset_of(h, SW_RESULT, r, c), sum);
         }
+        if (!backward)
+            sw_total_keep(a, h.head, r, total);
     }
 }

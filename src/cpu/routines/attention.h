@@ -5,7 +5,16 @@
 #include "operand.h"
 
 enum { SW_HEADS, SW_ROWS, SW_KEYS, SW_DEPTH, SW_WIDTH };
-enum { SW_QUERY, SW_KEY, SW_VALUE, SW_MASK, SW_SINKS, SW_RESULT, SW_GRADIENT };
+enum {
+    SW_QUERY,
+    SW_KEY,
+    SW_VALUE,
+    SW_MASK,
+    SW_SINKS,
+    SW_RESULT,
+    SW_GRADIENT,
+    SW_TOTALS = 2 * SW_GRADIENT
+};
 enum { SW_SCALE, SW_IS_CAUSAL, SW_SLIDING_WINDOW, SW_CHUNK, SW_SOFT_CAP };
 
 /* Keys are taken this many at a time. */
@@ -13,8 +22,7 @@ enum { SW_KEY_BLOCK = 256 };
 
 typedef struct {
     const sw_nest *nest;
-    sw_operand
-        operand[SW_NEST_TENSORS]; /* a key is a row, but for the mask, where it is a column */
+    sw_operand operand[SW_TOTALS]; /* a key is a row, but for the mask, where it is a column */
     int64_t heads, rows, keys, depth, width;
     bool in_doubles, mask_has_keys, is_capped;
     double work;
@@ -22,12 +30,17 @@ typedef struct {
 
 void sw_attention_make(sw_attention *a, const sw_nest *nest, int tensors);
 
+/* How many keys of a ring's block stand at or before a position. */
+int64_t sw_block_keys_until(const sw_attention *a, int64_t position);
+
 /* How many keys a row may see, as far as causality goes. */
 SW_INLINE int64_t sw_keys_in_reach(const sw_attention *a, int64_t row)
 {
-    return a->nest->setting[SW_IS_CAUSAL] != 0
-               ? sw_least(sw_span_whole(&a->nest->span, row) + 1, a->keys)
-               : a->keys;
+    if (a->nest->setting[SW_IS_CAUSAL] == 0)
+        return a->keys;
+    const int64_t position = sw_span_whole(&a->nest->span, row);
+    return a->nest->key_span.count ? sw_block_keys_until(a, position)
+                                   : sw_least(position + 1, a->keys);
 }
 
 /* The first key that a row may see. No later row has an earlier one. */
@@ -43,6 +56,22 @@ SW_INLINE int64_t sw_first_key(const sw_attention *a, int64_t row)
 
 /* Minus infinity if there are no sinks. */
 double sw_sink_of(const sw_attention *a, int64_t head);
+
+/* A row's largest score, and the sum of its weights beside that. */
+typedef struct {
+    double most, sum;
+} sw_total;
+
+SW_INLINE bool sw_is_ring_step(const sw_attention *a)
+{
+    return a->nest->tensor[SW_TOTALS].data;
+}
+
+/* What a row has met before these keys: its sink, or what a ring has kept. */
+sw_total sw_total_before(const sw_attention *a, int64_t head, int64_t row);
+
+/* Keeps a row's total, if this is a step of a ring. */
+void sw_total_keep(const sw_attention *a, int64_t head, int64_t row, sw_total total);
 
 /* The state of one row's online softmax. `most` is the running maximum. */
 typedef struct {

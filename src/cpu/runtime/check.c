@@ -5,6 +5,7 @@
 
 #include "cpu/codegen/kernels.h"
 #include "cpu/runtime/elements.h"
+#include "cpu/runtime/ring_link.h"
 #include "cpu/runtime/update.h"
 #include "fuse/group.h"
 #include "verify/simulate.h"
@@ -32,6 +33,7 @@ typedef struct {
     void **addresses;      /* by buffer */
     sw_kernel_verdict *verdict;
     sw_error *err;
+    const sw_ring_link **rings; /* by instruction */
 } device_check;
 
 /* The simulation marks the rows that a dispatch leaves out with NaN, where a run has zeros. */
@@ -64,6 +66,9 @@ static sw_status simulate(device_check *checks, int count, sw_arena *arena)
             for (int i = 0; i < count && use->mode == SW_WRITE && is_stored[use->value]; i++)
                 checks[i].simulated[use->value] =
                     copy_shard(arena, &simulation, use->value, checks[i].device);
+        for (int i = 0; i < count && sw_is_ring(at); i++)
+            checks[i].rings[at - program->code.at] =
+                sw_ring_link_of_simulation(arena, &simulation, at, checks[i].device);
         sw_simulation_release(&simulation, at, 0);
     }
     sw_arena_free(scratch);
@@ -155,11 +160,20 @@ static bool is_overwritten(const sw_fusion_group *group, const sw_member *by,
     return false;
 }
 
+static sw_status launch(const device_check *c, const sw_kernels *kernels, int task)
+{
+    const sw_task *at = &c->fused->tasks.at[task];
+    const sw_instruction *ring = sw_kernel_ring(at->kernel);
+    return ring ? sw_ring_run(kernels, c->fused, task, c->device, c->addresses[at->room],
+                              c->rings[ring - c->fused->program->code.at], c->err)
+                : sw_kernels_launch(kernels, task, c->err);
+}
+
 static sw_status check_kernel(const device_check *c, const sw_kernels *kernels, int task)
 {
     const sw_fusion_group *group = c->fused->tasks.at[task].kernel;
     leeway allowed = leeway_of(group);
-    if (sw_kernels_launch(kernels, task, c->err) != SW_OK)
+    if (launch(c, kernels, task) != SW_OK)
         return SW_EUNMET; /* the simulation had no such trouble */
     for (int is_taking = 0; is_taking <= 1; is_taking++)
         for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
@@ -272,7 +286,8 @@ sw_status sw_check_kernels(sw_kernel_verdict *out, sw_arena *scratch, const sw_f
                                    SW_NEW(arena, shard_copy, fused->program->values.count),
                                    NULL,
                                    out,
-                                   err};
+                                   err,
+                                   SW_NEW(arena, const sw_ring_link *, fused->program->code.count)};
     sw_status status = simulate(checks, count, arena);
     for (int i = 0; i < count && status == SW_OK; i++) {
         status = check_device(&checks[i]);

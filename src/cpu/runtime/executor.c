@@ -7,12 +7,14 @@
 #include "cpu/runtime/elements.h"
 #include "cpu/runtime/load.h"
 #include "cpu/runtime/machine.h"
+#include "cpu/runtime/ring_link.h"
 #include "graph/tally.h"
 #include "layout/shard.h"
 
 struct sw_prepared_task {
     sw_move *move; /* for an update: slices out the weights that it starts from */
     sw_update *update;
+    const sw_ring_link *ring;
     SW_VEC(int) outputs_to_copy; /* outputs whose buffers end with the task */
 };
 
@@ -167,6 +169,9 @@ static sw_status prepare_tasks(sw_executor *x, sw_error *err)
         const sw_task *at = &x->fused->tasks.at[task];
         if (!sw_rank_schedule_has(&x->schedule, at->chunk))
             continue;
+        if (sw_kernel_ring(at->kernel))
+            x->prepared[task].ring =
+                sw_ring_link_of_ranks(x->arena, x->world, sw_kernel_ring(at->kernel));
         if (at->kernel)
             x->launches += sw_pass_is_per_microbatch(at->pass) ? x->schedule.microbatches : 1;
         else
@@ -280,6 +285,15 @@ static sw_status run_instruction(sw_executor *x, sw_scheduled_task item, double 
     }
 }
 
+static sw_status run_ring(const sw_executor *x, sw_scheduled_task item, sw_error *err)
+{
+    void *const *addresses = x->schedule.addresses[item.microbatch];
+    sw_kernels_bind(x->kernels, addresses);
+    return sw_ring_run(x->kernels, x->fused, item.task, x->schedule.device,
+                       addresses[x->fused->tasks.at[item.task].room], x->prepared[item.task].ring,
+                       err);
+}
+
 static void copy_outputs(const sw_executor *x, sw_scheduled_task item)
 {
     const sw_prepared_task *prepared = &x->prepared[item.task];
@@ -310,6 +324,8 @@ sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, 
         int timestamp = item->microbatch * executor->fused->tasks.count + item->task;
         if (!executor->fused->tasks.at[item->task].kernel) {
             SW_TRY(run_instruction(executor, *item, rate, err));
+        } else if (executor->prepared[item->task].ring) {
+            SW_TRY(run_ring(executor, *item, err));
         } else if (status == SW_OK || timestamp < failed_at) {
             sw_kernels_bind(executor->kernels, schedule->addresses[item->microbatch]);
             sw_status own = sw_kernels_launch(executor->kernels, item->task, err);
