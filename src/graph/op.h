@@ -143,6 +143,7 @@ typedef struct {
     int64_t sliding_window, chunk;
     double soft_cap;
     int64_t skips_negatives; /* a negative index names nothing, instead of counting from the end */
+    int64_t padding;         /* 1 + the row of a lookup's table that gets no gradient; or 0 */
     int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
     int64_t rank, bound[SW_MAX_INPUTS]; /* input 1 holds tuples of `rank` indices, below these */
     sw_window_axis window[SW_MAX_SPATIAL];

@@ -56,6 +56,9 @@ sw_node *sw_build_einsum(sw_builder *b, const char *equation, sw_node *const *in
 sw_node *sw_build_reduce(sw_builder *b, sw_combiner combiner, sw_node *x, unsigned axes, bool keep);
 sw_node *sw_build_mean(sw_builder *b, sw_node *x, unsigned axes, bool keep);
 
+/* Rows of a table. The row `padding` gets no gradient; -1 names none. */
+sw_node *sw_build_embedding(sw_builder *b, sw_node *table, sw_node *indices, int64_t padding);
+
 /* Gathers and scatters, as in ONNX. Negative indices count from the end; evaluation refuses any out
  * of range. A scatter under SW_NO_COMBINER assigns. */
 sw_node *sw_build_gather(sw_builder *b, sw_node *table, sw_node *indices, int axis);

@@ -9,7 +9,7 @@ static sw_status walk(sw_evaluation *eval, bool backward)
     const int64_t *held = sw_loop_steps(eval, &rows);
     for (int64_t k = 0, address; k < kept.count; k++) {
         SW_TRY(sw_evaluation_address(&address, eval, eval->value[1] + kept.at[1][k], parts.at[1]));
-        if (held[address] < 0)
+        if (held[address] < 0 || (backward && address + 1 == eval->node->attributes.padding))
             continue;
         int64_t from = kept.at[0][k] + rows.at[0][held[address]], to = kept.at[SW_OUTPUT][k];
         if (backward)
@@ -34,6 +34,17 @@ static void lower(sw_lowering *l)
 {
     sw_factors rows = sw_loop_factors(l, 1U << 1);
     sw_ref row = sw_lower_address(l, rows, sw_loop_factors(l, 1U << 2), true);
+    const int64_t padding = l->node->attributes.padding;
+    if (padding && l->phase != SW_FORWARD) {
+        const sw_ref index = sw_value_ref(l, 'A', 1);
+        const double size = (double)l->node->attributes.bound[0];
+        row =
+            sw_lower(l,
+                     (sw_statement){"A == K || A == L ? -1 : R", .work = 1,
+                                    .constant = {(double)padding - 1, (double)padding - 1 - size}},
+                     SW_REFS(sw_temporary_ref(l, 'R', sw_access_factors(&index.access), SW_I64),
+                             index, row));
+    }
     if (l->phase == SW_FORWARD)
         SW_LET(l, "A", sw_value_ref(l, 0, SW_OUTPUT), row,
                sw_at_row(l, sw_value_ref(l, 'A', 0), rows));
@@ -86,6 +97,14 @@ sw_node *sw_build_gather(sw_builder *b, sw_node *table, sw_node *indices, int ax
     add_rows(&draft, axis);
     carry(&draft, &table->shape, axis + 1, table->shape.rank, SW_IN0);
     return sw_build_finish(b, &draft);
+}
+
+sw_node *sw_build_embedding(sw_builder *b, sw_node *table, sw_node *indices, int64_t padding)
+{
+    sw_node *rows = sw_build_gather(b, table, indices, 0);
+    if (rows && rows->op == sw_gather_rows && padding >= 0 && padding < table->shape.dim[0])
+        rows->attributes.padding = padding + 1;
+    return rows;
 }
 
 sw_node *sw_build_gather_elements(sw_builder *b, sw_node *table, sw_node *indices, int axis)

@@ -10,18 +10,10 @@ static sw_node *embedding(sw_aten *a)
     sw_node *table = sw_aten_tensor(a, 0), *ids = sw_aten_tensor(a, 1);
     if (table->shape.rank != 2)
         return sw_build_fail(a->b, "its table is not a matrix");
-    sw_node *rows = sw_build_gather(a->b, table, ids, 0);
-    const double padding = sw_aten_number(a, 2, -1);
-    if (!a->job->train || table->frozen || table->kind == SW_CONSTANT)
-        return rows;
-    if (sw_aten_flag(a, 3))
+    if (a->job->train && table->kind != SW_CONSTANT && !table->frozen && sw_aten_flag(a, 3))
         sw_aten_warn(a, "has scale_grad_by_freq, which is not applied, so the gradients of "
                         "repeated rows are too large.");
-    if (padding < 0)
-        return rows;
-    sw_node *is_padding =
-        sw_call_new_axis(a->c, sw_call_with(a->c, "equal", ids, padding), ids->shape.rank);
-    return SW_MAP(a->b, "where", is_padding, SW_MAP(a->b, "stop_gradient", rows), rows);
+    return sw_build_embedding(a->b, table, ids, sw_aten_integer(a, 2, -1));
 }
 
 static sw_node *index_select(sw_aten *a)

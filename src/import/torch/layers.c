@@ -4,6 +4,7 @@
 
 #include "import/onnx/ops/heads.h"
 #include "import/torch/aten.h"
+#include "passes/pattern.h"
 
 /* Under autocast, a layer's arguments are not yet in the type that it computes in. */
 static sw_node *operand(sw_aten *a, int place)
@@ -68,6 +69,19 @@ static sw_node *with_four_axes(sw_aten *a, sw_node *x)
     return x;
 }
 
+/* The value of every element, if a few steps from a fill show it; or else NaN. */
+static double everywhere(const sw_node *x, int steps)
+{
+    if (x->kind != SW_OPERATOR || !x->input_count || !steps)
+        return sw_constant_scalar(x);
+    const double first = everywhere(x->input[0], steps - 1);
+    if (isnan(first) || x->op->is_view)
+        return first;
+    if (sw_node_is(x, "where"))
+        return everywhere(x->input[first != 0 ? 1 : 2], steps - 1);
+    return sw_node_is(x, "nonzero") ? (double)(first != 0) : NAN;
+}
+
 /* Both kinds of attention begin with the same four tensors. */
 static sw_attending read_attention(sw_aten *a, int scale, int is_causal)
 {
@@ -81,6 +95,8 @@ static sw_attending read_attention(sw_aten *a, int scale, int is_causal)
         heads.mask = mask->dtype == SW_BOOL
                          ? sw_call_keep(a->c, mask, sw_build_scalar(a->b, a->dtype, 0), -INFINITY)
                          : operand(a, MASK);
+    if (heads.mask && everywhere(heads.mask, 8) == 0) /* as for text that has no padding */
+        heads.mask = NULL;
     heads.scale = sw_aten_number(a, scale, 0);
     if (heads.scale == 0 && sw_aten_given(a, scale))
         sw_call_unsupported(a->c, "a scale of 0 is not supported");
