@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import _models, _native
 from ._errors import Error
-from ._modules import Purpose
+from ._modules import Purpose, image_sizes
 
 
 def read_usage(program: Path, words: list[str]) -> dict[str, int]:
@@ -68,7 +68,11 @@ def path_given(words: list[str], places: dict[str, int], name: str) -> Path | No
 def purpose_of(words: list[str], places: dict[str, int]) -> Purpose:
     if plan := path_given(words, places, "--plan") or path_given(words, places, "PLAN"):
         return Purpose.of_plan(plan)
-    return Purpose("--train" in places, needs_onnx="--value" in places or "--steps" in places)
+    needs_onnx = "--value" in places or "--steps" in places
+    if words[0] == "serve":
+        return Purpose(needs_onnx=needs_onnx, serves=True)
+    dims = dict(re.findall(r"(?<![^ =,])(\w+)=(\d+)", " ".join(words)))
+    return Purpose("--train" in places, needs_onnx, image_sizes=image_sizes(dims))
 
 
 def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> None:

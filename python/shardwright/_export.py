@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import _layers, _program
 from ._errors import InputError, first_line
+from ._modules import Purpose
 
 Written = tuple[bytes, Iterator[memoryview]]
 LAYERDROP = (
@@ -133,18 +134,20 @@ def write(
     model: Any,
     inputs: Any,
     shapes: Any,
-    train: bool,
+    purpose: Purpose,
     with_weights: bool = False,
     doubts: Callable[[], dict[str, str]] = dict,
+    fixed: Mapping[str, int] | None = None,
 ) -> Written:
-    """`doubts` gives warnings by topic, once the module has been traced."""
+    """`doubts` gives warnings by topic, once the module has been traced. `fixed` has the sizes that went
+    into the inputs' shapes as numbers, but which a job may still name."""
     arguments = as_arguments(model, inputs)
-    with in_mode(model, train) as own_doubts, quiet(), torch.enable_grad():
+    with in_mode(model, purpose.train) as own_doubts, quiet(), torch.enable_grad():
 
         def attempt(paths: list[str]) -> Written:
             program, axes = traced(model, arguments, shapes)
             walk = functools.partial(_layers.LayerWalk, paths=paths)
-            source = _program.Source(axes, own_doubts | doubts(), walk)
+            source = _program.Source(axes, own_doubts | doubts(), walk, dict(fixed or {}))
             return _program.write(program, with_weights, source)
 
         with _layers.copied(model) as paths:

@@ -5,6 +5,7 @@ import gc
 import gzip
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,16 @@ from typing import Any
 from ._errors import InputError, needs_extra
 from ._files import is_special, pack
 
+COUNT = r"[1-9][0-9]{0,8}"
+IMAGE_SIZES = ("images", "image_height", "image_width")
+
+
+def image_sizes(dims: object) -> tuple[tuple[str, int], ...]:
+    """Those of a job's sizes that a trace must be given. The library refuses a wrong one."""
+    given = dims if isinstance(dims, Mapping) else {}
+    texts = {name: str(given[name]) for name in IMAGE_SIZES if name in given}
+    return tuple((name, int(text)) for name, text in texts.items() if re.fullmatch(COUNT, text))
+
 
 @dataclass(frozen=True)
 class Purpose:
@@ -22,10 +33,13 @@ class Purpose:
     train: bool = False
     needs_onnx: bool = False
     is_first_set: bool = False  # for a plan that was made with the first set of passes
+    serves: bool = False  # a decoder's two steps take text alone
+    image_sizes: tuple[tuple[str, int], ...] = ()
 
     @staticmethod
     def of_job(options: Mapping[str, Any]) -> "Purpose":
-        return Purpose(bool(options.get("train")), needs_onnx=bool(options.get("value")))
+        train, sizes = bool(options.get("train")), image_sizes(options.get("dim"))
+        return Purpose(train, needs_onnx=bool(options.get("value")), image_sizes=sizes)
 
     @staticmethod
     def of_plan(path: str | os.PathLike[str]) -> "Purpose":
@@ -35,7 +49,8 @@ class Purpose:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             model = json.loads(Path(path).read_bytes())["model"]
             needs_onnx = not model["path"].endswith(".aten")
-            return Purpose(bool(model.get("train")), needs_onnx, model.get("passes", 1) == 1)
+            how = bool(model.get("train")), needs_onnx, model.get("passes", 1) == 1
+            return Purpose(*how, image_sizes=image_sizes(model.get("dims")))
         return Purpose(needs_onnx=True)  # as for a plan inside an ONNX file
 
 
@@ -95,9 +110,11 @@ def convert(
     else:
         from ._export import write  # type: ignore[assignment]
     try:
-        head, tensors = write(model, inputs, shapes, purpose.train, with_weights)
+        head, tensors = write(model, inputs, shapes, purpose, with_weights)
         return b"".join([head, *tensors])
     except InputError as refusal:
+        if purpose.image_sizes and inputs is None:
+            raise
         try:
             proto = through_onnx(model, inputs, shapes, purpose.is_first_set)
         except InputError:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
-from . import _attention, _experts, _export, _mixers, _settings
+from . import _attention, _experts, _export, _images, _mixers, _settings
 from ._errors import InputError, first_line
+from ._modules import Purpose
 
 if TYPE_CHECKING:
     import onnx
@@ -119,13 +120,50 @@ def prepared(model: Any, inputs: Any) -> Iterator[Callable[[], dict[str, str]]]:
         yield lambda: warnings | left_out | _settings.warnings(model, local_sizes)
 
 
-def write(
-    model: Any, inputs: Any, dynamic_shapes: Any, train: bool, with_weights: bool = False
+def write_with_images(
+    model: Any, inputs: Any, shapes: Any, purpose: Purpose, with_weights: bool
 ) -> _export.Written:
+    sizes: dict[str, int] = {}
+    if inputs is None:
+        sizes = _images.usual_sizes(model) | dict(purpose.image_sizes)
+        shape, grid = _images.example(model, sizes)
+        given, shapes = usual_inputs(model)
+        given["pixel_values"] = given["input_ids"].new_ones(
+            (TRACED["batch"], *shape), dtype=model.dtype
+        )
+        shapes["pixel_values"] = {0: "batch"}
+        if _images.has_positions(model):
+            given["position_ids"] = given["input_ids"][:, None].expand(-1, 3, -1)
+            shapes["position_ids"] = {0: "batch", 2: "sequence"}
+    else:
+        given, grid = _images.by_sample(model, inputs)
+        if isinstance(shapes, Mapping):
+            shapes = {name: shapes.get(name) for name in given}
+    with (
+        prepared(model, given) as doubts,
+        _mixers.fused(model),
+        _images.apart(model, grid) as more,
+    ):
+        how = purpose, with_weights, lambda: doubts() | more(), sizes
+        return _export.write(model, given, shapes, *how)
+
+
+def write(
+    model: Any, inputs: Any, shapes: Any, purpose: Purpose, with_weights: bool = False
+) -> _export.Written:
+    has_pixels = isinstance(inputs, Mapping) and {"input_ids", "pixel_values"} <= inputs.keys()
+    if _images.takes_images(model) and (has_pixels or (inputs is None and not purpose.serves)):
+        try:
+            return write_with_images(model, inputs, shapes, purpose, with_weights)
+        except (InputError, AttributeError) as error:  # a tower's settings go by many names
+            if purpose.image_sizes:
+                raise InputError(str(error)) from error
+            if has_pixels and _images.is_packed(model):
+                raise
     with prepared(model, inputs) as doubts, _mixers.fused(model):
         if inputs is None:
-            inputs, dynamic_shapes = usual_inputs(model)
-        return _export.write(model, inputs, dynamic_shapes, train, with_weights, doubts)
+            inputs, shapes = usual_inputs(model)
+        return _export.write(model, inputs, shapes, purpose, with_weights, doubts)
 
 
 def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> "onnx.ModelProto":

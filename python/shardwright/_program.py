@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -32,8 +33,9 @@ class Source:
     """What a program does not say of the module that it was traced from."""
 
     axes: list[dict[int, Any]]  # for each input, the names or Dims of its sizes
-    warnings: dict[str, str]  # by topic; one that ends in ":SIZE>N" holds only beyond that size
+    warnings: dict[str, str]  # by topic; one that ends in ":SIZE>N" or "<N" holds only then
     walk: Callable[[Any], Walk]
+    fixed: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def has_values(tensor: torch.Tensor) -> bool:
@@ -87,8 +89,8 @@ def needed(calls: list[Call], outputs: list[Value]) -> set[Value]:
 
 
 def warning_entry(topic: str, sentence: str) -> str | Entry:
-    size, has_bound, bound = topic.partition(":")[2].partition(">")
-    return {"text": sentence, "if": [size, ">", bound]} if has_bound else sentence
+    guard = re.search(r":(\w+)([<>])(\d+)$", topic)
+    return {"text": sentence, "if": guard.groups()} if guard else sentence
 
 
 def structure_text(spec: Any) -> str | None:
@@ -239,7 +241,9 @@ class Writer:
         found = [*self.sizes.ranges(self.program), *self.sizes.recorded(self.program)]
         found += [guard for claim in claims for guard in self.sizes.asserted(claim)]
         # As with the ranges, a trace is taken to hold for a size of 1.
-        kept = dict.fromkeys(tuple(guard) for guard in found if guard[1:] != ["!=", "1"])
+        kept = dict.fromkeys(
+            tuple(guard) for guard in found if guard[1:] not in (["!=", "1"], [">", "1"])
+        )
         return [list(guard) for guard in kept]
 
     def document(self) -> Entry:
@@ -267,6 +271,7 @@ class Writer:
                 *walk.warnings,
                 *(warning_entry(*w) for w in self.source.warnings.items()),
             ],
+            "fixed": self.source.fixed,
             "interface": json.dumps(self.interface()),
         }
 

@@ -28,7 +28,8 @@ def serve(
     the keys of its --json.
     """
     settings = _options.make(options, ServeOptions)
-    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_job(options))
+    purpose = Purpose(needs_onnx=bool(options.get("value")), serves=True)
+    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=purpose)
     return figures("sw_serve_file", file, settings)
 
 

@@ -8,6 +8,7 @@ import sympy
 import torch
 
 RELATION = re.compile(r" (==|!=|<=|>=|<|>) ")
+SPELLINGS = {"torch.sym_m": "m", "math.floor": "floor", "math.ceil": "ceiling"}
 
 
 class DependsOnData(Exception):
@@ -84,6 +85,8 @@ class Sizes:
 
         for code in getattr(program, "_guards_code", ()):
             code = re.sub(r"L\['(\w+)'\]\.size\(\)\[(\d+)\]", size, code)
+            for python, own in SPELLINGS.items():
+                code = code.replace(python, own)
             parts = RELATION.split(code)
             yield parts if len(parts) == 3 else [code, "is", "true"]
 

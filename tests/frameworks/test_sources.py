@@ -226,9 +226,8 @@ def test_a_tower_that_text_does_not_reach_is_a_warning():
     )
     with torch.device("meta"):
         model = transformers.LlavaForConditionalGeneration(config)
-    plan = shardwright.plan(model, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
-    assert plan.parameters == model.num_parameters()
-    assert any("without what vision_config" in warning for warning in plan.warnings)
+    served = shardwright.serve(model, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
+    assert any("without what vision_config" in warning for warning in served.warnings)
 
 
 def test_a_window_that_no_layer_has_is_no_warning():

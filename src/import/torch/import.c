@@ -1,4 +1,5 @@
 /* Builds the graph of a program: its leaves, each operator by its row, and its outputs. */
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -235,17 +236,35 @@ static sw_status each(importer *im, const json_t *list,
     return SW_OK;
 }
 
+/* The job's sizes, less those that the trace fixed, with which they must agree. */
+static sw_status free_sizes(sw_bindings *out, importer *im)
+{
+    const sw_bindings *dims = &im->job->dims;
+    for (const sw_binding *at = dims->at; at < dims->at + dims->count; at++) {
+        const json_t *fixed = json_object_get(im->program->fixed, at->name);
+        if (!fixed)
+            SW_PUSH(im->arena, *out, *at);
+        else if (json_integer_value(fixed) != at->size)
+            return sw_fail(im->err, SW_EINPUT,
+                           "it was traced with %s=%" PRId64 "; plan the model again for another",
+                           at->name, (int64_t)json_integer_value(fixed));
+    }
+    return SW_OK;
+}
+
 static sw_status import_program(importer *im)
 {
     const sw_torch_program *program = im->program;
     sw_graph *graph = im->graph;
     sw_onnx_survey inputs;
+    sw_bindings sizes = {0};
     if (im->job->values.count)
         return sw_fail(
             im->err, SW_EINPUT,
             "--value is only for ONNX; export the program with the number as a constant");
     SW_TRY(sw_onnx_survey_make(&inputs, im->arena, &program->signature, im->err));
-    SW_TRY(sw_check_bindings(&inputs, &im->job->dims, im->err));
+    SW_TRY(free_sizes(&sizes, im));
+    SW_TRY(sw_check_bindings(&inputs, &sizes, im->err));
     SW_TRY(each(im, program->guards, check_guard));
     SW_TRY(each(im, program->warnings, import_warning));
     SW_TRY(each(im, program->inputs, import_input));
