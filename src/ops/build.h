@@ -170,6 +170,13 @@ sw_node *sw_build_rotary(sw_builder *b, sw_node *x, sw_node *cosine, sw_node *si
 
 sw_node *sw_build_cumulative_sum(sw_builder *b, sw_node *x, int axis, bool exclusive, bool reverse);
 
+/* It has no gradient. */
+sw_node *sw_build_cumulative_max(sw_builder *b, sw_node *x, int axis);
+
+/* As torch.searchsorted: how many elements of a sorted line come before each value. */
+sw_node *sw_build_search_sorted(sw_builder *b, sw_node *sorted, sw_node *sought,
+                                bool passes_equals);
+
 /* The positions of the first `count` elements in sorted order; of equals, the earliest first. */
 sw_node *sw_build_arg_sort(sw_builder *b, sw_node *x, int axis, int64_t count, bool descending);
 

@@ -189,6 +189,10 @@ static void others(maker *m)
     add(m, sw_build_rotary(m->b, X(2, 5, 6), X(5, 6), X(5, 6)));
     add(m, sw_build_cumulative_sum(m->b, X(5, 4, 3), 1, true, true));
     add(m, sw_build_arg_sort(m->b, X(5, 4, 3), 1, 2, true));
+    add(m, sw_build_cumulative_max(m->b, X(5, 4, 3), 1));
+    for (int right = 0; right < 2; right++)
+        add(m, sw_build_search_sorted(m->b, sw_build_cumulative_max(m->b, INDICES(4, 3, 5), 1),
+                                      INDICES(4, 3, 7), right));
     add(m, sw_build_iota(m->b, SW_F32, 7, 3, 0.5));
     add(m, sw_build_uniform(m->b, SHAPE(5, 3), 11));
 }

@@ -185,4 +185,11 @@ sw_workspace_fn sw_filter_workspace, sw_filter_backward_workspace;
 sw_kernel_fn sw_scan, sw_sort;
 sw_workspace_fn sw_scan_workspace, sw_sort_workspace;
 
+/* sw_running_max: tensor 1 gets the running maxima of tensor 0 along loop 1.
+ *
+ * sw_search: tensor 2 gets the place of each element of tensor 1 in tensor 0, which is sorted along
+ * loop 1. Setting: whether that is after any equal elements. */
+sw_kernel_fn sw_running_max, sw_search;
+sw_workspace_fn sw_running_max_workspace, sw_search_workspace;
+
 #endif

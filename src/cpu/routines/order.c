@@ -1,5 +1,5 @@
-/* sw_scan (cumulative sum) and sw_sort (argsort and top-k). Both work a line at a time, in doubles
- * or in 64-bit integers. */
+/* sw_scan (cumulative sum), sw_sort (argsort and top-k), sw_running_max and sw_search. All work a
+ * line at a time, in doubles or in 64-bit integers. */
 #include <string.h>
 
 #include "nest.h"
@@ -174,4 +174,63 @@ void sw_sort(const sw_kernel_call *call)
     find_lines(&l, call->nest, BEST, call->threads);
     if (l.along[1].size)
         sw_share(l.workers, l.kept[0].size, sort_task, &l);
+}
+
+size_t sw_running_max_workspace(const sw_nest *nest, int threads)
+{
+    (void)nest, (void)threads;
+    return 0;
+}
+
+static void maximum_task(const void *context, int worker, int64_t line)
+{
+    const lines *l = context;
+    const sw_nest *nest = l->call->nest;
+    const int64_t from = sw_walk_offset(&l->kept[0], line), to = sw_walk_offset(&l->kept[1], line);
+    double most = -__builtin_inf();
+    (void)worker;
+    for (int64_t i = 0; i < l->along[0].size; i++) {
+        const double own = sw_element_load(nest->tensor[0].element, nest->tensor[0].data,
+                                           from + sw_walk_offset(&l->along[0], i));
+        most = own > most || __builtin_isnan(own) ? own : most;
+        sw_element_store(nest->tensor[1].element, nest->tensor[1].data,
+                         to + sw_walk_offset(&l->along[1], i), most);
+    }
+}
+
+void sw_running_max(const sw_kernel_call *call)
+{
+    lines l = {call};
+    find_lines(&l, call->nest, ALONG, call->threads);
+    sw_share(l.workers, l.kept[0].size, maximum_task, &l);
+}
+
+size_t sw_search_workspace(const sw_nest *nest, int threads)
+{
+    return sw_running_max_workspace(nest, threads);
+}
+
+void sw_search(const sw_kernel_call *call)
+{
+    const sw_nest *nest = call->nest;
+    lines l = {call};
+    sw_walk places;
+    find_lines(&l, nest, ALONG, 1);
+    sw_walk_make(&places, nest, KEPT, 2);
+    for (int64_t k = 0; k < places.size; k++) {
+        const double sought = sw_element_load(nest->tensor[1].element, nest->tensor[1].data,
+                                              sw_walk_offset(&l.kept[1], k));
+        int64_t low = 0;
+        for (int64_t high = l.along[0].size, from = sw_walk_offset(&l.kept[0], k); low < high;) {
+            const int64_t middle = (low + high) / 2;
+            const double own = sw_element_load(nest->tensor[0].element, nest->tensor[0].data,
+                                               from + sw_walk_offset(&l.along[0], middle));
+            if (nest->setting[0] != 0 ? own > sought : own >= sought)
+                high = middle;
+            else
+                low = middle + 1;
+        }
+        sw_element_store(nest->tensor[2].element, nest->tensor[2].data, sw_walk_offset(&places, k),
+                         (double)low);
+    }
 }

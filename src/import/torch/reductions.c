@@ -1,4 +1,6 @@
 /* reductions.c - reductions, running sums and sorts. */
+#include <string.h>
+
 #include "import/torch/aten.h"
 
 /* A row with the text "all" has no argument for the axes. */
@@ -54,15 +56,35 @@ static sw_node *vector_norm(sw_aten *a)
         return sw_call_unsupported(a->c, "only the orders 1 and 2 are supported");
     sw_node *terms = order == 1 ? SW_MAP(a->b, "abs", x) : SW_MAP(a->b, "mul", x, x);
     sw_node *sum = sw_build_reduce(a->b, SW_SUM, terms, sw_aten_axes(a, 2, x), keeps_axes(a, x));
-    return order == 1
-               ? sum
-               : SW_MAP(a->b, "sqrt", sw_call_keep(a->c, SW_MAP(a->b, "nonzero", sum), sum, 0));
+    if (order == 1)
+        return sum;
+    sw_node *has_length = SW_MAP(a->b, "nonzero", sum);
+    return sw_call_keep(a->c, has_length,
+                        SW_MAP(a->b, "sqrt", sw_call_keep(a->c, has_length, sum, 1)), 0);
 }
 
 static sw_node *running_sum(sw_aten *a)
 {
     const int axis = sw_aten_axis(a, 1, sw_aten_tensor(a, 0));
     return sw_build_cumulative_sum(a->b, sw_aten_operand(a, 0, a->dtype), axis, false, false);
+}
+
+static sw_node *running_maximum(sw_aten *a)
+{
+    sw_node *x = sw_aten_tensor(a, 0);
+    if (a->job->train && sw_dtype_is_float(x->dtype))
+        return sw_call_unsupported(a->c, "its gradient is not supported");
+    return sw_build_cumulative_max(a->b, x, sw_aten_axis(a, 1, x));
+}
+
+static sw_node *search(sw_aten *a)
+{
+    enum { SORTED, SOUGHT, IS_RIGHT = 3, SIDE, SORTER };
+    if (sw_aten_given(a, SORTER))
+        return sw_call_unsupported(a->c, "a sorter is not supported");
+    sw_node *sorted = sw_aten_tensor(a, SORTED), *sought = sw_aten_tensor(a, SOUGHT);
+    return sw_build_search_sorted(
+        a->b, sorted, sought, sw_aten_flag(a, IS_RIGHT) || !strcmp(sw_aten_text(a, SIDE), "right"));
 }
 
 /* The first elements in sorted order, and as the second result their positions. */
@@ -117,6 +139,8 @@ const sw_aten_row sw_aten_reduce_rows[] = {
     {"var.correction var_mean.correction", variance},
     {"linalg_vector_norm", vector_norm},
     {"cumsum", running_sum},
+    {"cummax", running_maximum},
+    {"searchsorted.Tensor", search},
     {"topk", top},
     {"sort", sort, .variant = 1},
     {"sort.stable", sort, .variant = 2},
