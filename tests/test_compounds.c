@@ -106,13 +106,27 @@ static sw_node *attention(sw_builder *b, sw_node *x, int form, bool misses)
     return attend(b, scores, misses && form < 3 ? ROWS : COLUMNS, form == 2);
 }
 
+/* The mask is added with the heads unfolded. A miss also reshapes each head's scores. */
+static sw_node *folded_attention(sw_builder *b, sw_node *x, int form, bool misses)
+{
+    const sw_shape *unfolded =
+        misses ? SHAPE(2, SIZE, SIZE / 2, SIZE) : SHAPE(2, SIZE / 2, SIZE, SIZE);
+    sw_node *scores = sw_build_reshape(b, sw_build_matmul(b, x, new_input(b, &x->shape)), unfolded);
+    scores = F(add, scores, new_input(b, SHAPE(2, 1, 1, SIZE)));
+    scores = form ? sw_build_reshape(b, sw_build_softmax(b, scores, 1U << 3), &x->shape)
+                  : sw_build_softmax(b, sw_build_reshape(b, scores, &x->shape), COLUMNS);
+    return sw_build_matmul(b, scores, new_input(b, &x->shape));
+}
+
 static const struct {
     const char *becomes;
     writer *write;
     int forms;
-} patterns[] = {{"silu", silu, 2},       {"gelu", gelu, 3},         {"gelu_tanh", gelu_tanh, 3},
-                {"softmax", softmax, 2}, {"rms_norm", rms_norm, 4}, {"layer_norm", layer_norm, 4},
-                {"norm", affine, 2},     {"rotary", rotary, 2},     {"attention", attention, 4}};
+} patterns[] = {{"silu", silu, 2},           {"gelu", gelu, 3},
+                {"gelu_tanh", gelu_tanh, 3}, {"softmax", softmax, 2},
+                {"rms_norm", rms_norm, 4},   {"layer_norm", layer_norm, 4},
+                {"norm", affine, 2},         {"rotary", rotary, 2},
+                {"attention", attention, 4}, {"attention", folded_attention, 2}};
 
 /* Returns the operator that makes the output, once the numbers are seen to be the same. */
 static const char *recognise(sw_arena *arena, writer *write, int form, bool misses)

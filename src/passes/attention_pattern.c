@@ -13,6 +13,7 @@ enum { MOST_SCORE_STEPS = 6, CAP_STEPS = 3, MOST_MASK_STEPS = 200 };
 typedef struct {
     sw_node *query, *key, *mask;
     double scale, soft_cap;
+    bool sees_reshapes;
 } scores;
 
 bool sw_same_rule(const sw_node *a, const sw_node *b)
@@ -50,7 +51,7 @@ static bool read_product(sw_builder *b, scores *out, const sw_node *product)
     bool is_plain = sw_contracts_as(b, product, "...mk,...kn->...mn");
     if (!is_plain && !sw_contracts_as(b, product, "...mk,...nk->...mn"))
         return false;
-    *out = (scores){.scale = 1};
+    *out = (scores){.scale = 1, .sees_reshapes = out->sees_reshapes};
     out->query = unscaled(product->input[0], &out->scale);
     out->key = unscaled(product->input[1], &out->scale);
     int order[SW_MAX_RANK], rank = out->key->shape.rank;
@@ -64,6 +65,23 @@ static bool read_product(sw_builder *b, scores *out, const sw_node *product)
 static void add_mask(sw_builder *b, scores *to, sw_node *mask)
 {
     to->mask = to->mask ? SW_MAP(b, "add", to->mask, mask) : mask;
+}
+
+/* Whether a reshape only groups the axes before the last two in another way. */
+static bool regroups(const sw_shape *to, const sw_shape *from)
+{
+    return to->rank >= 2 && from->rank >= 2 && to->dim[to->rank - 1] == from->dim[from->rank - 1] &&
+           to->dim[to->rank - 2] == from->dim[from->rank - 2];
+}
+
+/* x, whose leading axes broadcast to those of `from`, with those of `to`. */
+static sw_node *regrouped(sw_builder *b, sw_node *x, sw_shape to, sw_shape from)
+{
+    if (!x || x->shape.rank <= 2)
+        return x;
+    for (int back = 1; back <= 2; back++)
+        to.dim[to.rank - back] = from.dim[from.rank - back] = x->shape.dim[x->shape.rank - back];
+    return sw_build_reshape(b, sw_build_expand(b, x, &from), &to);
 }
 
 static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
@@ -92,6 +110,15 @@ static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
             return true;
         }
     }
+    sw_node *source = sw_node_unshaped(inner);
+    if (scale == 1 && out->sees_reshapes && source != inner) {
+        if (!regroups(&inner->shape, &source->shape) || !read_scores(b, out, source, steps - 1))
+            return false;
+        sw_node **parts[] = {&out->query, &out->key, &out->mask};
+        for (int i = 0; i < SW_COUNT(parts); i++)
+            *parts[i] = regrouped(b, *parts[i], inner->shape, source->shape);
+        return b->status == SW_OK;
+    }
     if (scale == 1 && sw_node_is(inner, "tanh")) { /* a cap of 1, until a scale follows */
         if (!read_scores(b, out, inner->input[0], steps - 1) || out->mask || out->soft_cap > 0)
             return false;
@@ -104,7 +131,7 @@ static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
 static sw_node *recognise(sw_builder *b, const sw_match *match, bool is_capped)
 {
     const sw_node *softmax = match->at['s'];
-    scores found;
+    scores found = {0};
     if (softmax->shape.rank < 2 ||
         softmax->attributes.axes != INT64_C(1) << (softmax->shape.rank - 1) ||
         !sw_contracts_as(b, match->at['o'], "...mk,...kn->...mn") ||
@@ -125,6 +152,28 @@ sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match)
 sw_node *sw_recognise_capped_attention(sw_builder *b, const sw_match *match)
 {
     return recognise(b, match, true);
+}
+
+/* Older models fold the heads into the batch for the products, and unfold them for the mask. */
+sw_node *sw_recognise_regrouped_attention(sw_builder *b, const sw_match *match)
+{
+    const sw_node *product = match->at['o'], *weights = match->at['w'],
+                  *softmax = sw_node_unshaped(match->at['w']);
+    scores found = {.sees_reshapes = true};
+    if (!sw_node_is(softmax, "softmax") || !regroups(&weights->shape, &softmax->shape) ||
+        softmax->attributes.axes != INT64_C(1) << (softmax->shape.rank - 1) ||
+        product->input[0]->shape.rank != product->shape.rank ||
+        !sw_contracts_as(b, product, "...mk,...kn->...mn") ||
+        !read_scores(b, &found, softmax->input[0], 2 * MOST_SCORE_STEPS))
+        return NULL;
+    sw_node *value = regrouped(b, match->at['v'], softmax->shape, weights->shape);
+    sw_node *mask = found.mask ? found.mask : sw_build_scalar(b, softmax->dtype, 0);
+    sw_node *mixed =
+        sw_build_attention_with(b, found.query, found.key, value, mask,
+                                &(sw_attention_settings){found.scale, .soft_cap = found.soft_cap});
+    if (mixed && sw_node_is(mixed, "attention"))
+        sw_recognise_triangle(mixed);
+    return sw_build_reshape(b, mixed, &product->shape);
 }
 
 /* The element of an input that an elementwise operator or a view reads for one of its output. */

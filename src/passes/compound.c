@@ -117,6 +117,7 @@ static const struct {
     {"add(mul(x, c), mul(j=concat(neg(h=slice(x)), l=slice(x)), s))", rotary, 1},
     {WEIGHTED_VALUES, sw_recognise_attention, 1},
     {WEIGHTED_VALUES, sw_recognise_capped_attention, 2},
+    {"o=matmul(w, v)", sw_recognise_regrouped_attention, 2},
     {"s=reduce_sum(x)|s=matmul(x, y)", sw_recognise_gathered_experts, 2},
     {"s=reduce_sum(x)", sw_recognise_masked_experts, 2},
     {"s=reduce_sum(x)", sw_recognise_experts, 1},

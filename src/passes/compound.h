@@ -15,6 +15,7 @@ sw_node *sw_recognise_attention(sw_builder *b, const sw_match *match);
 
 /* The same, but the scores may have a soft cap. */
 sw_node *sw_recognise_capped_attention(sw_builder *b, const sw_match *match);
+sw_node *sw_recognise_regrouped_attention(sw_builder *b, const sw_match *match);
 
 /* A product of queries and keys, with the attention's scale and soft cap. */
 sw_node *sw_scaled_scores(sw_builder *b, const sw_node *attention, sw_node *product);
