@@ -4,7 +4,7 @@
    traced, between two marks. Each later one is a single operator, `shardwright::same_layer`.
 2. Layers are alike if their modules, settings and shapes are. Calls are alike if each argument is
    the same, or is a tensor of the same shape that was made since the first call began. A layer
-   that reads its own index is like no other.
+   that uses its own index is like no other.
 3. The walk repeats the first call's operators for each later one. It raises Irregular if the first
    has an effect besides its results.
 """
@@ -12,7 +12,8 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -24,6 +25,19 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 from ._operators import Call, Tensor, Value, Walk
 
 INDICES = frozenset(("layer_idx", "layer_id", "layer_index", "layer_number"))
+ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
+# All that a number is put to, by special method. Any other use fails, and then no layer is copied.
+USES: dict[str, Any] = {
+    **{f"__{use.__name__}__": use for use in (int, float, bool, str, repr, hash, format, getattr)},
+    **{
+        f"__{name}__": getattr(operator, f"__{name}__")
+        for name in (*ARITHMETIC, *"index neg eq ne lt le gt ge".split())
+    },
+    **{
+        f"__r{name}__": lambda x, y, name=name: getattr(operator, f"__{name}__")(y, x)
+        for name in ARITHMETIC
+    },
+}
 CONTENTS = frozenset(("_parameters", "_buffers", "_modules"))
 
 LIBRARY = torch.library.Library("shardwright", "FRAGMENT")
@@ -106,10 +120,27 @@ def alike_layers(module: torch.nn.Module, path: str = "") -> Iterator[dict[int, 
                 yield from alike_layers(part, f"{name}.")
 
 
+def watched(index: Any, on_use: Callable[[], None]) -> Any:
+    """Stands for a number. Passing it on, as to a cache that is not there, is no use of it."""
+
+    def method(function: Any) -> Any:
+        def use(_: Any, *others: Any) -> Any:
+            on_use()
+            return function(index, *others)
+
+        return use
+
+    if type(index) is not int:
+        on_use()
+        return index
+    methods = {name: method(function) for name, function in USES.items()}
+    return type("Index", (), {**methods, "__class__": property(method(type))})()
+
+
 @contextlib.contextmanager
 def watching_indices(layer: torch.nn.Module) -> Iterator[set[str]]:
-    """Yields a set that gains the name of any index that is read."""
-    read: set[str] = set()
+    """Yields a set that gains the name of any index that is used."""
+    used: set[str] = set()
     hidden = {
         (part, name): vars(part).pop(name)
         for part in layer.modules()
@@ -119,13 +150,12 @@ def watching_indices(layer: torch.nn.Module) -> Iterator[set[str]]:
 
     def look_up(part: Any, name: str) -> Any:
         if name in INDICES and (part, name) in hidden:
-            read.add(name)
-            return hidden[part, name]
+            return watched(hidden[part, name], functools.partial(used.add, name))
         return usual(part, name)
 
     try:
         with mock.patch.object(torch.nn.Module, "__getattr__", look_up):
-            yield read
+            yield used
     finally:
         for (part, name), index in hidden.items():
             vars(part)[name] = index

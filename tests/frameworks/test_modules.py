@@ -78,10 +78,21 @@ def stopped(layer, x, y, note):
     [
         (stopped, [3, 4, 5]),
         (lambda layer, x, y, note: y * (1 + layer.layer_idx), []),
+        (lambda layer, x, y, note: y * (1, 2, 3, 4, 5, 6)[layer.layer_idx], []),
+        (lambda layer, x, y, note: y + layer.layer_idx, []),
+        (lambda layer, x, y, note: (y, layer.layer_idx)[0], [3, 4, 5]),
         (lambda layer, x, y, note: note(y.cos()) or y, []),
         (lambda layer, x, y, note: note(y) or y, []),
     ],
-    ids=["plain", "reads its index", "leaves a tensor", "leaves its result"],
+    ids=[
+        "plain",
+        "adds its index",
+        "looks it up",
+        "gives it to PyTorch",
+        "passes it on",
+        "leaves a tensor",
+        "leaves its result",
+    ],
 )
 def test_layers_are_copied_only_where_that_is_right(body, copies, tmp_path):
     torch.manual_seed(0)
