@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -82,6 +83,7 @@ def quiet() -> Iterator[None]:
         logging.disable(logging.CRITICAL)
         undo.enter_context(mock.patch.object(torch.fx.config, "do_not_emit_stack_traces", True))
         undo.enter_context(warnings.catch_warnings(action="ignore"))
+        undo.enter_context(contextlib.redirect_stderr(io.StringIO()))  # a failed trace's graph
         yield
 
 

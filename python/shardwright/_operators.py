@@ -5,6 +5,7 @@ again, which is much quicker than ExportedProgram.run_decompositions, and keeps 
 """
 
 import dataclasses
+import functools
 import itertools
 import operator
 from typing import Any
@@ -14,7 +15,7 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from . import _library
+from . import _complex, _library
 from ._errors import InputError
 
 aten = torch.ops.aten
@@ -222,9 +223,11 @@ class Walk:
         self.write(target, self.apply(plain, [*args, *defaults], old.fake))
         return target
 
-    def decompose(self, op: Any, args: list[Any]) -> Any:
+    def decompose(self, op: Any, args: list[Any], function: Any = None) -> Any:
         """None unless all the parts have translations."""
-        function = op.decompose if op._can_decompose() else self.decompositions.get(op)
+        function = function or (
+            op.decompose if op._can_decompose() else self.decompositions.get(op)
+        )
         if function is None:
             return None
         recorder, start = Recorder(self), len(self.calls)
@@ -281,7 +284,20 @@ class Walk:
         has_tensor = any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(fakes))
         if not has_tensor and not node.target._schema.is_mutable:
             return fakes  # a size, or an assertion
-        return self.apply(node.target, in_schema_order(node.target, args, keywords), fakes)
+        args = in_schema_order(node.target, args, keywords)
+        traced = [given.meta.get("val") for given in node.all_input_nodes]
+        if any(map(_complex.is_complex, tree_leaves([fakes, traced]))):
+            return self.apply_to_pairs(node, args)
+        return self.apply(node.target, args, fakes)
+
+    def apply_to_pairs(self, node: Any, args: list[Any]) -> Any:
+        """A complex tensor's value is real, with one more axis."""
+        traced = torch.fx.node.map_arg(node.args, lambda given: given.meta.get("val"))
+        gives_complex = _complex.is_complex(node.meta.get("val"))
+        function = functools.partial(_complex.on_pairs, node.target, traced, gives_complex)
+        if (made := self.decompose(node.target, args, function)) is None:
+            raise self.refuse(f"has complex numbers in {node.target.name()}, which is not read")
+        return made
 
     def check(self, outputs: list[Value]) -> None:
         """For a walk that has something to make sure of at its end."""

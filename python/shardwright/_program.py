@@ -14,6 +14,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import treespec_dumps
 
+from . import _complex
 from ._errors import InputError
 from ._operators import SYMBOLIC, Call, Tensor, Value, Walk, module_of
 from ._symbols import DependsOnData, Sizes
@@ -132,6 +133,8 @@ class Writer:
         is_parameter = spec.kind == InputKind.PARAMETER
         key = identity(real) if is_parameter else spec.target
         if key not in self.ties:
+            if real.is_complex() and not is_parameter:
+                fake, real = torch.view_as_real(fake), torch.view_as_real(real.resolve_conj())
             self.ties[key] = Tensor(Value(fake, is_parameter and real.requires_grad))
             self.stored[self.ties[key].value] = spec.target, real, KINDS.get(spec.kind, "constant")
         return self.ties[key]
@@ -201,7 +204,9 @@ class Writer:
             raise InputError(f"{place} {error}") from None
 
     def outputs(self, walk: Walk) -> dict[str, Value]:
-        specs = self.program.graph_signature.output_specs
+        specs, last = self.program.graph_signature.output_specs, self.program.graph.output_node()
+        if any(_complex.is_complex(node.meta.get("val")) for node in last.all_input_nodes):
+            raise InputError("an output is complex, which is not read")
         with torch.no_grad(), enable_python_dispatcher():
             results = zip(specs, walk.graph(self.program.graph_module, self.leaves), strict=True)
         own = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]

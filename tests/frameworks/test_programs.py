@@ -34,6 +34,7 @@ class Model(nn.Module):
         self.table = nn.Embedding(4, 6, padding_idx=1)
         self.gain, self.filter = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4, 2, 3))
         self.register_buffer("spread", torch.rand(4) + 1)
+        self.register_buffer("turns", torch.randn(5, dtype=torch.complex64))
 
     def forward(self, x: Tensor, ids: Tensor) -> Tensor:
         return torch.cat([part.flatten().float() for part in self.body(self, self.first(x), ids)])
@@ -106,6 +107,10 @@ def reductions(m: Any, h: Tensor, ids: Tensor) -> Any:
     yield from (h.norm(dim=1), h.norm(1, dim=2), F.normalize(h.relu(), dim=1), h.argmax())
     yield from (*h.topk(2, 1), *h.topk(2, largest=False), *h.sort(1, True), *h.max(1), *h.min(2))
     yield from (h.argmin(1, keepdim=True), ids.argsort(stable=True))
+    yield (h * (ids > 1)[..., None]).norm(dim=2)  # of zeros too
+    rising = ids.cummax(1)[0]
+    yield from (rising, *(torch.searchsorted(rising, ids, right=right) for right in (False, True)))
+    yield torch.searchsorted(rising[0], ids, side="right")
 
 
 def layers(m: Any, h: Tensor, ids: Tensor) -> Any:
@@ -159,6 +164,13 @@ def in_place(m: Any, h: Tensor, ids: Tensor) -> Any:
     return y, view, copy, F.relu(h + 1, inplace=True), (h + 1).masked_fill_(h > 0, 0)
 
 
+def rotations(m: Any, h: Tensor, ids: Tensor) -> Any:
+    z = torch.view_as_complex(h.unflatten(2, (3, 2)))
+    turn = torch.polar(m.spread, m.gain)[None, :, None].to(torch.complex64)
+    both = torch.cat([z * turn, 2 * z * m.turns.view(1, -1, 1)[:, :4]], -1)
+    return torch.view_as_real(both), (z * h[..., :3] * 1j).imag, z.mT.real
+
+
 def examples(batch: int) -> tuple[Tensor, Tensor]:
     return torch.randn(batch, 4, 6), torch.randint(4, (batch, 4))
 
@@ -201,6 +213,7 @@ def check_gradients(folder: Path, model: nn.Module) -> None:
         losses,
         stopped,
         in_place,
+        rotations,
     ],
 )
 def test_a_run_at_other_sizes_matches_pytorch(body: Body, tmp_path: Path) -> None:
