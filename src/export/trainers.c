@@ -56,6 +56,12 @@ void sw_write_megatron(sw_text *out, const sw_export_context *plan)
                 tokens(plan)->dim[0] / sw_batch_axis(degrees).size, degrees->tensor, stages);
     if (degrees->context > 1)
         write_megatron_context(out, plan);
+    if (degrees->experts)
+        sw_text_add(out,
+                    "--num-experts %" PRId64
+                    "\n--expert-model-parallel-size %d\n--expert-tensor-parallel-size %d\n",
+                    sw_graph_experts(plan->sharding->sgraph->graph), degrees->experts,
+                    degrees->expert_tensor);
     if (stages > 1)
         write_megatron_stages(out, plan);
     if (plan->globals.splits_sequence)
@@ -137,16 +143,23 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
             "    context_parallel_degree=%d,  # the model needs a ContextParallelTransform too\n"
             "    context_parallel_load_balancer=HeadTailCPLoadBalancer.Config(),\n",
             plan->degrees.context);
+    if (plan->degrees.experts > 1)
+        sw_text_add(out, "    expert_parallel_degree=%d,\n", plan->degrees.experts);
     if (plan->sharding->pipeline.stages > 1)
         write_titan_stages(out, plan);
-    sw_text_add(out,
-                ")\n\ntraining = TrainingConfig(\n"
-                "    num_tokens_per_microbatch_per_dp_rank=%" PRId64 ",\n"
-                "    num_tokens_per_train_step=%" PRId64 ",\n"
-                "    max_context_length=%" PRId64 ",\n"
-                "    mixed_precision_param=\"%s\",\n"
-                "    mixed_precision_reduce=\"%s\",\n"
-                ")\n\nactivation_remat = %s%s\n",
-                each / sw_batch_axis(&plan->degrees).size, each * plan->microbatches,
-                tokens(plan)->dim[1], dtype, dtype, remat ? remat : "None", remat ? "()" : "");
+    sw_text_add(
+        out,
+        ")\n\ntraining = TrainingConfig(\n"
+        "    num_tokens_per_microbatch_per_dp_rank=%" PRId64 ",\n"
+        "    num_tokens_per_train_step=%" PRId64 ",\n"
+        "    max_context_length=%" PRId64 ",\n"
+        "    mixed_precision_param=\"%s\",\n"
+        "    mixed_precision_reduce=\"%s\",\n"
+        "%s)\n\nactivation_remat = %s%s\n",
+        each / sw_batch_axis(&plan->degrees).size, each * plan->microbatches, tokens(plan)->dim[1],
+        dtype, dtype,
+        plan->degrees.experts > 1
+            ? "    disable_cuda_graphs=True,  # a dispatch that drops no token has no fixed shape\n"
+            : "",
+        remat ? remat : "None", remat ? "()" : "");
 }

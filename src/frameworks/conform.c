@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "frameworks/experts.h"
 #include "frameworks/instance.h"
 
 typedef struct {
@@ -109,10 +110,10 @@ static sw_status find_zero(int *out, const checker *c)
     *out = 0;
     for (int site = 0; site < sgraph->sites.count; site++) {
         const sw_node *node = sgraph->sites.at[site].node;
-        const int stage =
-            node->kind == SW_PARAMETER
-                ? sw_zero_stage(sw_constraints_of(c->space), node, &c->sharding->choice[site])
-                : SW_NONE;
+        const sw_framework_constraints own = sw_constraints_at(c->space, site);
+        const int stage = node->kind == SW_PARAMETER
+                              ? sw_zero_stage(&own, node, &c->sharding->choice[site])
+                              : SW_NONE;
         if (stage == SW_NONE)
             continue;
         if (first && stage != *out)
@@ -180,6 +181,8 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
     const char *reason =
         sw_refuse_step(scratch, constraints->framework, &constraints->degrees, &sharding->pipeline,
                        microbatches, sw_graph_batch(graph) * microbatches);
+    reason =
+        reason ? reason : sw_refuse_expert_degrees(constraints->framework, &constraints->degrees);
     *out = (sw_global_settings){SW_NONE, SW_NONE};
     if (reason)
         return sw_fail(err, SW_EUNMET, "%s", reason);
@@ -233,8 +236,9 @@ static int find_context_degree(const sw_sharding *sharding, int rest)
 }
 
 /* ZeRO's degree: the minor devices over which the largest parameter that has ZeRO is sharded. */
-static int find_shards(const sw_sharding *sharding, const sw_parallel_degrees *degrees)
+static int find_shards(const sw_sharding *sharding, const sw_framework_constraints *constraints)
 {
+    const sw_parallel_degrees *degrees = &constraints->degrees;
     int64_t largest = 0;
     int shards = degrees->data;
     for (int site = 0; site < sharding->sgraph->sites.count; site++) {
@@ -243,8 +247,8 @@ static int find_shards(const sw_sharding *sharding, const sw_parallel_degrees *d
         const sw_layout along = sw_layout_along(
             choice->optimizer ? choice->optimizer : choice->layout, sw_data_axis(degrees));
         const sw_group group = sw_layout_group(&along);
-        if (node->kind == SW_PARAMETER && along.count &&
-            degrees->data % sw_group_size(&group) == 0 &&
+        if (node->kind == SW_PARAMETER && constraints->structure->role[site].kind != SW_EXPERTS &&
+            along.count && degrees->data % sw_group_size(&group) == 0 &&
             sw_shape_elements(&node->shape) > largest) {
             largest = sw_shape_elements(&node->shape);
             shards = sw_group_size(&group);
@@ -272,6 +276,8 @@ sw_space sw_space_of_sharding(sw_arena *arena, const sw_sharding *sharding,
         sw_model_structure_make(arena, sgraph, framework),
         {data, data, devices / replicas / context, context},
         sw_step_form_of(&sharding->pipeline, sw_graph_microbatches(sgraph->graph))};
-    constraints->degrees.shards = find_shards(sharding, &constraints->degrees);
+    constraints->degrees.shards = find_shards(sharding, constraints);
+    if (framework->features & SW_HAS_EXPERTS)
+        sw_find_expert_degrees(&constraints->degrees, sharding);
     return space;
 }

@@ -1,6 +1,7 @@
 /* The rules for which layouts, and which reshardings between them, a framework can express. */
 #include "frameworks/constraints.h"
 
+#include "frameworks/experts.h"
 #include "layout/shard.h"
 
 sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis)
@@ -23,8 +24,7 @@ sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis)
     return along;
 }
 
-/* Whether cuts along an axis take all of it, and no more. */
-static bool fills(const sw_layout *along, sw_axis axis)
+bool sw_layout_fills(const sw_layout *along, sw_axis axis)
 {
     int64_t devices = 1;
     SW_EACH_CUT (cut, along) {
@@ -39,7 +39,7 @@ static bool fills(const sw_layout *along, sw_axis axis)
 static bool is_partial_along(const sw_layout *layout, sw_axis axis)
 {
     const sw_layout along = sw_layout_along(layout, axis);
-    return fills(&along, axis) && sw_layout_completed(&along).count == 0;
+    return sw_layout_fills(&along, axis) && sw_layout_completed(&along).count == 0;
 }
 
 static bool is_in_batch(const sw_split_candidates *candidates, const sw_cut *cut)
@@ -63,7 +63,7 @@ bool sw_splits_batch(const sw_space *space, int site, const sw_layout *split, sw
     SW_EACH_CUT (cut, &along)
         if (!sw_cut_is_even(cut) || !is_in_batch(&space->candidates[site], cut))
             return false;
-    return fills(&along, axis);
+    return sw_layout_fills(&along, axis);
 }
 
 static const char *refuse_data_split(const sw_space *space, int site, const sw_layout *split)
@@ -88,7 +88,7 @@ bool sw_splits_context(const sw_node *node, const sw_layout *split, sw_axis axis
         if (!sw_cut_is_even(cut) || !node->rule.factor[cut->dim].loop ||
             node->rule.factor[cut->dim].role != SW_KEPT)
             return false;
-    return node->op->kind == SW_OP_ATTENTION && fills(&along, axis);
+    return node->op->kind == SW_OP_ATTENTION && sw_layout_fills(&along, axis);
 }
 
 /* Attention splits its queries, and the rule for links brings all else along. */
@@ -97,8 +97,9 @@ static const char *refuse_context_split(const sw_space *space, int site, const s
     const sw_axis axis = sw_context_axis(&sw_constraints_of(space)->degrees);
     const sw_layout along = sw_layout_along(split, axis);
     const sw_node *node = space->sgraph->sites.at[site].node;
-    bool follows = node->op->kind == SW_OP_ATTENTION ? sw_splits_context(node, split, axis)
-                                                     : !along.count || fills(&along, axis);
+    bool follows = node->op->kind == SW_OP_ATTENTION
+                       ? sw_splits_context(node, split, axis)
+                       : !along.count || sw_layout_fills(&along, axis);
     SW_EACH_CUT (cut, &along)
         follows &= sw_constraints_of(space)->structure->role[site].kind == SW_LOSS ||
                    (sw_cut_is_even(cut) && node->rule.factor[cut->dim].role == SW_KEPT);
@@ -141,16 +142,20 @@ static const char *refuse_unit(const sw_framework_constraints *constraints, cons
                : "it cannot split a fused weight by part";
 }
 
-static const char *refuse_follower(const sw_strategy_graph *sgraph, const sw_node *node,
-                                   const sw_cut *cut)
+static const char *refuse_follower(const sw_space *space, const sw_node *node,
+                                   const sw_module_role *role, const sw_cut *cut)
 {
     const unsigned users = sw_rule_users(&node->rule, cut->dim);
+    const sw_strategy_graph *sgraph = space->sgraph;
+    const bool splits_sinks = node->op->kind == SW_OP_ATTENTION &&
+                              sw_framework_has(sw_constraints_of(space), SW_NEEDS_MEGATRON_LAYOUT);
     bool follows = false;
-    for (int f = 0; f < node->rule.count; f++)
+    for (int f = 0; f < node->rule.count && !role->routes; f++)
         if (node->rule.factor[f].role == SW_INDEXED || node->rule.factor[f].role == SW_WINDOW)
             return "it is no linear layer or embedding, so it must be whole";
     for (int i = 0; i < node->input_count; i++) {
-        if (users & SW_OPERAND(i) && node->input[i]->kind == SW_PARAMETER)
+        if (users & SW_OPERAND(i) && node->input[i]->kind == SW_PARAMETER &&
+            !(splits_sinks && node->input[i]->shape.rank == 1))
             return "only the weights of linear layers and embeddings can be split";
         follows |= users & SW_OPERAND(i) && sgraph->info[node->id].input[i] != SW_NONE;
     }
@@ -170,7 +175,8 @@ static const char *refuse_shared_heads(const sw_node *node, const sw_layout *alo
         if (cut->combiner || !sw_cut_is_even(cut) || node->rule.factor[cut->dim].role != SW_KEPT ||
             (attends && node->rule.factor[cut->dim].loop))
             return "attention is split only by whole heads";
-    return attends && !fills(along, axis) ? "the tensor axis must divide the query heads" : NULL;
+    return attends && !sw_layout_fills(along, axis) ? "the tensor axis must divide the query heads"
+                                                    : NULL;
 }
 
 static const char *refuse_operator(const sw_space *space, int site, const sw_layout *split)
@@ -180,6 +186,8 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
     const sw_node *node = space->sgraph->sites.at[site].node;
     const sw_axis axis = sw_tensor_axis(&constraints->degrees);
     const sw_layout along = sw_layout_along(split, axis);
+    if (role->kind == SW_EXPERTS)
+        return sw_refuse_expert_split(constraints, node, split);
     const char *reason = refuse_data_split(space, site, split);
     reason = reason ? reason : refuse_context_split(space, site, split);
     if (reason)
@@ -188,7 +196,7 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
         return "it has no ring attention";
     if (sw_shares_kv_heads(constraints, site))
         return refuse_shared_heads(node, &along, axis);
-    if (along.count > 1 || (along.count && !fills(&along, axis)))
+    if (along.count > 1 || (along.count && !sw_layout_fills(&along, axis)))
         return "it divides the tensor axis between several uses";
     if (along.count && along.cut->combiner && role->kind != SW_LOSS)
         return "it passes a partial sum on";
@@ -197,9 +205,8 @@ static const char *refuse_operator(const sw_space *space, int site, const sw_lay
         return "it leaves an output split";
     if (role->kind == SW_LINEAR || role->kind == SW_LOOKUP)
         return refuse_unit(constraints, node, role, &along);
-    return along.count && role->kind == SW_FOLLOWER
-               ? refuse_follower(space->sgraph, node, along.cut)
-               : NULL;
+    return along.count && role->kind == SW_FOLLOWER ? refuse_follower(space, node, role, along.cut)
+                                                    : NULL;
 }
 
 int sw_zero_stage(const sw_framework_constraints *constraints, const sw_node *node,
@@ -237,7 +244,7 @@ static const char *refuse_sharding(const sw_framework_constraints *constraints, 
     if (!sw_layout_equal(&tensor, own))
         return "ZeRO can only deal out what the tensor axis leaves to a device";
     if (sw_layout_along(layout, sw_replica_axis(&constraints->degrees)).count ||
-        (shard.count && !fills(&shard, axis)))
+        (shard.count && !sw_layout_fills(&shard, axis)))
         return "it is sharded over other devices than the largest parameter";
     if (sw_framework_has(constraints, SW_NEEDS_EVEN_SHARDS) &&
         (shard.count > 1 || !is_sharded_evenly(layout, &node->shape)))
@@ -340,9 +347,9 @@ const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *c
         return "it has no such way of recomputing this layer";
     if (at->is_operator)
         return refuse_operator(space, site, choice->layout);
-    return at->node->kind == SW_PARAMETER
-               ? refuse_parameter(sw_constraints_of(space), at->node, role, choice)
-               : refuse_fanout(sw_constraints_of(space), role, choice);
+    const sw_framework_constraints own = sw_constraints_at(space, site);
+    return at->node->kind == SW_PARAMETER ? refuse_parameter(&own, at->node, role, choice)
+                                          : refuse_fanout(sw_constraints_of(space), role, choice);
 }
 
 /* Whether an operand's layout splits the dimension between the batch and the features. */
@@ -418,9 +425,9 @@ static bool producer_can_reshard(const link_layouts *p)
            sw_cut_parts(p->made.cut, &p->link->tensor->shape) == 1;
 }
 
-static const char *refuse_read(const link_layouts *p, const sw_port *target)
+static const char *refuse_read(const sw_framework_constraints *constraints, const link_layouts *p,
+                               const sw_port *target)
 {
-    const sw_framework_constraints *constraints = sw_constraints_of(p->space);
     const bool slices_fused_bias = !p->made.count && p->read.count &&
                                    constraints->structure->role[p->link->to].kind == SW_BIAS &&
                                    sw_cut_parts(p->read.cut, &p->link->tensor->shape) > 1 &&
@@ -447,7 +454,10 @@ static bool keeps_context(const sw_space *space, const sw_link *link, const sw_l
 const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to)
 {
-    const sw_parallel_degrees *degrees = &sw_constraints_of(space)->degrees;
+    const bool is_weight = link->tensor->kind == SW_PARAMETER;
+    const sw_framework_constraints own =
+        is_weight ? sw_constraints_at(space, link->from) : *sw_constraints_of(space);
+    const sw_parallel_degrees *degrees = &own.degrees;
     const sw_module_role *roles = sw_constraints_of(space)->structure->role;
     const sw_axis tensor = sw_tensor_axis(degrees), data = sw_batch_axis(degrees);
     const sw_port source = sw_link_source(space->sgraph, link, from),
@@ -461,8 +471,12 @@ const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const
     const sw_layout held = sw_layout_along(&source.value, data),
                     wanted = sw_layout_along(&target.value, data);
     *converter = SW_NOBODY;
-    if (link->tensor->kind == SW_PARAMETER)
-        return refuse_read(&p, &target);
+    if (is_weight)
+        return refuse_read(&own, &p, &target);
+    if (roles[link->to].kind == SW_EXPERTS)
+        return sw_refuse_dispatch(degrees, link->tensor, &target.value, &source.value);
+    if (roles[link->from].kind == SW_EXPERTS)
+        return sw_refuse_dispatch(degrees, link->tensor, &source.value, &target.value);
     if (sw_shape_elements(&link->tensor->shape) == 1 && roles[link->to].kind == SW_LOSS)
         return NULL;
     if (!sw_layout_equal(&held, &wanted))
@@ -476,6 +490,9 @@ const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const
     if (sw_layout_equal(&p.made, &p.read) ||
         (sw_shares_kv_heads(sw_constraints_of(space), link->to) && !sw_layout_combiner(&p.made)))
         return NULL;
+    if (own.structure->has_latents && roles[link->to].is_in_attention && !p.read.count &&
+        !sw_layout_combiner(&p.made) && p.made.cut->dim < link->tensor->shape.rank - 1)
+        return NULL; /* the rotary key that all heads share is gathered along the sequence */
     *converter = consumers_can_reshard(&p)  ? SW_ITS_CONSUMERS
                  : producer_can_reshard(&p) ? SW_ITS_PRODUCER
                                             : SW_NOBODY;

@@ -7,7 +7,8 @@
  * 2. Along the tensor axis a unit is split by column or by row, and other work follows its input. A
  *    tensor changes layout only as it enters or leaves a unit, or on its way to an attention
  *    whose KV heads are fewer than the devices.
- * 3. The verdicts depend only on a site's class and its module role, so equal layers share their
+ * 3. Experts have rules of their own, in experts.h.
+ * 4. The verdicts depend only on a site's class and its module role, so equal layers share their
  *    tables.
  *
  * The functions named "refuse" return the reason, or NULL.
@@ -56,6 +57,9 @@ static inline bool sw_shares_kv_heads(const sw_framework_constraints *constraint
 
 /* A layout's cuts along one axis. An uneven cut that reaches beyond it is returned as it is. */
 sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis);
+
+/* Whether cuts along an axis take all of it, and no more. */
+bool sw_layout_fills(const sw_layout *along, sw_axis axis);
 
 /* How many parts of its dimension a cut shards separately: 3 for a fused QKV. */
 static inline int64_t sw_cut_parts(const sw_cut *cut, const sw_shape *shape)

@@ -12,7 +12,7 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4, MOST_CONTEXT = 16 };
 #define AS_MEGATRON                                                                                \
     (SW_NEEDS_TRAINING | SW_NEEDS_MEGATRON_LAYOUT | SW_HAS_CONTEXT_PARALLEL |                      \
      SW_HAS_SEQUENCE_PARALLEL | SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS |                      \
-     SW_HAS_SHARED_INPUTS)
+     SW_HAS_SHARED_INPUTS | SW_HAS_EXPERTS)
 
 /* The ZeRO stages are those of a single pass, of gradient accumulation, and of a pipeline. */
 const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
@@ -38,7 +38,7 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
      * attention does anyway. */
     [SW_MEGATRON] = {"megatron",
                      AS_MEGATRON | SW_HAS_FP8 | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS |
-                         SW_HAS_RING,
+                         SW_HAS_RING | SW_HAS_EXPERT_TENSOR,
                      {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
                      BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in

@@ -36,6 +36,8 @@ typedef enum {
     SW_HAS_CONTEXT_PARALLEL = 1 << 20,
     SW_NEEDS_ZERO_WITH_CONTEXT = 1 << 21, /* its FSDP always spans the context axis */
     SW_HAS_RING = 1 << 22,
+    SW_HAS_EXPERTS = 1 << 23,       /* split by expert: see experts.h */
+    SW_HAS_EXPERT_TENSOR = 1 << 24, /* and by hidden unit */
 } sw_feature;
 
 typedef enum { SW_ONE_PASS, SW_IN_A_LOOP, SW_IN_STAGES, SW_STEP_FORMS } sw_step_form;

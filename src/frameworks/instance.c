@@ -2,6 +2,7 @@
 #include "frameworks/instance.h"
 
 #include "frameworks/conform.h"
+#include "frameworks/experts.h"
 #include "frameworks/variants.h"
 #include "space/cuts.h"
 
@@ -13,8 +14,11 @@ static const sw_framework_constraints *downcast(const sw_constraints *callbacks)
 static sw_degrees_list list_degrees(const sw_configuration_lister *lister, int stages)
 {
     const sw_network stage = sw_stage_network(lister->network, stages);
-    return sw_list_degrees(lister->arena, downcast(lister->constraints)->framework, &stage,
-                           lister->mesh, lister->batch);
+    const sw_framework *framework = downcast(lister->constraints)->framework;
+    const sw_degrees_list dense =
+        sw_list_degrees(lister->arena, framework, &stage, lister->mesh, lister->batch);
+    return sw_add_expert_degrees(lister->arena, framework, &dense, lister->experts,
+                                 stage.level[0].devices);
 }
 
 static void add_configurations(sw_configuration_lister *lister, int stages)
@@ -41,8 +45,34 @@ static const char *refuse_configuration(sw_arena *arena, const sw_constraints *s
     const sw_framework_constraints *own = downcast(self);
     const char *reason = sw_refuse_step(arena, own->framework, &config->degrees, &config->pipeline,
                                         config->microbatches, batch);
+    reason = reason ? reason : sw_refuse_expert_degrees(own->framework, &config->degrees);
     return reason || !own->structure ? reason
                                      : sw_refuse_degrees(own, &config->degrees, &config->pipeline);
+}
+
+/* Below ZeRO stage 2, weights and gradients are split only by stage, along the tensor axis, and, if
+ * they are stacks of matrices, by expert. */
+static double least_memory(const sw_constraints *self, const sw_graph *graph,
+                           const sw_configuration *config)
+{
+    const sw_parallel_degrees *degrees = &config->degrees;
+    const int stages = sw_pipeline_stages(&config->pipeline),
+              group = SW_MAX(degrees->experts * degrees->expert_tensor, 1);
+    const sw_step_form form = sw_step_form_of(&config->pipeline, config->microbatches);
+    double bytes = 0;
+    if (downcast(self)->framework->zeros[form] >> 2)
+        return 0;
+    SW_EACH_NODE (node, graph->nodes) {
+        if (node->kind != SW_PARAMETER)
+            continue;
+        const bool is_trained = sw_node_is_trained(graph, node);
+        const double state = sw_optimizer_state_bytes(sw_graph_optimizer(graph), node->dtype);
+        bytes += (double)sw_shape_elements(&node->shape) *
+                 ((1.0 + is_trained) * sw_dtype_bytes(node->dtype) /
+                      SW_MAX(degrees->tensor, node->shape.rank > 2 ? group : 1) +
+                  is_trained * state / (degrees->data * degrees->tensor));
+    }
+    return bytes / stages;
 }
 
 static const sw_constraints *configure(sw_arena *arena, const sw_constraints *self,
@@ -109,6 +139,7 @@ sw_framework_constraints *sw_framework_constraints_make(sw_arena *arena,
         .add_configurations = add_configurations,
         .add_plain_configurations = add_plain_configurations,
         .refuse_configuration = refuse_configuration,
+        .least_memory = least_memory,
         .configure = configure,
         .list_choices = sw_list_allowed,
         .forbid_refused = sw_forbid_refused,

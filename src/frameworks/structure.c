@@ -154,6 +154,93 @@ static void find_unit(const structure_builder *s, const sw_node *node)
     }
 }
 
+/* The nearest linear layers behind a choice of experts. */
+static void mark_routers(const structure_builder *s, const sw_node *node, bool *is_seen)
+{
+    if (s->sgraph->info[node->id].split == SW_NONE || is_seen[node->id])
+        return;
+    is_seen[node->id] = true;
+    if (role_of(s, node)->kind == SW_LINEAR || role_of(s, node)->kind == SW_LOOKUP)
+        role_of(s, node)->routes = true;
+    for (int i = 0; i < node->input_count && !role_of(s, node)->routes; i++)
+        mark_routers(s, node->input[i], is_seen);
+}
+
+static bool reads_only_routers(const structure_builder *s, const sw_node *node)
+{
+    bool reads_one = false;
+    for (int i = 0; i < node->input_count; i++) {
+        if (s->sgraph->info[node->input[i]->id].split == SW_NONE)
+            continue;
+        if (!role_of(s, node->input[i])->routes)
+            return false;
+        reads_one = true;
+    }
+    return reads_one;
+}
+
+/* What routes is no unit: it follows its tokens. So does a gate of one column. */
+static void find_experts(const structure_builder *s)
+{
+    const sw_strategy_graph *sgraph = s->sgraph;
+    bool *is_seen = SW_NEW(s->scratch, bool, sgraph->graph->nodes.count);
+    SW_EACH_NODE (node, sgraph->graph->nodes) {
+        if (sgraph->info[node->id].split == SW_NONE || node->op->kind != SW_OP_EXPERTS)
+            continue;
+        role_of(s, node)->kind = SW_EXPERTS;
+        mark_routers(s, node->input[node->op->router], is_seen);
+        for (int i = 0; i < node->input_count; i++)
+            if (node->input[i]->kind == SW_PARAMETER)
+                s->structure->role[sgraph->info[node->input[i]->id].place] =
+                    (sw_module_role){SW_EXPERTS, (uint8_t)i};
+    }
+    SW_EACH_NODE (node, sgraph->graph->nodes) {
+        const int site = sgraph->info[node->id].split;
+        if (site == SW_NONE || role_of(s, node)->kind == SW_EXPERTS)
+            continue;
+        const bool is_gate = role_of(s, node)->kind == SW_LINEAR && node->shape.rank &&
+                             node->shape.dim[node->shape.rank - 1] == 1 &&
+                             sgraph->sites.at[site].layer != SW_NONE;
+        if (role_of(s, node)->routes || is_gate || reads_only_routers(s, node)) {
+            *role_of(s, node) = (sw_module_role){SW_FOLLOWER, .routes = true};
+            s->structure->bias[site] = SW_NONE;
+        }
+    }
+}
+
+/* The one operator whose result a node reads; or NULL. */
+static const sw_node *only_source(const structure_builder *s, const sw_node *node)
+{
+    const sw_node *source = NULL;
+    int count = 0;
+    for (int i = 0; i < node->input_count; i++)
+        if (s->sgraph->info[node->input[i]->id].split != SW_NONE) {
+            source = node->input[i];
+            count++;
+        }
+    return count == 1 ? source : NULL;
+}
+
+/* Latent attention projects down, normalises, and projects up again. Only the way up is split by
+ * head: the way down has whole weights, and follows its tokens. */
+static void find_latents(const structure_builder *s)
+{
+    SW_EACH_NODE (node, s->sgraph->graph->nodes) {
+        if (s->sgraph->info[node->id].split == SW_NONE || role_of(s, node)->kind != SW_LINEAR)
+            continue;
+        bool is_normed = false;
+        const sw_node *down = only_source(s, node);
+        for (; down && role_of(s, down)->kind == SW_FOLLOWER && !role_of(s, down)->is_latent;
+             down = only_source(s, down))
+            is_normed |= down->op->kind == SW_OP_NORM;
+        if (down && is_normed && role_of(s, down)->kind == SW_LINEAR &&
+            s->sgraph->sites.at[s->sgraph->info[down->id].split].layer != SW_NONE) {
+            *role_of(s, down) = (sw_module_role){SW_FOLLOWER, .is_latent = true};
+            s->structure->has_latents = true;
+        }
+    }
+}
+
 /* Fills in what a site's role says of its consumers, whose roles must be known already. */
 static void describe_readers(const structure_builder *s, int number)
 {
@@ -208,7 +295,8 @@ static void mark_source(const structure_builder *s, const sw_node *node)
         return;
     if (place != SW_NONE)
         s->structure->role[place].is_in_attention = true;
-    role_of(s, node)->is_in_attention = role_of(s, node)->kind == SW_FOLLOWER;
+    role_of(s, node)->is_in_attention =
+        role_of(s, node)->kind == SW_FOLLOWER && !role_of(s, node)->is_latent;
 }
 
 /* Readers come first, so each mark is handed up to the projections. A mask and sinks are left
@@ -377,11 +465,15 @@ const sw_model_structure *sw_model_structure_make(sw_arena *arena, const sw_stra
     for (int site = 0; site < sgraph->sites.count; site++)
         if (sites[site].is_operator)
             find_unit(&s, sites[site].node);
+    if (framework->features & SW_NEEDS_MEGATRON_LAYOUT)
+        find_latents(&s);
+    if (framework->features & SW_HAS_EXPERTS)
+        find_experts(&s);
     for (int site = sgraph->sites.count - 1; site >= 0; site--)
         describe_readers(&s, site);
     if (framework->features & SW_NEEDS_MEGATRON_LAYOUT)
         fix_tp_styles(&s);
-    if (framework->features & SW_HAS_SHARED_KV_HEADS)
+    if (framework->features & SW_HAS_SHARED_KV_HEADS || structure->has_latents)
         mark_attentions(&s);
     find_stack(&s, arena);
     structure->tokens = find_tokens(sgraph->graph);

@@ -6,8 +6,9 @@
 
 #include "frameworks/framework.h"
 
-/* A *unit* is a lookup, or a matmul with a weight matrix together with its bias. */
-typedef enum { SW_FOLLOWER, SW_LINEAR, SW_BIAS, SW_LOOKUP, SW_LOSS } sw_module_kind;
+/* A *unit* is a lookup, or a matmul with a weight matrix together with its bias. SW_EXPERTS is
+ * their operator or one of its weights, in a framework that can split them. */
+typedef enum { SW_FOLLOWER, SW_LINEAR, SW_BIAS, SW_LOOKUP, SW_LOSS, SW_EXPERTS } sw_module_kind;
 
 /* How the tensor axis splits a unit: by its output features (column) or its input features
  * (row). */
@@ -17,13 +18,15 @@ typedef enum { SW_UNSPLIT, SW_BY_COLUMN, SW_BY_ROW, SW_TP_STYLES } sw_tp_style;
  * key. */
 typedef struct {
     uint8_t kind;
-    uint8_t weight;    /* the operand that is a unit's weight */
+    uint8_t weight;    /* the operand that is a unit's weight, or that this weight of experts is */
     uint8_t tp_styles; /* the styles that a unit may take, as bits */
     bool ends_unit;
     bool feeds_slices, feeds_linears; /* all of its consumers are such */
     bool feeds_a_linear, feeds_loss;
     bool is_output;
     bool is_in_attention; /* an attention, or between it and its projections of Q, K and V */
+    bool routes;          /* a router, or work on nothing but its results */
+    bool is_latent;       /* the projection down to the latents of an attention */
     bool is_lone_copy;    /* of a tied matrix, with no link to hold it to the other's layout */
 } sw_module_role;
 
@@ -35,7 +38,7 @@ typedef struct {
     /* The longest run of sibling layers, if each hands just one tensor to the next. */
     int first_layer, layer_count;
     int *starts; /* the first operator's site in each */
-    bool is_transformer;
+    bool is_transformer, has_latents;
     int64_t heads;      /* of keys and values, if it is; the fewest of any layer */
     bool has_tied_ends; /* a parameter is read both before the stack and after it */
 

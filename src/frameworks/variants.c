@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "frameworks/experts.h"
 #include "layout/shard.h"
 
 static const sw_strategy_graph *with_outputs_placed(sw_arena *arena, const sw_strategy_graph *old)
@@ -132,7 +133,8 @@ static sw_layout with_shards(const sw_framework_constraints *constraints, const 
  * replicas reduce them. */
 static void offer_zero_stages(lister *l, const sw_layout *own, int use)
 {
-    const sw_framework_constraints *constraints = sw_constraints_of(l->space);
+    const sw_framework_constraints at_site = sw_constraints_at(l->space, l->site),
+                                   *constraints = &at_site;
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_layout sharded =
         with_shards(constraints, l->space->sgraph->sites.at[l->site].node, own);
@@ -162,6 +164,12 @@ static void list_for_parameter(lister *l)
     const sw_axis axis = sw_tensor_axis(&sw_constraints_of(l->space)->degrees);
     const sw_layout *pin = sw_space_pin(l->space, l->site);
     const sw_split_candidates uses = sw_list_uses(l->arena, l->space, l->site);
+    sw_layout by_expert;
+    if (sw_constraints_of(l->space)->structure->role[l->site].kind == SW_EXPERTS) {
+        if (sw_expert_weight_layout(&by_expert, l->space, l->site))
+            offer_zero_stages(l, &by_expert, SW_SPLIT_WIDTH);
+        return;
+    }
     for (const sw_split_candidate *use = uses.at; use < uses.at + uses.count; use++) {
         sw_layout own = pin ? sw_layout_along(pin, axis) : (sw_layout){0};
         if (use->use < SW_ZERO_1 &&
@@ -200,6 +208,8 @@ sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
     lister l = {arena, space, site, axes};
     if (at->node->kind == SW_PARAMETER)
         list_for_parameter(&l);
+    else if (sw_constraints_of(space)->structure->role[site].kind == SW_EXPERTS)
+        l.options = sw_list_expert_splits(arena, space, site, policies);
     if (l.options.count)
         return l.options;
     sw_option_list all = sw_shares_kv_heads(sw_constraints_of(space), site)
@@ -285,7 +295,8 @@ static double deviation(const void *context, const sw_tables *tables, int number
     double score =
         variant->recompute != SW_NONE && (int)option->choice.recompute != variant->recompute;
     if (node->kind == SW_PARAMETER && variant->zero != SW_NONE) {
-        const int stage = sw_zero_stage(constraints, node, &option->choice);
+        const sw_framework_constraints own = sw_constraints_at(tables->space, number);
+        const int stage = sw_zero_stage(&own, node, &option->choice);
         score += stage != SW_NONE && stage != variant->zero;
     }
     if (!site->is_operator)

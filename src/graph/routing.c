@@ -89,6 +89,16 @@ sw_sparsity sw_operand_sparsity(const sw_node *node, int operand, const sw_layou
                          SW_MIN(1, imbalance_of(node) * (1 - missed))};
 }
 
+double sw_routed_copies(const sw_node *node, const sw_layout *split)
+{
+    const sw_sparsity rows = sw_operand_sparsity(node, 0, split);
+    double parts = 1;
+    SW_EACH_CUT (cut, split)
+        parts *=
+            !cut->combiner && node->rule.factor[cut->dim].role == SW_INDEXED ? cut->axis.size : 1;
+    return parts > 1 ? (double)count_choices(node) / (parts * (rows.row ? rows.mean : 1)) : 1;
+}
+
 sw_routing sw_routing_make(sw_arena *arena, const sw_node *node, const sw_layout *split, int device)
 {
     const sw_evaluation eval = sw_evaluation_make(arena, node, split, device, NULL);

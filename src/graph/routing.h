@@ -31,4 +31,8 @@ sw_routing sw_routing_make(sw_arena *arena, const sw_node *node, const sw_layout
  * range is for the operator to report. */
 bool sw_routing_uses(const sw_routing *routing, const double *chosen);
 
+/* The mean number of a token's experts on a device that it is sent to; 1 if experts are not split.
+ */
+double sw_routed_copies(const sw_node *node, const sw_layout *split);
+
 #endif

@@ -2,6 +2,7 @@
 #include "planner/outer.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "planner/recipe_search.h"
 #include "planner/variants.h"
@@ -19,6 +20,7 @@ typedef struct {
     sw_configuration config;
     tightness tightness;
     double bound;
+    double slowdown; /* the least cost over the ideal, among those solved with its expert degrees */
 } candidate;
 
 typedef struct {
@@ -42,10 +44,17 @@ static double ideal_loop(const outer_search *o, const sw_configuration *config)
 static bool differ_only_in_interleave(const sw_configuration *a, const sw_configuration *b)
 {
     bool same = a->pipeline.stages == b->pipeline.stages && a->microbatches == b->microbatches &&
-                a->axes.count == b->axes.count && a->degrees.tensor == b->degrees.tensor;
+                a->axes.count == b->axes.count &&
+                !memcmp(&a->degrees, &b->degrees, sizeof a->degrees);
     for (int i = 0; i < a->axes.count && same; i++)
         same = a->axes.axis[i].size == b->axes.axis[i].size;
     return same;
+}
+
+static bool split_experts_alike(const sw_parallel_degrees *a, const sw_parallel_degrees *b)
+{
+    return a->experts && a->experts == b->experts && a->expert_tensor == b->expert_tensor &&
+           a->tensor == b->tensor && a->context == b->context;
 }
 
 static void solve_unlimited(outer_search *o, candidate *c)
@@ -57,6 +66,8 @@ static void solve_unlimited(outer_search *o, candidate *c)
             double ratio = ideal_loop(o, &other->config) / own;
             other->bound = fmax(other->bound, ratio < 1 ? cost * ratio : cost + own * (ratio - 1));
             other->tightness = UNLIMITED;
+        } else if (split_experts_alike(&other->config.degrees, &c->config.degrees)) {
+            other->slowdown = other->slowdown > 0 ? fmin(other->slowdown, cost / own) : cost / own;
         }
 }
 
@@ -133,6 +144,26 @@ static candidate *most_promising(const outer_search *o, tightness from, tightnes
     return best;
 }
 
+/* The next to tighten, of those whose bound is below `limit`. An ideal bound knows nothing of the
+ * experts' traffic, and trying every expert degree with every pipeline would spend the budget, so
+ * an unsolved candidate is taken to be slowed as its like were. */
+static candidate *next_candidate(const outer_search *o, tightness from, double limit)
+{
+    candidate *best = NULL;
+    double least = INFINITY;
+    for (candidate *c = o->all.at; c < o->all.at + o->all.count; c++) {
+        const double guess = c->tightness == IDEAL
+                                 ? fmax(c->bound, c->slowdown * ideal_loop(o, &c->config))
+                                 : c->bound;
+        if (c->tightness >= from && c->tightness <= LIMITED && c->bound < limit &&
+            (!best || guess < least)) {
+            best = c;
+            least = guess;
+        }
+    }
+    return best;
+}
+
 /* Tries for least memory: for each minor axis, one stage with the most micro-batches. These do not
  * depend on the limit. */
 static void try_least_memory(outer_search *o)
@@ -171,21 +202,27 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal, double bu
     const sw_request *request = s->request;
     const sw_configurations configs =
         sw_list_configurations(sw_request_lister(s->arena, request), sw_request_stages(request));
-    const bool is_hopeless = ideal->memory > request->cluster->memory_limit;
+    const sw_constraints *constraints = request->space->constraints;
     const double start = s->work;
     outer_search o = {s, ideal, .least_cost = s->found->fits ? s->cost : INFINITY};
-    for (const sw_configuration *at = configs.at; at < configs.at + configs.count; at++)
+    for (const sw_configuration *at = configs.at; at < configs.at + configs.count; at++) {
+        const bool is_hopeless =
+            fmax(ideal->memory,
+                 constraints->least_memory(constraints, request->space->sgraph->graph, at)) >
+            request->cluster->memory_limit;
         SW_PUSH(
             s->arena, o.all,
             (candidate){*at, IDEAL, is_hopeless ? INFINITY : ideal_loop(&o, at) + ideal->per_step});
+    }
     if (request->any_fit)
         try_least_memory(&o);
     while (!(request->any_fit && s->found->fits)) {
-        candidate *next = most_promising(&o, IDEAL, LIMITED, -1);
+        const double limit = s->found->fits ? s->seconds * (1 - WORTH_A_CONFIGURATION) : INFINITY;
+        candidate *next = next_candidate(&o, IDEAL, limit);
         if (next &&
             sw_searcher_is_spent(s, start + budget)) /* what is solved may still be estimated */
-            next = o.estimated ? NULL : most_promising(&o, LIMITED, LIMITED, -1);
-        if (!next || (s->found->fits && next->bound >= s->seconds * (1 - WORTH_A_CONFIGURATION)))
+            next = o.estimated ? NULL : next_candidate(&o, LIMITED, limit);
+        if (!next)
             break;
         tighten_bound(&o, next);
         sw_searcher_report(s, fmin((s->work - start) / budget, 1));

@@ -8,14 +8,14 @@ typedef struct {
     int64_t etp_end, ep, ep_end;
 } strides;
 
-static int etp_of(const sw_recipe *recipe)
+int sw_recipe_etp(const sw_recipe *recipe)
 {
     return recipe->value[recipe->value[SW_KEY_ETP] == SW_NONE ? SW_KEY_TP : SW_KEY_ETP];
 }
 
 bool sw_recipe_splits_experts(const sw_recipe *recipe)
 {
-    return recipe->value[SW_KEY_EP] > 1 || etp_of(recipe) != recipe->value[SW_KEY_TP];
+    return recipe->value[SW_KEY_EP] > 1 || sw_recipe_etp(recipe) != recipe->value[SW_KEY_TP];
 }
 
 /* Without etp, ep is the minor part of dp if it can be. Otherwise it lies next to etp. */
@@ -24,9 +24,9 @@ static strides strides_of(const sw_recipe *recipe)
     const int *value = recipe->value;
     const int64_t dp = (int64_t)value[SW_KEY_TP] * value[SW_KEY_CP];
     const bool is_in_dp = value[SW_KEY_ETP] == SW_NONE && value[SW_KEY_DP] % value[SW_KEY_EP] == 0;
-    const int64_t ep = is_in_dp ? dp : etp_of(recipe);
-    return (strides){value[SW_KEY_TP], dp, dp * value[SW_KEY_DP],
-                     etp_of(recipe),   ep, ep * value[SW_KEY_EP]};
+    const int64_t ep = is_in_dp ? dp : sw_recipe_etp(recipe);
+    return (strides){value[SW_KEY_TP],      dp, dp * value[SW_KEY_DP],
+                     sw_recipe_etp(recipe), ep, ep * value[SW_KEY_EP]};
 }
 
 /* The nearest boundary below `top`. */
@@ -39,10 +39,10 @@ static int64_t boundary_below(const strides *s, int64_t top)
     return nearest;
 }
 
-sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph, sw_error *err)
+sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph, bool has_fixed_axes, sw_error *err)
 {
     const strides s = strides_of(recipe);
-    const int ep = recipe->value[SW_KEY_EP], etp = etp_of(recipe);
+    const int ep = recipe->value[SW_KEY_EP], etp = sw_recipe_etp(recipe);
     const int64_t experts = sw_graph_experts(graph);
     int axes = 0;
     if (!sw_recipe_splits_experts(recipe))
@@ -66,7 +66,7 @@ sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph
                            "groups of %" PRId64 " and of %" PRId64 " devices do not nest: etp and "
                            "ep times etp must each divide, or be multiples of, tp and cp times tp",
                            top, boundary_below(&s, top));
-    if (axes > SW_SEARCHED_AXES)
+    if (axes > SW_SEARCHED_AXES && !has_fixed_axes)
         return sw_fail(err, SW_EINPUT,
                        "dp, cp, tp, ep and etp cut a stage into %d axes, but it has at most %d; "
                        "let ep times etp be tp, cp times tp, or the whole stage",

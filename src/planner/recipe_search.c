@@ -25,6 +25,16 @@ static bool allows(const sw_recipe *recipe, sw_recipe_key key, int value, unsign
     return recipe->value[key] == SW_NONE ? unless_given >> value & 1 : recipe->value[key] == value;
 }
 
+/* The recipe that gives a stage's axes. A framework lays its experts out across those itself. */
+static sw_recipe recipe_of_axes(const sw_searcher *s, sw_recipe recipe)
+{
+    if (s->request->space->constraints->has_fixed_axes) {
+        recipe.value[SW_KEY_EP] = 1;
+        recipe.value[SW_KEY_ETP] = SW_NONE;
+    }
+    return recipe;
+}
+
 /* `zeros` and `sequences` are the values to try, as bits, where the recipe gives none. */
 static void add_variants(variants *all, sw_searcher *s, const sw_recipe *recipe, unsigned zeros,
                          unsigned sequences)
@@ -32,10 +42,11 @@ static void add_variants(variants *all, sw_searcher *s, const sw_recipe *recipe,
     const int *value = recipe->value;
     const bool trains = s->tables.space->recomputes,
                has_replicas = value[SW_KEY_DP] * value[SW_KEY_CP] > 1;
+    const sw_recipe of_axes = recipe_of_axes(s, *recipe);
     zeros = !has_replicas ? 1 : trains ? zeros : 1 | 1U << 3;
     sequences = value[SW_KEY_TP] > 1 ? sequences : 1;
     for (int n = 0; n < 4 * 2 * SW_RECOMPUTE_POLICIES; n++) {
-        sw_baseline baseline = sw_recipe_baseline(recipe);
+        sw_baseline baseline = sw_recipe_baseline(&of_axes);
         baseline.zero = n % 4;
         baseline.splits_sequence = n / 4 % 2;
         baseline.recompute = (sw_recompute)(n / 8);
@@ -104,7 +115,8 @@ bool sw_try_usual_recipes(sw_searcher *s, const sw_configuration *config)
     const int64_t samples = sw_graph_batch(s->request->space->sgraph->graph) / config->microbatches;
     const sw_recipe recipe = {
         {replicas, others ? axes->axis[axes->count - 1].size : 1, config->pipeline.stages,
-         others > 1 ? axes->axis[axes->count - 2].size : 1, 1, SW_NONE, SW_NONE, SW_NONE,
+         others > 1 ? axes->axis[axes->count - 2].size : 1, SW_MAX(config->degrees.experts, 1),
+         config->degrees.experts ? config->degrees.expert_tensor : SW_NONE, SW_NONE, SW_NONE,
          (int)(samples / replicas), config->pipeline.interleave, SW_NONE}};
     variants all = {0};
     sw_error unused;
@@ -131,15 +143,16 @@ static sw_status check_recipe(const sw_request *request, const sw_recipe *recipe
         return sw_fail(err, SW_EINPUT,
                        "dp, tp, pp and cp multiply to %.0f, but the cluster has %d devices",
                        product, devices);
-    if (request->space->constraints->has_fixed_axes && sw_recipe_splits_experts(recipe))
-        return sw_fail(err, SW_EUNMET, "no plan with ep or etp can be exported to %s",
-                       request->space->constraints->name);
     if (value[SW_KEY_CONTEXT] > SW_GATHER_KEYS && value[SW_KEY_CP] == 1)
         return sw_fail(err, SW_EINPUT, "context needs a cp above 1");
     if (value[SW_KEY_CONTEXT] == SW_ALL_TO_ALL_HEADS && request->space->constraints->has_fixed_axes)
         return sw_fail(err, SW_EUNMET, "no plan with context=all-to-all can be exported to %s",
                        request->space->constraints->name);
-    SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph, err));
+    if (request->space->constraints->has_fixed_axes && sw_recipe_splits_experts(recipe) &&
+        value[SW_KEY_TP] > 1 && value[SW_KEY_SP] == 0)
+        return sw_fail(err, SW_EUNMET, "%s cannot split experts beside a tensor axis without sp=1",
+                       request->space->constraints->name);
+    SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph, request->space->constraints->has_fixed_axes, err));
     if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
         return sw_fail(err, SW_EINPUT, "%d stages%s are more than the model's %d layers",
                        value[SW_KEY_PP], interleave > 1 ? ", times the interleave," : "",
@@ -182,7 +195,9 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
                                  sw_error *err)
 {
     const int *value = recipe.value, given = value[SW_KEY_INTERLEAVE], before = all->count;
-    const sw_axes axes = sw_recipe_axes(&recipe);
+    const sw_recipe of_axes = recipe_of_axes(s, recipe);
+    const sw_axes axes = sw_recipe_axes(&of_axes);
+    const int has_experts = sw_graph_experts(s->request->space->sgraph->graph) > 0;
     sw_status status = SW_OK;
     for (int interleave = SW_MAX(given, 1);
          interleave <= (given == SW_NONE ? SW_MOST_INTERLEAVE : given) && status == SW_OK;
@@ -192,12 +207,15 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
             microbatches,
             axes,
             {value[SW_KEY_DP] * value[SW_KEY_CP], value[SW_KEY_DP] * value[SW_KEY_CP],
-             value[SW_KEY_TP], value[SW_KEY_CP]}};
+             value[SW_KEY_TP], value[SW_KEY_CP], has_experts * value[SW_KEY_EP],
+             has_experts * sw_recipe_etp(&recipe)}};
         if (given == SW_NONE && interleave > 1 &&
             !sw_divides_layers(s->request->space->sgraph->layers.count,
                                value[SW_KEY_PP] * interleave))
             continue;
         recipe.value[SW_KEY_INTERLEAVE] = interleave;
+        if (of_axes.value[SW_KEY_EP] != value[SW_KEY_EP] && value[SW_KEY_CP] > 1)
+            recipe.value[SW_KEY_ETP] = sw_recipe_etp(&recipe); /* a framework's ep spans cp */
         status = sw_pipeline_check(&config.pipeline, microbatches, err);
         status = status == SW_OK ? sw_searcher_open(s, &config, true, err) : status;
         if (status == SW_OK) {

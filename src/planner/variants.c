@@ -89,8 +89,13 @@ void sw_note_refusal(sw_searcher *s, const sw_problem *problem)
                 relaxed.tables.at[i].cost[entry] = is_of_site ? SITE_PENALTY : LINK_PENALTY;
     }
     const int *choice = sw_searcher_solve(s, &relaxed, INFINITY, 0).choice;
-    if (choice)
-        sw_consider(s, choice, 0);
+    if (!choice)
+        return;
+    /* A policy of recomputation that is refused as well would hide the cause. */
+    int *plain = sw_copy(s->scratch, choice, (size_t)relaxed.choices.count, sizeof *choice);
+    for (int site = 0; site < relaxed.choices.count; site++)
+        plain[site] -= (int)sw_tables_option(&s->tables, site, choice)->choice.recompute;
+    sw_consider(s, plain, 0);
 }
 
 sw_status sw_fail_to_express(const sw_searcher *s, sw_error *err)

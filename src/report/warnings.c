@@ -15,6 +15,12 @@ static const char gathers_qkv[] =
     "where the plan sends only a head's keys and values. Take the step as too short, or keep tp "
     "within the KV heads.";
 
+static const char sends_copies[] =
+    "The plan sends a token once to each device that has any of its experts, as DeepEP does. The "
+    "framework's default dispatcher sends it once for each expert, which is over 10% more here. "
+    "Turn "
+    "DeepEP on, or take the step as too short.";
+
 /* A plan file keeps nothing else of how it was searched. */
 static bool is_recorded(const sw_plan *plan, const char *warning)
 {
@@ -34,6 +40,19 @@ static bool shares_kv_heads(sw_arena *arena, const sw_plan *plan)
         return false;
     const sw_space space = sw_space_of_sharding(arena, &plan->sharding, framework);
     return sw_kv_sharers(sw_constraints_of(&space), sw_constraints_of(&space)->degrees.tensor) > 1;
+}
+
+static bool has_costlier_dispatch(const sw_plan *plan)
+{
+    const sw_framework *framework = plan->origin.framework;
+    if (!framework || !(framework->features & SW_HAS_EXPERTS))
+        return false;
+    for (const sw_instruction *at = plan->program.code.at;
+         at < plan->program.code.at + plan->program.code.count; at++)
+        if (at->opcode == SW_COMPUTE && at->node->op->routed &&
+            sw_routed_copies(at->node, at->split) > 1.1)
+            return true;
+    return false;
 }
 
 static bool recomputes(const sw_sharding *sharding)
@@ -75,6 +94,8 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
     sw_strings all = sw_list_warnings(arena, &doubts, &plan->cluster);
     if (shares_kv_heads(arena, plan) || is_recorded(plan, gathers_qkv))
         SW_PUSH(arena, all, gathers_qkv);
+    if (has_costlier_dispatch(plan) || is_recorded(plan, sends_copies))
+        SW_PUSH(arena, all, sends_copies);
     if (plan->sharding.sgraph) /* a sweep has no one sharding */
         add_manual_steps(&all, arena, plan);
     if (plan->origin.is_cut_short || is_recorded(plan, cut_short))

@@ -108,7 +108,8 @@ sw_configuration_lister sw_lister_start(sw_arena *arena, const sw_space *space,
                                      network,
                                      mesh,
                                      sw_graph_batch(space->sgraph->graph),
-                                     space->sgraph->layers.count};
+                                     space->sgraph->layers.count,
+                                     sw_graph_experts(space->sgraph->graph)};
 }
 
 sw_configurations sw_list_configurations(sw_configuration_lister lister, int stages)

@@ -14,9 +14,11 @@ enum { SW_MOST_INTERLEAVE = 8 };
 
 /* The parallel degrees of a stage, from major to minor. Parameters are alike along `data`. ZeRO
  * spans its minor part `shards`, and its minor part `context` splits the sequence and not the
- * batch. */
+ * batch. Experts are split by hidden unit over the nearest `expert_tensor` devices, and by expert
+ * over `experts` of those groups; both are 0 for a model that has none. */
 typedef struct {
     int data, shards, tensor, context;
+    int experts, expert_tensor;
 } sw_parallel_degrees;
 
 typedef struct {
@@ -41,6 +43,7 @@ typedef struct {
     const sw_mesh *mesh;       /* of a stage, if the user gave one; or NULL */
     int64_t batch;
     int layers;
+    int64_t experts; /* the most of any layer */
     sw_configurations list;
 } sw_configuration_lister;
 

@@ -31,6 +31,10 @@ struct sw_constraints {
     const char *(*refuse_configuration)(sw_arena *arena, const sw_constraints *self,
                                         const sw_configuration *config, int64_t batch);
 
+    /* Bytes that some device must hold in a configuration, whatever its sites choose. */
+    double (*least_memory)(const sw_constraints *self, const sw_graph *graph,
+                           const sw_configuration *config);
+
     /* The same constraints within one configuration. Those below are called only on the result. */
     const sw_constraints *(*configure)(sw_arena *arena, const sw_constraints *self,
                                        const sw_configuration *config);

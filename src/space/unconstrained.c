@@ -87,11 +87,19 @@ static sw_status accept_any(sw_arena *scratch, const sw_space *space, const sw_s
     return SW_OK;
 }
 
+static double no_least_memory(const sw_constraints *self, const sw_graph *graph,
+                              const sw_configuration *config)
+{
+    (void)self, (void)graph, (void)config;
+    return 0;
+}
+
 const sw_constraints sw_unconstrained = {
     .adapt_space = same_space,
     .add_configurations = sw_add_free_meshes,
     .add_plain_configurations = add_every_mesh,
     .refuse_configuration = refuse_nothing,
+    .least_memory = no_least_memory,
     .configure = same_constraints,
     .list_choices = list_useful_choices,
     .forbid_refused = forbid_nothing,

@@ -15,19 +15,21 @@ from unittest import mock
 import onnx
 import pytest
 import torch
+import transformers
 import typing_extensions
 from installed import ROOT
 
 import shardwright
 
 MODEL = ROOT / "examples/llama-3-8b.onnx.gz"
+MIXTRAL = ROOT / "examples/mixtral-8x7b.onnx.gz"
 BATCH, SEQUENCE, LAYERS = 32, 2048, 32
 
 
-def export(target, recipe, folder, dtype="bf16"):
-    """Llama 3 8B on 16 devices: the path, and the plan's file."""
+def export(target, recipe, folder, dtype="bf16", model=MODEL):
+    """Llama 3 8B, or the model, on 16 devices: the path, and the plan's file."""
     plan = shardwright.plan(
-        MODEL,
+        model,
         cluster="h100:2x8",
         dim={"batch": BATCH, "sequence": SEQUENCE},
         dtype=dtype,
@@ -55,6 +57,7 @@ def megatron(monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         from megatron.training import arguments
     monkeypatch.setattr(arguments, "get_device_arch_version", lambda: 9)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
     for name, value in {"WORLD_SIZE": 16, "RANK": 1}.items():
         monkeypatch.setenv(name, str(value))
 
@@ -63,7 +66,7 @@ def megatron(monkeypatch):
         for line in path.with_name(f"{path.name}.env").read_text().split():
             monkeypatch.setenv(*line.split("="))
         model = "--hidden-size 4096 --num-attention-heads 32 --max-position-embeddings 8192"
-        model += " --group-query-attention --num-query-groups 8"
+        model += " --group-query-attention --num-query-groups 8 --disable-bias-linear"
         monkeypatch.setattr(sys, "argv", f"pretrain_gpt.py {model} {path.read_text()}".split())
         args = arguments.validate_args(arguments.parse_args())
         return args, arguments.core_transformer_config_from_args(args)
@@ -161,6 +164,47 @@ def test_megatron_reads_a_ring(megatron, tmp_path):
     path, saved = export("megatron", "dp=2,cp=4,tp=2,microbatch=2,context=ring", tmp_path)
     assert sum("ring" in entry for entry in saved["operators"].values()) == LAYERS
     assert megatron(path)[1].cp_comm_type == "p2p"
+
+
+@pytest.mark.parametrize(
+    ("degrees", "ep", "etp", "stack"),
+    [("dp=8,tp=2,ep=4", 4, 2, "dp(2)4,"), ("dp=4,cp=2,tp=2,ep=8,etp=1", 8, 1, "dp(2)2+cp+tp,")],
+)
+def test_megatron_reads_experts(degrees, ep, etp, stack, megatron, tmp_path):
+    recipe = f"{degrees},microbatch=1,zero=1,recompute=full"
+    path, saved = export("megatron", recipe, tmp_path, model=MIXTRAL)
+    _, config = megatron(path)
+    assert (config.expert_model_parallel_size, config.expert_tensor_parallel_size) == (ep, etp)
+    assert config.num_moe_experts == 8 and config.sequence_parallel
+
+    from megatron.core.parallel_state import RankGenerator
+
+    ranks = RankGenerator(tp=etp, ep=ep, dp=2, pp=1, cp=1, order="tp-cp-ep-dp-pp")
+    assert ranks.get_ranks("ep")[0] == list(range(0, 8, etp))  # the devices that `stack` names
+    assert saved["tensors"]["model.layers.0.mlp.experts.down_proj"]["layout"].startswith(stack)
+
+
+def test_torchtitan_reads_experts(tmp_path):
+    recipe = "dp=8,tp=2,ep=8,etp=1,microbatch=1,zero=3,recompute=full"
+    parallelism, training, _ = torchtitan(export("torchtitan", recipe, tmp_path, model=MIXTRAL)[0])
+    assert (parallelism.expert_parallel_degree, parallelism.data_parallel_shard_degree) == (8, 8)
+    assert parallelism.enable_sequence_parallel and training.disable_cuda_graphs
+
+
+def test_megatron_splits_latent_attention_only_on_the_way_up(tmp_path):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "first_k_dense_replace": 1}
+    transformers.DeepseekV3Config(**sizes, vocab_size=64).save_pretrained(tmp_path / "model")
+    recipe = "dp=8,tp=2,ep=8,etp=1,microbatch=1,zero=0,recompute=full"
+    path, saved = export("megatron", recipe, tmp_path, model=tmp_path / "model")
+    for name, layout in {
+        "self_attn.q_a_proj": "_,_",
+        "self_attn.kv_a_proj_with_mqa": "_,_",
+        "self_attn.q_b_proj": "tp,_",
+        "mlp.gate": "_,_",
+        "mlp.shared_experts.down_proj": "_,tp",
+    }.items():
+        assert saved["tensors"][f"model.layers.1.{name}.weight"]["layout"] == layout
+    assert "--num-experts 256\n--expert-model-parallel-size 8" in path.read_text()
 
 
 def test_megatron_reads_fp8(megatron, tmp_path):

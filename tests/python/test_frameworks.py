@@ -1,6 +1,7 @@
 """Plans for a framework, as far as they can be checked without it. tests/frameworks runs them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -166,3 +167,46 @@ def test_what_a_file_cannot_say_is_a_warning(tmp_path: Path) -> None:
         plan_file(path, LLAMA, JOB, recipe)
         warned = " ".join(figures("price", path)["warnings"])
         assert ("Checkpoint each layer" in warned) == (policy == "full")
+
+
+MIXTRAL = EXAMPLES / "tiny/mixtral/model.onnx"
+
+
+@pytest.mark.parametrize("target", ["megatron", "torchtitan"])
+def test_plans_with_experts_are_exported_with_their_degrees(target: str, tmp_path: Path) -> None:
+    path, exported, seen = tmp_path / "plan.json", tmp_path / "exported", set()
+    for seed in range(5):
+        search = f"--train --cluster cpu:4 --for {target} --search random --seed {seed}"
+        saved = plan_file(path, MIXTRAL, search)
+        run("export", path, "--to", target, "-o", exported)
+        found = re.search(r"expert.(?:model.)?parallel.(?:size |degree=)(\d)", exported.read_text())
+        ep = int(found[1]) if found else 1
+        experts = next(entry for entry in saved["operators"].values() if len(entry["inputs"]) > 4)
+        assert (experts["inputs"][3].split(",")[0] != "_") == (ep > 1)
+        seen.add(ep)
+    assert len(seen) > 1
+    verified(MIXTRAL, "--train --plan", path)
+
+
+@pytest.mark.parametrize(
+    ("target", "recipe", "cause"),
+    [
+        ("torch", "dp=4,ep=4", "it has no expert parallelism"),
+        ("torchtitan", "dp=2,tp=2,ep=2", "etp must be 1"),
+        ("megatron", "dp=2,tp=2,ep=2,sp=0", "without sp=1"),
+    ],
+)
+def test_experts_that_a_target_cannot_split_are_refused(
+    target: str, recipe: str, cause: str
+) -> None:
+    job = f"--train --cluster cpu:4 --for {target} --recipe {recipe}"
+    assert cause in refused("plan", MIXTRAL, job, status=1)
+
+
+def test_a_dispatch_that_saves_copies_gets_a_warning() -> None:
+    """Mixtral's two experts of eight share one of two devices often, and never one of eight."""
+    job = "--cluster cpu:8 --train --for megatron"
+    for ep, is_warned in ((2, True), (8, False)):
+        recipe = f"--recipe dp=8,ep={ep},microbatch=1,zero=1,recompute=full --time-limit 0.01"
+        warnings = figures("plan", MIXTRAL, job, recipe)["warnings"]
+        assert any("DeepEP" in warning for warning in warnings) == is_warned
