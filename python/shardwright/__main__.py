@@ -1,6 +1,5 @@
 """The command: the compiled one, with MODEL also a .pt2, hf:NAME or a folder with a config.json."""
 
-import atexit
 import contextlib
 import gc
 import os
@@ -77,7 +76,6 @@ def purpose_of(words: list[str], places: dict[str, int]) -> Purpose:
 
 def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> None:
     gc.disable()  # nothing that it would free matters, in a process that only converts one model
-    atexit.register(gc.freeze)
     output, purpose = path_given(words, places, "-o"), purpose_of(words, places)
     model = _models.as_file(words[places["MODEL"]], None, None, "--inputs" in places, purpose)
     with placed(model, output) as path:

@@ -141,8 +141,8 @@ def write(
     doubts: Callable[[], dict[str, str]] = dict,
     fixed: Mapping[str, int] | None = None,
 ) -> Written:
-    """`doubts` gives warnings by topic, once the module has been traced. `fixed` has the sizes that went
-    into the inputs' shapes as numbers, but which a job may still name."""
+    """`doubts` gives warnings by topic, once the module has been traced. `fixed` has the sizes
+    that went into the inputs' shapes as numbers, but which a job may still name."""
     arguments = as_arguments(model, inputs)
     with in_mode(model, purpose.train) as own_doubts, quiet(), torch.enable_grad():
 

@@ -67,7 +67,7 @@ def has_positions(model: Any) -> bool:
 
 
 def by_sample(model: Any, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-    """A processor's output, with the samples along each input's first axis; and one sample's grid."""
+    """A processor's output, with samples along each first axis; and one sample's grid."""
     own, grid = {name: x for name, x in inputs.items() if name != GRID}, inputs.get(GRID)
     batch, pixels = len(inputs["input_ids"]), inputs["pixel_values"]
     if grid is not None:

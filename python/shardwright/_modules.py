@@ -108,7 +108,7 @@ def convert(
     if is_pretrained(model):
         from ._pretrained import write
     else:
-        from ._export import write  # type: ignore[assignment]
+        from ._export import write
     try:
         head, tensors = write(model, inputs, shapes, purpose, with_weights)
         return b"".join([head, *tensors])
