@@ -71,6 +71,41 @@ static void write_weights(sw_text *out, const sw_export_context *plan)
     write_dictionary(out, "WEIGHTS", &all, true);
 }
 
+/* Python for the dimension of an input that has the batch. `parts` is the graph of a part of the
+ * batch, or NULL. */
+static const char *batch_dim_text(sw_arena *arena, const sw_graph *parts, const sw_node *input)
+{
+    const char *text = "0";
+    if (!parts)
+        return text;
+    SW_EACH_NODE (node, parts->nodes) {
+        if (node->kind != SW_INPUT || node->whole != input)
+            continue;
+        if (node->batch.axis.size)
+            return sw_format(arena, "%d", node->batch.dim);
+        text = "None";
+    }
+    return text;
+}
+
+static void write_batch_dims(sw_text *out, const sw_export_context *plan)
+{
+    const sw_graph *own = plan->sharding->sgraph->graph, *graph = own->whole ? own->whole : own,
+                   *parts = NULL;
+    const int count = plan->microbatches * plan->degrees.data;
+    sw_strings items = {0};
+    sw_error unused;
+    if (count == 1 || sw_graph_microbatch(&parts, out->arena, graph, count, &unused) != SW_OK)
+        parts = NULL;
+    SW_EACH_NODE (node, graph->nodes)
+        if (node->kind == SW_INPUT && strcmp(node->name, "labels") != 0)
+            SW_PUSH(out->arena, items,
+                    sw_format(out->arena, "%s: %s", sw_python_string(out->arena, node->name),
+                              batch_dim_text(out->arena, parts, node)));
+    sw_text_add(out, "\n# The dimension of each input that has the batch.\nBATCH_DIMS = {%s}\n",
+                sw_join(out->arena, &items, ", "));
+}
+
 static const char *style_text(sw_arena *arena, const sw_module_style *style)
 {
     static const char *const linears[] = {"ReplicatedLinear", "ColwiseParallel", "RowwiseParallel"},
@@ -140,7 +175,8 @@ static const char *parameters_beside_layers(sw_arena *arena, const sw_export_con
         const sw_link *link = &sgraph->links.at[i];
         const sw_site *reader = &sgraph->sites.at[link->to];
         const bool is_beside =
-            after ? link->to > last && reader->layer != sgraph->sites.at[last].layer
+            after ? link->to > last &&
+                        (reader->layer != sgraph->sites.at[last].layer || !*reader->node->module)
                   : link->to < plan->structure->starts[0];
         if (link->tensor->kind == SW_PARAMETER && link->operand >= 0 && is_beside)
             SW_PUSH(arena, names, path_for_reader(arena, link->tensor, reader->node));
@@ -212,8 +248,11 @@ static void write_fsdp(sw_text *out, const sw_export_context *plan)
                 "            reshard_after_forward=%s,\n",
                 plan->globals.zero == 3 ? "True" : "False");
     if (narrow_dtype(plan))
-        sw_text_add(out, "            mp_policy=MixedPrecisionPolicy(param_dtype=%s),\n",
-                    narrow_dtype(plan));
+        sw_text_add(out,
+                    "            mp_policy=MixedPrecisionPolicy(\n"
+                    "                param_dtype=%s, reduce_dtype=%s\n"
+                    "            ),\n",
+                    narrow_dtype(plan), narrow_dtype(plan));
     sw_text_add(out, "            **parallel.shard_exceptions(),\n        )\n");
 }
 
@@ -224,12 +263,16 @@ static void write_function(sw_text *out, const sw_export_context *plan)
     sw_text_add(out,
                 "\n\ndef parallelize(model):\n%s"
                 "    mesh = device_mesh(pp=%d, dp=%d, fsdp=%d, tp=%d)\n"
-                "    parallel = Parallel(model, mesh, WEIGHTS, microbatches=%d, zero=%d%s)\n",
+                "    parallel = Parallel(\n"
+                "        model, mesh, WEIGHTS, microbatches=%d, zero=%d, batch_dims=BATCH_DIMS%s\n"
+                "    )\n",
                 plan->needs_tf32 ? "    " SW_ENABLE_TF32 : "",
                 sw_pipeline_stages(&plan->sharding->pipeline), plan->degrees.data / shards, shards,
                 plan->degrees.tensor, plan->microbatches, plan->globals.zero,
                 narrow_dtype(plan) ? sw_format(out->arena, ", dtype=%s", narrow_dtype(plan)) : "");
-    if (!trains && narrow_dtype(plan))
+    if (trains)
+        sw_text_add(out, "    parallel.keep_master_weights()\n");
+    else if (narrow_dtype(plan))
         sw_text_add(out, "    parallel.cast_parameters()\n");
     if (plan->sharding->pipeline.stages > 1)
         write_stages(out, plan);
@@ -318,6 +361,7 @@ void sw_write_torch(sw_text *out, const sw_export_context *plan)
     const sw_strings *layers = &plan->sharding->sgraph->layers;
     sw_text body = {.arena = out->arena};
     write_weights(&body, plan);
+    write_batch_dims(&body, plan);
     sw_text_add(&body, "\nLAYERS = %s\n",
                 plan->structure->has_named_layers ? sw_python_names(out->arena, layers, 0) : "[]");
     if (plan->degrees.tensor > 1)

@@ -332,7 +332,8 @@ const char *sw_refuse_degrees(const sw_framework_constraints *constraints,
                      "multiple of it"
                    : "the tensor axis must divide the number of key and value heads";
     if (sw_pipeline_chunks(pipeline) > SW_MAX(constraints->structure->layer_count, 1))
-        return "each stage needs whole layers, which hand on just one tensor";
+        return "each stage needs whole layers, which hand on just one tensor that only the next "
+               "layer reads; plan without --for to cut elsewhere";
     if (pipeline->stages > 1 && constraints->structure->has_tied_ends &&
         sw_framework_has(constraints, SW_NEEDS_UNTIED_STAGES))
         return "it has no pipelines for a model whose head is tied to its embedding";

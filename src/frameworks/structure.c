@@ -366,6 +366,10 @@ static bool is_a_chain(const structure_builder *s, const int *place)
             const int to = place[s->sgraph->info[readers->at[i]->id].split],
                       from =
                           place[made != SW_NONE ? made : s->sgraph->info[readers->at[0]->id].split];
+            /* A stage can hand what it receives only to a layer, and holds only layers' weights. */
+            if (s->framework->features & SW_NEEDS_MODULES && !*readers->at[i]->module && to >= 0 &&
+                to < count && (made == SW_NONE ? to < count - 1 : to > 0 && from != to))
+                return false;
             if (from == to || (made == SW_NONE && from == -1 && to == count))
                 continue;
             if (made == SW_NONE || to != from + 1 || (boundary[to] && boundary[to] != node))

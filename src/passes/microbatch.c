@@ -75,12 +75,16 @@ static int64_t stride_in(const sw_node *node, int operand, place at)
 
 static place marked_place(const splitter *s, const sw_node *node, bool in_output)
 {
+    place found = {SW_NO_FACTOR};
     for (int i = 0; i < node->input_count; i++) {
         place at = place_in(s, node, i, s->of[node->input[i]->id].marked);
-        if (at.factor != SW_NO_FACTOR && (!in_output || stride_in(node, SW_OUTPUT, at)))
+        if (at.factor != SW_NO_FACTOR && !in_output)
             return at;
+        /* The outermost wins: a table that is broadcast over the batch may be just as long. */
+        if (stride_in(node, SW_OUTPUT, at) > stride_in(node, SW_OUTPUT, found))
+            found = at;
     }
-    return (place){SW_NO_FACTOR};
+    return found;
 }
 
 static void mark(const splitter *s, const sw_node *node, int64_t batch)

@@ -10,13 +10,16 @@ import os
 import re
 import runpy
 import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import small_models
+import torch
 import torch.distributed as dist
-from exported import plan_for
+import torch_faults
+from exported import FOLDER, model_file, plan_for
 from installed import ROOT, SHARDWRIGHT, attempt, output
 
 import shardwright.torch
@@ -69,8 +72,41 @@ TRANSFORMERS = [
 ]
 
 
+@functools.cache
+def toy_file(name):
+    """In evaluation mode, as an ONNX file usually is."""
+    path, inputs = Path(FOLDER.name, f"{name}.onnx"), torch_faults.batch(name)[0]
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(torch_faults.build(name).eval(), inputs, path, optimize=False)
+    return path
+
+
+def plan_fault(fault, recipe):
+    name = fault.planned or fault.model
+    return shardwright.plan(
+        toy_file(name) if name in torch_faults.TOYS else model_file(name, "module"),
+        cluster=f"cpu:{fault.processes}",
+        for_="torch",
+        train=True,
+        loss="cross-entropy",
+        recipe=recipe,
+        dtype=fault.dtype,
+    )
+
+
+def prepare_fault(name, folder):
+    fault = torch_faults.FAULTS[name]
+    folder.mkdir()
+    paths = [str(folder / f"{i}.json") for i in range(len(fault.recipes))]
+    for recipe, path in zip(fault.recipes, paths, strict=True):
+        plan_fault(fault, recipe).save(path)
+    return {"fault": name, "plans": paths}
+
+
 def prepare(case, folder):
     """What the worker needs to know. The script is run as it is, or else through `parallelize`."""
+    if case in torch_faults.FAULTS:
+        return prepare_fault(case, folder)
     more = {"dtype": case.dtype} if case.dtype else {}
     plan = plan_for(case.target, *case[:5], **more)
     folder.mkdir()
@@ -112,12 +148,14 @@ def outcome(tmp_path_factory):
     @functools.cache
     def launched(processes):
         cases = [case for case in TORCH + TRANSFORMERS if case.processes == processes]
+        cases += [name for name, f in torch_faults.FAULTS.items() if f.processes == processes]
         return launch(cases, tmp_path_factory.mktemp("torchrun"))
 
     def of(case):
-        orders, seen, complaints = launched(case.processes)
+        processes = torch_faults.FAULTS.get(case, case).processes
+        orders, seen, complaints = launched(processes)
         ranks = [rank[str(case)] for rank in seen if str(case) in rank]
-        assert len(ranks) == case.processes, complaints
+        assert len(ranks) == processes, complaints
         return orders[str(case)], ranks
 
     return of
@@ -155,11 +193,22 @@ def test_pytorch_issues_the_collectives_that_the_plan_predicts(case, outcome):
         if axis == "dp":  # FSDP joins a module's messages into one, and pads each to divide
             assert elements <= issued[axis, kind][1] <= 1.02 * elements, kind
         elif kind == "all-reduce" and case.loss == ENTROPY and ranks[-1]["splits_scores"]:
-            # The plan merges two numbers a token in one call; loss_parallel takes three of one.
+            # The plan merges two numbers a token; the step adds up every device's two.
             tokens = small_models.BATCH * small_models.SEQUENCE // ranks[0]["replicas"]
-            assert issued[axis, kind] == (calls + 2 * ranks[0]["microbatches"], elements + tokens)
+            tp = case.processes // ranks[0]["replicas"] // ranks[0]["stages"]
+            assert issued[axis, kind] == (calls, elements + 2 * (tp - 1) * tokens)
         else:
             assert issued[axis, kind] == (calls, elements), kind
+
+
+@pytest.mark.parametrize("name", torch_faults.FAULTS)
+def test_what_could_go_silently_wrong_is_right_or_refused(name, outcome):
+    assert set(outcome(name)[1]) == {"passed"}
+
+
+def test_a_pipeline_is_refused_if_the_parent_reads_a_layers_input():
+    with pytest.raises(shardwright.Error, match="only the next layer reads; plan without --for"):
+        plan_fault(torch_faults.Fault(None, "residual", []), torch_faults.PIPELINE)
 
 
 def test_a_tie_survives(outcome):

@@ -13,6 +13,7 @@ from pathlib import Path
 import small_models
 import torch
 import torch.distributed as dist
+import torch_faults
 import transformers
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -38,7 +39,9 @@ class Collectives(CommDebugMode):
             kind = next((kind for word, kind in KINDS.items() if word in str(func)), str(func))
             sizes = [x.numel() for x in tree_leaves((args, result)) if isinstance(x, torch.Tensor)]
             ranks = dist.get_process_group_ranks(group_of(args))
-            if len(ranks) > 1 and max(sizes) > 1:  # a scalar is the loss, or a gain's gradient
+            if (
+                len(ranks) > 1 and max(sizes) > 2
+            ):  # or the loss and its weight, or a gain's gradient
                 tally = self.seen["tp" if ranks == self.tensor_ranks else "dp", kind]
                 tally[0] += 1
                 tally[1] += max(sizes)
@@ -150,13 +153,20 @@ def run_transformers(case):
     return {"output_error": found, "share_held": held / reference.num_parameters()}
 
 
+def run_fault(case):
+    fault = torch_faults.FAULTS[case["fault"]]
+    fault.check(fault.model, *case["plans"])
+    return "passed"
+
+
 def main(cases):
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
     results, path = {}, cases.with_suffix(f".{dist.get_rank()}.json")
     for name, case in json.loads(cases.read_text()).items():
         try:
-            results[name] = (run_transformers if "config" in case else run_torch)(case)
+            run = run_transformers if "config" in case else run_torch
+            results[name] = (run_fault if "fault" in case else run)(case)
         except Exception:
             sys.exit(f"in the case {name}:\n{traceback.format_exc()}")  # the others would wait
         path.write_text(json.dumps(results))

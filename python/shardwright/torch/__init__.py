@@ -13,10 +13,12 @@ from .._plan import Plan
 from .._scripts import run_export
 
 with needs_extra("torch", "shardwright.torch"):
+    from torch import Tensor
     from torch.nn import Module
+    from torch.optim import Optimizer
 
-from ._parallel import Parallel, device_mesh
-from ._steps import infer, train_step
+from ._parallel import Parallel, device_mesh, parallel_of
+from ._steps import clip_grad_norm_, infer, train_step
 from ._styles import ColwiseParallel, EmbeddingParallel, ReplicatedLinear, RowwiseParallel
 
 __all__ = [
@@ -25,9 +27,13 @@ __all__ = [
     "Parallel",
     "ReplicatedLinear",
     "RowwiseParallel",
+    "clip_grad_norm_",
     "device_mesh",
+    "full_state_dict",
     "infer",
+    "load_checkpoint",
     "parallelize",
+    "save_checkpoint",
     "train_step",
 ]
 
@@ -40,3 +46,24 @@ def parallelize(model: Module, plan: Plan | str | PathLike[str]) -> Module:
     plan is for another model or number of processes.
     """
     return run_export(plan, "torch")["parallelize"](model)
+
+
+def save_checkpoint(
+    folder: str | PathLike[str], model: Module, optimizer: Optimizer | None = None
+) -> None:
+    """Writes a distributed checkpoint, which any plan for the model can load. Every process must
+    call it."""
+    parallel_of(model)._state.save(folder, optimizer)
+
+
+def load_checkpoint(
+    folder: str | PathLike[str], model: Module, optimizer: Optimizer | None = None
+) -> None:
+    """Reads what `save_checkpoint` wrote, under any plan. Every process must call it."""
+    parallel_of(model)._state.load(folder, optimizer)
+
+
+def full_state_dict(model: Module) -> dict[str, Tensor]:
+    """The unsplit model's `state_dict`, in rank 0's CPU memory. Every process must call it, and
+    the others get an empty one."""
+    return parallel_of(model)._state.full()

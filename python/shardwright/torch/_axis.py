@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, _random
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 SPLITS = (torch.split, Tensor.split, Tensor.split_with_sizes)
@@ -44,6 +45,10 @@ class TensorAxis(TorchFunctionMode):  # type: ignore[misc]
         self.is_recomputing = False
         self.is_summing = False
         self.is_on = False
+        if mesh.device_type != "cpu" and self.size > 1 and not _random._rng_tracker:
+            # DTensor's first random operator would make this with a broadcast to every process,
+            # which the other stages of a pipeline never join.
+            _random._rng_tracker = _random.OffsetBasedRNGTracker(mesh, run_state_sync=False)
 
     @contextlib.contextmanager
     def on(self) -> Iterator[None]:
@@ -59,6 +64,31 @@ class TensorAxis(TorchFunctionMode):  # type: ignore[misc]
             yield
         finally:
             self.__dict__.update(before)
+
+    @contextlib.contextmanager
+    def own_randomness(self, device: torch.device) -> Iterator[None]:
+        """For a split tensor, whose shards must not drop the same elements. The seed comes from
+        the CPU's generator, which stays alike along the axis, and which a checkpoint replays."""
+        with _disable_current_modes():
+            seed = int(torch.randint(2**62, (), device="cpu")) + self.mesh.get_local_rank()
+            generator = (
+                torch.default_generator
+                if device.type == "cpu"
+                else torch.get_device_module(device).default_generators[device.index]
+            )
+            before = generator.get_state()
+        generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            generator.set_state(before)
+
+    def drop(self, x: DTensor, p: float) -> Tensor:
+        if x.placements[0].is_replicate():
+            return functional.dropout(x.to_local(), p)
+        with self.own_randomness(x.device):
+            kept = functional.dropout(x.to_local(), p)
+        return DTensor.from_local(kept, self.mesh, x.placements, shape=x.shape, stride=x.stride())
 
     def spread(self, local: Tensor, placement: Placement, width: int | None = None) -> DTensor:
         """`width` is the whole of the last dimension, where that is the one that is split."""
@@ -94,6 +124,9 @@ class TensorAxis(TorchFunctionMode):  # type: ignore[misc]
         if args and own[0] is args[0] and parts_of(args[0], args[0].ndim - 1) > 1:
             if (pieces := self.take_parts(func, *args, **kwargs)) is not None:
                 return pieces
+        if func is functional.dropout and kwargs["p"] and kwargs["training"]:
+            dropped = self.drop(args[0], kwargs["p"])
+            return args[0].copy_(self.as_dtensor(dropped)) if kwargs["inplace"] else dropped
         if len(tensors) == 1:
             return func(*args, **kwargs)
         # Through a plain tensor, a whole value gets its gradient reduced at once.
@@ -167,7 +200,9 @@ class TensorAxis(TorchFunctionMode):  # type: ignore[misc]
         """On each device's own heads, with whichever kernel PyTorch picks for plain tensors."""
         if attn_mask is not None and attn_mask.ndim > 2 and attn_mask.shape[-3] > 1:
             attn_mask = self.move(attn_mask, Shard(attn_mask.ndim - 3)).to_local()
-        heads = functional.scaled_dot_product_attention(
-            q.to_local(), k.to_local(), v.to_local(), attn_mask, *more, **named
-        )
+        drops = more[0] if more else named.get("dropout_p")
+        with self.own_randomness(q.device) if drops else contextlib.nullcontext():
+            heads = functional.scaled_dot_product_attention(
+                q.to_local(), k.to_local(), v.to_local(), attn_mask, *more, **named
+            )
         return self.spread(heads, q.placements[0])

@@ -7,7 +7,6 @@ import itertools
 import math
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distribute_tensor
 from torch.nn import Module, ModuleDict, ModuleList, Parameter
+from torch.nn.modules.batchnorm import _NormBase
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import (
     CheckpointPolicy,
@@ -27,8 +27,12 @@ from torch.utils.checkpoint import (
 
 from .._errors import InputError
 from ._axis import TensorAxis, parts_of
+from ._batches import BatchDims
+from ._buffers import Buffers
 from ._stages import Slot, Stages, slots_of
+from ._state import State
 from ._styles import Style
+from ._updates import fuse_updates
 
 ATTRIBUTE = "_shardwright"
 PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "linear", "convolution"}
@@ -55,11 +59,12 @@ def family(name: str) -> str:
 
 
 def check_weights(model: Module, weights: Mapping[str, tuple[int, Sequence[int]]]) -> None:
+    """A name with a * may also match parameters of other kinds, which the plan does not list."""
     found = collections.defaultdict(list)
     for name, parameter in model.named_parameters(remove_duplicate=False):
         found[name if name in weights else family(name)].append(tuple(parameter.shape))
     for name, (count, shape) in weights.items():
-        if found[name] != [tuple(shape)] * count:
+        if found[name].count(tuple(shape)) != count:
             shapes = " or ".join(str(list(shape)) for shape in dict.fromkeys(found[name]))
             raise InputError(
                 f"the plan is for another model: it has {count} {name} of shape {list(shape)}, and "
@@ -77,13 +82,24 @@ def callables(module: Module) -> Iterator[Module]:
         yield module
 
 
-def warn_of_parts(*_: Any) -> None:
-    """PyTorch's loaders take each device's shard for one block, and give no error."""
-    warnings.warn(
-        "the plan splits a fused weight by part, which torch.distributed.checkpoint and "
-        "set_model_state_dict would scramble; use full_tensor() and distribute_tensor()",
-        stacklevel=1,
-    )
+@contextlib.contextmanager
+def statistics_kept(layer: Module, is_recomputing: bool) -> Iterator[None]:
+    """A recomputed norm moves copies of its running statistics, which have moved once already."""
+    with contextlib.ExitStack() as undo:
+        for norm in layer.modules():
+            for name, buffer in norm._buffers.items() if isinstance(norm, _NormBase) else ():
+                if buffer is not None:
+                    copy = buffer.clone()  # in both passes, which must run the same operators
+                    undo.callback(norm._buffers.__setitem__, name, buffer)
+                    norm._buffers[name] = copy if is_recomputing else buffer
+        yield
+
+
+def parallel_of(model: Module) -> "Parallel":
+    if not hasattr(model, ATTRIBUTE):
+        raise InputError(f"this {type(model).__name__} has not been through parallelize")
+    parallel: Parallel = getattr(model, ATTRIBUTE)
+    return parallel
 
 
 class Parallel:
@@ -98,12 +114,18 @@ class Parallel:
         microbatches: int,
         zero: int,
         dtype: torch.dtype | None = None,
+        batch_dims: BatchDims | None = None,
     ) -> None:
         if hasattr(model, ATTRIBUTE):
             raise InputError(f"this {type(model).__name__} is parallel already")
         check_weights(model, weights)
         self._model, self._mesh, self._dtype = model, mesh, dtype
         self._microbatches, self._zero = microbatches, zero
+        self._batch_dims = batch_dims or {}
+        self._has_master_weights = False
+        first: dict[int, str] = {}
+        named = model.named_parameters(remove_duplicate=False)
+        self._names = {name: first.setdefault(id(parameter), name) for name, parameter in named}
         self._axis = TensorAxis(mesh["tp"])
         self._stages: Stages | None = None
         self._schedule = ""
@@ -117,16 +139,30 @@ class Parallel:
         return [part for name in names for part in callables(self._model.get_submodule(name))]
 
     def _drop_caches(self) -> None:
-        """A layer that runs twice, or not at all, would spoil transformers' KV cache."""
+        """A layer that runs twice, or not at all, would spoil transformers' KV cache, and in
+        training it is only a copy."""
         for module in self._model.modules():
             if getattr(getattr(module, "config", None), "use_cache", False):
                 module.config.use_cache = False
 
     def cast_parameters(self) -> None:
-        """For inference, which has no master copies. Buffers keep their precision."""
+        """For a plan that has no master copies. Buffers keep their precision."""
         for parameter in self._model.parameters():
             if parameter.is_floating_point():
                 parameter.data = parameter.data.to(self._dtype)
+
+    def keep_master_weights(self) -> None:
+        """Trained weights become float32, once they are sharded, and frozen ones the plan's type.
+        In 16 bits, most of an optimizer's updates would round to nothing."""
+        self._has_master_weights = True
+        self._drop_caches()
+
+    def _as_trained(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point() or tensor.dtype == torch.float64:
+            return tensor
+        if not isinstance(tensor, Parameter):
+            return tensor if self._dtype else tensor.float()
+        return tensor.to(self._dtype if self._dtype and not tensor.requires_grad else torch.float32)
 
     def keep_stage(
         self,
@@ -153,7 +189,8 @@ class Parallel:
             for name, slot in slots.items()
             if name in after_layers or id(getattr(*slot)) in late
         ]
-        self._stages = Stages(self._model, self._mesh["pp"], modules, starts, after, self._dtype)
+        dtype = self._dtype or (torch.float32 if self._has_master_weights else None)
+        self._stages = Stages(self._model, self._mesh["pp"], modules, starts, after, dtype)
         self._schedule = schedule
         self._drop_caches()
 
@@ -162,16 +199,14 @@ class Parallel:
         placements: dict[int, Placement] = {}
         for path, module in self._model.named_modules():
             style = styles.get(path) or styles.get(family(path))
+            if style and isinstance(getattr(module, "weight", None), Tensor):
+                style.check(module)  # of other stages too, so that every process refuses
             if style and (own := dict(module.named_parameters(recurse=False))):
-                style.check(module)
                 placements |= {id(own[n]): to for n, to in style.placements().items() if n in own}
                 module.forward = style.forward(module, self._axis)
         slots = collections.defaultdict(list)  # a tied parameter has several
         for slot in slots_of(self._model):
             slots[id(getattr(*slot))].append(slot)
-        if any(hasattr(placement, "split_factor") for placement in placements.values()):
-            self._model.register_state_dict_pre_hook(warn_of_parts)
-            self._model.register_load_state_dict_pre_hook(warn_of_parts)
         for key, homes in slots.items():
             old = getattr(*homes[0])
             shard = distribute_tensor(
@@ -196,11 +231,14 @@ class Parallel:
         contexts = functools.partial(create_selective_checkpoint_contexts, policy)
         options = {"use_reentrant": False} | ({"context_fn": contexts} if selective else {})
 
-        def checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
+        def checkpointed(layer: Module) -> Callable[..., Any]:
+            forward = layer.forward
+
             def one_pass(passes: Iterator[int], /, *args: Any, **kwargs: Any) -> Any:
                 state = {"is_selective": selective, "is_recomputing": next(passes) > 0}
                 with axis.on(), axis.setting(is_checkpointed=True, **state):
-                    return forward(*args, **kwargs)
+                    with statistics_kept(layer, axis.is_recomputing):
+                        return forward(*args, **kwargs)
 
             @functools.wraps(forward)
             def run(*args: Any, **kwargs: Any) -> Any:
@@ -209,7 +247,7 @@ class Parallel:
             return run
 
         for layer in self._modules(layers):
-            layer.forward = checkpointed(layer.forward)
+            layer.forward = checkpointed(layer)
         self._drop_caches()
 
     def shard_groups(self, layers: Sequence[str]) -> list[Module]:
@@ -255,6 +293,11 @@ class Parallel:
     def finish(self) -> Module:
         """Returns the model, ready to be called."""
         model, axis = self._model, self._axis
+        if self._has_master_weights:
+            model._apply(self._as_trained)
+        fuse_updates(model)
+        buffers = Buffers(model)
+        self._state = State(model, self._names, self._mesh["pp"])
         inner = self._stages.around(model.forward) if self._stages else model.forward
 
         scalars = {id(p): slot for slot in slots_of(model) if not (p := getattr(*slot)).ndim}
@@ -262,6 +305,8 @@ class Parallel:
 
         @functools.wraps(inner)
         def forward(*args: Any, **kwargs: Any) -> Any:
+            buffers.check()
+            self._state.check()
             hooks.close()  # they are made anew each time, since to_empty replaces parameters
             for slot in scalars.values():
                 if (scalar := getattr(*slot)).requires_grad:

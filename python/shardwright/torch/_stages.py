@@ -2,7 +2,7 @@
 
 Every chunk runs the model's own forward, so that it gets its masks and positions as it always does.
 What comes before its first layer runs on blank weights, and the result is replaced by what the
-chunk received; after its last layer it leaves.
+chunk received. It leaves when the next chunk's first layer is called, with that layer's input.
 """
 
 import contextlib
@@ -69,6 +69,8 @@ class Stages:
         for number, layer in enumerate(layers):
             if not any(layer in self.layers_of(chunk) for chunk in self.own):
                 absent += slots_of(layer)
+                for owner in layer.modules():  # a checkpoint must not get these stale copies
+                    owner._non_persistent_buffers_set.update(owner._buffers)
             self.reroute(number, layer)
         for owner, name in dict.fromkeys(absent):
             blank = self.blank(getattr(owner, name))
@@ -92,17 +94,18 @@ class Stages:
             start, end = self.bounds[self.running : self.running + 2]
             values, structure = tree_flatten((args, kwargs))
             at = first_activation(values)
-            if number < start:  # never read, but the caller may index it
-                self.passed_on = self.passed_on if number else values[at]
+            if number < start:
+                # The caller may index this. If it reads it, the loss is NaN and not just wrong.
+                if self.passed_on is None:
+                    like = {"dtype": values[at].dtype, "device": values[at].device}
+                    self.passed_on = torch.full((), torch.nan, **like).expand(values[at].shape)
                 return self.passed_on
+            if number == end:
+                raise EndOfChunk(values[at])
             if number == start and start:
                 values[at] = self.received
                 args, kwargs = tree_unflatten(values, structure)
-            result = inner(*args, **kwargs)
-            if number + 1 == end < len(self.layers):
-                results = tree_flatten(result)[0]
-                raise EndOfChunk(results[first_activation(results)])
-            return result
+            return inner(*args, **kwargs)
 
         layer._call_impl = call
 

@@ -1,10 +1,12 @@
 """One step of a parallel model: this replica's share of the batch, in micro-batches and stages."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.pipelining import PipelineStage
@@ -12,63 +14,89 @@ from torch.distributed.pipelining.schedules import get_schedule_class
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn import Module
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_leaves
 
 from .._errors import InputError
-from ._parallel import ATTRIBUTE, Parallel
+from ._batches import Microbatch, deal, match_inputs, tensors_in
+from ._counting import Counter, weighted_loss
+from ._entropy import LeanEntropy
+from ._parallel import Parallel, parallel_of
 from ._stages import Stages
 
 Loss = Callable[[Any, Any], Tensor]
 
 
-def deal(parallel: Parallel, batch: Any) -> list[Any]:
-    """This replica's micro-batches. A tensor has the batch if it is as long as the first."""
-    mesh, count = parallel._mesh, parallel._microbatches
-    replicas = mesh["dp"].size() * mesh["fsdp"].size()
-    replica = mesh.get_local_rank("dp") * mesh["fsdp"].size() + mesh.get_local_rank("fsdp")
-    samples = next((len(x) for x in tree_leaves(batch) if isinstance(x, Tensor) and x.ndim), 1)
-    size, left_over = divmod(samples, replicas * count)
-    if left_over:
-        raise InputError(
-            f"a batch of {samples} does not make {count} equal parts on {replicas} replicas"
-        )
+def check_batch_norms(model: Module, parallel: Parallel) -> None:
+    """A plan from a model in evaluation mode takes these for a scale and a shift."""
+    replicas = parallel._mesh["dp"].size() * parallel._mesh["fsdp"].size()
+    for name, norm in model.named_modules():
+        if not isinstance(norm, _BatchNorm) or not (norm.training or norm.running_mean is None):
+            continue
+        if parallel._microbatches > 1:
+            raise InputError(
+                f"{name} would normalise over each of {parallel._microbatches} micro-batches, and "
+                "not over the batch; plan from the module in training mode, or call eval() on it"
+            )
+        if replicas > 1 and not isinstance(norm, torch.nn.SyncBatchNorm):
+            warnings.warn(
+                f"{name} normalises over each replica's own samples; for the whole batch's "
+                "statistics, use SyncBatchNorm, or plan from the module without --for",
+                stacklevel=1,
+            )
+            return
 
-    def microbatch(first: int) -> Any:
-        def part(x: Tensor) -> Tensor:
-            own = x[first : first + size] if x.ndim and len(x) == samples else x
-            return own.to(mesh.device_type)
 
-        return tree_map_only(Tensor, part, batch)
-
-    return [microbatch((replica * count + i) * size) for i in range(count)]
+def local(tensor: Tensor) -> Tensor:
+    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
 
 
 class Step:
     """What the chunks of one step share."""
 
     def __init__(self, model: Module, loss_fn: Loss | None, inputs: Any, target: Any) -> None:
-        if not hasattr(model, ATTRIBUTE):
-            raise InputError(f"this {type(model).__name__} has not been through parallelize")
         self.model, self.loss_fn = model, loss_fn
-        self.parallel: Parallel = getattr(model, ATTRIBUTE)
+        self.parallel = parallel = parallel_of(model)
+        check_batch_norms(model, parallel)
         named = dict(inputs) if isinstance(inputs, Mapping) else {}
         listed = () if named else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-        self.batches = deal(self.parallel, (listed, named, target))
+        batch = Microbatch(listed, named, target)
+        known = match_inputs(model.forward, batch, parallel._batch_dims)
+        self.batches = deal(batch, known, parallel._mesh, parallel._microbatches)
         self.results: dict[int, Any] = {}
+        self.has_own_loss = loss_fn is not None and (target is None or "labels" in named)
+        # The total weight is known only at the end. Until then a part's weight is taken over its
+        # number of labels, so that gradients of 16 bits have their usual size.
+        integers = [x for x in tensors_in(self.batches[0]) if not x.is_floating_point()]
+        labels = tensors_in(self.batches[0].target) or integers
+        self.usual_weight = max((x.numel() for x in labels), default=1) or 1
 
     def forward(self, microbatch: int) -> Any:
         listed, named, _ = self.batches[microbatch]
-        return self.model(*listed, **named)
+        self.counter = Counter()
+        with contextlib.ExitStack() as modes:
+            if self.has_own_loss:
+                modes.enter_context(self.taking_loss())
+                modes.enter_context(self.counter)
+            return self.model(*listed, **named)
+
+    @contextlib.contextmanager
+    def taking_loss(self) -> Iterator[None]:
+        with self.parallel._axis.on(), LeanEntropy():
+            yield
 
     def conclude(self, microbatch: int, output: Any) -> Tensor:
         """Records the output or the loss, and returns what the backward pass starts from."""
         if not self.loss_fn:
             self.results[microbatch] = output
             return torch.zeros(1, device=self.parallel._mesh.device_type)
-        with self.parallel._axis.on():
-            loss = self.loss_fn(output, self.batches[microbatch][2]) / len(self.batches)
-        loss = loss.full_tensor() if isinstance(loss, DTensor) else loss
-        self.results[microbatch] = loss.detach()
+        target = self.batches[microbatch].target
+        with self.taking_loss():
+            found = weighted_loss(self.loss_fn, output, target, self.usual_weight, self.counter)
+        loss, weight = (x.full_tensor() if isinstance(x, DTensor) else x for x in found)
+        share = weight / (self.usual_weight * len(self.batches))
+        loss = loss * share
+        self.results[microbatch] = torch.stack([loss.detach().reshape(()), share]).float()
         return loss
 
     def set_reduction(self, modules: Sequence[Module], is_last: bool) -> None:
@@ -169,19 +197,53 @@ class Runner:
             chunk.step = None
 
 
-def train_step(model: Module, loss_fn: Loss, inputs: Any, target: Any = None) -> Tensor | None:
-    """Replaces the gradients by those of the mean of `loss_fn(model(inputs), target)`.
+def train_step(model: Module, loss_fn: Loss, inputs: Any, target: Any = None) -> Tensor:
+    """Replaces the gradients by those of the whole batch's `loss_fn(model(inputs), target)`.
 
     `inputs` is a tensor, a tuple, or a dict of keyword arguments. Every process passes the whole
-    batch, and computes its share. Returns the mean loss of that share; None before the last stage.
+    batch, and computes its share. Each returns the mean over the whole batch's counted labels.
     """
     step = Step(model, loss_fn, inputs, target)
+    mesh = step.parallel._mesh
     model.zero_grad()
     with loss_parallel() if step.parallel._axis.size > 1 else contextlib.nullcontext():
-        losses = step.run()
+        sums = sum(step.run(), torch.zeros(2, device=mesh.device_type))
     if step.parallel._stages:
         step.parallel._stages.add_tied_gradients()
-    return torch.stack(losses).sum() if losses else None
+    for axis in ("pp", "dp", "fsdp"):
+        if mesh[axis].size() > 1:
+            dist.all_reduce(sums, group=mesh.get_group(axis))
+    loss, weight = sums[0], torch.where(sums[1] == 0, 1, sums[1])
+    scale_gradients(model, mesh["dp"].size() * mesh["fsdp"].size() / weight)  # FSDP took a mean
+    return loss / weight
+
+
+def scale_gradients(model: Module, scale: Tensor) -> None:
+    if gradients := [local(p.grad) for p in model.parameters() if p.grad is not None]:
+        torch._foreach_mul_(gradients, scale)
+
+
+def clip_grad_norm_(model: Module, max_norm: float) -> Tensor:
+    """Scales the gradients so that the whole model's 2-norm is at most `max_norm`.
+
+    Every process must call it, and each returns that norm, as it was before.
+    """
+    parallel = parallel_of(model)
+    stages, mesh = parallel._stages, parallel._mesh
+    tied = {id(getattr(*slot)) for slot in stages.ties} if stages and 0 not in stages.own else ()
+    squares = torch.zeros((), device=mesh.device_type)
+    for parameter in model.parameters():
+        if (gradient := parameter.grad) is None or id(parameter) in tied:
+            continue
+        copies = mesh.size() // mesh["pp"].size()
+        for axis, placement in enumerate(getattr(gradient, "placements", ())):
+            copies //= 1 if placement.is_replicate() else gradient.device_mesh.size(axis)
+        dtype = torch.promote_types(gradient.dtype, torch.float32)
+        squares += torch.linalg.vector_norm(local(gradient), dtype=dtype).square() / copies
+    dist.all_reduce(squares)
+    norm = squares.sqrt()
+    scale_gradients(model, (max_norm / (norm + 1e-6)).clamp(max=1))
+    return norm
 
 
 def infer(model: Module, inputs: Any) -> list[Any]:

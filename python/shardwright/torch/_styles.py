@@ -4,6 +4,7 @@ PyTorch's styles of the same names cannot split a fused weight by part, take a w
 [in, out], keep a tie, or gather an input once for several layers.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +13,13 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.nn import Module, functional
+from torch.overrides import TorchFunctionMode
 
 from .._errors import InputError
 from ._axis import TensorAxis, by_parts
+
+LINEAR_CALLS = {"linear", "addmm", "mm", "matmul", "add", "t", "T", "mT", "transpose"}
+LINEAR_CALLS |= {"view", "reshape", "flatten", "unflatten", "contiguous"}
 
 
 def identity(tensor: Tensor) -> tuple[Any, ...]:
@@ -106,6 +111,40 @@ def product_gradients(gradient: Tensor, x: Tensor, weight: Tensor) -> tuple[Tens
     return gradient @ weight, gradient.reshape(-1, len(weight)).T @ x.reshape(-1, x.shape[-1])
 
 
+class Calls(TorchFunctionMode):  # type: ignore[misc]
+    """Notes the names of the functions that make a new tensor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__  # type: ignore[attr-defined]
+        is_same = args and result is args[0] and not name.endswith("_")
+        if isinstance(result, Tensor) and not is_same:
+            self.names.add(name.strip("_").removeprefix("i"))
+        return result
+
+
+def is_linear(module: Module, features: int, out: int, training: bool) -> bool:
+    """Runs a copy of the module on the meta device."""
+    probe = copy.copy(module)
+    vars(probe).update(training=training, _parameters={})
+    for name in ("weight", "bias"):
+        own = getattr(module, name, None)
+        vars(probe)[name] = None if own is None else own.detach().to("meta")
+    x = torch.empty((2, 3, features), dtype=module.weight.dtype, device="meta")
+    try:
+        with Calls() as calls:
+            has_shape = probe.forward(x).shape == (2, 3, out)
+    except (RuntimeError, TypeError, ValueError, AttributeError):
+        return False
+    return bool(has_shape) and calls.names <= LINEAR_CALLS
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Style:
     output: Placement = Replicate()
@@ -151,20 +190,17 @@ class LinearStyle(Style):
         raise NotImplementedError
 
     def check(self, module: Module) -> None:
-        """A plan cannot see the views in a module, and `forward` would drop them."""
-        if type(module).forward is torch.nn.Linear.forward:
+        """`forward` replaces the module's own. A plan cannot see the views in that, a detach, or
+        what it does only in another mode."""
+        if "forward" not in vars(module) and type(module).forward is torch.nn.Linear.forward:
             return
         out, features = module.weight.shape[:: -1 if self.transposed else 1]
-        blank = {name: p.detach().to("meta") for name, p in module.named_parameters()}
-        probe = torch.empty((2, 3, features), dtype=module.weight.dtype, device="meta")
-        try:
-            is_linear = torch.func.functional_call(module, blank, probe).shape == (2, 3, out)
-        except (RuntimeError, TypeError, ValueError, AttributeError):
-            is_linear = False
-        if not is_linear:
+        if "forward" in vars(module) or not all(
+            is_linear(module, features, out, training) for training in (False, True)
+        ):
             raise InputError(
-                f"{type(module).__name__} does more than a linear layer does; "
-                "keep its weight whole with --pin"
+                f"{type(module).__name__} does more than a linear layer does; keep its weight "
+                "whole with --pin, or plan from the module without --for"
             )
 
     def forward(self, module: Module, axis: TensorAxis) -> Callable[..., Tensor]:
