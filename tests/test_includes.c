@@ -44,6 +44,8 @@ static const struct {
     {"cpu/runtime", "space frameworks search planner serving"},
     {"cpu/runtime/mpi", "space frameworks search planner serving"},
     {"report"},
+    {"export/python"},
+    {"export/pytorch", "frameworks"},
     {"export"},
     {"api"},
     {"cli"},

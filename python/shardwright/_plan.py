@@ -1,5 +1,6 @@
 """A plan, and the two ways to get one."""
 
+import contextlib
 import html
 import json
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from . import _library, _models, _options
-from ._files import replace
+from ._files import is_special, replace
 from ._modules import Purpose
 from ._options import PlanOptions, PriceOptions
 
@@ -59,6 +60,7 @@ class Plan:
         self._handle = handle
         self._model = model
         vars(self).update(self.to_dict())
+        self._target = self.target  # also of a plan that was read back, whose figures omit it
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, as `plan --json` prints them."""
@@ -139,6 +141,14 @@ def plan(
     return Plan(_library.search(file.path, settings), file)
 
 
+def recorded_target(path: StrPath) -> str | None:
+    """The `--for` of a plan file that the library has read."""
+    with contextlib.suppress(ValueError, LookupError, TypeError):  # it may be inside an ONNX file
+        if not is_special(Path(path)):
+            return str(json.loads(Path(path).read_bytes())["figures"]["target"])
+    return None
+
+
 def load(
     path: StrPath,
     model: "Model | None" = None,
@@ -157,4 +167,6 @@ def load(
         file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_plan(path))
     handle = _library.PlanHandle()
     _library.call("sw_plan_price", handle.out(), path, file and file.path, settings)
-    return Plan(handle, file)
+    found = Plan(handle, file)
+    found._target = recorded_target(path)
+    return found

@@ -240,6 +240,12 @@ class Writer:
                 if spec.kind == InputKind.USER_INPUT
             ],
             "outputs": self.returned,
+            "shapes": {name: self.described(x)["shape"] for name, x in self.inputs.items()},
+            "buffers": {
+                name: fingerprint(real)
+                for value, (name, real, kind) in self.stored.items()
+                if kind == "buffer" and value in self.numbers and has_values(real)
+            },
         }
 
     def guards(self, claims: list[Any]) -> list[list[str]]:
@@ -279,6 +285,12 @@ class Writer:
             "fixed": self.source.fixed,
             "interface": json.dumps(self.interface()),
         }
+
+
+def fingerprint(tensor: torch.Tensor) -> list[float]:
+    """The sum of the magnitudes, and a sum that depends on the order."""
+    values = tensor.detach().cpu().flatten().double().nan_to_num(0, 1, -1).clamp(-1e30, 1e30)
+    return [values.abs().sum().item(), (values * torch.arange(len(values)).cos()).sum().item()]
 
 
 def bytes_of(tensor: torch.Tensor) -> memoryview:

@@ -3,9 +3,6 @@
 #include "cost/query.h"
 #include "layout/shard.h"
 
-/* About one layer of an 8B model, which is what FSDP gathers at once. */
-#define BUCKET_ELEMENTS 2e8
-
 static double forward_seconds(const sw_cluster *cluster, const sw_network *stage,
                               const sw_strategy_graph *sgraph, sw_unit unit, sw_dtype dtype)
 {
@@ -36,7 +33,7 @@ double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
                     ? 0
                     : cluster->tensor_overlap * SW_MIN(step->seconds, products / sgraph->products));
     const double elements = (double)sw_shape_elements(&tensor->shape);
-    const double share = SW_MIN(1, elements / SW_MIN(sgraph->parameters, BUCKET_ELEMENTS));
+    const double share = SW_MIN(1, elements / SW_MIN(sgraph->parameters, SW_BUCKET_ELEMENTS));
     const double bytes = (double)sw_shard_elements(gathers ? &step->to : from, &tensor->shape) *
                          sw_dtype_bytes(tensor->dtype);
     const double seconds = share * (all_reduces ? sw_all_reduce_seconds : sw_ring_seconds)(
@@ -50,8 +47,8 @@ double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
 /* The size of the second bucket in flight, as a share of `elements`. */
 static double second_bucket(double elements)
 {
-    return elements > BUCKET_ELEMENTS
-               ? SW_MIN(elements - BUCKET_ELEMENTS, BUCKET_ELEMENTS) / elements
+    return elements > SW_BUCKET_ELEMENTS
+               ? SW_MIN(elements - SW_BUCKET_ELEMENTS, SW_BUCKET_ELEMENTS) / elements
                : 0;
 }
 

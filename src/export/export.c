@@ -7,6 +7,7 @@
 #include "export/frameworks.h"
 #include "export/iopddl.h"
 #include "export/mindspore.h"
+#include "export/pytorch/program.h"
 #include "report/page.h"
 
 /* A target writes any plan, or else has a framework of the same name, and writers for what that can
@@ -24,6 +25,7 @@ static const struct {
     {"torchtitan", NULL, sw_write_torchtitan},
     {"deepspeed", NULL, sw_write_deepspeed, sw_write_torch_environment},
     {"accelerate", NULL, sw_write_accelerate, sw_write_torch_environment},
+    {"torch-program", sw_export_torch_program},
     {"html", sw_export_html},
     {"trace", sw_export_trace},
     {"onnx", sw_export_onnx},

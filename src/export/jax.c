@@ -1,7 +1,7 @@
 /* Exports a plan as a Python module for JAX: a mesh, and a PartitionSpec for each parameter and
  * input. */
 #include "export/frameworks.h"
-#include "export/python.h"
+#include "export/python/source.h"
 
 /* The axes of one dimension, from major to minor, which is by falling stride. */
 static const char *entry_text(sw_arena *arena, const sw_parallel_degrees *degrees,

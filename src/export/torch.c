@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "export/frameworks.h"
-#include "export/python.h"
+#include "export/python/source.h"
 #include "layout/shard.h"
 #include "spmd/program.h"
 

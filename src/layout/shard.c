@@ -1,6 +1,6 @@
 #include "layout/shard.h"
 
-static int64_t halo_width(const sw_cut *cut, int width)
+int64_t sw_halo_width(const sw_cut *cut, int width)
 {
     return width == SW_ENDLESS_HALO ? cut->digit.extent * 2 + cut->axis.size : width;
 }
@@ -18,8 +18,8 @@ static void add_ranges(sw_holding *held, const sw_layout *layout, int dim, int d
             held->range[held->count++] = (sw_digit_range){cut->digit, 0, cut->digit.extent};
         int64_t piece = (range->end - range->first + cut->axis.size - 1) / cut->axis.size;
         int64_t first = range->first + piece * sw_axis_coordinate(cut->axis, device);
-        range->first = SW_MIN(SW_MAX(first - halo_width(cut, cut->before), 0), range->end);
-        range->end = SW_MIN(first + piece + halo_width(cut, cut->after), range->end);
+        range->first = SW_MIN(SW_MAX(first - sw_halo_width(cut, cut->before), 0), range->end);
+        range->end = SW_MIN(first + piece + sw_halo_width(cut, cut->after), range->end);
     }
 }
 
@@ -81,7 +81,8 @@ int64_t sw_shard_elements(const sw_layout *layout, const sw_shape *shape)
                 parts *= inner->axis.size;
         int64_t piece = (cut->digit.extent + parts - 1) / parts;
         if (sw_cut_has_halo(cut)) {
-            int64_t before = halo_width(cut, cut->before), after = halo_width(cut, cut->after);
+            int64_t before = sw_halo_width(cut, cut->before),
+                    after = sw_halo_width(cut, cut->after);
             piece += parts > 2 ? before + after : SW_MAX(before, after);
         }
         elements = elements / cut->digit.extent * SW_MIN(piece, cut->digit.extent);

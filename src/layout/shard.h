@@ -15,6 +15,9 @@ typedef struct {
     sw_digit_range range[2 * SW_MAX_CUTS];
 } sw_holding;
 
+/* A cut's `before` or `after`, as a count of indices. */
+int64_t sw_halo_width(const sw_cut *cut, int width);
+
 sw_holding sw_shard_holding(const sw_layout *layout, int dim, int device);
 
 sw_shape sw_shard_shape(const sw_layout *layout, const sw_shape *shape, int device);

@@ -75,6 +75,8 @@ def python_names():
     """From the source, since the frameworks may be absent."""
     for path in sorted(PACKAGE.rglob("*.py")):
         module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        if any(part.startswith("_") for part in path.relative_to(PACKAGE).parts[:-1]):
+            continue
         for statement in ast.parse(path.read_text()).body:
             match statement:
                 case ast.Assign(targets=[ast.Name("__all__")]):

@@ -1,4 +1,4 @@
-"""The weights and the optimizer's state of a parallel model, to and from checkpoints.
+"""Checkpoints of a model on DTensor and FSDP.
 
 Two things mislead PyTorch's own functions. A stage has only its own parameters, so its optimizer's
 groups differ from the others'. And a weight that is split by part has several blocks on a device,
@@ -7,21 +7,18 @@ where a checkpoint takes a shard for one.
 
 import functools
 import warnings
-from os import PathLike
 from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
-from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.nn import Module
-from torch.optim import Optimizer
 
 from .._errors import InputError
 from ._axis import parts_of
+from ._checkpoints import Checkpoints
 
 
 def is_by_parts(tensor: Any) -> bool:
@@ -41,12 +38,12 @@ def in_one_block(tensor: Any) -> Any:
     return laid_out(tensor, tensor.device_mesh, [*data, Shard(last.dim)])
 
 
-class State:
+class State(Checkpoints):
     """Hooks that make `state_dict` and `load_state_dict` safe for torch.distributed.checkpoint."""
 
     def __init__(self, model: Module, names: dict[str, str], stages: DeviceMesh) -> None:
-        self.model, self.stages = model, stages
-        self.names = names  # of each parameter: the first of its tie, on any stage
+        super().__init__(model, names)
+        self.stages = stages
         self.copies: dict[str, tuple[Tensor, int]] = {}  # handed out, with their versions
         self.is_own_call = False
         model.register_state_dict_post_hook(functools.partial(self.after_saving))
@@ -112,69 +109,16 @@ class State:
                 dist.send_object_list([entry], dst=0)
         return own if is_first else {}
 
-    def parameters_of(self, optimizer: Optimizer) -> list[tuple[str, Tensor, dict[str, Any]]]:
-        names = {id(p): self.names[name] for name, p in self.model.named_parameters()}
-        if any(id(p) not in names for group in optimizer.param_groups for p in group["params"]):
-            raise InputError(
-                "the optimizer has a parameter that the model lacks; make it after parallelize"
-            )
-        return [
-            (names[id(p)], p, group) for group in optimizer.param_groups for p in group["params"]
-        ]
+    def storable(self, value: Any) -> Any:
+        return in_one_block(value)
 
-    def save(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
-        """Each parameter carries its group's settings, since stages have different groups."""
-        state = {f"model.{name}": value for name, value in self.weights().items()}
-        for name, parameter, group in self.parameters_of(optimizer) if optimizer else []:
-            assert optimizer
-            for key, value in optimizer.state.get(parameter, {}).items():
-                state[f"optimizer.{name}:{key}"] = in_one_block(value)
-            for key in group.keys() - {"params", "param_names"}:
-                state[f"settings.{name}:{key}"] = group[key]
-        dcp.save(state, checkpoint_id=folder)
-
-    def load(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
-        try:
-            stored = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
-        except OSError as error:
-            raise InputError(f"{folder} holds no checkpoint: {error.strerror}") from None
-        if missing := [name for name in self.names if f"model.{name}" not in stored]:
-            raise InputError(f"the checkpoint in {folder} has no {missing[0]}")
-        if optimizer and not any(key.startswith("settings.") for key in stored):
-            raise InputError(f"the checkpoint in {folder} was saved without an optimizer")
-        weights = self.weights()
-        state = {f"model.{name}": value for name, value in weights.items()}
-        own = {row[0]: row[1:] for row in self.parameters_of(optimizer)} if optimizer else {}
-        places = {}
-        for key, entry in stored.items():
-            kind, _, rest = key.partition(".")
-            name, _, field = rest.rpartition(":")
-            if kind != "model" and name in own:
-                state[key] = room_for(entry, own[name][0], kind == "optimizer" and field != "step")
-                places[key] = kind, field, *own[name]
-        dcp.load(state, checkpoint_id=folder)
-        self.model.load_state_dict({name: state[f"model.{name}"] for name in weights})
-        for key, (kind, field, parameter, group) in places.items():
-            assert optimizer
-            value = state[key]
-            if isinstance(value, DTensor) and is_by_parts(parameter):
-                value = laid_out(value, parameter.device_mesh, parameter.placements)
-            if field == "step" and (group.get("fused") or group.get("capturable")):
-                value = value.to(parameter.device)
-            (group if kind == "settings" else optimizer.state[parameter])[field] = value
+    def restored(self, value: Any, parameter: Tensor) -> Any:
+        if isinstance(value, DTensor) and is_by_parts(parameter):
+            return laid_out(value, parameter.device_mesh, parameter.placements)
+        return value
 
 
 def receive(peer: int) -> Any:
     box = [None]
     dist.recv_object_list(box, src=peer)
     return box[0]
-
-
-def room_for(entry: Any, parameter: Tensor, may_be_sharded: bool) -> Any:
-    """What a stored piece of an optimizer's state is read into."""
-    if not isinstance(entry, TensorStorageMetadata):
-        return None
-    if entry.size == parameter.shape and may_be_sharded:
-        return in_one_block(torch.zeros_like(parameter, dtype=entry.properties.dtype))
-    device = parameter.device if entry.size else "cpu"
-    return torch.zeros(entry.size, dtype=entry.properties.dtype, device=device)

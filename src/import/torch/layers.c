@@ -173,6 +173,21 @@ static sw_node *per_channel(sw_aten *a, int place, double otherwise)
     return sw_call_along(a->c, operand_or(a, place, otherwise), 1, a->shape.rank);
 }
 
+static const sw_running *running_statistics(sw_aten *a, int first, double rate)
+{
+    sw_running *running = SW_NEW(a->b->graph->arena, sw_running, 1);
+    running->momentum = 1 - rate;
+    for (int which = 0; which < SW_RUNNING_STATISTICS; which++) {
+        sw_node *leaf = sw_aten_tensor(a, first + which);
+        if (!leaf || leaf->kind != SW_CONSTANT)
+            return NULL;
+        running->leaf[which] = leaf;
+        running->stored_as[which] = leaf->dtype;
+        leaf->is_running = true;
+    }
+    return running;
+}
+
 static sw_node *batch_norm(sw_aten *a)
 {
     enum { INPUT, GAIN, BIAS, MEAN, VARIANCE, USES_BATCH, MOMENTUM, EPSILON };
@@ -181,8 +196,12 @@ static sw_node *batch_norm(sw_aten *a)
     const double epsilon = sw_aten_number(a, EPSILON, 0);
     /* The variant is the axes that a batch's statistics leave apart. */
     const unsigned axes = sw_axes_from(0, a->shape.rank) & ~(unsigned)a->row->variant;
-    if (sw_aten_flag(a, USES_BATCH))
-        return sw_build_layer_norm(a->b, x, gain, bias, axes, epsilon);
+    if (sw_aten_flag(a, USES_BATCH)) {
+        sw_node *y = sw_build_layer_norm(a->b, x, gain, bias, axes, epsilon);
+        if (y && y->op && sw_aten_given(a, MEAN) && !(a->row->variant & 1))
+            y->running = running_statistics(a, MEAN, sw_aten_number(a, MOMENTUM, 0));
+        return y;
+    }
     sw_node *mean = per_channel(a, MEAN, 0), *variance = per_channel(a, VARIANCE, 1);
     return SW_MAP(a->b, "batch_norm", x, gain, bias, mean,
                   sw_call_with(a->c, "add", variance, epsilon));

@@ -1,7 +1,9 @@
 /* Quotes strings and formats lists as Python source, for the exported scripts. */
-#include "export/python.h"
+#include "export/python/source.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { DELETE = 0x7f, SHORTEST_RANGE = 4 };
@@ -15,6 +17,22 @@ const char *sw_python_string(sw_arena *arena, const char *text)
         else
             sw_text_add(&out, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
     return sw_format(arena, "\"%s\"", sw_text_string(&out));
+}
+
+const char *sw_python_comment(sw_arena *arena, const char *text)
+{
+    const char *quoted = sw_python_string(arena, text);
+    return sw_format(arena, "%.*s", (int)strlen(quoted) - 2, quoted + 1);
+}
+
+const char *sw_python_float(sw_arena *arena, double number)
+{
+    const char *text = sw_format(arena, "%.15g", number);
+    if (!isfinite(number))
+        return isnan(number) ? "nan" : number > 0 ? "inf" : "-inf";
+    if (strtod(text, NULL) != number)
+        text = sw_format(arena, "%.17g", number);
+    return strpbrk(text, ".e") ? text : sw_format(arena, "%s.0", text);
 }
 
 const char *sw_python_tuple(sw_arena *arena, const sw_strings *items)

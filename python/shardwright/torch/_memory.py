@@ -1,0 +1,144 @@
+"""The peak memory of a plan's program, counted on fake tensors, with no GPU and no other rank."""
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn import Module, Parameter
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ._program import Program, Runner, attach
+from ._program.description import Function
+from ._program.sharded import Sharded
+from ._program.step import Step
+
+BLOCK = 512  # bytes, to which CUDA's allocator rounds
+
+
+class Tracker(TorchDispatchMode):  # type: ignore[misc]
+    """Counts each storage from the operator that makes it until it is freed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.live: set[int] = set()
+        self.now = self.peak = 0
+
+    def free(self, key: int, size: int) -> None:
+        self.live.remove(key)
+        self.now -= size
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if Sharded in types:
+            return NotImplemented
+        if func is torch.ops._c10d_functional.wait_tensor.default:
+            return args[0]  # as on real tensors
+        result = func(*args, **(kwargs or {}))
+        for x in [result] if isinstance(result, Tensor) else tree_leaves(result):
+            if isinstance(x, Tensor) and id(storage := x.untyped_storage()) not in self.live:
+                size = -(-storage.nbytes() // BLOCK) * BLOCK
+                weakref.finalize(storage, self.free, id(storage), size)
+                self.live.add(id(storage))
+                self.now += size
+        self.peak = max(self.peak, self.now)
+        return result
+
+
+def stand_in(program: Program) -> Module:
+    """A module with just the program's parameters and running statistics, on the meta device."""
+    model = Module()
+
+    def owner(name: str) -> tuple[Module, str]:
+        module, (*path, own) = model, name.split(".")
+        for part in path:
+            if part not in module._modules:
+                module._modules[part] = Module()
+            module = module._modules[part]
+        return module, own
+
+    for name, weight in program.parameters.items():
+        module, own = owner(name)
+        blank = torch.empty(weight.layout.shape, dtype=weight.dtype, device="meta")
+        module._parameters[own] = Parameter(blank, weight.role != "frozen")
+    return model
+
+
+@contextlib.contextmanager
+def alone(rank: int, ranks: int) -> Iterator[None]:
+    """This process as one rank of many. Its collectives return at once, with no real values."""
+    dist.init_process_group("fake", rank=rank, world_size=ranks, store=dist.HashStore())
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def rehearsal(program: Program, place: torch.device) -> tuple[Runner, Callable[[], Step]]:
+    """A stand-in under the program, and a maker of steps on inputs of zeros and ones."""
+    runner: Runner = attach(stand_in(program), program, place=place, is_stand_in=True)._shardwright
+    inputs = {
+        name: torch.ones((), dtype=own.dtype).expand(own.shape)
+        for name, own in program.inputs.items()
+    }
+    return runner, lambda: Step(runner.model, runner.rank, runner.planned, inputs, 0)
+
+
+class Abridged:
+    """Runs only the first and last micro-batches. The others repeat their changes of memory."""
+
+    def __init__(self, tracker: Tracker, last: int) -> None:
+        self.tracker, self.last = tracker, last
+        self.events: list[tuple[Function, int, int | None]] = []  # bytes before, and at the peak
+        self.changes: dict[Function, tuple[int, int]] = {}  # at the peak, and at the end
+
+    def __call__(self, function: Function) -> Function:
+        def run(step: Step, held: Any, saved: dict[str, Any]) -> None:
+            tracker, before, earlier = self.tracker, self.tracker.now, self.tracker.peak
+            if step.microbatch not in (0, self.last):
+                self.events.append((function, before, None))
+                return
+            tracker.peak = before
+            function(step, held, saved)
+            step.finish_sends()
+            self.events.append((function, before, tracker.peak))
+            self.changes[function] = tracker.peak - before, tracker.now - before
+            tracker.peak = earlier
+
+        return run
+
+    def peak(self) -> int:
+        peak = skipped = 0
+        for function, before, highest in self.events:
+            rise, change = self.changes[function]
+            peak = max(peak, skipped + (before + rise if highest is None else highest))
+            skipped += change if highest is None else 0
+        return peak
+
+
+def stage_peak(program: Program, stage: int) -> int:
+    """Of the stage's first device, whose shards are the largest, in a step with fused AdamW."""
+    ranks = len(program.stages) * program.devices
+    with alone(stage * program.devices, ranks), FakeTensorMode(), Tracker() as tracker:
+        runner, new_step = rehearsal(program, torch.device("cpu"))
+        trained = [own for own in runner.model.parameters() if own.requires_grad]
+        optimizer = torch.optim.AdamW(trained, fused=True) if trained else None
+        for own in trained if optimizer else ():
+            own.grad = torch.empty_like(own)
+        if optimizer:
+            optimizer.step()
+            optimizer.zero_grad()
+        runner.wrap = abridged = Abridged(tracker, program.microbatches - 1)
+        gc.collect()
+        tracker.peak, step = tracker.now, new_step()
+        step.wanted = {program.loss.output} if program.loss else set(range(len(program.outputs)))
+        runner.run(step, trains=program.loss is not None)
+        runner.hand_over(step, None)
+        if optimizer:
+            optimizer.step()
+        return max(tracker.peak, abridged.peak())

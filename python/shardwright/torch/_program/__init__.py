@@ -1,0 +1,32 @@
+"""What the program of `export --to torch-program` runs on. See src/export/pytorch."""
+
+# Each of these adds its kernels to the table.
+from . import along, attention, indexing, maps, products, ring, rows, scans, windows  # noqa: F401
+from .description import Channel, Constant, Input, Loss, Output, Program, Stage, Weight, operator
+from .dispatch import Exchange
+from .kernel import add, add_into
+from .layouts import Axis, Cut, Layout
+from .moves import Move, start
+from .runner import Runner, attach
+
+__all__ = [
+    "Axis",
+    "Channel",
+    "Constant",
+    "Cut",
+    "Exchange",
+    "Input",
+    "Layout",
+    "Loss",
+    "Move",
+    "Output",
+    "Program",
+    "Runner",
+    "Stage",
+    "Weight",
+    "add",
+    "add_into",
+    "attach",
+    "operator",
+    "start",
+]

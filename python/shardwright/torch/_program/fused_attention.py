@@ -1,0 +1,140 @@
+"""PyTorch's fused attention kernels, called by name, since the backward pass is ours to run.
+
+Each gives the result, each row's log-sum-exp as [batch, heads, rows], and what else it keeps.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend
+
+from .kernel import has_gpu_kernels
+
+aten = torch.ops.aten
+FLASH_DEPTH = 256  # at most, and in multiples of 8
+
+
+class Span(NamedTuple):
+    """If it is causal, its last row sees its last key."""
+
+    rows: slice
+    keys: slice
+    is_causal: bool
+    window: int
+
+    def cut(self, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return q[:, :, self.rows], k[:, :, self.keys], v[:, :, self.keys]
+
+    def is_plain(self) -> bool:
+        """Whether it is the same with its first row at its first key."""
+        is_square = self.rows.stop - self.rows.start == self.keys.stop - self.keys.start
+        return not self.is_causal or (is_square and not self.window)
+
+
+class Fused(Protocol):
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, span: Span, scale: float
+    ) -> tuple[Tensor, Tensor, Any]: ...
+
+    def backward(self, *arguments: Any) -> Sequence[Tensor]:
+        """From the result's gradient, the result, q, k, v, the two things kept, span and scale."""
+
+
+class Cpu:
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, span: Span, scale: float
+    ) -> tuple[Tensor, Tensor, Any]:
+        kernel = aten._scaled_dot_product_flash_attention_for_cpu
+        y, shift = kernel(q, k, v, 0, span.is_causal, scale=scale)
+        return y, shift, None
+
+    def backward(self, *arguments: Any) -> Sequence[Tensor]:
+        seed, y, q, k, v, shift, _, span, scale = arguments
+        kernel = aten._scaled_dot_product_flash_attention_for_cpu_backward
+        y = y if y.stride(-1) == 1 else y.contiguous()
+        return list(kernel(seed, q, k, v, y, shift, 0, span.is_causal, scale=scale))
+
+
+class Flash:
+    """Narrow values are padded to the keys' depth."""
+
+    @staticmethod
+    def settings(q: Tensor, k: Tensor, span: Span) -> tuple[tuple[Any, ...], dict[str, int]]:
+        window = {"window_size_left": span.window - 1, "window_size_right": 0}
+        sizes = None, None, q.shape[2], k.shape[2]
+        return (*sizes, 0.0, span.is_causal), window if span.window else {}
+
+    @staticmethod
+    def padded(depth: int, *tensors: Tensor) -> list[Tensor]:
+        turned = (x.transpose(1, 2) for x in tensors)
+        return [F.pad(x, (0, depth - x.shape[3])) if x.shape[3] < depth else x for x in turned]
+
+    @staticmethod
+    def cropped(x: Tensor, width: int) -> Tensor:
+        return (x if x.shape[3] == width else x[..., :width].contiguous()).transpose(1, 2)
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, span: Span, scale: float
+    ) -> tuple[Tensor, Tensor, Any]:
+        settings, window = self.settings(q, k, span)
+        y, shift, *rest, _ = aten._flash_attention_forward(
+            *self.padded(q.shape[3], q, k, v), *settings, False, scale=scale, **window
+        )
+        return self.cropped(y, v.shape[3]), shift, rest
+
+    def backward(self, *arguments: Any) -> Sequence[Tensor]:
+        seed, y, q, k, v, shift, rest, span, scale = arguments
+        settings, window = self.settings(q, k, span)
+        tensors = self.padded(q.shape[3], seed, q, k, v, y)
+        found = aten._flash_attention_backward(
+            *tensors, shift.contiguous(), *settings, *rest, scale=scale, **window
+        )
+        return [self.cropped(x, own.shape[3]) for x, own in zip(found, (q, k, v), strict=True)]
+
+
+class Cudnn:
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, span: Span, scale: float
+    ) -> tuple[Tensor, Tensor, Any]:
+        y, shift, *rest, _ = aten._scaled_dot_product_cudnn_attention(
+            q, k, v, None, True, 0.0, span.is_causal, scale=scale
+        )
+        return y, shift.view(q.shape[:3]), (shift.shape, rest)
+
+    def backward(self, *arguments: Any) -> Sequence[Tensor]:
+        seed, y, q, k, v, shift, (shape, rest), span, scale = arguments
+        sizes, random = rest[:4], rest[4:]
+        return list(
+            aten._scaled_dot_product_cudnn_attention_backward(
+                *(seed, q, k, v, y, shift.contiguous().view(shape), *random, None, *sizes),
+                *(0.0, span.is_causal),
+                scale=scale,
+            )
+        )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def prefers_cudnn(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool:
+    """What scaled_dot_product_attention would take for these, in training."""
+    operands = (x.detach().requires_grad_() for x in (q, k, v))
+    with torch.enable_grad():
+        choice = torch._fused_sdp_choice(*operands, None, 0.0, is_causal, enable_gqa=True)
+    return bool(choice == SDPBackend.CUDNN_ATTENTION.value)
+
+
+def choose(q: Tensor, k: Tensor, v: Tensor, spans: Sequence[Span]) -> Fused | None:
+    is_plain, depth = all(span.is_plain() for span in spans), q.shape[3]
+    if q.is_cuda and is_plain and len(spans) == 1 and prefers_cudnn(q, k, v, spans[0].is_causal):
+        return Cudnn()
+    if (
+        has_gpu_kernels(q)
+        and q.element_size() == 2
+        and v.shape[3] <= depth <= FLASH_DEPTH
+        and not depth % 8
+        and (not q.is_cuda or torch.cuda.get_device_properties(q.device).major >= 8)
+    ):
+        return Flash()
+    return Cpu() if q.is_cpu and is_plain and v.shape[3] == depth else None

@@ -1,0 +1,84 @@
+"""This process's place in the plan, and its process groups."""
+
+import os
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..._errors import InputError
+from .layouts import Axis, Layout, members
+
+
+def join(processes: int) -> torch.device:
+    """Starts the process group if need be. Returns the accelerator, unless the group is gloo's."""
+    started = dist.is_initialized()
+    found = dist.get_world_size() if started else int(os.environ.get("WORLD_SIZE", 0))
+    if processes != max(found, 1):
+        raise InputError(
+            f"the plan is for {processes} devices, but torchrun started "
+            f"{found or 'no'} process{'' if found == 1 else 'es'}"
+        )
+    kind = torch.accelerator.current_accelerator(check_available=True)
+    place = torch.device("cpu")
+    if kind is not None and not (started and dist.get_backend() == "gloo"):
+        if "LOCAL_RANK" in os.environ:
+            local = int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count()
+            torch.accelerator.set_device_index(local)
+        place = torch.device(kind.type, torch.accelerator.current_device_index())
+    if not started:
+        alone = {} if found else {"store": dist.HashStore(), "rank": 0, "world_size": 1}
+        dist.init_process_group(dist.get_default_backend_for_device(place), **alone)
+    return place
+
+
+class Rank:
+    """Rank r is device r % devices of stage r // devices."""
+
+    def __init__(self, stages: int, devices: int, place: torch.device, is_stand_in: bool) -> None:
+        self.is_stand_in = is_stand_in  # its module has the parameters alone, and no buffer
+        self.stages, self.devices, self.place = stages, devices, place
+        self.stage, self.device = divmod(int(dist.get_rank()), devices)
+        self.seeds = random.Random(0)  # for drawing weights; in the same state on every rank
+        self.groups: dict[tuple[int, ...], Any] = {}  # by the members that device 0 has
+        self.channels: dict[tuple[int, int, int], Any] = {}  # by two stages and a number
+
+    def make_group(self, axes: Sequence[Axis]) -> None:
+        """Every rank calls this and `make_channel` alike, as PyTorch asks."""
+        offsets, world = members(axes, 0), self.stages * self.devices
+        if offsets in self.groups or len(offsets) == 1:
+            return
+        if len(offsets) == world:
+            self.groups[offsets] = dist.group.WORLD
+            return
+        firsts = (rank for rank in range(world) if not any(a.coordinate(rank) for a in axes))
+        ranks = [[first + offset for offset in offsets] for first in firsts]
+        self.groups[offsets], _ = dist.new_subgroups_by_enumeration(ranks)
+
+    def group(self, axes: Iterable[Axis]) -> Any:
+        """None if this device is alone in it."""
+        offsets = members(axes, 0)
+        return self.groups[offsets] if len(offsets) > 1 else None
+
+    def peer(self, stage: int) -> int:
+        return stage * self.devices + self.device
+
+    def make_channel(self, channel: tuple[int, int, int]) -> None:
+        """A channel is a group of its own, since NCCL matches messages by their order alone."""
+        source, target, _ = channel
+        if source == target or channel in self.channels:
+            return
+        pairs = [[s * self.devices + d for s in (source, target)] for d in range(self.devices)]
+        group, _ = dist.new_subgroups_by_enumeration(pairs)
+        self.channels[channel] = group
+        # NCCL connects on the first message and blocks till then, which a schedule cannot allow.
+        if self.stage == source:
+            dist.send(torch.zeros(1, device=self.place), self.peer(target), group)
+        elif self.stage == target:
+            dist.recv(torch.zeros(1, device=self.place), self.peer(source), group)
+
+    def full(self, layout: Layout, value: float, dtype: torch.dtype) -> Tensor:
+        return torch.full(layout.local_shape(self.device), value, dtype=dtype, device=self.place)

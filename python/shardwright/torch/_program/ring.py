@@ -1,0 +1,171 @@
+"""Ring attention, as in src/graph/ring.h: a block of keys is passed on while it is in use."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .attention import KEY, KEYS, MASK, QUERY, ROWS, SINKS, VALUE, Attention
+from .fused_attention import Span, choose
+from .kernel import Inputs, View, precise, tiles
+from .layouts import indices, members
+
+MOST_RUNS = 4  # of a block; beyond these, one masked product beats a fused call for each pair
+
+
+class Stored:
+    """A fused kernel's work on some rows and a block, with a mask or a soft cap."""
+
+    def __init__(self, bias: Tensor | None, cap: float) -> None:
+        self.bias, self.cap = bias, cap
+        self.bias_gradient: Tensor
+
+    def scores(self, q: Tensor, k: Tensor, scale: float) -> tuple[Tensor, Any]:
+        """With the cap's slope. A key head serves several query heads."""
+        products = q.unflatten(1, (k.shape[1], -1)) @ k[:, :, None].mT
+        scores, slope = products.flatten(1, 2).to(precise(q.dtype)) * scale, 1
+        if self.cap:
+            bent = torch.tanh(scores / self.cap)
+            scores, slope = bent * self.cap, 1 - bent * bent
+        return scores if self.bias is None else scores + self.bias, slope
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, span: Span, scale: float
+    ) -> tuple[Tensor, Tensor, Any]:
+        scores, _ = self.scores(q, k, scale)
+        shift = scores.logsumexp(3)
+        weights = (scores - shift.nan_to_num(neginf=0)[..., None]).exp_().to(v.dtype)
+        return (weights.unflatten(1, (k.shape[1], -1)) @ v[:, :, None]).flatten(1, 2), shift, None
+
+    def backward(self, *arguments: Any) -> Sequence[Tensor]:
+        seed, y, q, k, v, shift, _, _, scale = arguments
+        scores, slope = self.scores(q, k, scale)
+        weights = (scores - shift.nan_to_num(neginf=0)[..., None]).exp_()
+        seed, y, q, weights = (x.unflatten(1, (k.shape[1], -1)) for x in (seed, y, q, weights))
+        back = weights * (seed @ v[:, :, None].mT - (seed * y).sum(4, True, dtype=weights.dtype))
+        self.bias_gradient = back.flatten(1, 2)
+        back = (self.bias_gradient * slope * scale).to(q.dtype).view(back.shape)
+        values = (weights.to(v.dtype).mT @ seed).sum(2)
+        return (back @ k[:, :, None]).flatten(1, 2), (back.mT @ q).sum(2), values
+
+
+class Ring(Attention, rows=["ring_attention"]):
+    """Its statistics are each row's log-sum-exp, and what each fused call kept."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        rows, (keys,) = self.loop(ROWS), self.loop(KEYS)
+        extents = [*self.extents[:keys], self.size(rows), *self.extents[keys + 1 :]]
+        for i in (KEY, VALUE):
+            self.views[i] = View(self.operands[i], extents, self.views[i].groups, True)
+        axes = [cut.axis for cut in self.split.cuts if cut.dim in rows]
+        ring = members(axes, self.rank.device)
+        own, first = ring.index(self.rank.device), self.rank.stage * self.rank.devices
+        self.peers = self.rank.group(axes)
+        self.after, self.before = (first + ring[(own + i) % len(ring)] for i in (1, -1))
+        self.blocks = [self.split.flat_runs(rows, ring[own - step]) for step in range(len(ring))]
+
+    def pass_on(self, tensors: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+        """What will arrive, and the work to wait for, which keeps what is sent."""
+        sent = [x.contiguous() for x in tensors]
+        arriving = [torch.empty_like(x) for x in sent]
+        calls = [dist.P2POp(dist.isend, x, self.after, self.peers) for x in sent]
+        calls += [dist.P2POp(dist.irecv, x, self.before, self.peers) for x in arriving]
+        return arriving, [dist.batch_isend_irecv(calls), sent]
+
+    @staticmethod
+    def wait(arriving: list[Tensor], work: list[Any]) -> list[Tensor]:
+        for own in work[0]:
+            own.wait()
+        return arriving
+
+    def calls(self, step: int, given: list[Any]) -> Iterator[tuple[Any, Span]]:
+        """Runs are of one length, so two are the same run or do not meet."""
+        q, k, v, mask, _ = given
+        block, is_causal, cap = self.blocks[step], self.attributes.causal, self.attributes.soft_cap
+        whole, size = slice(0, q.shape[2]), self.held[0][1] - self.held[0][0]
+        spans = [Span(whole, whole, False, 0)]
+        if is_causal:
+            spans = []
+            for i, run in enumerate(self.held[:MOST_RUNS]):
+                rows, earlier = slice(i * size, (i + 1) * size), sum(own < run for own in block)
+                spans += [Span(rows, slice(0, earlier * size), False, 0)] if earlier else []
+                spans += [] if step else [Span(rows, rows, True, 0)]
+        if mask is None and not cap and (not is_causal or len(block) <= MOST_RUNS):
+            if all(kernels := [choose(*span.cut(q, k, v), [span]) for span in spans]):
+                yield from zip(kernels, spans, strict=True)
+                return
+        keys = torch.tensor(indices(block), device=q.device)
+        for rows in tiles(q.shape[2], math.prod(q.shape[:3])):
+            bias = mask if mask is None or mask.shape[2] == 1 else mask[:, :, rows]
+            bias = bias if bias is None or bias.shape[3] == 1 else bias[..., keys]
+            if is_causal:
+                hidden = keys > self.positions[rows, None]
+                bias = torch.where(hidden, -math.inf, q.new_zeros(()) if bias is None else bias)
+            yield Stored(bias, cap), Span(rows, whole, False, 0)
+
+    def forward(self, *inputs: Any) -> tuple[Tensor, Any]:
+        given = self.read(inputs)
+        q, sinks, kept = given[QUERY], given[SINKS], []
+        if not q.numel():
+            return q.new_empty(self.out.stored), None
+        batch, heads, rows, width = self.out.shape
+        y = q.new_zeros(batch, rows, heads, width, dtype=precise(q.dtype)).transpose(1, 2)
+        shift = y.new_full(y.shape[:3], -math.inf)
+        if sinks is not None:
+            shift.copy_(sinks[..., 0])
+        for step in range(len(self.blocks)):
+            coming = self.pass_on(given[KEY:MASK]) if step + 1 < len(self.blocks) else None
+            for kernel, span in self.calls(step, given):
+                part, own, rest = kernel.forward(
+                    *span.cut(*given[:MASK]), span, self.attributes.scale
+                )
+                before = shift[:, :, span.rows]
+                after = torch.logaddexp(before, own)
+                shares = [(x - after.nan_to_num(neginf=0)).exp_()[..., None] for x in (before, own)]
+                y[:, :, span.rows].mul_(shares[0]).addcmul_(part, shares[1])
+                before.copy_(after)
+                kept.append(rest)
+            if coming:
+                given[KEY:MASK] = self.wait(*coming)
+        return self.out.back(y.to(self.dtype)), (shift, kept)
+
+    def gradients(
+        self, seed: Tensor, inputs: Inputs, wanted: Iterable[int], output: Any, statistics: Any
+    ) -> dict[int, Tensor]:
+        given, seed = self.read(inputs), self.out(seed)
+        if not seed.numel():
+            return {i: seed.new_zeros(self.views[i].stored) for i in wanted}
+        y, shift, kept = self.out(output), statistics[0], iter(statistics[1])
+        totals = {i: torch.zeros_like(given[i]) for i in {QUERY, *wanted} - {KEY, VALUE}}
+        following: tuple[list[Tensor], list[Any]] | None = None
+        for step, block in enumerate(self.blocks):
+            coming = self.pass_on(given[KEY:MASK]) if step + 1 < len(self.blocks) else None
+            terms = [torch.zeros_like(x) for x in given[KEY:MASK]]
+            for kernel, span in self.calls(step, given):
+                rows, operands = span.rows, span.cut(*given[:MASK])
+                own = seed[:, :, rows], y[:, :, rows], *operands, shift[:, :, rows], next(kept)
+                found = kernel.backward(*own, span, self.attributes.scale)
+                for total, term in zip(span.cut(totals[QUERY], *terms), found, strict=True):
+                    total.add_(term)
+                if MASK in wanted:
+                    self.add_to_mask(totals[MASK], kernel.bias_gradient, rows, indices(block))
+            if following:
+                torch._foreach_add_(terms, self.wait(*following))
+            if coming:
+                given[KEY:MASK] = self.wait(*coming)
+            following = self.pass_on(terms)
+        assert following
+        totals[KEY], totals[VALUE] = self.wait(*following)
+        if SINKS in wanted:
+            totals[SINKS] = self.sink_gradient(given[SINKS], shift, seed, y)
+        return {i: self.views[i].back(totals[i]) for i in wanted}
+
+    @staticmethod
+    def add_to_mask(total: Tensor, term: Tensor, rows: slice, keys: list[int]) -> None:
+        total = total if total.shape[2] == 1 else total[:, :, rows]
+        keys = [0] if total.shape[3] == 1 else keys
+        total[..., keys] += term.sum_to_size(*total.shape[:3], len(keys)).to(total.dtype)

@@ -1,0 +1,15 @@
+/* buckets.h - orders a block's lines so that its collectives overlap its kernels, as cost/overlap.h
+ * assumes.
+ *
+ * 1. Weights are gathered in buckets, each started when the one before it is first needed.
+ * 2. Gradients are reduced in buckets, each finished when the one after it has started.
+ * 3. The gradient of a product's input starts to travel before that of its weight is made.
+ */
+#ifndef SW_EXPORT_PYTORCH_BUCKETS_H
+#define SW_EXPORT_PYTORCH_BUCKETS_H
+
+#include "export/pytorch/lines.h"
+
+sw_lines sw_overlap_lines(sw_arena *arena, const sw_program *program, const sw_lines *lines);
+
+#endif

@@ -1,0 +1,208 @@
+#include "export/pytorch/lines.h"
+
+#include "export/pytorch/buckets.h"
+
+typedef struct {
+    sw_arena *arena;
+    const sw_program *program;
+    bool *is_kept;                   /* by value: statistics that a forward phase gives */
+    const sw_instruction **writer;   /* by value: the last to write its memory */
+    const sw_instruction **follower; /* by value: the update's step that alone reads its memory */
+    bool *is_early;                  /* by instruction: it joins the last backward pass */
+} lister;
+
+static int memory_of(const sw_program *program, int value)
+{
+    return program->values.at[value]->over == SW_NONE ? value : program->values.at[value]->over;
+}
+
+static int result_of(const sw_instruction *at)
+{
+    return at->use[at->use_count - 1].value;
+}
+
+static void add_forward(lister *l, sw_lines *lines, const sw_instruction *at)
+{
+    sw_line line = {SW_LINE_RUN, at, .write_count = 1, .write = {result_of(at)}};
+    for (const sw_value_use *use = at->use; use < at->use + at->use_count - 1; use++)
+        if (use->operand == SW_STATISTICS)
+            line.write[line.write_count++] = use->value;
+        else
+            line.read[line.read_count++] = use->value;
+    if (sw_adds_statistics(at))
+        line.write[line.write_count++] = sw_attention_statistics(l->program, result_of(at));
+    SW_PUSH(l->arena, *lines, line);
+}
+
+static sw_line backward_line(const lister *l, const sw_instruction *at, unsigned gradients,
+                             unsigned operands)
+{
+    sw_line line = {SW_LINE_RUN, at, gradients};
+    for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++) {
+        const bool is_wanted = (use->is_gradient ? gradients | SW_OPERAND(SW_OUTPUT) : operands) &
+                               SW_OPERAND(use->operand);
+        if (!is_wanted || (use->operand == SW_STATISTICS && !l->is_kept[use->value]))
+            continue;
+        if (use->mode == SW_WRITE)
+            line.write[line.write_count++] = use->value;
+        else
+            line.read[line.read_count++] = use->value;
+        if (sw_adds_statistics(at) && use->operand == SW_OUTPUT && !use->is_gradient)
+            line.read[line.read_count++] = sw_attention_statistics(l->program, use->value);
+    }
+    return line;
+}
+
+/* A product's two gradients are lines of their own, so that one may travel while the other is made.
+ */
+static void add_backward(lister *l, sw_lines *lines, const sw_instruction *at)
+{
+    const unsigned wanted = sw_node_gradient_writes(at->node);
+    if (at->node->op->kind != SW_OP_MATMUL) {
+        SW_PUSH(l->arena, *lines, backward_line(l, at, wanted, ~0U));
+        return;
+    }
+    const int first = at->node->input[0]->kind == SW_PARAMETER;
+    for (int i = first; i < first + 2; i++)
+        if (wanted & SW_OPERAND(i % 2))
+            SW_PUSH(l->arena, *lines,
+                    backward_line(l, at, SW_OPERAND(i % 2), at->node->op->reads[i % 2]));
+}
+
+static void add_plain(lister *l, sw_lines *lines, const sw_instruction *at)
+{
+    sw_line line = {SW_LINE_RUN, at};
+    const bool updates = at->opcode == SW_UPDATE;
+    for (const sw_value_use *use = at->use + updates; use < at->use + at->use_count - updates;
+         use++)
+        if (use->mode == SW_WRITE)
+            line.write[line.write_count++] = use->value;
+        else if (use->mode != SW_REMOTE)
+            line.read[line.read_count++] = use->value;
+    SW_PUSH(l->arena, *lines, line);
+    if (at->opcode == SW_MOVE && sw_is_held(l->program, *line.write))
+        SW_PUSH(l->arena, *lines,
+                (sw_line){SW_LINE_STORE, at, .read_count = 1, .read = {*line.write}});
+}
+
+/* The optimizer's own, and what makes a trained parameter's weights: see add_weights. */
+static bool is_left_out(const lister *l, const sw_instruction *at)
+{
+    const sw_value *first = sw_use_value(l->program, at, 0);
+    if (at->opcode == SW_LOAD)
+        return sw_node_is_trained(l->program->sharding->sgraph->graph, first->node);
+    if (at->opcode == SW_MOVE)
+        return at->cause == SW_FOR_STATISTICS || at->cause == SW_FOR_NEXT_STEP;
+    return at->opcode == SW_COMPUTE && at->phase != SW_FORWARD && at->phase != SW_BACKWARD;
+}
+
+static void add_lines(lister *l, sw_lines *lines, const sw_instruction *at, bool is_last)
+{
+    if (is_left_out(l, at))
+        return;
+    if (at->opcode == SW_COMPUTE)
+        (at->phase == SW_FORWARD ? add_forward : add_backward)(l, lines, at);
+    else
+        add_plain(l, lines, at);
+    for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++) {
+        const int memory = memory_of(l->program, use->value);
+        if (use->mode != SW_WRITE)
+            continue;
+        if (l->program->values.at[use->value]->is_output)
+            SW_PUSH(l->arena, *lines,
+                    (sw_line){SW_LINE_OUTPUT, at, .read_count = 1, .read = {use->value}});
+        if (is_last && l->writer[memory] == at && l->follower[memory]) {
+            l->is_early[l->follower[memory] - l->program->code.at] = true;
+            add_lines(l, lines, l->follower[memory], true);
+        }
+    }
+}
+
+static sw_lines list_block(lister *l, const sw_code_block *block, bool is_last)
+{
+    sw_lines lines = {0};
+    for (int i = 0; i < block->count; i++)
+        if (!l->is_early[block->at[i] - l->program->code.at])
+            add_lines(l, &lines, block->at[i], is_last);
+    return sw_overlap_lines(l->arena, l->program, &lines);
+}
+
+static sw_lines list_start(lister *l, const sw_stage_program *stage)
+{
+    const sw_pipeline *pipeline = &l->program->sharding->pipeline;
+    sw_lines lines = {0};
+    for (const sw_instruction *const *at = stage->update.at;
+         at < stage->update.at + stage->update.count; at++)
+        if ((*at)->opcode == SW_UPDATE)
+            SW_PUSH(l->arena, lines,
+                    (sw_line){SW_LINE_MASTER, *at, .write_count = 1, .write = {result_of(*at)}});
+        else if ((*at)->opcode == SW_MOVE && (*at)->cause == SW_FOR_NEXT_STEP)
+            add_plain(l, &lines, *at);
+    lines = sw_overlap_lines(l->arena, l->program, &lines);
+    for (int i = 0; i < stage->start.count; i++)
+        add_lines(l, &lines, stage->start.at[i], false);
+    for (int value = 0; value < l->program->values.count; value++) {
+        const sw_instruction *writer = l->writer[value];
+        if (!l->program->has_loop && sw_is_held(l->program, value) && writer &&
+            writer->pass == SW_BACKWARD_PASS &&
+            sw_chunk_stage(pipeline, writer->chunk) == stage->stage)
+            SW_PUSH(l->arena, lines,
+                    (sw_line){SW_LINE_ZERO, writer, .write_count = 1, .write = {value}});
+    }
+    return lines;
+}
+
+static void survey(lister *l)
+{
+    const sw_program *program = l->program;
+    for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
+         at++) {
+        for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++) {
+            if (use->mode == SW_WRITE)
+                l->writer[memory_of(program, use->value)] = at;
+            if (at->opcode == SW_COMPUTE && at->phase == SW_FORWARD)
+                l->is_kept[use->value] |= use->operand == SW_STATISTICS;
+        }
+        if (at->opcode == SW_UPDATE || (at->opcode == SW_MOVE && at->cause == SW_FOR_OPTIMIZER))
+            l->follower[memory_of(program, at->use[at->opcode == SW_UPDATE].value)] = at;
+    }
+}
+
+static bool reduces_gradients(const sw_stage_program *stage)
+{
+    for (int i = 0; i < stage->update.count; i++)
+        if (sw_is_collective(stage->update.at[i]) && stage->update.at[i]->cause == SW_FOR_OPTIMIZER)
+            return true;
+    return false;
+}
+
+const sw_stage_lines *sw_program_lines(sw_arena *arena, const sw_program *program)
+{
+    const sw_pipeline *pipeline = &program->sharding->pipeline;
+    const sw_stage_program *stages = sw_stage_programs(arena, program);
+    const bool repeats = sw_graph_microbatches(program->sharding->sgraph->graph) > 1;
+    sw_stage_lines *all = SW_NEW(arena, sw_stage_lines, sw_pipeline_stages(pipeline));
+    lister l = {arena,
+                program,
+                SW_NEW(arena, bool, program->values.count),
+                SW_NEW(arena, const sw_instruction *, program->values.count),
+                SW_NEW(arena, const sw_instruction *, program->values.count),
+                SW_NEW(arena, bool, program->code.count)};
+    survey(&l);
+    for (int stage = 0; stage < sw_pipeline_stages(pipeline); stage++) {
+        sw_stage_lines *own = &all[stage];
+        const bool reduces = reduces_gradients(&stages[stage]);
+        own->start = list_start(&l, &stages[stage]);
+        own->slot = SW_NEW(arena, sw_lines, sw_pipeline_slots(pipeline));
+        own->last = SW_NEW(arena, sw_lines, sw_pipeline_slots(pipeline));
+        for (int slot = 0; slot < sw_pipeline_slots(pipeline); slot++) {
+            const sw_code_block *block = &stages[stage].slot[slot];
+            const bool differs = reduces && slot % SW_MICROBATCH_PASSES != SW_FORWARD_PASS;
+            own->slot[slot] = list_block(&l, block, differs && !repeats);
+            if (differs && repeats)
+                own->last[slot] = list_block(&l, block, true);
+        }
+        own->finish = list_block(&l, &stages[stage].update, false);
+    }
+    return all;
+}

@@ -1,0 +1,72 @@
+/* lines.h - a stage's instructions as the lines of a PyTorch program, in the order that it runs
+ * them.
+ *
+ * 1. A kernel gathers and all-reduces its own statistics, so summary phases have no lines. The
+ *    forward phase writes what the backward phase reads.
+ * 2. The user's optimizer runs between steps. An update only hands it the gradient, and the new
+ *    weights are gathered when the next step starts.
+ * 3. A collective's line starts it, and the first line to read its result waits for it.
+ */
+#ifndef SW_EXPORT_PYTORCH_LINES_H
+#define SW_EXPORT_PYTORCH_LINES_H
+
+#include "spmd/local.h"
+
+typedef enum {
+    SW_LINE_RUN,    /* the instruction itself */
+    SW_LINE_MASTER, /* the optimizer's shard of a parameter, in the type that it is used in */
+    SW_LINE_ZERO,   /* the memory of a gradient, which is held for the whole step */
+    SW_LINE_STORE,  /* puts a resharding step's result into held memory */
+    SW_LINE_OUTPUT,
+} sw_line_kind;
+
+/* Values are the program's, and then each attention's statistics: see sw_attention_statistics. */
+typedef struct {
+    sw_line_kind kind;
+    const sw_instruction *at;
+    unsigned gradients; /* of a backward phase: the inputs whose gradients this line makes */
+    bool joins;         /* it starts in one bucket with the line before */
+    int read_count, write_count;
+    int read[3 * SW_OPERANDS], write[SW_MAX_INPUTS];
+} sw_line;
+
+typedef SW_VEC(sw_line) sw_lines;
+
+typedef struct {
+    sw_lines start, finish;
+    /* By sw_action_slot. The last micro-batch also reduces the gradients, as each is completed. */
+    sw_lines *slot, *last;
+} sw_stage_lines;
+
+/* By stage. */
+const sw_stage_lines *sw_program_lines(sw_arena *arena, const sw_program *program);
+
+/* Outside a ring the program has no value for the row sums that a fused attention keeps. */
+static inline bool sw_adds_statistics(const sw_instruction *at)
+{
+    return at->node->op->kind == SW_OP_ATTENTION && !sw_is_ring(at);
+}
+
+static inline int sw_attention_statistics(const sw_program *program, int result)
+{
+    return program->values.count + result;
+}
+
+static inline int sw_line_values(const sw_program *program)
+{
+    return 2 * program->values.count;
+}
+
+/* Whether a value keeps its memory from one micro-batch to the next. */
+static inline bool sw_is_held(const sw_program *program, int value)
+{
+    const sw_value *own = value < program->values.count ? program->values.at[value] : NULL;
+    return own && own->part != SW_SUMMARY && (own->is_resident || own->over != SW_NONE);
+}
+
+static inline bool sw_line_is(const sw_line *line, sw_opcode opcode)
+{
+    return line->kind == SW_LINE_RUN && line->at->opcode == opcode;
+}
+
+#endif
