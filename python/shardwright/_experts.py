@@ -1,7 +1,8 @@
 """The experts of a transformers model, in the form that the library recognises."""
 
 import contextlib
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 UNBALANCED = (
@@ -28,6 +29,13 @@ def gathered(model: Any) -> contextlib.AbstractContextManager[object]:
     The other forms loop over the experts that were chosen, or sort the tokens by expert.
     """
     return overridden(model, "_experts_implementation_internal", "batched_mm")
+
+
+def has_labels(model: Any, inputs: Any) -> bool:
+    if not isinstance(inputs, Mapping):
+        given = inputs if isinstance(inputs, tuple | list) else (inputs,)
+        inputs = dict(zip(inspect.signature(model.forward).parameters, given, strict=False))
+    return inputs.get("labels") is not None
 
 
 @contextlib.contextmanager

@@ -38,6 +38,7 @@ class ServeOptions(LayoutOptions, total=False):
 
 
 class SweepOptions(JobOptions, PriceOptions, total=False):
+    document: int | None
     train: bool
     loss: str | None
     freeze: str | Sequence[str] | None

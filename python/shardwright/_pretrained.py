@@ -110,10 +110,9 @@ def prepared(model: Any, inputs: Any) -> Iterator[Callable[[], dict[str, str]]]:
     """With experts and attention as the library recognises them. Yields a function that gives the
     warnings, by topic, once the model has been traced."""
     left_out = _settings.idle_towers(model) if inputs is None else {}
-    has_labels = inputs is not None and (not isinstance(inputs, Mapping) or "labels" in inputs)
     with (
         _experts.gathered(model),
-        _experts.logits_first(model, has_labels) as warnings,
+        _experts.logits_first(model, _experts.has_labels(model, inputs)) as warnings,
         _attention.fused(model) as local_sizes,
         unpadded(model),
     ):

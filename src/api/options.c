@@ -146,6 +146,7 @@ static const option table[] = {
     {"cluster", PARSED, set_cluster},
     {"devices", PARSED, set_devices},
     {"dim", PARSED, set_dim},
+    {"document", INTEGER, FIELD(plan.job.document), 1, SW_MAX_ELEMENTS},
     {"dtype", PARSED, set_dtype},
     {"dump", TEXT, FIELD(dump)},
     {"expect", TEXT, FIELD(expect)},

@@ -32,6 +32,7 @@ static sw_status check_expected(sw_verifier *v, sw_arena *arena, const sw_plan *
     const char *inputs = v->options->run.inputs;
     sw_model_source source = plan->source;
     sw_job job = {.attention = plan->job.attention,
+                  .document = plan->job.document,
                   .pass_set = plan->job.pass_set,
                   .values = plan->job.values};
     const sw_feed *feed;

@@ -29,6 +29,7 @@ static const flag flags[] = {
     {"--dim", "NAME=N", "bind a symbolic size; batch is the global batch (repeatable)"},
     {"--value", "NAME=NUMBER", "fix a scalar input that picks a branch or a size (repeatable)"},
     {"--dtype", "TYPE", "take float tensors to be of this type, such as bf16; or fp8 products"},
+    {"--document", "LENGTH", "sequences are packed: attention stays within runs of this length"},
     {"--train", NULL, "include the gradients and Adam's update"},
     {"--loss", "LOSS", "an output's name, or cross-entropy"},
     {"--imbalance", "FACTOR",

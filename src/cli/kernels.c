@@ -24,11 +24,12 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
     return status;
 }
 
-const command kernels_command = {"kernels",
-                                 "MODEL",
-                                 "List the fused kernels of a model or a plan, or write them as C.",
-                                 1,
-                                 1,
-                                 "--plan --dim --value --dtype --train --loss --freeze --emit",
-                                 "model.onnx --emit out",
-                                 run};
+const command kernels_command = {
+    "kernels",
+    "MODEL",
+    "List the fused kernels of a model or a plan, or write them as C.",
+    1,
+    1,
+    "--plan --dim --value --dtype --document --train --loss --freeze --emit",
+    "model.onnx --emit out",
+    run};

@@ -83,7 +83,8 @@ const command plan_command = {
     "Find the fastest way to split a model that fits in memory.",
     1,
     1,
-    "--cluster --memory --dim --value --dtype --train --loss --freeze --imbalance --mesh --pin "
+    "--cluster --memory --dim --value --dtype --document --train --loss --freeze --imbalance "
+    "--mesh --pin "
     "--recipe --for "
     "--search --seed --time-limit --dump -o --json",
     "llama.onnx --cluster h100:8 --dim batch=8 --dim sequence=4096 --train -o plan.json",

@@ -12,7 +12,7 @@ const command run_command = {
     "Run or train a model on CPUs, on as many ranks as its plan has.",
     1,
     1,
-    "--plan --inputs --outputs --dtype --train --loss --freeze --steps --optimizer "
+    "--plan --inputs --outputs --dtype --document --train --loss --freeze --steps --optimizer "
     "--learning-rate --threads --repeat --json",
     "model.onnx --plan plan.json --inputs in --outputs out",
     run};

@@ -12,7 +12,8 @@ const command sweep_command = {
     "Plan on ever more of a cluster, and find the fewest devices that fit.",
     1,
     1,
-    "--cluster --memory --dim --value --dtype --train --loss --freeze --imbalance --search "
+    "--cluster --memory --dim --value --dtype --document --train --loss --freeze --imbalance "
+    "--search "
     "--time-limit --json",
     "llama.onnx --cluster h100:8x8 --dim batch=64 --dim sequence=4096 --train",
     run};

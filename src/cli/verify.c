@@ -21,7 +21,8 @@ const command verify_command = {
     "Show on this CPU that the split model computes what the whole one does.",
     1,
     1,
-    "--plan --devices --cluster --dim --value --dtype --train --loss --freeze --optimizer --seed "
+    "--plan --devices --cluster --dim --value --dtype --document --train --loss --freeze "
+    "--optimizer --seed "
     "--inputs "
     "--expect",
     "llama.onnx --devices 6 --train",

@@ -38,6 +38,7 @@ typedef struct {
     sw_strings freeze;
     const sw_optimizer_spec *optimizer; /* NULL for the default */
     sw_attention_form attention;
+    int64_t document; /* the length of the documents that a sequence is packed with; or 0 */
     double imbalance; /* the busiest device's routed tokens over the mean; 0 stands for 1 */
     int pass_set;     /* 0 stands for the newest */
     sw_fixed_values values;

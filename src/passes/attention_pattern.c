@@ -225,3 +225,40 @@ void sw_recognise_triangle(sw_node *attention)
             return;
     attention->attributes.triangular = true;
 }
+
+static double in_last_row(const sw_node *mask, int64_t size, int64_t key)
+{
+    return element(mask, (size - 1) * size + key, &(int){MOST_MASK_STEPS});
+}
+
+/* The keys that the last row of a square mask sees, if it hides the first; or 0. A bias that only
+ * falls with distance hides nothing. */
+static int64_t keys_in_mask(const sw_node *mask)
+{
+    const int rank = mask->shape.rank;
+    const int64_t size = rank >= 2 ? mask->shape.dim[rank - 1] : 0;
+    int64_t hidden = 0, seen = size - 1;
+    if (size < 2 || mask->shape.dim[rank - 2] != size ||
+        !(in_last_row(mask, size, hidden) <= HIDDEN))
+        return 0;
+    while (hidden + 1 < seen) {
+        const int64_t middle = hidden + (seen - hidden) / 2;
+        *(in_last_row(mask, size, middle) <= HIDDEN ? &hidden : &seen) = middle;
+    }
+    return in_last_row(mask, size, seen) <= HIDDEN / 2 ? 0 : size - seen;
+}
+
+void sw_warn_of_masked_window(sw_graph *graph, const sw_node *attention)
+{
+    const bool is_local = attention->attributes.sliding_window || attention->attributes.chunk;
+    const int64_t keys = is_local ? 0 : keys_in_mask(attention->input[3]);
+    if (keys)
+        SW_PUSH(
+            graph->arena, graph->warnings,
+            sw_format(
+                graph->arena,
+                "The mask of the attention at '%s' shows the last query only %lld keys, but a "
+                "window that is written as a mask is estimated as full attention. If your "
+                "kernel skips the rest, take attention's time, and a server's cache, as too high.",
+                attention->name, (long long)keys));
+}

@@ -152,8 +152,10 @@ void sw_recognise_compounds(sw_graph *graph, int pass_set)
             sw_node_uncast(node) == node)
             recognise(graph, node, patterns);
         sw_recognise_segments(scratch, node);
-        if (sw_node_is(node, "attention"))
+        if (sw_node_is(node, "attention")) {
             sw_recognise_triangle(node);
+            sw_warn_of_masked_window(graph, node);
+        }
     }
     sw_arena_free(scratch);
 }

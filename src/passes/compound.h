@@ -43,4 +43,7 @@ bool sw_slice_is_half(const sw_node *slice, int which);
 /* Notes whether an attention's mask is causal. This changes only its estimated cost. */
 void sw_recognise_triangle(sw_node *attention);
 
+/* Warns if the mask hides early keys, which the estimate does not see. */
+void sw_warn_of_masked_window(sw_graph *graph, const sw_node *attention);
+
 #endif

@@ -1,6 +1,7 @@
 #include "passes/prepare.h"
 
 #include "passes/compound.h"
+#include "passes/documents.h"
 #include "passes/loss.h"
 #include "passes/views.h"
 
@@ -86,6 +87,8 @@ static sw_status compounds_pass(const rewrite *r)
 
 static sw_status attention_pass(const rewrite *r)
 {
+    if (r->job->document)
+        SW_TRY(sw_pack_documents(r->graph, r->job->document, r->err));
     return r->job->attention == SW_FUSED_ATTENTION
                ? SW_OK
                : sw_write_out_attention(r->graph, r->job->attention == SW_RECOMPUTED_ATTENTION,

@@ -36,6 +36,8 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
     sw_json_set(arena, model, "freeze", sw_json_strings(arena, &job->freeze));
     if (job->attention)
         sw_json_set(arena, model, "attention", json_string(sw_attention_names[job->attention]));
+    if (job->document)
+        sw_json_set(arena, model, "document", json_integer(job->document));
     if (job->imbalance > 1)
         sw_json_set(arena, model, "imbalance", exact_number(job->imbalance));
     if (sw_job_pass_set(job) > 1)
@@ -81,7 +83,8 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     const char *dtype = NULL;
     SW_TRY(sw_json_check_keys(model,
                               (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze",
-                                               "attention", "imbalance", "passes", "values", NULL},
+                                               "attention", "document", "imbalance", "passes",
+                                               "values", NULL},
                               err));
     SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
     SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
@@ -105,6 +108,8 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     if (form < 0)
         return sw_fail_unknown(err, "attention", attention, sw_attention_names);
     job->attention = (sw_attention_form)form;
+    SW_TRY(sw_json_get_integer(&job->document, model, "document", 1, SW_MAX_ELEMENTS, SW_OPTIONAL,
+                               err));
     const json_t *imbalance = json_object_get(model, "imbalance");
     job->imbalance = json_number_value(imbalance);
     if (imbalance && job->imbalance < 1)
@@ -138,8 +143,9 @@ static sw_status check_agreement(sw_arena *arena, const sw_job *own, const sw_jo
                            "it was not made for --value %s=%.15g; plan again with it", at->name,
                            at->number);
     }
-    const char *flag = given->train && !own->train                  ? "--train"
-                       : given->dtype && given->dtype != own->dtype ? "that --dtype"
+    const char *flag = given->train && !own->train                           ? "--train"
+                       : given->dtype && given->dtype != own->dtype          ? "that --dtype"
+                       : given->document && given->document != own->document ? "that --document"
                        : given->loss && (!own->loss || strcmp(given->loss, own->loss) != 0)
                            ? "that --loss"
                        : given->freeze.count && strcmp(sw_join(arena, &given->freeze, "\n"),

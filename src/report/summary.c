@@ -222,6 +222,9 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
                 job->train ? "training" : "inference", job->dtype ? " in " : "",
                 job->dtype ? sw_dtype_name(job->dtype) : "", job->dims.count ? ", " : "",
                 sw_bindings_text(arena, &job->dims, ""));
+    if (job->document)
+        sw_text_add(out, "Attention stays within documents of %lld positions\n",
+                    (long long)job->document);
     sw_text_add(out, "Mesh %s on %s; a step sends %s in all\n",
                 sw_sharding_mesh_text(arena, &plan->sharding),
                 sw_cluster_text(arena, &plan->cluster),

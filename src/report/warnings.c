@@ -21,6 +21,10 @@ static const char sends_copies[] =
     "Turn "
     "DeepEP on, or take the step as too short.";
 
+static const char packs_documents[] =
+    "The plan keeps attention within documents, which no export to a framework turns on. Give the "
+    "model your documents' bounds, and a kernel that skips by them, or take the step as too short.";
+
 /* A plan file keeps nothing else of how it was searched. */
 static bool is_recorded(const sw_plan *plan, const char *warning)
 {
@@ -96,6 +100,8 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
         SW_PUSH(arena, all, gathers_qkv);
     if (has_costlier_dispatch(plan) || is_recorded(plan, sends_copies))
         SW_PUSH(arena, all, sends_copies);
+    if ((plan->origin.framework && plan->job.document) || is_recorded(plan, packs_documents))
+        SW_PUSH(arena, all, packs_documents);
     if (plan->sharding.sgraph) /* a sweep has no one sharding */
         add_manual_steps(&all, arena, plan);
     if (plan->origin.is_cut_short || is_recorded(plan, cut_short))

@@ -30,6 +30,13 @@ static sw_status keep_corner(sw_node *constant, sw_arena *arena, const sw_node *
     return SW_OK;
 }
 
+/* A window or a chunk that held all of a shrunken attention's rows would go unchecked. */
+static void shorten_reach(int64_t *reach, const sw_node *attention)
+{
+    const int64_t rows = attention->shape.dim[attention->shape.rank - 2];
+    *reach = *reach < rows ? *reach : rows / 2 + 1;
+}
+
 static sw_status shrink_node(sw_node *node, sw_graph *graph, const sw_node *old,
                              const sw_node_sizes *sizes, sw_error *err)
 {
@@ -40,6 +47,10 @@ static sw_status shrink_node(sw_node *node, sw_graph *graph, const sw_node *old,
         node->rule.factor[f].size = sw_size_shrunken(sizes->factor[f]);
     for (int i = 0; i < SW_MAX_INPUTS && sizes->bound[i]; i++)
         node->attributes.bound[i] = sw_size_shrunken(sizes->bound[i]);
+    if (old->op && old->op->kind == SW_OP_ATTENTION) {
+        shorten_reach(&node->attributes.sliding_window, node);
+        shorten_reach(&node->attributes.chunk, node);
+    }
     for (int i = 0; i < old->input_count; i++)
         node->input[i] = graph->nodes.at[old->input[i]->id];
     node->tie = old->tie ? graph->nodes.at[old->tie->id] : NULL;

@@ -9,9 +9,10 @@ import torch
 import transformers
 from installed import SHARDWRIGHT, output
 from onnx import numpy_helper
+from test_programs import check_gradients, feed, results
 
 import shardwright
-from shardwright import _attention, _pretrained
+from shardwright import _attention, _models, _pretrained
 
 BATCH, SEQUENCE, WINDOW = 2, 12, 5
 SIZES = {
@@ -100,6 +101,19 @@ def test_logits_and_gradients_match_eager_attention(family, tmp_path):
     with _attention.fused(model), torch.no_grad():
         traced = model(**inputs, use_cache=False).logits
     torch.testing.assert_close(traced, logits, atol=1e-4, rtol=0)
+
+
+def test_packed_documents_train_as_each_would_alone(tmp_path):
+    model = build("gemma3_text", **FAMILIES["gemma3_text"] | {"sliding_window": 3})
+    ids, labels = torch.randint(31, (2, BATCH, SEQUENCE))
+    file, plan = _models.as_file(model, (ids,), with_weights=True), tmp_path / "plan.json"
+    job = "--cluster cpu:2 --train --loss cross-entropy --document 5 --recipe cp=2 -o"
+    output(*SHARDWRIGHT, "plan", file.path, job, plan)
+    output(*SHARDWRIGHT, "run", file.path, "--plan", plan, *feed(tmp_path, (ids, labels)))
+    logits = torch.cat([model(part, use_cache=False).logits for part in ids.split(5, 1)], 1)
+    torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten()).backward()
+    torch.testing.assert_close(results(tmp_path, "output")["logits"], logits, atol=1e-4, rtol=0)
+    check_gradients(tmp_path, model)
 
 
 def test_padded_chunks_keep_their_mask_and_say_so():

@@ -7,8 +7,10 @@ import torch
 import transformers
 from installed import SHARDWRIGHT, output
 from onnx import numpy_helper
+from test_programs import check_gradients, feed, results
 
-from shardwright import _experts, _pretrained
+import shardwright
+from shardwright import _experts, _models, _modules, _pretrained
 
 SIZES = {
     "vocab_size": 48,
@@ -99,3 +101,58 @@ def test_without_labels_the_load_balancing_loss_is_left_out_with_a_warning():
         assert next(iter(model(torch.ones(1, 2, dtype=torch.long)))) == "logits"
     assert "load-balancing" in warnings["output_router_logits"]
     assert model.config.output_router_logits
+
+
+def balanced(name):
+    """Between them: a shared expert with a gate, a dense layer, and grouped sigmoid routing."""
+    torch.manual_seed(0)
+    balance = {"output_router_logits": True, "router_aux_loss_coef": 0.5, "use_cache": False}
+    config = CONFIGS.get(name) or transformers.Qwen2MoeConfig(
+        **SIZES | {"num_hidden_layers": 2} | balance,
+        mlp_only_layers=[0],
+        num_experts=4,
+        moe_intermediate_size=6,
+        shared_expert_intermediate_size=10,
+    )
+    return transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
+
+
+@pytest.mark.parametrize("name", ["qwen2", "deepseek"])
+def test_a_modules_own_loss_trains_as_in_pytorch(name, tmp_path):
+    model, tokens = balanced(name), torch.randint(48, (4, 6))
+    mask = torch.arange(6) < torch.tensor([[6], [2], [5], [6]])  # the balance counts only these
+    labels = tokens.masked_fill(~mask, -100)
+    inputs = {"input_ids": tokens, "attention_mask": mask.long(), "labels": labels}
+    file = _models.as_file(model, inputs, None, True, _modules.Purpose(train=True))
+    job = "--cluster cpu:2 --train --recipe dp=2,ep=2,microbatch=2 -o"
+    assert "Warning" not in output(*SHARDWRIGHT, "plan", file.path, job, tmp_path / "plan.json")
+    folders = feed(tmp_path, tuple(inputs.values()))
+    output(*SHARDWRIGHT, "run", file.path, "--plan", tmp_path / "plan.json", *folders)
+    result = model(**inputs)
+    result.loss.backward()
+    assert name == "deepseek" or result.aux_loss > 1
+    torch.testing.assert_close(results(tmp_path, "output")["loss"], result.loss)
+    check_gradients(tmp_path, model)
+    with pytest.raises(shardwright.InputError, match="one number and no logits"):
+        shardwright.plan(file.path, cluster="cpu:1", train=True, loss="cross-entropy")
+
+
+class LeavesTheSumToItsCaller(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = balanced("mixtral")
+        self.inner.set_experts_implementation("batched_mm")
+
+    def forward(self, tokens):
+        result = self.inner(tokens, use_cache=False)
+        return result.logits, result.aux_loss
+
+
+def test_a_balancing_term_apart_from_the_loss_gets_a_warning():
+    tokens = torch.randint(48, (2, 6))
+    file = _models.as_file(LeavesTheSumToItsCaller(), (tokens,))
+    for loss, cause in ((None, "is taken for the loss"), ("cross-entropy", "no part of the loss")):
+        (warning,) = shardwright.plan(file.path, cluster="cpu:1", train=True, loss=loss).warnings
+        assert cause in warning
+    plan = shardwright.plan(balanced("mixtral"), (tokens,), cluster="cpu:1", train=True)
+    assert "no load-balancing loss" in " ".join(plan.warnings)

@@ -106,6 +106,7 @@ def reductions(m: Any, h: Tensor, ids: Tensor) -> Any:
     yield from (h.var(1), *torch.var_mean(h, 2, correction=0), h.std(2), h.logsumexp(1))
     yield from (h.norm(dim=1), h.norm(1, dim=2), F.normalize(h.relu(), dim=1), h.argmax())
     yield from (*h.topk(2, 1), *h.topk(2, largest=False), *h.sort(1, True), *h.max(1), *h.min(2))
+    yield from (h.detach().histc(5, -0.5, 1), ids.float().histc(2, 1, 3))
     yield from (h.argmin(1, keepdim=True), ids.argsort(stable=True))
     yield (h * (ids > 1)[..., None]).norm(dim=2)  # of zeros too
     rising = ids.cummax(1)[0]

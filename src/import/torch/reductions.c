@@ -87,6 +87,28 @@ static sw_node *search(sw_aten *a)
         a->b, sorted, sought, sw_aten_flag(a, IS_RIGHT) || !strcmp(sw_aten_text(a, SIDE), "right"));
 }
 
+/* The last bin holds its upper bound too. */
+static sw_node *histogram(sw_aten *a)
+{
+    enum { LOW = 2, HIGH };
+    const int64_t bins = a->shape.dim[0];
+    const double low = sw_aten_number(a, LOW, 0), high = sw_aten_number(a, HIGH, 0);
+    if (!(low < high))
+        return sw_call_unsupported(a->c, "its bounds depend on data");
+    sw_builder *b = a->b;
+    const sw_dtype wide = a->dtype == SW_F64 ? SW_F64 : SW_F32;
+    sw_node *x = sw_aten_operand(a, 0, wide), *top = sw_build_scalar(b, wide, high);
+    if (sw_call_failed(a->c))
+        return NULL;
+    x = SW_RESHAPE(a->c, x, sw_shape_elements(&x->shape), 1);
+    sw_node *scaled = SW_MAP(b, "mul", SW_MAP(b, "sub", x, sw_build_scalar(b, wide, low)),
+                             sw_build_scalar(b, wide, (double)bins)),
+            *bin = SW_MAP(b, "floor", SW_MAP(b, "div", scaled, sw_build_scalar(b, wide, high - low)));
+    bin = SW_MAP(b, "where", SW_MAP(b, "equal", x, top), sw_build_scalar(b, wide, (double)bins - 1), bin);
+    sw_node *is_in = SW_MAP(b, "equal", bin, sw_build_iota(b, wide, bins, 0, 1));
+    return sw_build_cast(b, sw_build_reduce(b, SW_SUM, sw_build_cast(b, is_in, SW_I64), 1, false), a->dtype);
+}
+
 /* The first elements in sorted order, and as the second result their positions. */
 static sw_node *ranked(sw_aten *a, sw_node *x, int axis, int64_t count, bool descending)
 {
@@ -126,6 +148,7 @@ static sw_node *place_of_extreme(sw_aten *a)
 }
 
 const sw_aten_row sw_aten_reduce_rows[] = {
+    {"histc", histogram},
     {"sum", reduce, "all", SW_SUM},
     {"sum.dim_IntList", reduce, NULL, SW_SUM},
     {"prod", reduce, "all", SW_PRODUCT},
