@@ -34,7 +34,7 @@ class Model(nn.Module):
         self.table = nn.Embedding(4, 6, padding_idx=1)
         self.gain, self.filter = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4, 2, 3))
         self.register_buffer("spread", torch.rand(4) + 1)
-        self.register_buffer("turns", torch.randn(5, dtype=torch.complex64))
+        self.turns = torch.randn(5, dtype=torch.complex64)
 
     def forward(self, x: Tensor, ids: Tensor) -> Tensor:
         return torch.cat([part.flatten().float() for part in self.body(self, self.first(x), ids)])

@@ -75,6 +75,32 @@ class RunningSum(Kernel, rows=["cumulative_sum"]):
         return {0: self.x.back(self.scan(self.out(seed), not self.attributes.descending))}
 
 
+class RunningMaximum(Kernel, rows=["cumulative_max"]):
+    def prepare(self) -> None:
+        self.x, self.out = (self.view(i, self.loop(0), self.loop(1)) for i in (0, OUT))
+
+    def forward(self, *inputs: Any) -> Tensor:
+        return self.out.back(self.x(self.tensor(inputs[0], 0)).cummax(1).values)
+
+
+class Search(Kernel, rows=["search_sorted"]):
+    def prepare(self) -> None:
+        lines = [factor for factor in self.loop(0) if factor in self.operands[0]]
+        others = [factor for factor in self.loop(0) if factor not in lines]
+        self.sorted = self.view(0, lines, self.loop(1))
+        self.sought, self.out = (self.view(i, lines, others) for i in (1, OUT))
+
+    def forward(self, *inputs: Any) -> Tensor:
+        lines, sought = (
+            self.sorted(self.tensor(inputs[0], 0)),
+            self.sought(self.tensor(inputs[1], 1)),
+        )
+        right = bool(self.attributes.start)
+        return self.out.back(
+            torch.searchsorted(lines.contiguous(), sought.contiguous(), right=right)
+        )
+
+
 class Sort(Kernel, rows=["arg_sort"]):
     def prepare(self) -> None:
         self.x = self.view(0, self.loop(0), self.loop(1))
