@@ -57,11 +57,18 @@ static sw_status slope_over(double *out, sw_arena *scratch, const probe *p, doub
     return SW_OK;
 }
 
-static bool stops_gradients(const sw_graph *graph)
+static bool stops_gradients(sw_arena *scratch, const sw_graph *graph)
 {
-    SW_EACH_NODE (node, graph->nodes)
-        if (node->op && node->op->kind == SW_OP_STOP_GRADIENT && node->input[0]->needs_gradient)
+    bool *moves = SW_NEW(scratch, bool, graph->nodes.count); /* with the trained parameters */
+    SW_EACH_NODE (node, graph->nodes) {
+        moves[node->id] = sw_node_is_trained(graph, node);
+        for (int i = 0; i < node->input_count; i++)
+            moves[node->id] |=
+                moves[node->input[i]->id] && node->op->differentiable & SW_OPERAND(i);
+        if (node->kind == SW_OPERATOR && node->op->kind == SW_OP_STOP_GRADIENT &&
+            moves[node->input[0]->id])
             return true;
+    }
     return false;
 }
 
@@ -75,7 +82,7 @@ sw_status sw_check_differences(bool *is_checked, sw_arena *scratch, const sw_gra
     sw_random random = {sw_scramble(seed)};
     probe p = {0};
     double ahead = 0, behind = 0;
-    *is_checked = isfinite(loss) && !stops_gradients(graph);
+    *is_checked = isfinite(loss) && !stops_gradients(scratch, graph);
     for (int i = 0; i < SW_COUNT(steps) && *is_checked; i++) {
         sw_arena *arena = sw_arena_child(scratch);
         p = (probe){graph, oracle, SW_NEW(arena, double *, graph->nodes.count)};
