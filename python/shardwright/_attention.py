@@ -22,7 +22,12 @@ from transformers import PreTrainedModel, masking_utils, modeling_utils
 IDLE_SETTINGS = frozenset(
     ("sliding_window", "is_causal", "position_ids", "cache_position", "use_cache", "return_dict")
 )
-BACKENDS = ("_supports_sdpa", "_supports_flash_attn", "_supports_flex_attn")
+BACKENDS = (
+    "_supports_sdpa",
+    "_supports_flash_attn",
+    "_supports_flex_attn",
+    "_supports_attention_backend",
+)
 
 
 def with_stored_scores(

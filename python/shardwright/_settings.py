@@ -13,6 +13,8 @@ import transformers
 
 # By setting: the kind of layer that it narrows.
 WINDOWS = {"sliding_window": "sliding_attention", "attention_chunk_size": "chunked_attention"}
+# Each gives the number of keys that a query of sparse attention picks, with any factor of it.
+BUDGETS = {"index_topk": "", "indexer_budget": "", "index_topk_blocks": "index_block_size"}
 # Often left in a configuration, and of no effect on a step.
 HARMLESS = re.compile(
     r"_.*|.*_(ids?|index|version|fixed)|n_ctx|output_past|gradient_checkpointing|use_cache"
@@ -42,6 +44,17 @@ def windows(config: Any, local_sizes: Collection[int]) -> Iterator[tuple[str, st
                 f"{setting}:sequence>{size}",
                 f"The setting {setting}={size} is estimated as full attention. Take attention's "
                 "time, and a server's cache, as too high for sequences longer than that.",
+            )
+
+
+def budgets(config: Any) -> Iterator[tuple[str, str]]:
+    for setting, factor in BUDGETS.items():
+        if isinstance(count := getattr(config, setting, None), int) and count > 0:
+            keys = count * getattr(config, factor, 1)
+            yield (
+                f"{setting}:sequence>{keys}",
+                f"The setting {setting}={count} is estimated as full attention under a mask, as "
+                "transformers runs it. With a sparse kernel, take time and memory as too high.",
             )
 
 
@@ -102,6 +115,6 @@ def warnings(model: Any, local_sizes: Collection[int] = ()) -> dict[str, str]:
     found = [
         pair
         for config in configs
-        for pair in (*quantization(config), *windows(config, local_sizes))
+        for pair in (*quantization(config), *windows(config, local_sizes), *budgets(config))
     ]
     return dict([*found, *architecture(model), *unread(model, configs)])

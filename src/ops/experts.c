@@ -164,9 +164,12 @@ static double expected_points(const sw_node *node, const sw_shape *extents)
     return points;
 }
 
-/* The product that passes the gradient back through DOWN is counted with the gates'. */
+/* The product that passes the gradient back through DOWN is counted with the gates'; or, if those
+ * are constants, with the tokens'. */
 static double gradient_work_of(const sw_node *node, int input)
 {
+    if (input == X && node->input[GATE]->kind == SW_CONSTANT)
+        return 1;
     return input == X                                   ? 1 - matrix_work(node)
            : input == GATE || input == DOWN             ? matrix_work(node)
            : input == UP || input == matrix_of(node, 1) ? stack_work(node)

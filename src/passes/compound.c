@@ -120,6 +120,7 @@ static const struct {
     {"o=matmul(w, v)", sw_recognise_regrouped_attention, 2},
     {"s=reduce_sum(x)|s=matmul(x, y)", sw_recognise_gathered_experts, 2},
     {"s=reduce_sum(x)", sw_recognise_masked_experts, 2},
+    {"s=reduce_sum(x)", sw_recognise_scaled_experts, 2},
     {"s=reduce_sum(x)", sw_recognise_experts, 1},
 };
 

@@ -29,6 +29,7 @@ sw_status sw_write_out_attention(sw_graph *graph, bool is_always_recomputed, sw_
  * or NULL. The last gives the operator of the first set of passes. */
 sw_node *sw_recognise_gathered_experts(sw_builder *b, const sw_match *match);
 sw_node *sw_recognise_masked_experts(sw_builder *b, const sw_match *match);
+sw_node *sw_recognise_scaled_experts(sw_builder *b, const sw_match *match);
 sw_node *sw_recognise_experts(sw_builder *b, const sw_match *match);
 
 /* Whether two nodes have the same rule. `b` may be NULL. */

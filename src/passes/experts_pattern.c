@@ -1,5 +1,8 @@
 /* Recognises a mixture of SwiGLU experts in which every expert runs on every token, and the results
- * are masked; and the one export with gathered weights that the first set of passes knows. */
+ * or the inputs are masked; and the one export with gathered weights that the first set of passes
+ * knows. */
+#include <math.h>
+
 #include "ops/activation.h"
 #include "passes/compound.h"
 
@@ -23,8 +26,9 @@ static sw_node *ungated(sw_node *node)
     return NULL;
 }
 
-/* Whether the tensor is [tokens, experts], with the gates at the experts chosen, and else zero. */
-static bool spreads_gates(const sw_node *node)
+/* Whether the tensor is [tokens, experts], with the gates at the experts chosen, and else `rest`.
+ */
+static bool spreads_gates(const sw_node *node, double rest)
 {
     return sw_node_is(node, "scatter") && node->shape.rank == 2 && node->attributes.rank == 1 &&
            node->attributes.bound[0] == node->shape.dim[1] &&
@@ -35,7 +39,7 @@ static bool spreads_gates(const sw_node *node)
                    .factor[node->rule.operand[SW_OUTPUT]
                                .factor[node->rule.operand[SW_OUTPUT].count - 1]]
                    .role == SW_INDEXED &&
-           sw_constant_scalar(node->input[2]) == 0;
+           sw_constant_scalar(node->input[2]) == rest;
 }
 
 static sw_node *read_masked(sw_builder *b, sw_node *results, sw_node *mask)
@@ -52,7 +56,7 @@ static sw_node *read_masked(sw_builder *b, sw_node *results, sw_node *mask)
     gates = is_transposed ? sw_node_uncast(gates->input[0]) : gates;
     up = up ? sw_node_uncast(up) : NULL;
     if (!up || !sw_node_is(up, "matmul") || !sw_contracts_as(b, up, "th,efh->etf") ||
-        !(is_transposed || down->shape.dim[1] == 1) || !spreads_gates(gates) ||
+        !(is_transposed || down->shape.dim[1] == 1) || !spreads_gates(gates, 0) ||
         !has_shape(gates, 2, down->shape.dim[1], down->shape.dim[0], 0))
         return NULL;
     return sw_build_experts(b, up->input[0], gates->input[1], gates->input[0], up->input[1],
@@ -128,4 +132,78 @@ sw_node *sw_recognise_masked_experts(sw_builder *b, const sw_match *match)
     return sw_build_routed_mlp(
         b, in[0], in[1], in[2],
         &(sw_experts){{in[3]}, .down = in[4], .projections = 2, .activation = sw_swiglu()});
+}
+
+/* For x [tokens, width] once for each expert, x; or NULL. */
+static sw_node *repeated_tokens(const sw_builder *b, sw_node *node, const sw_shape *terms)
+{
+    const sw_node *view = sw_node_unshaped(node);
+    sw_builder trial = *b;
+    return sw_node_is(view, "view") &&
+                   has_shape(view->input[0], 3, 1, terms->dim[1], terms->dim[2]) &&
+                   sw_same_rule(view, sw_build_expand(&trial, view->input[0], terms))
+               ? view->input[0]
+               : NULL;
+}
+
+/* For the transposed sigmoid of scores that are minus infinity but at the experts chosen, the
+ * scatter that makes those; or NULL. */
+static const sw_node *chosen_scores(const sw_builder *b, sw_node *node, const sw_shape *terms)
+{
+    const sw_node *view = sw_node_unshaped(node);
+    sw_builder trial = *b;
+    if (!sw_node_is(view, "view") ||
+        !has_shape(view->input[0], 2, terms->dim[1], terms->dim[0], 0) ||
+        !sw_same_rule(view, sw_build_transpose(&trial, view->input[0], (const int[]){1, 0})))
+        return NULL;
+    const sw_node *sigmoid = sw_node_uncast(view->input[0]),
+                  *scores =
+                      sw_node_is(sigmoid, "sigmoid") ? sw_node_uncast(sigmoid->input[0]) : NULL;
+    return scores && spreads_gates(scores, -INFINITY) ? scores : NULL;
+}
+
+/* Each choice scales its own copy of the token, and so is a token of the operator. */
+static sw_node *route_scaled(sw_builder *b, sw_node *x, const sw_node *scores, sw_node *up,
+                             sw_node *down)
+{
+    const int64_t tokens = x->shape.dim[1], width = x->shape.dim[2],
+                  choices = scores->input[1]->shape.dim[1];
+    const sw_shape slots = {2, {tokens * choices, 1}};
+    const int across[] = {0, 2, 1};
+    sw_node *gates = sw_build_cast(b, SW_MAP(b, "sigmoid", scores->input[0]), x->dtype);
+    gates = sw_build_reshape(b, gates, &(sw_shape){3, {tokens, choices, 1}});
+    x = SW_MAP(b, "mul", sw_build_reshape(b, x, &(sw_shape){3, {tokens, 1, width}}), gates);
+    x = sw_build_reshape(b, x, &(sw_shape){2, {tokens * choices, width}});
+    sw_experts experts = {
+        {sw_build_transpose(b, up, across)}, .projections = 2, .activation = sw_swiglu()};
+    experts.down = sw_build_transpose(b, down, across);
+    sw_node *chosen = sw_build_reshape(b, scores->input[1], &slots);
+    x = sw_build_routed_mlp(b, x, chosen, sw_build_fill(b, up->dtype, &slots, 1), &experts);
+    x = sw_build_reshape(b, x, &(sw_shape){3, {tokens, choices, width}});
+    return sw_build_reduce(b, SW_SUM, x, 1U << 1, false);
+}
+
+/* An expert gets zeros for the tokens that did not choose it, and SwiGLU of zeros is zero. */
+sw_node *sw_recognise_scaled_experts(sw_builder *b, const sw_match *match)
+{
+    const sw_node *sum = match->at['s'], *down = sw_node_unshaped(sum->input[0]);
+    const sw_shape *terms = &sum->input[0]->shape;
+    if (sum->attributes.axes != 1 || terms->rank != 3 || !sw_node_is(down, "matmul") ||
+        !sw_shape_equal(&down->shape, terms) || !sw_contracts_as(b, down, "etf,efh->eth"))
+        return NULL;
+    sw_node *both = ungated(down->input[0]);
+    const sw_node *up = both ? sw_node_uncast(both) : NULL;
+    if (!up || !sw_node_is(up, "matmul") || !sw_shape_equal(&up->input[0]->shape, terms) ||
+        !sw_contracts_as(b, up, "eth,ehf->etf"))
+        return NULL;
+    const sw_node *scaled = sw_node_unshaped(up->input[0]);
+    const int64_t rows = terms->dim[0] * terms->dim[1];
+    for (int i = 0; i < 2 && sw_node_is(scaled, "mul"); i++) {
+        sw_node *x = repeated_tokens(b, scaled->input[i], terms);
+        const sw_node *scores = chosen_scores(b, scaled->input[!i], terms);
+        if (x && scores && has_shape(scaled->input[i], 2, rows, terms->dim[2], 0) &&
+            has_shape(scaled->input[!i], 2, rows, 1, 0))
+            return route_scaled(b, x, scores, up->input[1], down->input[1]);
+    }
+    return NULL;
 }

@@ -15,6 +15,7 @@ typedef struct {
     sw_node *matrices;    /* a weight's matrices, picked by an activation */
     sw_node *running;     /* a running sum of a product with a weight */
     int steps;            /* of an unrolled recurrence, whose state this is */
+    bool routes;          /* it is a ranking that recognised experts follow */
 } ancestry;
 
 enum { STEPS_OF_A_SCAN = 8 };
@@ -142,6 +143,8 @@ static void visit_operator(finder *f, sw_node *node)
         own->softmax = node;
     if (own->linear && ranks(node))
         own->ranking = own->any_ranking = node;
+    if (node->op->routed && f->of[node->input[node->op->router]->id].ranking)
+        f->of[f->of[node->input[node->op->router]->id].ranking->id].routes = true;
     check_scan(f, node);
     if (node->input_count < 2)
         return;
@@ -165,5 +168,11 @@ sw_unrecognised sw_find_unrecognised(sw_arena *arena, const sw_graph *graph)
             visit_operator(&f, node);
         else
             f.of[node->id] = (ancestry){node->kind == SW_INPUT, node->kind == SW_PARAMETER};
+    /* Such a router may also weigh shared experts, which do run on every token. */
+    const sw_nodes routers = f.found.routers;
+    f.found.routers = (sw_nodes){0};
+    SW_EACH_NODE (router, routers)
+        if (!f.of[router->id].routes)
+            SW_PUSH(arena, f.found.routers, router);
     return f.found;
 }

@@ -165,3 +165,38 @@ def test_what_only_onnx_can_do_still_goes_through_it(tmp_path):
     assert shardwright.load(tmp_path / "plan.json", model, inputs).step_time_s == plan.step_time_s
     plan = shardwright.plan(model, inputs, cluster="cpu:2", train=True)
     assert any("read through ONNX" in warning for warning in plan.warnings)
+
+
+def test_sparse_attention_is_said_to_be_priced_as_full():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "vocab_size": 20, "index_topk": 8}
+    with torch.device("meta"):
+        model = transformers.DeepseekV32ForCausalLM(transformers.DeepseekV32Config(**sizes))
+    file = _models.as_file(model)
+    for sequence, count in ((8, 0), (16, 1)):
+        plan = shardwright.plan(file.path, cluster="h100:1", dim={"batch": 1, "sequence": sequence})
+        assert ["index_topk=8" in warning for warning in plan.warnings] == [True] * count
+
+
+@pytest.mark.parametrize("choices", [1, 2])
+def test_experts_whose_inputs_are_scaled_are_routed(choices, tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 12, "num_hidden_layers": 1, "vocab_size": 20}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+    config = transformers.Llama4TextConfig(
+        **sizes, num_local_experts=4, num_experts_per_tok=choices, initializer_range=0.3
+    )
+    model, ids = transformers.Llama4ForCausalLM(config), torch.randint(20, (2, 6))
+    file = _models.as_file(model, with_weights=True, purpose=TRAINING)
+    job = {"cluster": "cpu:2", "dim": {"batch": 2, "sequence": 6}, "train": True}
+    plan = shardwright.plan(file.path, recipe={"dp": 2, "ep": 2}, **job)
+    assert not plan.warnings
+    plan.save(saved := tmp_path / "plan.json")
+    output(COMMAND, "run", file.path, "--plan", saved, *feed(tmp_path, (ids,)))
+    (model(ids).logits.square().mean() / 2).backward()
+    check_gradients(tmp_path, model)
+
+
+def test_a_layer_under_no_grad_verifies():
+    model = Chain([1, 2], stopped)
+    plan = shardwright.plan(model, torch.randn(4, 4), cluster="cpu:2", train=True, search="random")
+    plan.verify()
