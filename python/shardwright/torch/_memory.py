@@ -19,6 +19,7 @@ from ._program.description import Function
 from ._program.sharded import Sharded
 from ._program.step import Step
 
+INDICES = 2  # any table has this many rows
 BLOCK = 512  # bytes, to which CUDA's allocator rounds
 
 
@@ -80,10 +81,10 @@ def alone(rank: int, ranks: int) -> Iterator[None]:
 
 
 def rehearsal(program: Program, place: torch.device) -> tuple[Runner, Callable[[], Step]]:
-    """A stand-in under the program, and a maker of steps on inputs of zeros and ones."""
+    """A stand-in under the program, and a maker of steps on small random inputs."""
     runner: Runner = attach(stand_in(program), program, place=place, is_stand_in=True)._shardwright
     inputs = {
-        name: torch.ones((), dtype=own.dtype).expand(own.shape)
+        name: torch.randint(INDICES, own.shape).to(own.dtype)
         for name, own in program.inputs.items()
     }
     return runner, lambda: Step(runner.model, runner.rank, runner.planned, inputs, 0)

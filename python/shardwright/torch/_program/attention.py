@@ -5,20 +5,21 @@ in tiles, and the backward pass runs each tile again.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .fused_attention import Fused, Span, choose
+from .fused_attention import Fused, choose
 from .kernel import OUT, Inputs, Kernel, precise, tiles
-from .layouts import indices, joined
+from .layouts import indices
+from .spans import Span, causal_spans, first_key
 
 QUERY, KEY, VALUE, MASK, SINKS = range(5)
 HEADS, ROWS, KEYS, DEPTH, WIDTH = range(5)
-MOST_SPANS = 64  # beyond these, one masked call beats a fused call for each
+MOST_SPANS = 128  # beyond these, one masked call beats a fused call for each
 
 
 class Tile(NamedTuple):
@@ -53,25 +54,12 @@ class Attention(Kernel, rows=["attention"]):
         ]
         self.out = self.view(OUT, batch, heads + grouped, rows, width)
         self.keys, self.held = self.size(keys), self.runs(rows)
-        self.spans = list(self.find_spans())
+        self.limits = self.attributes.sliding_window, self.attributes.chunk
+        self.spans = [Span(slice(0, self.size(rows)), slice(0, self.keys))]
+        if self.attributes.causal and self.held:
+            fits = self.held[-1][1] <= self.keys
+            self.spans = list(causal_spans(self.held, self.keys, *self.limits)) if fits else []
         self.positions = torch.tensor(indices(self.held), device=self.rank.place)
-
-    def first_key(self, row: int) -> int:
-        window, chunk = self.attributes.sliding_window, self.attributes.chunk
-        return max(row - window + 1 if window else 0, row - row % chunk if chunk else 0, 0)
-
-    def find_spans(self) -> Iterator[Span]:
-        """Runs of rows, each with the keys up to its last."""
-        if not self.attributes.causal:
-            yield Span(slice(0, self.out.shape[2]), slice(0, self.keys), False, 0)
-            return
-        done, chunk = 0, self.attributes.chunk
-        for low, high in joined(self.held):
-            starts = [low, *(range(low - low % chunk + chunk, high, chunk) if chunk else ())]
-            for first, end in zip(starts, [*starts[1:], high], strict=True):
-                rows, keys = slice(done, done + end - first), slice(self.first_key(first), end)
-                yield Span(rows, keys, True, self.attributes.sliding_window)
-                done = rows.stop
 
     def read(self, inputs: Inputs) -> list[Any]:
         """The five inputs. A mask of zeros, and sinks that are not there, are None."""
@@ -82,35 +70,69 @@ class Attention(Kernel, rows=["attention"]):
         given[:MASK] = [x if x.stride(-1) == 1 else x.contiguous() for x in given[:MASK]]
         return [*given, None][:5]
 
-    def fused(self, given: list[Any]) -> Fused | None:
-        if (
-            given[MASK] is not None
-            or self.attributes.soft_cap
-            or not 0 < len(self.spans) <= MOST_SPANS
-            or self.spans[-1].keys.stop > self.keys
-        ):
+    def fused(self, given: list[Any], spans: list[Span]) -> list[tuple[Fused, Span]] | None:
+        if given[MASK] is not None or self.attributes.soft_cap or len(spans) > MOST_SPANS:
             return None
-        return choose(given[QUERY], given[KEY], given[VALUE], self.spans)
+        kernels = [choose(given[QUERY], given[KEY], given[VALUE], span) for span in spans]
+        calls = [(kernel, span) for kernel, span in zip(kernels, spans, strict=True) if kernel]
+        return calls if len(calls) == len(spans) else None
+
+    def is_one_call(self, calls: list[tuple[Any, Span]]) -> bool:
+        return len(calls) == 1 and calls[0][1].keys == slice(0, self.keys // calls[0][1].groups)
+
+    @staticmethod
+    def unfolded(x: Tensor, span: Span) -> Tensor:
+        """A call's result for all the rows or keys, as [batch, heads, positions, ...]."""
+        return x.unflatten(0, (-1, span.groups)).transpose(1, 2).flatten(2, 3)
+
+    def empty_sums(self, q: Tensor, sinks: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The result and the log-sum-exp before any key. Sinks only widen each softmax's sum."""
+        batch, heads, rows, width = self.out.shape
+        y = q.new_zeros(batch, rows, heads, width, dtype=precise(q.dtype)).transpose(1, 2)
+        shift = y.new_full(y.shape[:3], -math.inf)
+        return y, shift if sinks is None else shift.copy_(sinks[..., 0])
+
+    def merge(self, sums: tuple[Tensor, Tensor], kernel: Any, span: Span, given: list[Any]) -> Any:
+        """Adds a span's keys to the sums, and returns what its kernel keeps."""
+        part, own, rest = kernel.forward(*span.cut(*given[:MASK]), span, self.attributes.scale)
+        y, before = (span.of(x, span.rows) for x in sums)
+        own = own.reshape(before.shape)
+        after = torch.logaddexp(before, own)
+        shares = [(x - after.nan_to_num(neginf=0)).exp_()[..., None] for x in (before, own)]
+        y.mul_(shares[0]).addcmul_(part.unflatten(0, y.shape[:2]), shares[1])
+        before.copy_(after)
+        return rest
+
+    def pull(self, kernel: Any, span: Span, given: list[Any], rows: list[Tensor], rest: Any) -> Any:
+        """A span's terms of three gradients. `rows` has the seed, result and log-sum-exp."""
+        seed, y, shift = (span.of(x, span.rows).flatten(0, 1) for x in rows)
+        operands = span.cut(*given[:MASK])
+        return kernel.backward(seed, y, *operands, shift, rest, span, self.attributes.scale)
+
+    @staticmethod
+    def add_terms(totals: list[Tensor], terms: list[Tensor], span: Span) -> None:
+        for total, term, own in zip(totals, terms, span.ranges(), strict=True):
+            span.of(total, own).add_(term.unflatten(0, (-1, span.groups)))
 
     def forward(self, *inputs: Any) -> tuple[Tensor, Any]:
         given = self.read(inputs)
-        q, k, v, _, sinks = given
+        q, sinks = given[QUERY], given[SINKS]
         if not q.numel():
             return q.new_empty(self.out.stored), None
-        if not (fused := self.fused(given)):
+        if not (calls := self.fused(given, self.spans)):
             parts = [self.attend(tile, *self.cut(tile, given)) for tile in self.tiles(given)]
             return self.out.back(torch.cat(parts, 2) if len(parts) > 1 else parts[0]), None
-        parts, kept = [], []
-        for span in self.spans:
-            y, shift, rest = fused.forward(*span.cut(q, k, v), span, self.attributes.scale)
-            if sinks is not None:  # they only widen each softmax's sum
-                wider = torch.logaddexp(shift, sinks[..., 0].to(shift.dtype))
-                y, shift = y.mul_((shift - wider).exp_()[..., None]), wider
-            parts.append(y)
-            kept.append((shift, rest))
-        if len(parts) > 1:
-            parts = [torch.cat([y.transpose(1, 2) for y in parts], 1).transpose(1, 2)]
-        return self.out.back(parts[0]), kept
+        if not self.is_one_call(calls):
+            sums = self.empty_sums(q, sinks)
+            kept = [self.merge(sums, *call, given) for call in calls]
+            return self.out.back(sums[0].to(self.dtype)), (sums[1], kept)
+        kernel, span = calls[0]
+        y, shift, rest = kernel.forward(*span.cut(*given[:MASK]), span, self.attributes.scale)
+        y, shift = self.unfolded(y, span), self.unfolded(shift, span)
+        if sinks is not None:
+            wider = torch.logaddexp(shift, sinks[..., 0].to(shift.dtype))
+            y, shift = y.mul_((shift - wider).exp_()[..., None]), wider
+        return self.out.back(y), (shift, [rest])
 
     def tiles(self, given: list[Any]) -> list[Tile]:
         batch, heads, rows, _ = given[QUERY].shape
@@ -122,7 +144,7 @@ class Attention(Kernel, rows=["attention"]):
         for own in tiles(rows, (batch * heads if has_scores else masks) * self.keys):
             if self.attributes.causal:
                 end = min(positions[own.stop - 1] + 1, self.keys)
-                keys = slice(min(self.first_key(positions[own.start]), end - 1), end)
+                keys = slice(min(first_key(positions[own.start], *self.limits), end - 1), end)
                 found.append(Tile(own, keys, self.positions[own]))
             else:
                 found.append(Tile(own, slice(0, self.keys), None))
@@ -167,34 +189,35 @@ class Attention(Kernel, rows=["attention"]):
         given, seed, wanted = self.read(inputs), self.out(seed), list(wanted)
         if not seed.numel():
             return {i: seed.new_zeros(self.views[i].stored) for i in wanted}
-        totals: list[Any] = [None] * 5
+        if statistics is None:
+            totals = self.in_tiles(given, seed, wanted)
+            return {i: self.views[i].back(totals[i]) for i in wanted}
+        calls, (shift, kept) = self.fused(given, self.spans), statistics
+        assert calls
+        rows = [seed, self.out(output), shift]
+        if self.is_one_call(calls):
+            terms = self.pull(*calls[0], given, rows, kept[0])
+            totals = [self.unfolded(x, calls[0][1]) for x in terms]
+        else:
+            totals = [torch.zeros_like(x, dtype=precise(x.dtype)) for x in given[:MASK]]
+            for (kernel, span), rest in zip(calls, kept, strict=True):
+                self.add_terms(totals, self.pull(kernel, span, given, rows, rest), span)
+        if SINKS in wanted:
+            totals += [None, self.sink_gradient(given[SINKS], shift, *rows[:2])]
+        return {i: self.views[i].back(totals[i]) for i in wanted}
 
-        def add(tile: Tile, terms: dict[int, Tensor], is_only: bool) -> None:
-            for i in wanted:
-                if is_only and terms[i].shape == given[i].shape:
-                    totals[i] = terms[i]
+    def in_tiles(self, given: list[Any], seed: Tensor, wanted: list[int]) -> list[Any]:
+        totals: list[Any] = [None] * len(given)
+        for tile in (every := self.tiles(given)):
+            for i, term in self.differentiate(tile, given, seed, wanted).items():
+                if len(every) == 1 and term.shape == given[i].shape:
+                    totals[i] = term
                     continue
                 if totals[i] is None:
                     dtype = self.dtype if i == QUERY else precise(self.dtype)
                     totals[i] = torch.zeros_like(given[i], dtype=dtype)
-                self.cut(tile, totals)[i].add_(terms[i])
-
-        if statistics is None:
-            for tile in (every := self.tiles(given)):
-                add(tile, self.differentiate(tile, given, seed, wanted), len(every) == 1)
-            return {i: self.views[i].back(totals[i]) for i in wanted}
-        fused, y = self.fused(given), self.out(output)
-        assert fused
-        for span, (shift, rest) in zip(self.spans, statistics, strict=True):
-            own = seed[:, :, span.rows], y[:, :, span.rows]
-            operands = span.cut(*given[:MASK])
-            terms = dict(
-                enumerate(fused.backward(*own, *operands, shift, rest, span, self.attributes.scale))
-            )
-            if SINKS in wanted:
-                terms[SINKS] = self.sink_gradient(given[SINKS], shift, *own)
-            add(Tile(span.rows, span.keys, None), terms, len(self.spans) == 1)
-        return {i: self.views[i].back(totals[i]) for i in wanted}
+                self.cut(tile, totals)[i].add_(term)
+        return totals
 
     @staticmethod
     def sink_gradient(sinks: Tensor, shift: Tensor, seed: Tensor, y: Tensor) -> Tensor:

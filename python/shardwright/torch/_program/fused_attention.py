@@ -4,7 +4,7 @@ Each gives the result, each row's log-sum-exp as [batch, heads, rows], and what 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -12,26 +12,10 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend
 
 from .kernel import has_gpu_kernels
+from .spans import Span
 
 aten = torch.ops.aten
 FLASH_DEPTH = 256  # at most, and in multiples of 8
-
-
-class Span(NamedTuple):
-    """If it is causal, its last row sees its last key."""
-
-    rows: slice
-    keys: slice
-    is_causal: bool
-    window: int
-
-    def cut(self, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return q[:, :, self.rows], k[:, :, self.keys], v[:, :, self.keys]
-
-    def is_plain(self) -> bool:
-        """Whether it is the same with its first row at its first key."""
-        is_square = self.rows.stop - self.rows.start == self.keys.stop - self.keys.start
-        return not self.is_causal or (is_square and not self.window)
 
 
 class Fused(Protocol):
@@ -125,9 +109,9 @@ def prefers_cudnn(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool:
     return bool(choice == SDPBackend.CUDNN_ATTENTION.value)
 
 
-def choose(q: Tensor, k: Tensor, v: Tensor, spans: Sequence[Span]) -> Fused | None:
-    is_plain, depth = all(span.is_plain() for span in spans), q.shape[3]
-    if q.is_cuda and is_plain and len(spans) == 1 and prefers_cudnn(q, k, v, spans[0].is_causal):
+def choose(q: Tensor, k: Tensor, v: Tensor, span: Span) -> Fused | None:
+    depth = q.shape[3]
+    if q.is_cuda and not span.window and prefers_cudnn(q, k, v, span.is_causal):
         return Cudnn()
     if (
         has_gpu_kernels(q)
@@ -137,4 +121,4 @@ def choose(q: Tensor, k: Tensor, v: Tensor, spans: Sequence[Span]) -> Fused | No
         and (not q.is_cuda or torch.cuda.get_device_properties(q.device).major >= 8)
     ):
         return Flash()
-    return Cpu() if q.is_cpu and is_plain and v.shape[3] == depth else None
+    return Cpu() if q.is_cpu and not span.window and v.shape[3] == depth else None

@@ -9,11 +9,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .attention import KEY, KEYS, MASK, QUERY, ROWS, SINKS, VALUE, Attention
-from .fused_attention import Span, choose
 from .kernel import Inputs, View, precise, tiles
 from .layouts import indices, members
-
-MOST_RUNS = 4  # of a block; beyond these, one masked product beats a fused call for each pair
+from .spans import Span, block_spans
 
 
 class Stored:
@@ -83,21 +81,14 @@ class Ring(Attention, rows=["ring_attention"]):
         return arriving
 
     def calls(self, step: int, given: list[Any]) -> Iterator[tuple[Any, Span]]:
-        """Runs are of one length, so two are the same run or do not meet."""
-        q, k, v, mask, _ = given
-        block, is_causal, cap = self.blocks[step], self.attributes.causal, self.attributes.soft_cap
-        whole, size = slice(0, q.shape[2]), self.held[0][1] - self.held[0][0]
-        spans = [Span(whole, whole, False, 0)]
-        if is_causal:
-            spans = []
-            for i, run in enumerate(self.held[:MOST_RUNS]):
-                rows, earlier = slice(i * size, (i + 1) * size), sum(own < run for own in block)
-                spans += [Span(rows, slice(0, earlier * size), False, 0)] if earlier else []
-                spans += [] if step else [Span(rows, rows, True, 0)]
-        if mask is None and not cap and (not is_causal or len(block) <= MOST_RUNS):
-            if all(kernels := [choose(*span.cut(q, k, v), [span]) for span in spans]):
-                yield from zip(kernels, spans, strict=True)
-                return
+        q, mask, cap = given[QUERY], given[MASK], self.attributes.soft_cap
+        block, is_causal, whole = self.blocks[step], self.attributes.causal, slice(0, q.shape[2])
+        spans = (
+            list(block_spans(self.held, block, self.keys)) if is_causal else [Span(whole, whole)]
+        )
+        if (calls := self.fused(given, spans)) is not None:
+            yield from calls
+            return
         keys = torch.tensor(indices(block), device=q.device)
         for rows in tiles(q.shape[2], math.prod(q.shape[:3])):
             bias = mask if mask is None or mask.shape[2] == 1 else mask[:, :, rows]
@@ -105,33 +96,20 @@ class Ring(Attention, rows=["ring_attention"]):
             if is_causal:
                 hidden = keys > self.positions[rows, None]
                 bias = torch.where(hidden, -math.inf, q.new_zeros(()) if bias is None else bias)
-            yield Stored(bias, cap), Span(rows, whole, False, 0)
+            yield Stored(bias, cap), Span(rows, whole)
 
     def forward(self, *inputs: Any) -> tuple[Tensor, Any]:
         given = self.read(inputs)
         q, sinks, kept = given[QUERY], given[SINKS], []
         if not q.numel():
             return q.new_empty(self.out.stored), None
-        batch, heads, rows, width = self.out.shape
-        y = q.new_zeros(batch, rows, heads, width, dtype=precise(q.dtype)).transpose(1, 2)
-        shift = y.new_full(y.shape[:3], -math.inf)
-        if sinks is not None:
-            shift.copy_(sinks[..., 0])
+        sums = self.empty_sums(q, sinks)
         for step in range(len(self.blocks)):
             coming = self.pass_on(given[KEY:MASK]) if step + 1 < len(self.blocks) else None
-            for kernel, span in self.calls(step, given):
-                part, own, rest = kernel.forward(
-                    *span.cut(*given[:MASK]), span, self.attributes.scale
-                )
-                before = shift[:, :, span.rows]
-                after = torch.logaddexp(before, own)
-                shares = [(x - after.nan_to_num(neginf=0)).exp_()[..., None] for x in (before, own)]
-                y[:, :, span.rows].mul_(shares[0]).addcmul_(part, shares[1])
-                before.copy_(after)
-                kept.append(rest)
+            kept += [self.merge(sums, *call, given) for call in self.calls(step, given)]
             if coming:
                 given[KEY:MASK] = self.wait(*coming)
-        return self.out.back(y.to(self.dtype)), (shift, kept)
+        return self.out.back(sums[0].to(self.dtype)), (sums[1], kept)
 
     def gradients(
         self, seed: Tensor, inputs: Inputs, wanted: Iterable[int], output: Any, statistics: Any
@@ -146,13 +124,10 @@ class Ring(Attention, rows=["ring_attention"]):
             coming = self.pass_on(given[KEY:MASK]) if step + 1 < len(self.blocks) else None
             terms = [torch.zeros_like(x) for x in given[KEY:MASK]]
             for kernel, span in self.calls(step, given):
-                rows, operands = span.rows, span.cut(*given[:MASK])
-                own = seed[:, :, rows], y[:, :, rows], *operands, shift[:, :, rows], next(kept)
-                found = kernel.backward(*own, span, self.attributes.scale)
-                for total, term in zip(span.cut(totals[QUERY], *terms), found, strict=True):
-                    total.add_(term)
+                found = self.pull(kernel, span, given, [seed, y, shift], next(kept))
+                self.add_terms([totals[QUERY], *terms], found, span)
                 if MASK in wanted:
-                    self.add_to_mask(totals[MASK], kernel.bias_gradient, rows, indices(block))
+                    self.add_to_mask(totals[MASK], kernel.bias_gradient, span.rows, indices(block))
             if following:
                 torch._foreach_add_(terms, self.wait(*following))
             if coming:
