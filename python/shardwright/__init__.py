@@ -11,6 +11,7 @@ from types import ModuleType as _ModuleType
 from ._errors import Error, InputError, MachineError, MissingExtraError, UnmetError
 from ._library import version as _version
 from ._plan import Plan, Record, load, plan
+from ._rules import add_rule
 from ._sizing import serve, sweep
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "UnmetError",
     "Plan",
     "Record",
+    "add_rule",
     "load",
     "plan",
     "serve",

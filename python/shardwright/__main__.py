@@ -67,7 +67,7 @@ def path_given(words: list[str], places: dict[str, int], name: str) -> Path | No
 def purpose_of(words: list[str], places: dict[str, int]) -> Purpose:
     if plan := path_given(words, places, "--plan") or path_given(words, places, "PLAN"):
         return Purpose.of_plan(plan)
-    needs_onnx = "--value" in places or "--steps" in places
+    needs_onnx = "--value" in places or words[0] == "run"  # which then takes weights as inputs
     if words[0] == "serve":
         return Purpose(needs_onnx=needs_onnx, serves=True)
     dims = dict(re.findall(r"(?<![^ =,])(\w+)=(\d+)", " ".join(words)))

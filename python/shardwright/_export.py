@@ -87,6 +87,21 @@ def quiet() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def noting_functions() -> Iterator[set[str]]:
+    """Yields a set that gains the name of each torch.autograd.Function that is applied."""
+    names: set[str] = set()
+    usual = vars(torch.autograd.Function)["apply"]
+
+    def apply(function: Any, *positional: Any, **keywords: Any) -> Any:
+        if torch.is_grad_enabled() and not function.__module__.startswith("torch."):
+            names.add(function.__name__)
+        return usual.__get__(None, function)(*positional, **keywords)
+
+    with mock.patch.object(torch.autograd.Function, "apply", classmethod(apply)):
+        yield names
+
+
 def as_arguments(model: Any, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Copies, since a trace takes one tensor that is given twice for one input."""
     if inputs is None:
@@ -147,9 +162,11 @@ def write(
     with in_mode(model, purpose.train) as own_doubts, quiet(), torch.enable_grad():
 
         def attempt(paths: list[str]) -> Written:
-            program, axes = traced(model, arguments, shapes)
+            with noting_functions() as applied:
+                program, axes = traced(model, arguments, shapes)
+            found = own_doubts | doubts() | _program.unseen_backward(applied)
             walk = functools.partial(_layers.LayerWalk, paths=paths)
-            source = _program.Source(axes, own_doubts | doubts(), walk, dict(fixed or {}))
+            source = _program.Source(axes, found, walk, dict(fixed or {}))
             return _program.write(program, with_weights, source)
 
         with _layers.copied(model) as paths:

@@ -11,7 +11,7 @@ import os
 import zlib
 from pathlib import Path
 
-from . import _library, _modules, _native
+from . import _library, _modules, _native, _rules
 from ._errors import Error, InputError, MachineError, needs_extra
 from ._files import replace
 from ._modules import Purpose
@@ -74,13 +74,15 @@ def export(config_file: Path, versions: list[str], purpose: Purpose) -> bytes:
     except OSError as error:
         raise InputError(f"cannot read its {CONFIG}: {error.strerror}") from None
     with contextlib.suppress(OSError, zlib.error):  # absent or damaged
-        return zlib.decompress(entry.read_bytes())
+        if not _rules.RULES:  # a key cannot cover a function
+            return zlib.decompress(entry.read_bytes())
     from . import _pretrained
 
     contents = _modules.convert(_pretrained.build(config_file), None, None, purpose)
     with contextlib.suppress(OSError, Error):  # the cache only saves time
-        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace(entry, zlib.compress(contents, 0))  # for the checksum
+        if not _rules.RULES:
+            entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace(entry, zlib.compress(contents, 0))  # for the checksum
     return contents
 
 

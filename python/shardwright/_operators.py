@@ -15,8 +15,8 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from . import _complex, _library
-from ._errors import InputError
+from . import _complex, _library, _rules
+from ._errors import InputError, first_line
 
 aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -135,6 +135,7 @@ class Walk:
         self.detached: dict[Value, Value] = {}
         self.name = self.module = ""  # of the node being walked
         self.in_no_grad = False
+        self.failure: Exception | None = None  # of the last decomposition that failed
 
     def refuse(self, reason: str) -> InputError:
         return InputError(f"node '{self.name}' {reason}")
@@ -238,16 +239,35 @@ class Walk:
                 with recorder:
                     result = function(*positional, **keywords)
             made = None if result is NotImplemented else recorder.tensors(result)
-        except Exception:  # a decomposition can fail in any way, as on a size that depends on data
+        except Exception as error:  # it can fail in any way, as on a size that depends on data
+            self.failure = error
             return None
         is_whole = all(call.op.name() in self.translated for call in self.calls[start:])
         return made if is_whole else None
+
+    def apply_rule(self, op: Any, args: list[Any], fakes: Any, function: Any) -> Any:
+        """A function that the user gave for the operator."""
+        place, self.failure = f"({op.name()}) has a rule that", None
+        if (made := self.decompose(op, args, function)) is None:
+            cause = first_line(self.failure) if self.failure else "it uses an unknown operator"
+            raise self.refuse(f"{place} cannot be traced: {cause}")
+        found, wanted = (
+            [(tuple(x.shape), x.dtype) for x in tree_leaves(results)]
+            for results in (fakes_of(made), fakes)
+        )
+        if found != wanted:
+            raise self.refuse(f"{place} gives {found}, not {wanted}")
+        return made
 
     def apply(self, op: Any, args: list[Any], fakes: Any) -> Any:
         """The tensors that a call gives. `fakes` has their shapes and types."""
         if op._schema.is_mutable:
             return self.apply_in_place(op, args, fakes)
-        if op.name() not in self.translated and (made := self.decompose(op, args)) is not None:
+        rule = None if op.name() in self.translated else _rules.rule_of(op)
+        if callable(rule):
+            return self.apply_rule(op, args, fakes, rule)
+        is_open = op.name() not in self.translated and rule is None
+        if is_open and (made := self.decompose(op, args)) is not None:
             return made
         made = self.emit(op, args, fakes)
         if isinstance(made, Tensor) and (op.is_view or op.overloadpacket.__name__ in RESHAPES):

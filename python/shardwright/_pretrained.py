@@ -123,6 +123,7 @@ def write_with_images(
     model: Any, inputs: Any, shapes: Any, purpose: Purpose, with_weights: bool
 ) -> _export.Written:
     sizes: dict[str, int] = {}
+    left_out = _settings.idle_towers(model, has_images=True) if inputs is None else {}
     if inputs is None:
         sizes = _images.usual_sizes(model) | dict(purpose.image_sizes)
         shape, grid = _images.example(model, sizes)
@@ -143,7 +144,7 @@ def write_with_images(
         _mixers.fused(model),
         _images.apart(model, grid) as more,
     ):
-        how = purpose, with_weights, lambda: doubts() | more(), sizes
+        how = purpose, with_weights, lambda: left_out | doubts() | more(), sizes
         return _export.write(model, given, shapes, *how)
 
 

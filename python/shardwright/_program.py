@@ -1,4 +1,4 @@
-"""A torch.export program as an .aten file, whose form is in src/import/torch/program.h."""
+"""A torch.export program as an .aten file, whose form is in docs/reference/aten.md."""
 
 import dataclasses
 import json
@@ -6,7 +6,7 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import treespec_dumps
 
-from . import _complex
+from . import _complex, _rules
 from ._errors import InputError
 from ._operators import SYMBOLIC, Call, Tensor, Value, Walk, module_of
 from ._symbols import DependsOnData, Sizes
@@ -26,6 +26,7 @@ DTYPES = {
     **{"bfloat16": "bf16", "bool": "bool"},
 }
 KINDS = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer"}
+APPLIED = re.compile(r"(\w+)\.apply\(.*\n\s*File .*, in forward\n")
 Entry = dict[str, Any]
 
 
@@ -89,7 +90,26 @@ def needed(calls: list[Call], outputs: list[Value]) -> set[Value]:
     return found
 
 
+def unseen_backward(functions: Iterable[str]) -> dict[str, str]:
+    """A warning, by topic, for the torch.autograd.Functions that a trace went through."""
+    names = ", ".join(sorted(set(functions)))
+    sentence = (
+        f"The backward method of {names} is not seen, so gradients, and their time and memory, are "
+        "those of the operators in its forward method. If that matters, write it with detach."
+    )
+    return {"backward:train": sentence} if names else {}
+
+
+def applied_functions(program: Any) -> Iterator[str]:
+    """All that a program keeps of them is a line of its stack traces."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:
+            yield from APPLIED.findall(node.meta.get("stack_trace") or "")
+
+
 def warning_entry(topic: str, sentence: str) -> str | Entry:
+    if topic.endswith(":train"):
+        return {"text": sentence, "if": "train"}
     guard = re.search(r":(\w+)([<>])(\d+)$", topic)
     return {"text": sentence, "if": guard.groups()} if guard else sentence
 
@@ -104,7 +124,7 @@ def structure_text(spec: Any) -> str | None:
 
 class Writer:
     def __init__(self, program: Any, with_weights: bool, source: Source | None) -> None:
-        self.source = source or Source([], {}, Walk)
+        self.source = source or Source([], unseen_backward(applied_functions(program)), Walk)
         self.program, self.with_weights = program, with_weights
         self.inputs: dict[str, Value] = {}
         self.stored: dict[Value, tuple[str, torch.Tensor, str]] = {}
@@ -189,7 +209,10 @@ class Writer:
     def call_entry(self, call: Call, read: set[Value]) -> Entry:
         place = f"node '{call.name}' ({call.op.name()})" + (call.module and f" in {call.module}")
         try:
+            rule = _rules.rule_of(call.op)
+            ranks = ([v.fake.dim() for v in side] for side in (call.operands(), call.results))
             return {
+                **({"rule": rule.entry(*ranks)} if isinstance(rule, _rules.Equation) else {}),
                 "name": call.name,
                 "op": call.op.name(),
                 "module": call.module,

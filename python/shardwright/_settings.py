@@ -69,14 +69,17 @@ def architecture(model: Any) -> Iterator[tuple[str, str]]:
         )
 
 
-def idle_towers(model: Any) -> dict[str, str]:
-    """For a model that is traced on tokens alone."""
+def idle_towers(model: Any, has_images: bool = False) -> dict[str, str]:
+    """For a model that is traced on tokens, and perhaps images."""
     parts = getattr(model.config, "sub_configs", {})
-    towers = [name for name in parts if re.search("vision|audio|image|video|speech", name)]
+    kinds = "audio|video|speech" if has_images else "vision|audio|image|video|speech"
+    towers = [
+        name for name in parts if re.search(kinds, name) and getattr(model.config, name, None)
+    ]
     if model.main_input_name != "input_ids" or not towers:
         return {}
     return {
-        "towers": f"The model is planned on text alone, without what {' and '.join(towers)} "
+        "towers": f"The model is planned without what {' and '.join(towers)} "
         "describes, so its memory and time are too low. To include that, give "
         "shardwright.plan the module and example_inputs."
     }

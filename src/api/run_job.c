@@ -62,6 +62,10 @@ static sw_status check_graph(sw_arena *arena, const sw_graph *graph, sw_error *e
     sw_strings unknown = {0};
     SW_EACH_NODE (node, graph->nodes) {
         const char *type = node->unknown_type;
+        if (type && !sw_node_is_unruled(node))
+            return sw_fail(err, SW_EINPUT,
+                           "node '%s' (%s) cannot run: its rule is only an equation", node->name,
+                           type);
         if (type && sw_map_add(&seen, type, strlen(type), NULL) == unknown.count)
             SW_PUSH(arena, unknown, sw_format(arena, "node '%s' (%s)", node->name, type));
     }

@@ -157,8 +157,9 @@ sw_status sw_verifier_check(sw_verifier *v, const sw_plan *plan, const sw_verify
     SW_EACH_NODE (node, plan->graph.nodes)
         if (node->unknown_type)
             return sw_fail(err, SW_EINPUT,
-                           "%s: node '%s': operator %s has no rule, so it cannot be evaluated",
-                           plan->source.path, node->name, node->unknown_type);
+                           "%s: node '%s': operator %s has %s, so it cannot be evaluated",
+                           plan->source.path, node->name, node->unknown_type,
+                           sw_node_is_unruled(node) ? "no rule" : "only an equation for a rule");
     SW_TRY_AT(sw_program_prove(scratch, &plan->program, err), err, "%s, on the mesh %s, is wrong",
               label, row.mesh);
     SW_TRY_AT(choose_subject(&s, &row, v, scratch, plan, err), err, "%s", plan->source.path);

@@ -20,7 +20,7 @@ static double operand_bytes(const kernel *k, int operand)
 {
     const sw_node *tensor = sw_operand_node(k->node, operand);
     const sw_access *access = &k->node->rule.operand[operand];
-    double elements = k->node->unknown_type ? (double)sw_shape_elements(&tensor->shape) : 1;
+    double elements = sw_node_is_unruled(k->node) ? (double)sw_shape_elements(&tensor->shape) : 1;
     bool is_indexed = false;
     for (int i = 0; i < access->count; i++) {
         elements *= (double)k->extents.dim[access->factor[i]];

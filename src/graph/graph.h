@@ -52,7 +52,7 @@ struct sw_node {
     sw_node *input[SW_MAX_INPUTS];
     sw_rule rule;
     sw_attributes attributes;
-    const char *unknown_type;  /* of an operator that has no rule */
+    const char *unknown_type;  /* of an operator that cannot be evaluated */
     const sw_running *running; /* of a batch normalisation in training mode */
 
     sw_data data;
@@ -186,5 +186,11 @@ bool sw_constant_bits(uint64_t *out, const sw_node *node, int64_t index);
 
 /* The value of a constant that has only one; NaN for any other node. */
 double sw_constant_scalar(const sw_node *node);
+
+/* Whether it is an unknown operator to which the user has not given a rule either. */
+static inline bool sw_node_is_unruled(const sw_node *node)
+{
+    return node->unknown_type && !node->op->points;
+}
 
 #endif

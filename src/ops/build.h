@@ -189,4 +189,19 @@ sw_node *sw_build_uniform(sw_builder *b, const sw_shape *shape, int64_t seed);
 sw_node *sw_build_unknown(sw_builder *b, const char *type, sw_node *const *inputs, int count,
                           sw_dtype dtype, const sw_shape *shape);
 
+/* One result of an operator whose rule the user gave: it is split, but never evaluated. Each axis
+ * has a letter, as in einsum. A capital is never split, and a small letter that no result has is
+ * summed over. */
+typedef struct {
+    const char *type;
+    int count;
+    sw_node *const *inputs;
+    const char *const *letters;  /* of each input */
+    const char *result, *others; /* of this result, and of all of them */
+    double flops;                /* at each point of all the axes; if negative, 2 for a product */
+} sw_custom;
+
+sw_node *sw_build_custom(sw_builder *b, const sw_custom *call, sw_dtype dtype,
+                         const sw_shape *shape);
+
 #endif

@@ -1,4 +1,4 @@
-/* Operators whose values depend on position alone, and the operator that has no rule. */
+/* Operators whose values depend on position alone. */
 #include "base/random.h"
 #include "ops/family.h"
 #include "ops/special.h"
@@ -51,32 +51,11 @@ static void lower_uniform(sw_lowering *l)
                      sw_value_ref(l, 'B', COLUMN), sw_value_ref(l, 'C', STEP)));
 }
 
-/* A routine without a name: it has traffic, but no code. */
-static void lower_unknown(sw_lowering *l)
-{
-    sw_ref refs[2 * SW_OPERANDS] = {0};
-    int count = 0;
-    for (int i = 0; i < l->node->input_count; i++)
-        if (l->wanted & SW_OPERAND(i))
-            refs[count++] = sw_gradient_ref(l, 0, i);
-    sw_statement call = {.form = SW_ROUTINE, .result_count = SW_MAX(count, 1)};
-    refs[count++] = (l->phase == SW_FORWARD ? sw_value_ref : sw_gradient_ref)(l, 0, SW_OUTPUT);
-    for (int i = 0; i < l->node->input_count; i++)
-        refs[count++] = sw_value_ref(l, 0, i);
-    sw_lower(l, call, refs, count);
-}
-
 const sw_op sw_source_rows[] = {
     {"iota", {NULL, iota_forward}, .work = 2, .lower = lower_iota},
     {"uniform", {NULL, uniform_forward}, .work = 16, .lower = lower_uniform},
     {0},
 };
-
-/* An operator without a rule is estimated as if it streamed its operands once, and saved its inputs
- * for the gradient. */
-static const sw_op unknown = {"unknown", .differentiable = SW_INPUTS, .lower = lower_unknown,
-                              .reads = {SW_INPUTS, SW_INPUTS, SW_INPUTS, SW_INPUTS, SW_INPUTS,
-                                        SW_INPUTS, SW_INPUTS, SW_INPUTS}};
 
 sw_node *sw_build_iota(sw_builder *b, sw_dtype dtype, int64_t count, double start, double step)
 {
@@ -120,24 +99,4 @@ sw_node *sw_build_uniform(sw_builder *b, const sw_shape *shape, int64_t seed)
         sw_rule_add(&draft.rule, shape->dim[d], SW_KEPT, 0,
                     sw_draft_users(&draft, shape->rank, d) | SW_OUT);
     return sw_build_finish(b, &draft);
-}
-
-sw_node *sw_build_unknown(sw_builder *b, const char *type, sw_node *const *inputs, int count,
-                          sw_dtype dtype, const sw_shape *shape)
-{
-    if (!sw_build_ok(b))
-        return NULL;
-    sw_draft draft = {&unknown, .dtype = dtype, .shape = *shape};
-    for (int i = 0; i < count && sw_build_ok(b); i++) {
-        if (draft.input_count == SW_MAX_INPUTS) { /* the inputs so far become one */
-            draft.input[0] = sw_build_unknown(b, type, draft.input, SW_MAX_INPUTS, dtype, shape);
-            draft.input_count = 1;
-        }
-        if (sw_shape_elements(&inputs[i]->shape))
-            draft.input[draft.input_count++] = inputs[i];
-    }
-    sw_node *node = sw_build_finish(b, &draft);
-    if (node && node->kind == SW_OPERATOR)
-        node->unknown_type = type;
-    return node;
 }

@@ -51,7 +51,7 @@ static void add_unknown(sw_strings *out, sw_arena *arena, const sw_graph *graph)
     sw_map types = {.arena = arena};
     sw_nodes *by_type = SW_NEW(arena, sw_nodes, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes) {
-        if (!node->unknown_type)
+        if (!sw_node_is_unruled(node))
             continue;
         const int type = sw_map_add(&types, node->unknown_type, strlen(node->unknown_type), NULL);
         SW_PUSH(arena, by_type[type], node);

@@ -60,7 +60,7 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
         sw_json_set(arena, root, "imbalance", sw_json_number(SW_MAX(plan->job.imbalance, 1)));
     json_t *unruled = sw_json_set(arena, root, "unruled_nodes", json_array());
     SW_EACH_NODE (node, plan->graph.nodes)
-        if (node->unknown_type)
+        if (sw_node_is_unruled(node))
             sw_json_append(arena, unruled, sw_json_string(arena, node->name));
     const sw_strings warnings = sw_plan_warnings(arena, plan);
     sw_add_warnings(arena, root, &warnings);

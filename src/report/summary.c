@@ -183,7 +183,7 @@ static void write_unknown_time(sw_text *out, const sw_plan *plan)
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
         const sw_site *site = &plan->sharding.sgraph->sites.at[at->site];
-        if (site->is_operator && site->node->unknown_type)
+        if (site->is_operator && sw_node_is_unruled(site->node))
             seconds += sw_instruction_seconds(program, at, &plan->cluster);
     }
     if (seconds > 0)

@@ -47,6 +47,7 @@ struct sw_aten {
     sw_dtype dtype;          /* these two are of the first result that is read */
     sw_shape shape;
     sw_node *result[SW_MOST_RESULTS];
+    const json_t *rule; /* the user's, for an operator without a translation; or NULL */
 };
 
 bool sw_aten_given(const sw_aten *a, int place);

@@ -12,6 +12,8 @@
 /* A constant of at most this many bytes is read on import, so that the passes see its values. */
 enum { LARGEST_READ = 1 << 22 };
 
+#define MOST_FLOPS_A_POINT 1e15
+
 typedef struct {
     sw_graph *graph;
     const sw_torch_program *program;
@@ -67,7 +69,11 @@ static sw_status import_warning(importer *im, const json_t *entry)
     if (!text) {
         SW_TRY_AT(sw_json_get_string(&text, entry, "text", SW_REQUIRED, im->err), im->err,
                   "a warning");
-        SW_TRY(judge(&v, im, json_object_get(entry, "if")));
+        const json_t *condition = json_object_get(entry, "if");
+        if (json_is_string(condition) && !strcmp(json_string_value(condition), "train"))
+            v.holds = im->job->train;
+        else
+            SW_TRY(judge(&v, im, condition));
     }
     if (v.holds)
         SW_PUSH(im->graph->arena, im->graph->warnings,
@@ -149,9 +155,36 @@ static sw_status translate(sw_aten *a, const json_t *results)
     return a->b->status;
 }
 
+static sw_status build_by_rule(sw_node **out, sw_aten *a, const char *op, size_t number)
+{
+    sw_arena *scratch = a->c->scratch;
+    const sw_nodes inputs = sw_aten_all_tensors(a);
+    const json_t *flops = json_object_get(a->rule, "flops");
+    sw_strings letters = {0}, results = {0};
+    SW_TRY(sw_json_get_strings(&letters, scratch, a->rule, "inputs", a->b->err));
+    SW_TRY(sw_json_get_strings(&results, scratch, a->rule, "results", a->b->err));
+    if (letters.count != inputs.count || number >= (size_t)results.count ||
+        json_number_value(flops) > MOST_FLOPS_A_POINT)
+        return sw_fail(a->b->err, SW_EINPUT, "its rule does not fit its tensors");
+    /* The first result that is read bears the work of all. */
+    const sw_custom call = {op,
+                            inputs.count,
+                            inputs.at,
+                            letters.at,
+                            results.at[number],
+                            sw_join(scratch, &results, ""),
+                            a->result[0] ? 0
+                            : flops      ? json_number_value(flops)
+                                         : -1};
+    *out = a->result[0] = sw_build_custom(a->b, &call, a->dtype, &a->shape);
+    return a->b->status;
+}
+
 /* PyTorch's own shape of each result vouches for the translation. */
 static sw_status finish_result(sw_node **out, sw_aten *a, const char *op, size_t number)
 {
+    if (a->c->unsupported && a->rule)
+        return build_by_rule(out, a, op, number);
     if (a->c->unsupported) {
         const sw_nodes inputs = sw_aten_all_tensors(a);
         *out = sw_build_unknown(a->b, op, inputs.at, inputs.count, a->dtype, &a->shape);
@@ -174,6 +207,7 @@ static sw_status import_call(importer *im, const json_t *entry, sw_call *c, cons
     SW_TRY(sw_json_get(&args, entry, "args", JSON_ARRAY, SW_REQUIRED, im->err));
     SW_TRY(sw_json_get(&results, entry, "results", JSON_ARRAY, SW_REQUIRED, im->err));
     sw_aten a = {c, c->b, im->job, row < 0 ? NULL : im->table.rows.at[row], args, &im->tensors};
+    a.rule = json_object_get(entry, "rule");
     SW_TRY(translate(&a, results));
     for (size_t i = 0; i < json_array_size(results); i++) {
         sw_node *node = NULL;

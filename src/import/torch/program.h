@@ -1,25 +1,7 @@
 /* program.h - a torch.export program, as the Python package writes it out: an .aten file.
  *
- * The file holds "SW-ATEN1"; two little-endian 64-bit sizes, of the JSON deflated and inflated; the
- * deflated JSON; and then the stored tensors' bytes. The JSON has these lists:
- *
- *     inputs      {name, dtype, shape}
- *     stored      {name, dtype, shape, kind, frozen?, offset?, crc32?}: parameter, buffer or
- * constant operators   {name, op, module, args, results} outputs     {name, dtype, tensor} guards
- * [size, relation, size]: the sizes that the trace holds for warnings    sentences; or {text, if},
- * which is given only for sizes that pass the guard `if`
- *
- * Its "interface" is a text of JSON, which the library only passes on. It says how the module is
- * called: `arguments`, the names of the positional ones and then the keywords; `in_spec` and
- * `out_spec`, from pytree's treespec_dumps; and the leaves of those, `inputs` and `outputs`, each
- * {name} or {value}.
- *
- * 1. A size is a number, or an expression over the names of the inputs' sizes.
- * 2. Tensors are numbered in order: inputs, stored tensors, and then each operator's results. A
- *    result is {dtype, shape}, or null if nothing reads it.
- * 3. `args` follow the operator's schema, with defaults filled in. Each is null, a number, a flag,
- *    a text, a list, {"tensor": number}, {"size": expression} or {"float": "inf"}.
- * 4. No operator writes in place.
+ * docs/reference/aten.md gives the format. Reading checks the container and the inputs; each other
+ * entry is checked as the graph is built.
  */
 #ifndef SW_IMPORT_TORCH_PROGRAM_H
 #define SW_IMPORT_TORCH_PROGRAM_H
