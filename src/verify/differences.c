@@ -18,6 +18,18 @@ typedef struct {
     double slope, size; /* by the gradient: along the direction, and the usual size of that */
 } probe;
 
+/* The elements of a table's padding row, which moves the loss but has no gradient. */
+static sw_interval padding_row(const sw_graph *graph, const sw_node *table)
+{
+    SW_EACH_NODE (node, graph->nodes)
+        if (node->attributes.padding && node->input[0] == table) {
+            const int64_t width = sw_shape_elements(&table->shape) / node->attributes.bound[0];
+            return (sw_interval){(node->attributes.padding - 1) * width,
+                                 node->attributes.padding * width};
+        }
+    return (sw_interval){0};
+}
+
 /* Each parameter gets a like share of the slope, so that a small one's fault is not lost. */
 static void draw_direction(probe *p, sw_arena *arena, const sw_node *node, sw_random *random)
 {
@@ -27,7 +39,10 @@ static void draw_direction(probe *p, sw_arena *arena, const sw_node *node, sw_ra
     double largest = p->oracle->largest_gradient / MOST_GAIN, squares = 0;
     for (int64_t i = 0; i < count; i++)
         largest = fmax(largest, fabs(gradient[i]));
+    const sw_interval still = padding_row(p->graph, node);
     for (int64_t i = 0; i < count; i++) {
+        if (i >= still.first && i < still.end)
+            continue;
         direction[i] = (2 * sw_random_unit(random) - 1) *
                        (largest > 0 ? p->oracle->largest_gradient / largest : 1) / MOST_GAIN;
         p->slope += direction[i] * gradient[i];
@@ -65,8 +80,10 @@ static bool stops_gradients(sw_arena *scratch, const sw_graph *graph)
         for (int i = 0; i < node->input_count; i++)
             moves[node->id] |=
                 moves[node->input[i]->id] && node->op->differentiable & SW_OPERAND(i);
-        if (node->kind == SW_OPERATOR && node->op->kind == SW_OP_STOP_GRADIENT &&
-            moves[node->input[0]->id])
+        const bool stops = node->kind == SW_OPERATOR &&
+                           (node->op->kind == SW_OP_STOP_GRADIENT ||
+                            (node->attributes.padding && node->input[0]->kind == SW_OPERATOR));
+        if (stops && moves[node->input[0]->id])
             return true;
     }
     return false;
