@@ -132,9 +132,12 @@ class Ring(Attention, rows=["ring_attention"]):
                 torch._foreach_add_(terms, self.wait(*following))
             if coming:
                 given[KEY:MASK] = self.wait(*coming)
-            following = self.pass_on(terms)
+            if step:
+                following = self.pass_on(terms)
+            else:  # those of its own block wait here for the others to come home
+                totals[KEY], totals[VALUE] = terms
         assert following
-        totals[KEY], totals[VALUE] = self.wait(*following)
+        torch._foreach_add_([totals[KEY], totals[VALUE]], self.wait(*following))
         if SINKS in wanted:
             totals[SINKS] = self.sink_gradient(given[SINKS], shift, seed, y)
         return {i: self.views[i].back(totals[i]) for i in wanted}
