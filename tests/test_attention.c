@@ -99,6 +99,60 @@ static void a_cache_of_one_window_gives_the_last_position(void **state)
     }
 }
 
+enum { LATENT = 5, ROTARY = 2, OWN = 6 };
+
+/* As DeepSeek's: the result is [1, positions, heads, width]. */
+static sw_node *latent_decoder(sw_builder *b, sw_node *parts[2])
+{
+    static const int heads_first[] = {0, 2, 1, 3};
+    sw_random random = {6};
+    parts[0] = drawn(b, &random, SHAPE(1, POSITIONS, LATENT));
+    parts[1] = drawn(b, &random, SHAPE(1, 1, POSITIONS, ROTARY));
+    sw_node *both = sw_build_matmul(
+        b, parts[0], drawn(b, &random, SHAPE(LATENT, (int64_t)HEADS * (OWN + WIDTH))));
+    both = sw_build_transpose(b, sw_build_reshape(b, both, SHAPE(1, POSITIONS, HEADS, OWN + WIDTH)),
+                              heads_first);
+    sw_node *key = sw_build_concat(
+        b,
+        (sw_node *[]){sw_build_slice(b, both, 3, 0, OWN, 1),
+                      sw_build_expand(b, parts[1], SHAPE(1, HEADS, POSITIONS, ROTARY))},
+        2, 3);
+    sw_node *mixed = sw_build_attention(
+        b, drawn(b, &random, SHAPE(1, HEADS, POSITIONS, OWN + ROTARY)),
+        sw_build_transpose(b, key, (int[]){0, 1, 3, 2}), sw_build_slice(b, both, 3, OWN, WIDTH, 1),
+        sw_build_scalar(b, SW_F32, 0), 0.4, true);
+    return sw_build_transpose(b, mixed, heads_first);
+}
+
+static void a_cache_of_latents_gives_the_last_position(void **state)
+{
+    sw_error err;
+    sw_nodes caches;
+    sw_node *parts[2];
+    sw_builder *b = start_graph(*state);
+    const sw_graph *whole = finish_graph(b, latent_decoder(b, parts), &(sw_job){0});
+    sw_reference run = sw_reference_make(*state, whole);
+    const double *want =
+        first_output(*state, whole, &run) + (size_t)(POSITIONS - 1) * HEADS * WIDTH;
+
+    b = start_graph(*state);
+    sw_graph *step = finish_graph(b, latent_decoder(b, parts), NULL);
+    CHECK_OK(sw_graph_serve(&caches, step, SW_DECODE, &err));
+    CHECK_OK(sw_graph_prepare(step, &(sw_job){0}, &err));
+    assert_int_equal(caches.count, 1);
+    assert_true(sw_shape_equal(&caches.at[0]->shape, SHAPE(1, 1, POSITIONS - 1, LATENT + ROTARY)));
+    run = sw_reference_make(*state, step);
+    double *cache = run.value[caches.at[0]->id] =
+        SW_NEW(*state, double, (size_t)POSITIONS *(LATENT + ROTARY));
+    for (int p = 0; p < POSITIONS - 1; p++)
+        for (int c = 0; c < LATENT + ROTARY; c++)
+            *cache++ = c < LATENT ? parts[0]->data.numbers[p * LATENT + c]
+                                  : parts[1]->data.numbers[p * ROTARY + c - LATENT];
+    const double *got = first_output(*state, step, &run);
+    for (int i = 0; i < HEADS * WIDTH; i++)
+        assert_true(fabs(got[i] - want[i]) <= 1e-6);
+}
+
 enum { ROWS = 1536, DEVICES = 4 };
 
 static sw_node *long_attention(sw_builder *b, int64_t window, int64_t chunk, sw_node *sinks)
@@ -158,6 +212,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ARENA_TEST(written_out_attention_has_the_fused_kernels_loss),
         ARENA_TEST(a_cache_of_one_window_gives_the_last_position),
+        ARENA_TEST(a_cache_of_latents_gives_the_last_position),
         ARENA_TEST(each_device_is_charged_for_the_pairs_that_its_rows_see),
         ARENA_TEST(model_flops_leave_out_recomputed_scores_and_sinks),
         ARENA_TEST(impossible_settings_are_refused),

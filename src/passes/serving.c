@@ -7,6 +7,7 @@
 #include "graph/job.h"
 #include "ops/family.h"
 #include "passes/compound.h"
+#include "passes/latent.h"
 
 enum { QUERY, KEY, VALUE, MASK, SINKS };
 
@@ -193,6 +194,34 @@ static void keep_cache(rewrite *r, const sw_node *attention, int input)
     SW_PUSH(graph->arena, graph->outputs, output);
 }
 
+/* A prefill attends to whole keys and values, even where it leaves only their latents behind. */
+static void leave_caches(rewrite *r, const sw_node *attention)
+{
+    sw_node *latents = sw_latent_cache(&r->b, attention);
+    if (latents) {
+        SW_PUSH(r->b.graph->arena, *r->caches, latents);
+        SW_PUSH(r->b.graph->arena, r->b.graph->outputs, latents);
+        return;
+    }
+    keep_cache(r, attention, KEY);
+    keep_cache(r, attention, VALUE);
+}
+
+static sw_status absorb_latents(sw_graph *graph, sw_error *err)
+{
+    for (int id = 0, count = graph->nodes.count; id < count; id++) {
+        sw_node *node = graph->nodes.at[id];
+        sw_builder b = {graph, err, node->name, node->module};
+        const sw_node *absorbed =
+            sw_node_is(node, "attention") ? sw_absorb_latents(&b, node) : NULL;
+        SW_TRY_AT(b.status, err, "node '%s'", node->name);
+        if (absorbed)
+            sw_node_become(node, absorbed);
+    }
+    sw_graph_compact(graph);
+    return SW_OK;
+}
+
 enum { EARLIER, LAST, PARTS };
 
 static sw_node *read_part(const rewrite *r, const sw_node *attention, int input, int part)
@@ -318,7 +347,8 @@ static sw_node *meet_demand(rewrite *r, sw_node *node, const demand *wanted)
     return last;
 }
 
-/* Only latent attention has values of another width than its queries. */
+/* Only latent attention has values of another width than its queries, and only until it is
+ * absorbed. */
 static void warn_if_latent(sw_graph *graph, const sw_node *attention)
 {
     const sw_shape *query = &attention->input[QUERY]->shape,
@@ -326,7 +356,8 @@ static void warn_if_latent(sw_graph *graph, const sw_node *attention)
     if (query->dim[query->rank - 1] != value->dim[value->rank - 1])
         SW_PUSH(graph->arena, graph->warnings,
                 sw_format(graph->arena,
-                          "The attention at '%s' looks latent, but its cache is counted as whole "
+                          "The attention at '%s' looks latent, but its form was not recognised, so "
+                          "its cache is counted as whole "
                           "keys and values for each head. "
                           "An engine that caches the latent vector needs far less memory, and "
                           "decodes faster.",
@@ -402,6 +433,8 @@ sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step
         output->is_output = false;
     graph->outputs.count = 1;
     sw_graph_compact(graph);
+    if (step == SW_DECODE)
+        SW_TRY(absorb_latents(graph, err));
     const int count = graph->nodes.count;
     rewrite r = {{graph, err}, step, shape->dim[1], SW_NEW(graph->arena, facts, count), caches};
     sequence output = {logits, sw_shape_span(shape, 2, shape->rank)};
@@ -420,8 +453,8 @@ sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step
             r.of[id].demands.at[i].made = meet_demand(&r, node, &r.of[id].demands.at[i]);
             SW_TRY_AT(r.b.status, err, "node '%s'", node->name);
         }
-        for (int i = KEY; i <= VALUE && step == SW_PREFILL && sw_node_is(node, "attention"); i++)
-            keep_cache(&r, node, i);
+        if (step == SW_PREFILL && sw_node_is(node, "attention"))
+            leave_caches(&r, node);
     }
     logits->is_output = false;
     graph->outputs.at[0] = last_of(&r, output);

@@ -152,9 +152,18 @@ def test_a_window_bounds_flops_memory_and_the_cache(tmp_path, monkeypatch):
     assert served["cache_bytes"] == 2 * window * SIZES["num_key_value_heads"] * width * 4
 
 
-def test_serving_warns_that_a_latent_cache_is_counted_whole(tmp_path):
+def test_serving_caches_only_the_latents(tmp_path):
     transformers.AutoConfig.for_model(
         "deepseek_v3", **SIZES | FAMILIES["deepseek_v3"]
     ).save_pretrained(tmp_path)
-    (warning,) = json.loads(output(*SHARDWRIGHT, "serve", tmp_path, SERVICE))["warnings"]
+    served = json.loads(output(*SHARDWRIGHT, "serve", tmp_path, SERVICE, "--generate 12"))
+    assert not served["warnings"]
+    assert served["cache_bytes"] == 512 * (LATENT["kv_lora_rank"] + LATENT["qk_rope_head_dim"]) * 4
+
+
+def test_serving_warns_of_a_latent_cache_that_it_counts_whole(tmp_path):
+    """An export to ONNX writes the keys' two parts by scatters."""
+    model = build("deepseek_v3", **FAMILIES["deepseek_v3"])
+    onnx.save(_pretrained.trace(model), path := tmp_path / "model.onnx")
+    (warning,) = json.loads(output(*SHARDWRIGHT, "serve", path, SERVICE))["warnings"]
     assert "looks latent" in warning
