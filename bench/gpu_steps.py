@@ -44,7 +44,8 @@ def kernel_seconds(plan: shardwright.Plan) -> float:
         plan.save(saved := Path(folder, "plan.json"))
         cluster = json.loads(saved.read_text())["cluster"]
         for level in cluster["levels"]:
-            level |= {"bandwidth": 1e18, "latency": 0}
+            level |= {key: 1e18 for key in level if key.endswith("bytes_per_s")}
+            level |= {key: 0 for key in level if key.endswith("latency_s")}
         (free := Path(folder, "cluster.json")).write_text(json.dumps(cluster))
         return shardwright.load(saved, cluster=free).step_time_s
 
