@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import _models, _native
+from . import _check_memory, _models, _native
 from ._errors import Error
 from ._modules import Purpose, image_sizes
 
@@ -90,6 +90,10 @@ def main() -> int:
     words = sys.argv[1:]
     try:
         program = _native.find("shardwright")
+        if words[:1] == ["check-memory"] and (places := read_usage(program, words)).get("PLAN"):
+            if "" not in places:  # or else there is a word too many, which the command will say
+                _check_memory.run(words[places["PLAN"]], "--json" in places)
+                return 0
         places = read_usage(program, words) if any(map(_models.needs_converting, words)) else {}
         if "MODEL" not in places or not _models.needs_converting(words[places["MODEL"]]):
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -27,7 +27,8 @@ typedef struct {
 } command;
 
 extern const command kernels_command, ops_command;
-extern const command plan_command, price_command, explain_command, verify_command, reshard_command;
+extern const command plan_command, price_command, explain_command, verify_command,
+    check_memory_command, reshard_command;
 extern const command serve_command, sweep_command, report_command;
 extern const command run_command, calibrate_command, solve_command, export_command;
 

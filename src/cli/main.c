@@ -6,9 +6,10 @@
 #include "suggest.h"
 
 static const command *const commands[] = {
-    &plan_command,    &price_command,  &serve_command,   &sweep_command, &explain_command,
-    &report_command,  &verify_command, &kernels_command, &run_command,   &calibrate_command,
-    &reshard_command, &export_command, &solve_command,   &ops_command,   NULL};
+    &plan_command,    &price_command,  &serve_command,     &sweep_command,
+    &explain_command, &report_command, &verify_command,    &check_memory_command,
+    &kernels_command, &run_command,    &calibrate_command, &reshard_command,
+    &export_command,  &solve_command,  &ops_command,       NULL};
 
 static void print_overview(FILE *to)
 {
@@ -17,7 +18,7 @@ static void print_overview(FILE *to)
         "usage: shardwright COMMAND [--help]\n\n",
         to);
     for (const command *const *at = commands; *at; at++)
-        (void)fprintf(to, "  %-9s %s\n", (*at)->name, (*at)->purpose);
+        (void)fprintf(to, "  %-12s %s\n", (*at)->name, (*at)->purpose);
     (void)fputs("\nExit status: 0 done, 1 the answer is no, 2 bad input, 3 the machine failed.\n",
                 to);
 }

@@ -15,7 +15,7 @@ NAMED_BY_THE_MODEL = ("dims", "tensors", "operators", "recompute")
 
 
 def commands():
-    return re.findall(r"^  ([a-z]+) ", run("--help"), re.MULTILINE)
+    return re.findall(r"^  ([a-z-]+) ", run("--help"), re.MULTILINE)
 
 
 def symbols():
