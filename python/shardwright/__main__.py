@@ -12,7 +12,9 @@ from pathlib import Path
 
 from . import _check_memory, _models, _native
 from ._errors import Error
+from ._files import is_special
 from ._modules import Purpose, image_sizes
+from ._plan import load
 
 
 def read_usage(program: Path, words: list[str]) -> dict[str, int]:
@@ -86,14 +88,35 @@ def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> No
         subprocess.run([program, *words], check=True)
 
 
+def export_program(program: Path, words: list[str]) -> bool:
+    """Whether the words export the plan of an .aten file to ONNX, which needs PyTorch."""
+    if words[:1] != ["export"] or not {"onnx", "--to=onnx"} & set(words):
+        return False
+    places = read_usage(program, words)
+    plan, target, output = (path_given(words, places, name) for name in ("PLAN", "--to", "-o"))
+    if len(places) != 3 or not plan or not output or str(target) != "onnx":
+        return False
+    if is_special(plan) or Purpose.of_plan(plan).needs_onnx:
+        return False
+    load(plan).export("onnx", output)
+    return True
+
+
+def check_memory(program: Path, words: list[str]) -> bool:
+    """Whether the words are a whole `check-memory` command, which needs PyTorch."""
+    places = read_usage(program, words) if words[:1] == ["check-memory"] else {}
+    if "PLAN" not in places or "" in places:  # the latter is a word too many
+        return False
+    _check_memory.run(words[places["PLAN"]], "--json" in places)
+    return True
+
+
 def main() -> int:
     words = sys.argv[1:]
     try:
         program = _native.find("shardwright")
-        if words[:1] == ["check-memory"] and (places := read_usage(program, words)).get("PLAN"):
-            if "" not in places:  # or else there is a word too many, which the command will say
-                _check_memory.run(words[places["PLAN"]], "--json" in places)
-                return 0
+        if check_memory(program, words) or export_program(program, words):
+            return 0
         places = read_usage(program, words) if any(map(_models.needs_converting, words)) else {}
         if "MODEL" not in places or not _models.needs_converting(words[places["MODEL"]]):
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

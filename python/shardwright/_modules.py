@@ -51,7 +51,7 @@ class Purpose:
             needs_onnx = not model["path"].endswith(".aten")
             how = bool(model.get("train")), needs_onnx, model.get("passes", 1) == 1
             return Purpose(*how, image_sizes=image_sizes(model.get("dims")))
-        return Purpose(needs_onnx=True)  # as for a plan inside an ONNX file
+        return Purpose(needs_onnx=True, is_first_set=True)  # a released plan, inside an ONNX file
 
 
 INFERENCE = Purpose()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from . import _library, _models, _options
+from ._errors import InputError, needs_extra
 from ._files import is_special, replace
 from ._modules import Purpose
 from ._options import PlanOptions, PriceOptions
@@ -90,7 +91,29 @@ class Plan:
 
     def export(self, target: str, path: StrPath) -> None:
         """Writes the plan for another tool, as `shardwright export --to TARGET` does."""
-        _library.call("sw_plan_export", self._handle, target, path)
+        if target != "onnx" or not self._annotate_program(Path(path)):
+            _library.call("sw_plan_export", self._handle, target, path)
+
+    def _annotate_program(self, path: Path) -> bool:
+        """False unless the model is an .aten file. The library annotates its ONNX form in place."""
+        with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+            draft = Path(folder, "draft")
+            _library.call("sw_plan_save", self._handle, draft)
+            model = json.loads(draft.read_bytes())["model"]
+            source = Path(folder).resolve() / model["path"]
+            if source.suffix != ".aten":
+                return False
+            if path.exists() and path.samefile(source):
+                raise InputError(f"{path} is the model; write to another file")
+            with needs_extra("torch", "exporting a PyTorch program to ONNX"):
+                from ._annotated import as_onnx
+            replace(draft, as_onnx(source, model["dims"]))
+            _library.call("sw_plan_export", self._handle, "onnx", draft)
+            program = _models.File(source)
+            if not is_special(path) and not program.place_beside(path).exists():
+                program.copy_beside(path)
+            replace(path, draft.read_bytes())
+        return True
 
     def __str__(self) -> str:
         return _library.text("sw_plan_summary", self._handle, None)

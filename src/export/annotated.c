@@ -1,6 +1,7 @@
 /* Exports a plan as multi-device annotations in its model's ONNX file. */
 #include "export/annotated.h"
 
+#include "base/file.h"
 #include "graph/halo.h"
 #include "import/onnx/write/annotate.h"
 #include "planner/store.h"
@@ -25,6 +26,18 @@ static sw_status annotate(sw_annotator *annotator, const sw_node *node, const sw
     return sw_annotate_operator(annotator, node, layouts, stage, err);
 }
 
+/* A PyTorch program's ONNX form, which the Python package has left at `path`. */
+static sw_status read_converted(const sw_onnx_model **out, sw_arena *arena, const sw_plan *plan,
+                                const char *path, sw_error *err)
+{
+    *out = sw_copy(arena, &(sw_onnx_model){path}, 1, sizeof **out);
+    return sw_onnx_stands_for(arena, path, sw_path_name(plan->source.path))
+               ? SW_OK
+               : sw_fail(err, SW_EINPUT,
+                         "a PyTorch program needs PyTorch to become ONNX; use the command that "
+                         "`pip install 'shardwright[torch]'` gives");
+}
+
 sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     sw_arena *arena = out->arena;
@@ -33,9 +46,11 @@ sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw
     const int stages = sw_pipeline_stages(&sharding->pipeline),
               *chunks = sw_site_chunks(arena, sgraph, &sharding->pipeline);
     sw_annotator *annotator;
-    if (plan->source.format != &sw_onnx_format)
-        return sw_fail(err, SW_EINPUT, "only an ONNX model can be annotated");
-    SW_TRY(sw_annotator_start(&annotator, arena, plan->source.model, sgraph->graph, stages,
+    const sw_onnx_model *model = plan->source.model;
+    const bool is_program = plan->source.format != &sw_onnx_format;
+    if (is_program)
+        SW_TRY(read_converted(&model, arena, plan, path, err));
+    SW_TRY(sw_annotator_start(&annotator, arena, model, sgraph->graph, stages,
                               sw_mesh_devices(&sharding->mesh), path, err));
     for (int i = sgraph->sites.count - 1; i >= 0; i--) {
         const sw_node *node = sgraph->sites.at[i].node;
@@ -45,6 +60,6 @@ sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw
                       err, "ONNX cannot express %s", sw_node_words(arena, node));
     }
     json_t *document = sw_plan_document(arena, plan, sw_plan_figures(arena, plan), path);
-    sw_document_name_model(arena, document, path);
+    sw_document_name_model(arena, document, is_program ? plan->source.path : path);
     return sw_annotator_finish(out, annotator, sw_json_text(arena, document, 2), err);
 }

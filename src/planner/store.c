@@ -202,7 +202,10 @@ static sw_status read_document(json_t **out, sw_arena *arena, sw_arena *scratch,
         return sw_json_read(out, arena, path, err);
     SW_TRY(sw_json_parse(out, arena, (sw_bytes){(const uint8_t *)text, strlen(text)},
                          sw_format(scratch, "the plan in %s", path), err));
-    sw_document_name_model(arena, *out, path);
+    /* The plan of a PyTorch program still names that. */
+    const char *named = json_string_value(json_object_get(json_object_get(*out, "model"), "path"));
+    if (!named || !sw_ends_with(named, sw_torch_format.suffix))
+        sw_document_name_model(arena, *out, path);
     return SW_OK;
 }
 

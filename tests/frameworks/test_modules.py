@@ -4,10 +4,13 @@ import json
 import struct
 import zlib
 
+import onnx
+import onnxruntime
 import pytest
+import small_models
 import torch
 import transformers
-from installed import output
+from installed import SHARDWRIGHT, output
 from test_programs import COMMAND, check_gradients, feed, results
 from torch import nn
 from torch.utils._pytree import tree_unflatten, treespec_loads
@@ -200,3 +203,26 @@ def test_a_layer_under_no_grad_verifies():
     model = Chain([1, 2], stopped)
     plan = shardwright.plan(model, torch.randn(4, 4), cluster="cpu:2", train=True, search="random")
     plan.verify()
+
+
+def test_the_plan_of_a_module_exports_as_onnx_that_runs(tmp_path):
+    model, (inputs, _) = small_models.build("llama"), small_models.batch()
+    plan = shardwright.plan(model, inputs, cluster="cpu:2", train=True, recipe="tp=2")
+    plan.save(tmp_path / "plan.json")
+    (path := tmp_path / "other" / "annotated.onnx").parent.mkdir()
+    output(*SHARDWRIGHT, "export", tmp_path / "plan.json", "--to onnx -o", path)
+    assert shardwright.load(path).step_time_s == plan.step_time_s
+    proto = onnx.load(path)
+    onnx.checker.check_model(proto)
+    split = {
+        spec.tensor_name: [dim.axis for dim in spec.sharded_dim]
+        for node in proto.graph.node
+        for configuration in node.device_configurations
+        for spec in configuration.sharding_spec
+    }
+    for layer in "model.layers.0.mlp", "model.layers.1.mlp":
+        assert (split[f"{layer}.up_proj.weight"], split[f"{layer}.down_proj.weight"]) == ([0], [1])
+    given = model.state_dict() | inputs
+    session = onnxruntime.InferenceSession(path)
+    (logits,) = session.run(["logits"], {i.name: given[i.name].numpy() for i in proto.graph.input})
+    torch.testing.assert_close(torch.from_numpy(logits), model(**inputs).logits)

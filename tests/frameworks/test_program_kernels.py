@@ -31,7 +31,9 @@ def on_each_device(row, rule, loops, split, inputs, seed, **attributes):
     terms = rule.replace("->", ",").split(",")
     tensors = [*inputs, seed]
     totals = [torch.zeros_like(x) if torch.is_tensor(x) else None for x in tensors]
-    dtypes = [x.dtype if torch.is_tensor(x) and not x.is_floating_point() else DTYPE for x in tensors]
+    dtypes = [
+        x.dtype if torch.is_tensor(x) and not x.is_floating_point() else DTYPE for x in tensors
+    ]
     wanted = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and x.requires_grad]
     for device in range(DEVICES.size):
         with _memory.alone(device, DEVICES.size), torch.no_grad():
@@ -107,7 +109,9 @@ def test_attention(form, split):
     check(wanted, inputs, "attention", f"{rule}->abcdg", loops, layout, scale=1 / 8, **settings)
 
 
-@pytest.mark.parametrize("cut", [Cut(0, DEVICES, 1, 37), Cut(2, DEVICES, 1, 7), Cut(4, DEVICES, 16, 3)])
+@pytest.mark.parametrize(
+    "cut", [Cut(0, DEVICES, 1, 37), Cut(2, DEVICES, 1, 7), Cut(4, DEVICES, 16, 3)]
+)
 def test_experts_take_any_count_of_tokens(cut):
     torch.manual_seed(0)
     x, gates, up, down = drawn(37, 32), drawn(37, 2), drawn(7, 2, 48, 32), drawn(7, 32, 48)

@@ -250,8 +250,9 @@ def test_a_saved_decoder_is_planned_reopened_and_run_on_ranks(tmp_path: Path) ->
     assert "attention" in reopened.explain("model.layers.0.self_attn")
     reopened.verify()
     shardwright.serve(program, cluster="h100:1", dim={"sequence": 8}, generate=2)  # it is causal
-    with pytest.raises(shardwright.InputError, match="only an ONNX model"):
-        reopened.export("onnx", tmp_path / "llama.onnx")
+    assert "pip install" in complaint(
+        COMMAND, "export --to onnx -o", tmp_path / "x", plan, status=2
+    )
     output(*SHARDWRIGHT, "run", saved, "--plan", plan, *feed(tmp_path, (ids, ids.flip(0))))
     logits = model(ids).logits
     F.cross_entropy(logits.flatten(0, 1), ids.flip(0).flatten()).backward()

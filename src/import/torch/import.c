@@ -21,8 +21,10 @@ typedef struct {
     sw_arena *arena;
     sw_error *err;
     sw_aten_table table;
-    sw_map names;     /* numbers the table's rows */
-    sw_nodes tensors; /* by their numbers in the file; NULL for a result that nothing reads */
+    sw_map names;        /* numbers the table's rows */
+    sw_nodes tensors;    /* by their numbers in the file; NULL for a result that nothing reads */
+    sw_map calls;        /* numbers the operators' names */
+    SW_VEC(int) results; /* by that number: how many there have been */
 } importer;
 
 typedef struct {
@@ -200,6 +202,17 @@ static sw_status finish_result(sw_node **out, sw_aten *a, const char *op, size_t
     return sw_call_fold(a->c, out);
 }
 
+/* The parts of a decomposed operator share its name, so later results are numbered. */
+static const char *result_name(importer *im, const char *call)
+{
+    const int number = sw_map_add(&im->calls, call, strlen(call), NULL);
+    if (number == im->results.count)
+        SW_PUSH(im->arena, im->results, 0);
+    return ++im->results.at[number] == 1
+               ? call
+               : sw_format(im->graph->arena, "%s#%d", call, im->results.at[number]);
+}
+
 static sw_status import_call(importer *im, const json_t *entry, sw_call *c, const char *op)
 {
     const int first_new = im->graph->nodes.count, row = sw_map_find(&im->names, op, strlen(op));
@@ -214,8 +227,9 @@ static sw_status import_call(importer *im, const json_t *entry, sw_call *c, cons
         if (!json_is_null(json_array_get(results, i))) {
             SW_TRY(read_result(&a, json_array_get(results, i)));
             SW_TRY(finish_result(&node, &a, op, i));
+            const char *name = result_name(im, c->b->name);
             if (node->id >= first_new && !*node->tensor)
-                node->tensor = c->b->name;
+                node->tensor = name;
         }
         SW_PUSH(im->arena, im->tensors, node);
     }
@@ -313,7 +327,8 @@ sw_status sw_torch_import(sw_graph *graph, const sw_torch_program *program, cons
                           sw_error *err)
 {
     sw_arena *scratch = sw_arena_child(graph->arena);
-    importer im = {graph, program, job, scratch, err, sw_aten_list(scratch), {scratch}};
+    importer im = {graph,     program,           job, scratch, err, sw_aten_list(scratch),
+                   {scratch}, .calls = {scratch}};
     for (int i = 0; i < im.table.names.count; i++)
         sw_map_add(&im.names, im.table.names.at[i], strlen(im.table.names.at[i]), NULL);
     const sw_status status = import_program(&im);

@@ -1,6 +1,7 @@
 #include "import/onnx/write/annotate.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/map.h"
@@ -9,6 +10,7 @@
 
 #define CONFIGURATION "shardwright"
 #define PLAN_KEY "shardwright.plan"
+#define PROGRAM_KEY "shardwright.program"
 
 enum { FIRST_ANNOTATED_IR = 11, NOWHERE = -1 };
 
@@ -324,4 +326,16 @@ sw_status sw_onnx_read_plan(const char **out, sw_arena *arena, const char *path,
     return *out ? SW_OK
                 : sw_fail(err, SW_EINPUT,
                           "'%s' is a model with no plan in it; `shardwright plan` makes one", path);
+}
+
+bool sw_onnx_stands_for(sw_arena *arena, const char *path, const char *program)
+{
+    SwPb__AnnotatedModel *file;
+    struct stat about;
+    sw_error unused;
+    if (stat(path, &about) || !S_ISREG(about.st_mode) ||
+        read_file(&file, arena, path, &unused) != SW_OK)
+        return false;
+    const char *name = SW_METADATA(file, PROGRAM_KEY);
+    return name && !strcmp(name, program) && !SW_METADATA(file, PLAN_KEY);
 }

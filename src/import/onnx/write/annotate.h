@@ -26,4 +26,7 @@ sw_status sw_annotator_finish(sw_text *out, sw_annotator *a, const char *plan, s
 
 sw_status sw_onnx_read_plan(const char **out, sw_arena *arena, const char *path, sw_error *err);
 
+/* Whether `path` is the ONNX form of the .aten file called `program`, and has no plan yet. */
+bool sw_onnx_stands_for(sw_arena *arena, const char *path, const char *program);
+
 #endif
