@@ -113,6 +113,7 @@ static sw_node *folded_attention(sw_builder *b, sw_node *x, int form, bool misse
         misses ? SHAPE(2, SIZE, SIZE / 2, SIZE) : SHAPE(2, SIZE / 2, SIZE, SIZE);
     sw_node *scores = sw_build_reshape(b, sw_build_matmul(b, x, new_input(b, &x->shape)), unfolded);
     scores = F(add, scores, new_input(b, SHAPE(2, 1, 1, SIZE)));
+    scores = form ? F(max, scores, K(-3e38)) : scores;
     scores = form ? sw_build_reshape(b, sw_build_softmax(b, scores, 1U << 3), &x->shape)
                   : sw_build_softmax(b, sw_build_reshape(b, scores, &x->shape), COLUMNS);
     return sw_build_matmul(b, scores, new_input(b, &x->shape));

@@ -8,7 +8,7 @@ import sympy
 import torch
 
 RELATION = re.compile(r" (==|!=|<=|>=|<|>) ")
-SPELLINGS = {"torch.sym_m": "m", "math.floor": "floor", "math.ceil": "ceiling"}
+SPELLINGS = {"torch.sym_m": "m", "math.floor": "floor", "math.ceil": "ceiling", "torch.sym_float": ""}
 
 
 class DependsOnData(Exception):

@@ -7,13 +7,15 @@
 
 /* A score this low stands for minus infinity. */
 #define HIDDEN (-1e4)
+/* Only a mask takes a score down to this. */
+#define LOWEST (-1e30)
 
 enum { MOST_SCORE_STEPS = 6, CAP_STEPS = 3, MOST_MASK_STEPS = 200 };
 
 typedef struct {
     sw_node *query, *key, *mask;
     double scale, soft_cap;
-    bool sees_reshapes;
+    bool is_older; /* reshapes and a floor may lie between, from the second set of passes on */
 } scores;
 
 bool sw_same_rule(const sw_node *a, const sw_node *b)
@@ -51,7 +53,7 @@ static bool read_product(sw_builder *b, scores *out, const sw_node *product)
     bool is_plain = sw_contracts_as(b, product, "...mk,...kn->...mn");
     if (!is_plain && !sw_contracts_as(b, product, "...mk,...nk->...mn"))
         return false;
-    *out = (scores){.scale = 1, .sees_reshapes = out->sees_reshapes};
+    *out = (scores){.scale = 1, .is_older = out->is_older};
     out->query = unscaled(product->input[0], &out->scale);
     out->key = unscaled(product->input[1], &out->scale);
     int order[SW_MAX_RANK], rank = out->key->shape.rank;
@@ -102,6 +104,12 @@ static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
             add_mask(b, out, inner->input[!i]);
             return true;
         }
+        if (out->is_older && sw_node_is(inner, "max") &&
+            sw_constant_scalar(inner->input[!i]) <= LOWEST &&
+            read_scores(b, out, inner->input[i], steps - 1)) {
+            out->mask = out->mask ? SW_MAP(b, "max", out->mask, inner->input[!i]) : NULL;
+            return true;
+        }
         if (sw_node_is(inner, "where") && sw_constant_scalar(inner->input[2 - i]) <= HIDDEN &&
             read_scores(b, out, inner->input[1 + i], steps - 1)) {
             sw_node *choices[] = {inner->input[0], inner->input[1], inner->input[2]};
@@ -111,7 +119,7 @@ static bool read_scores(sw_builder *b, scores *out, sw_node *node, int steps)
         }
     }
     sw_node *source = sw_node_unshaped(inner);
-    if (scale == 1 && out->sees_reshapes && source != inner) {
+    if (scale == 1 && out->is_older && source != inner) {
         if (!regroups(&inner->shape, &source->shape) || !read_scores(b, out, source, steps - 1))
             return false;
         sw_node **parts[] = {&out->query, &out->key, &out->mask};
@@ -159,7 +167,7 @@ sw_node *sw_recognise_regrouped_attention(sw_builder *b, const sw_match *match)
 {
     const sw_node *product = match->at['o'], *weights = match->at['w'],
                   *softmax = sw_node_unshaped(match->at['w']);
-    scores found = {.sees_reshapes = true};
+    scores found = {.is_older = true};
     if (!sw_node_is(softmax, "softmax") || !regroups(&weights->shape, &softmax->shape) ||
         softmax->attributes.axes != INT64_C(1) << (softmax->shape.rank - 1) ||
         product->input[0]->shape.rank != product->shape.rank ||
