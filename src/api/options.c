@@ -108,6 +108,9 @@ static sw_status set_recipe(sw_options *options, const char *value, sw_error *er
     options->plan.has_recipe = true;
     options->plan.job.attention =
         (sw_attention_form)SW_MAX(options->plan.recipe.value[SW_KEY_ATTENTION], 0);
+    for (int key = SW_KEY_STACK; key < SW_RECIPE_KEYS; key++)
+        options->plan.job.stack.value[key - SW_KEY_STACK] =
+            SW_MAX(options->plan.recipe.value[key], 0);
     return SW_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "cost/memory.h"
 #include "cost/overlap.h"
 #include "cost/ring.h"
 #include "cost/timeline.h"
@@ -135,10 +136,7 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
         estimate.communicating[pass] = busiest->communicating[pass];
     }
     estimate.idle = count > 1 ? estimate.seconds - busiest->total : 0;
-    estimate.peak = sw_fused_peak(arena, &estimate.fused);
-    const double buckets = round(sw_overlap_bytes(cluster, program));
-    estimate.peak.bytes += buckets;
-    estimate.peak.by_kind[SW_TEMPORARIES] += buckets;
+    estimate.peak = sw_stack_peak(arena, &estimate.fused, cluster);
     return estimate;
 }
 

@@ -1,6 +1,8 @@
 /* The time and memory of each site and each link, under given choices. */
 #include "cost/terms.h"
 
+#include "cost/eager.h"
+#include "cost/fsdp.h"
 #include "cost/overlap.h"
 #include "cost/ring.h"
 #include "cost/work.h"
@@ -106,8 +108,12 @@ static sw_totals operator_totals(const sw_cluster *cluster, const sw_strategy_gr
     if (info->is_completed) {
         sw_layout made = sw_split_value(node, SW_OUTPUT, split), whole = sw_layout_completed(&made);
         totals.cost += sw_resharding_seconds(cluster, sgraph, node, &made, &whole);
-        totals.memory += sw_shard_bytes(node, &whole);
+        const bool is_chunked =
+            node->is_output && sgraph->graph->stack.value[SW_STACK_LOSS] == SW_CHUNKED_LOSS;
+        totals.memory += sw_shard_bytes(node, &whole) / (is_chunked ? SW_LOSS_CHUNKS : 1);
     }
+    if (choice->recompute == SW_RECOMPUTE_NONE)
+        totals.memory += sw_eager_saved_bytes(sgraph->graph, node, split);
     if (info->recomputed_under >> choice->recompute & 1)
         totals = (sw_totals){2 * totals.cost, 0};
     if (sw_recomputes_statistics(sgraph, node, choice->recompute))
@@ -131,9 +137,15 @@ static sw_totals leaf_totals(const sw_cluster *cluster, const sw_strategy_graph 
         sw_resharding_seconds(cluster, sgraph, node, choice->gradient, choice->optimizer) +
         sw_update_seconds(cluster, sgraph->graph, node, choice->optimizer) +
         sw_resharding_seconds(cluster, sgraph, node, choice->optimizer, choice->layout);
-    totals.memory += sw_shard_bytes(node, choice->gradient) +
-                     (double)sw_shard_elements(choice->optimizer, &node->shape) *
-                         sw_optimizer_state_bytes(sw_graph_optimizer(sgraph->graph), node->dtype);
+    const sw_graph *graph = sgraph->graph;
+    if (graph->stack.value[SW_STACK_WEIGHTS] == SW_FSDP_WEIGHTS)
+        totals.memory = sw_fsdp_state_bytes(graph, node, choice);
+    else
+        totals.memory +=
+            (double)sw_shard_elements(choice->gradient, &node->shape) *
+                sw_stack_gradient_bytes(&graph->stack, node->dtype) +
+            (double)sw_shard_elements(choice->optimizer, &node->shape) *
+                sw_stack_state_bytes(&graph->stack, sw_graph_optimizer(graph), node->dtype);
     return totals;
 }
 

@@ -62,9 +62,10 @@ static inline sw_totals sw_edge_totals(const sw_strategy_graph *sgraph, const sw
         bytes = c->forward > 0 && !repeats ? c->to_bytes
                 : saving.source_is_saved   ? 0
                                            : c->from_bytes;
+    const double copy = link->holds_copy && c->to_bytes <= c->from_bytes ? c->to_bytes : 0;
     return (sw_totals){seconds * (link->operand == SW_TO_TIE ? sgraph->multipliers.per_step
                                                              : sgraph->multipliers.per_microbatch),
-                       bytes * sgraph->multipliers.saved};
+                       bytes * sgraph->multipliers.saved + copy * sgraph->multipliers.state};
 }
 
 sw_totals sw_link_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,

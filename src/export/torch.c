@@ -232,6 +232,19 @@ static const char *narrow_dtype(const sw_export_context *plan)
                                    : NULL;
 }
 
+static int stack_value(const sw_export_context *plan, sw_stack_key key)
+{
+    return plan->sharding->sgraph->graph->stack.value[key];
+}
+
+static const char *reduce_dtype(const sw_export_context *plan)
+{
+    const int asked = stack_value(plan, SW_STACK_GRADIENTS);
+    return asked == SW_F32_GRADIENTS    ? "torch.float32"
+           : asked == SW_BF16_GRADIENTS ? "torch.bfloat16"
+                                        : narrow_dtype(plan);
+}
+
 static bool uses_fsdp(const sw_export_context *plan)
 {
     return plan->sharding->sgraph->graph->loss ? plan->degrees.data > 1 || narrow_dtype(plan)
@@ -240,19 +253,21 @@ static bool uses_fsdp(const sw_export_context *plan)
 
 static void write_fsdp(sw_text *out, const sw_export_context *plan)
 {
+    /* With an axis of replicas, even of one, FSDP keeps every reduced gradient twice. */
+    const bool has_replicas = plan->degrees.data > (plan->globals.zero ? plan->degrees.shards : 1);
     sw_text_add(out,
                 "    for module in parallel.shard_groups(LAYERS):\n"
                 "        fully_shard(\n"
                 "            module,\n"
-                "            mesh=mesh[\"dp\", \"fsdp\"],\n"
+                "            mesh=mesh[%s\"fsdp\"],\n"
                 "            reshard_after_forward=%s,\n",
-                plan->globals.zero == 3 ? "True" : "False");
-    if (narrow_dtype(plan))
+                has_replicas ? "\"dp\", " : "", plan->globals.zero == 3 ? "True" : "False");
+    if (reduce_dtype(plan))
         sw_text_add(out,
                     "            mp_policy=MixedPrecisionPolicy(\n"
                     "                param_dtype=%s, reduce_dtype=%s\n"
                     "            ),\n",
-                    narrow_dtype(plan), narrow_dtype(plan));
+                    narrow_dtype(plan) ? narrow_dtype(plan) : "None", reduce_dtype(plan));
     sw_text_add(out, "            **parallel.shard_exceptions(),\n        )\n");
 }
 
@@ -270,7 +285,7 @@ static void write_function(sw_text *out, const sw_export_context *plan)
                 sw_pipeline_stages(&plan->sharding->pipeline), plan->degrees.data / shards, shards,
                 plan->degrees.tensor, plan->microbatches, plan->globals.zero,
                 narrow_dtype(plan) ? sw_format(out->arena, ", dtype=%s", narrow_dtype(plan)) : "");
-    if (trains)
+    if (trains && stack_value(plan, SW_STACK_MASTER) != SW_NO_MASTER)
         sw_text_add(out, "    parallel.keep_master_weights()\n");
     else if (narrow_dtype(plan))
         sw_text_add(out, "    parallel.cast_parameters()\n");

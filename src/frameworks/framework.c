@@ -22,7 +22,10 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                       SW_HAS_HYBRID_SHARDS | SW_HAS_MIXED_RECOMPUTE,
                   {ANY_ZERO, ANY_ZERO, ANY_ZERO},
                   ANY_RECOMPUTE,
-                  {"gpipe"}},
+                  {"gpipe"},
+                  .stack = {{[SW_STACK_LOSS] = SW_SPLIT_LOSS,
+                             [SW_STACK_ELEMENTWISE] = SW_EAGER_ELEMENTWISE,
+                             [SW_STACK_WEIGHTS] = SW_FSDP_WEIGHTS}}},
     [SW_TRANSFORMERS] = {"transformers",
                          SW_NEEDS_MODULES | SW_NEEDS_LAYERS_ALIKE | SW_NEEDS_WHOLE_OUTPUTS |
                              SW_RETURNS_OUTPUTS | SW_HAS_HYBRID_SHARDS,

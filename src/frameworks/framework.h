@@ -51,6 +51,8 @@ typedef struct {
 
     /* What the user must do, since its export cannot, if a plan has that; or NULL. */
     const char *to_recompute, *to_accumulate;
+
+    sw_stack stack; /* how it spends memory, unless a recipe says otherwise */
 } sw_framework;
 
 enum {

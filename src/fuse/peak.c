@@ -13,6 +13,7 @@ typedef struct {
      * Per-step tasks count as the first pass. */
     usage highest[SW_MICROBATCH_PASSES], before[SW_MICROBATCH_PASSES], after[SW_MICROBATCH_PASSES];
     int task[SW_MICROBATCH_PASSES];
+    bool has_run[SW_MICROBATCH_PASSES];
 } memory_trace;
 
 double sw_buffer_most_bytes(const sw_buffer *buffer)
@@ -48,7 +49,8 @@ static int trace_of(const sw_fused *fused, int task)
                : sw_pipeline_chunks(pipeline) + sw_chunk_stage(pipeline, at->chunk);
 }
 
-static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, usage *resident)
+static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, int turn,
+                                  usage *resident)
 {
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
     memory_trace *traces =
@@ -63,13 +65,22 @@ static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, usag
             add_buffer(&allocated[buffer->first], buffer, 1);
             add_buffer(&freed[buffer->last], buffer, 1);
         }
+    for (const sw_memory_change *at = fused->changes.at;
+         at < fused->changes.at + fused->changes.count; at++) {
+        usage *to = at->task == SW_NONE ? &resident[sw_chunk_stage(pipeline, at->chunk)]
+                                        : &(at->is_after ? freed : allocated)[at->task];
+        const double bytes = (at->turns >> turn & 1) * (at->is_after ? -at->bytes : at->bytes);
+        to->bytes += bytes;
+        to->by_kind[at->kind] += bytes;
+    }
     for (int task = 0; task < fused->tasks.count; task++) {
         memory_trace *own = &traces[trace_of(fused, task)];
         const sw_pass_kind pass = fused->tasks.at[task].pass;
         const int pass_index =
             fused->program->has_loop && sw_pass_is_per_microbatch(pass) ? (int)pass : 0;
         add_usage(&own->live, &allocated[task], 1);
-        if (own->live.bytes > own->highest[pass_index].bytes) {
+        if (own->live.bytes > own->highest[pass_index].bytes || !own->has_run[pass_index]) {
+            own->has_run[pass_index] = true;
             own->highest[pass_index] = own->live;
             own->task[pass_index] = task;
         }
@@ -105,14 +116,20 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
               microbatches = sw_graph_microbatches(sharding->sgraph->graph);
     const bool trains = sharding->sgraph->graph->loss != NULL;
     usage *background = SW_NEW(scratch, usage, stages);
-    const memory_trace *traces = trace_memory(scratch, fused, background);
+    const memory_trace *traces = trace_memory(scratch, fused, sw_turn(0, microbatches), background),
+                       *by_turn[SW_TURNS];
+    for (int turn = 0; turn < SW_TURNS; turn++)
+        by_turn[turn] = fused->changes.count && microbatches > 1 && !(SW_FIRST_TURN >> turn & 1)
+                            ? trace_memory(scratch, fused, turn, SW_NEW(scratch, usage, stages))
+                            : traces;
     sw_peak peak = {0};
     for (int stage = 0; stage < stages; stage++) {
         update_peak(&peak, stage, &background[stage], &traces[sw_pipeline_chunks(pipeline) + stage],
                     0);
         for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, trains); i++) {
             sw_action action = sw_action_at(pipeline, microbatches, trains, stage, i);
-            const memory_trace *own = &traces[action.chunk];
+            const memory_trace *own =
+                &by_turn[sw_turn(action.microbatch, microbatches)][action.chunk];
             add_usage(&background[stage], &own->before[action.pass], -1);
             update_peak(&peak, stage, &background[stage], own, (int)action.pass);
             add_usage(&background[stage], &own->after[action.pass], 1);

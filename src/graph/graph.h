@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "graph/dtype.h"
 #include "graph/op.h"
-#include "graph/optimizer.h"
+#include "graph/stack.h"
 
 typedef enum { SW_INPUT, SW_PARAMETER, SW_CONSTANT, SW_OPERATOR } sw_node_kind;
 
@@ -73,6 +73,12 @@ struct sw_node {
     bool needs_gradient;
     bool adds_bias;            /* to a matrix product; frameworks fuse the two */
     bool is_always_recomputed; /* never saved: the backward pass recomputes it */
+
+    /* Of a compound that the model spells out: how many more tensors of its size those operators
+     * save than one kernel would, in its own type and in float32. */
+    struct {
+        int8_t saved, widened;
+    } written_out;
 };
 
 typedef SW_VEC(sw_node *) sw_nodes;
@@ -86,7 +92,8 @@ typedef struct sw_graph {
         warnings;  /* from import and the passes: each a sentence, with the node and what to do */
     sw_node *loss; /* set for training */
     const sw_optimizer_spec *optimizer; /* NULL for the default */
-    const struct sw_graph *whole;       /* set if this is one of its `microbatches` */
+    sw_stack stack;
+    const struct sw_graph *whole; /* set if this is one of its `microbatches` */
     int microbatches;
 } sw_graph;
 

@@ -4,7 +4,7 @@
 #define SW_GRAPH_JOB_H
 
 #include "base/text.h"
-#include "graph/optimizer.h"
+#include "graph/stack.h"
 
 typedef struct {
     const char *name;
@@ -43,6 +43,7 @@ typedef struct {
     int pass_set;     /* 0 stands for the newest */
     sw_fixed_values values;
     bool weights_decide_sizes; /* the graph serves one run, which changes no weight */
+    sw_stack stack;
 } sw_job;
 
 /* The type that the job's float tensors are stored in. */

@@ -26,7 +26,10 @@ static sw_node *silu(sw_builder *b, const sw_match *match)
 
 static sw_node *gelu(sw_builder *b, const sw_match *match)
 {
-    return SW_MAP(b, match->at['t'] ? "gelu_tanh" : "gelu", match->at['x']);
+    sw_node *node = SW_MAP(b, match->at['t'] ? "gelu_tanh" : "gelu", match->at['x']);
+    if (node && match->at['t']) /* the tanh, and both sides of the last product */
+        node->written_out.saved = 3;
+    return node;
 }
 
 static sw_node *softmax(sw_builder *b, const sw_match *match)
@@ -45,9 +48,14 @@ static sw_node *norm(sw_builder *b, const sw_match *match)
         (mean && (!keeps_axes(mean, x) || axes_of(mean) != axes_of(variance))))
         return NULL;
     sw_node *one = sw_build_scalar(b, x->dtype, 1);
-    return mean ? sw_build_layer_norm(b, x, one, sw_build_scalar(b, x->dtype, 0), axes_of(mean),
-                                      scalar(match, 'E'))
-                : sw_build_rms_norm(b, x, one, axes_of(variance), scalar(match, 'E'));
+    sw_node *node = mean ? sw_build_layer_norm(b, x, one, sw_build_scalar(b, x->dtype, 0),
+                                               axes_of(mean), scalar(match, 'E'))
+                         : sw_build_rms_norm(b, x, one, axes_of(variance), scalar(match, 'E'));
+    if (node) { /* it saves its input widened, in place of the input */
+        node->written_out.saved = -1;
+        node->written_out.widened = 1;
+    }
+    return node;
 }
 
 /* A gain g or a bias b, which varies only along the normalised axes, joins the norm n. */
@@ -66,6 +74,9 @@ static sw_node *affine(sw_builder *b, const sw_match *match)
                                    old->attributes.epsilon)
              : sw_build_rms_norm(b, old->input[0], gain, axes_of(old), old->attributes.epsilon);
     if (norm) {
+        norm->written_out = old->written_out;
+        if (match->at['g'] && !match->at['b'] && old->written_out.widened)
+            norm->written_out.saved++; /* the gain's gradient reads the normalised input */
         norm->running = old->running;
         old->running = NULL;
     }
@@ -135,6 +146,7 @@ static void recognise(sw_graph *graph, sw_node *node, const sw_pattern *const *p
                              : NULL;
         if (whole && sw_shape_equal(&whole->shape, &node->shape)) {
             sw_node_become(node, whole);
+            node->written_out = whole->written_out;
             return;
         }
     }

@@ -343,8 +343,11 @@ sw_status sw_graph_microbatch(const sw_graph **out, sw_arena *arena, const sw_gr
         SW_TRY_AT(pass_wants_back(&s, graph->nodes.at[id]), err,
                   "the batch cannot be split into micro-batches");
     sw_graph *micro = SW_NEW(arena, sw_graph, 1);
-    *micro = (sw_graph){
-        .arena = arena, .optimizer = graph->optimizer, .whole = graph, .microbatches = count};
+    *micro = (sw_graph){.arena = arena,
+                        .optimizer = graph->optimizer,
+                        .stack = graph->stack,
+                        .whole = graph,
+                        .microbatches = count};
     *out = micro;
     return build(&s, micro);
 }

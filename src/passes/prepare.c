@@ -105,6 +105,7 @@ static sw_status dtype_pass(const rewrite *r)
 static sw_status training_pass(const rewrite *r)
 {
     r->graph->optimizer = r->job->optimizer;
+    r->graph->stack = r->job->stack;
     if (r->job->train)
         SW_TRY(sw_add_loss(r->graph, r->job->loss, r->err));
     for (int i = 0; i < r->job->freeze.count; i++)

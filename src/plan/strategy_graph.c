@@ -90,6 +90,9 @@ static void link_inputs(sw_arena *arena, sw_strategy_graph *sgraph, const sw_nod
         link.adds_separately = !(sw_node_gradient_writes(node) & SW_OPERAND(i));
         for (int earlier = 0; earlier < i; earlier++)
             link.adds_separately |= node->input[earlier] == input;
+        link.holds_copy = sgraph->graph->stack.value[SW_STACK_WEIGHTS] == SW_FSDP_WEIGHTS &&
+                          input->kind == SW_PARAMETER && sw_has_master_copy(input->dtype) &&
+                          link.has_gradient && !is_reached[input->id];
         is_reached[input->id] |= link.has_gradient;
         sgraph->info[node->id].input[i] = add_link(arena, sgraph, link);
     }

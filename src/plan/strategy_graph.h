@@ -38,6 +38,7 @@ typedef struct {
     bool has_gradient;
     bool accumulates;     /* its gradient is added to those from later consumers */
     bool adds_separately; /* the consumer's backward kernel cannot do that addition */
+    bool holds_copy;      /* the first from a weight of which FSDP keeps a copy to compute with */
 } sw_link;
 
 /* The memory traffic and kernel launches that an operator has left in one pass after fusion.

@@ -20,6 +20,8 @@ sw_status sw_plan_start(sw_plan *plan, const char *model_path, const sw_plan_opt
 {
     SW_TRY(sw_job_check(&options->job, err));
     plan->job = sw_job_copy(plan->arena, &options->job);
+    if (options->framework)
+        plan->job.stack = sw_stack_over(plan->job.stack, &options->framework->stack);
     SW_TRY(sw_plan_options_cluster(&plan->cluster, plan->arena, options, err));
     plan->cluster_path = sw_format(plan->arena, "%s", options->cluster);
     return sw_plan_open_model(plan, model_path, err);

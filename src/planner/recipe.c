@@ -8,14 +8,16 @@ const char *const sw_attention_names[] = {"fused", "stored", "recomputed", NULL}
 static const char *const context_names[] = {"gather", "ring", "all-to-all", NULL};
 
 const char *const sw_recipe_keys[] = {
-    "dp",         "tp",         "pp",        "cp",        "ep",       "etp",     "zero", "sp",
-    "microbatch", "interleave", "recompute", "attention", "schedule", "context", NULL};
+    "dp",        "tp",         "pp",         "cp",          "ep",        "etp",      "zero",
+    "sp",        "microbatch", "interleave", "recompute",   "attention", "schedule", "context",
+    "gradients", "master",     "loss",       "elementwise", NULL};
 
 static const char *const *words_for(sw_arena *arena, int key)
 {
     return key == SW_KEY_RECOMPUTE   ? sw_recompute_names
            : key == SW_KEY_ATTENTION ? sw_attention_names
            : key == SW_KEY_CONTEXT   ? context_names
+           : key >= SW_KEY_STACK     ? sw_stack_values[key - SW_KEY_STACK]
            : key == SW_KEY_SCHEDULE  ? sw_schedule_names(arena)
                                      : NULL;
 }

@@ -4,6 +4,7 @@
 #define SW_PLANNER_RECIPE_H
 
 #include "base/text.h"
+#include "graph/stack.h"
 
 typedef enum {
     SW_KEY_DP,
@@ -20,7 +21,8 @@ typedef enum {
     SW_KEY_ATTENTION,
     SW_KEY_SCHEDULE,
     SW_KEY_CONTEXT,
-    SW_RECIPE_KEYS
+    SW_KEY_STACK, /* the first of the keys of an sw_stack */
+    SW_RECIPE_KEYS = SW_KEY_STACK + SW_STACK_WEIGHTS
 } sw_recipe_key;
 
 typedef struct {

@@ -40,6 +40,14 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
         sw_json_set(arena, model, "document", json_integer(job->document));
     if (job->imbalance > 1)
         sw_json_set(arena, model, "imbalance", exact_number(job->imbalance));
+    json_t *stack = NULL;
+    for (int key = 0; key < SW_STACK_KEYS; key++) {
+        if (!job->stack.value[key])
+            continue;
+        stack = stack ? stack : sw_json_set(arena, model, "stack", json_object());
+        sw_json_set(arena, stack, sw_stack_keys[key],
+                    json_string(sw_stack_values[key][job->stack.value[key]]));
+    }
     if (sw_job_pass_set(job) > 1)
         sw_json_set(arena, model, "passes", json_integer(sw_job_pass_set(job)));
 }
@@ -76,6 +84,22 @@ static sw_status read_values(sw_job *job, sw_arena *arena, json_t *model, sw_err
     return SW_OK;
 }
 
+static sw_status read_stack(sw_stack *out, json_t *model, sw_error *err)
+{
+    json_t *stack = NULL;
+    SW_TRY(sw_json_get(&stack, model, "stack", JSON_OBJECT, SW_OPTIONAL, err));
+    if (!stack)
+        return SW_OK;
+    SW_TRY(sw_json_check_keys(stack, sw_stack_keys, err));
+    for (int key = 0; key < SW_STACK_KEYS; key++) {
+        const char *word = sw_stack_values[key][0];
+        SW_TRY(sw_json_get_string(&word, stack, sw_stack_keys[key], SW_OPTIONAL, err));
+        if ((out->value[key] = sw_word_index(word, sw_stack_values[key])) < 0)
+            return sw_fail_unknown(err, sw_stack_keys[key], word, sw_stack_values[key]);
+    }
+    return SW_OK;
+}
+
 static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, json_t *model,
                             sw_error *err)
 {
@@ -84,7 +108,7 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     SW_TRY(sw_json_check_keys(model,
                               (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze",
                                                "attention", "document", "imbalance", "passes",
-                                               "values", NULL},
+                                               "values", "stack", NULL},
                               err));
     SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
     SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
@@ -96,6 +120,7 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
         SW_TRY(sw_job_bind(job, arena, json_object_iter_key(at), size, err));
     }
     SW_TRY(read_values(job, arena, model, err));
+    SW_TRY_AT(read_stack(&job->stack, model, err), err, "\"stack\"");
     SW_TRY(sw_json_get_string(&dtype, model, "dtype", SW_OPTIONAL, err));
     if (dtype)
         SW_TRY(sw_dtype_parse_float(&job->dtype, dtype, err));

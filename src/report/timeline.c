@@ -57,10 +57,26 @@ static void place_buffers(sw_timed_step *step, sw_timed_task *tasks)
             step->resident[sw_chunk_stage(&step->sharding->pipeline, buffer->chunk)]
                 .bytes[buffer->kind] += bytes;
         } else {
-            tasks[buffer->first].opened.bytes[buffer->kind] += bytes;
-            tasks[buffer->last].closed.bytes[buffer->kind] += bytes;
+            for (int turn = 0; turn < SW_TURNS; turn++) {
+                tasks[buffer->first].opened[turn].bytes[buffer->kind] += bytes;
+                tasks[buffer->last].closed[turn].bytes[buffer->kind] += bytes;
+            }
         }
     }
+}
+
+static void place_change(sw_timed_step *step, sw_timed_task *tasks, const sw_memory_change *change)
+{
+    if (change->task == SW_NONE) {
+        step->resident[sw_chunk_stage(&step->sharding->pipeline, change->chunk)]
+            .bytes[change->kind] += change->bytes;
+        return;
+    }
+    sw_timed_task *task = &tasks[change->task];
+    for (int turn = 0; turn < SW_TURNS; turn++)
+        if (change->turns >> turn & 1)
+            (change->is_after ? task->closed : task->opened)[turn].bytes[change->kind] +=
+                change->is_after ? -change->bytes : change->bytes;
 }
 
 sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
@@ -78,6 +94,8 @@ sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
     for (int i = 0; i < fused->tasks.count; i++)
         tasks[i] = time_task(fused, &fused->tasks.at[i], cluster);
     place_buffers(&step, tasks);
+    for (int i = 0; i < fused->changes.count; i++)
+        place_change(&step, tasks, &fused->changes.at[i]);
     for (const sw_timed_task *at = tasks; at < tasks + fused->tasks.count; at++) {
         sw_timed_phase *phase =
             phase_of(&step, at->task->pass,
@@ -100,8 +118,12 @@ static sw_timed_span action_span(const sw_timed_step *step, int stage, int64_t i
     const sw_timed_phase *phase = phase_of(step, pass, action.chunk);
     const int64_t place = (int64_t)action.microbatch * sw_pipeline_slots(pipeline) +
                           sw_action_slot(action.chunk, pass);
-    return (sw_timed_span){phase, pass, action.chunk, action.microbatch,
-                           step->estimate->action_ends[place] - phase->seconds};
+    return (sw_timed_span){phase,
+                           pass,
+                           action.chunk,
+                           action.microbatch,
+                           step->estimate->action_ends[place] - phase->seconds,
+                           sw_turn(action.microbatch, step->microbatches)};
 }
 
 sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index)
@@ -123,12 +145,12 @@ double sw_held_total(const sw_held *held)
     return total;
 }
 
-sw_held sw_held_pass(sw_held *held, const sw_timed_task *task)
+sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int turn)
 {
     sw_held during;
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++) {
-        during.bytes[kind] = held->bytes[kind] + task->opened.bytes[kind];
-        held->bytes[kind] = during.bytes[kind] - task->closed.bytes[kind];
+        during.bytes[kind] = held->bytes[kind] + task->opened[turn].bytes[kind];
+        held->bytes[kind] = during.bytes[kind] - task->closed[turn].bytes[kind];
     }
     return during;
 }

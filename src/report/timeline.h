@@ -18,7 +18,7 @@ typedef struct {
     const char *kind; /* "attention", "all-gather" */
     double seconds;   /* for which it occupies its stage, each time that it runs */
     bool communicates;
-    sw_held opened, closed; /* memory allocated before it runs, and freed after */
+    sw_held opened[SW_TURNS], closed[SW_TURNS]; /* allocated before it runs, and freed after */
 } sw_timed_task;
 
 /* What a stage runs without a pause: its start, its update, or one pass of one chunk. */
@@ -44,6 +44,7 @@ typedef struct {
     sw_pass_kind pass;
     int chunk, microbatch; /* within the micro-batch loop */
     double start;
+    int turn;
 } sw_timed_span;
 
 sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
@@ -53,6 +54,6 @@ sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t ind
 double sw_held_total(const sw_held *held);
 
 /* Moves `held` past the task, and returns what is held while it runs. */
-sw_held sw_held_pass(sw_held *held, const sw_timed_task *task);
+sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int turn);
 
 #endif

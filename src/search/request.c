@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cost/overlap.h"
+#include "cost/memory.h"
 #include "fuse/peak.h"
 
 sw_status sw_request_check_devices(sw_arena *arena, const sw_request *request, sw_error *err)
@@ -45,6 +45,6 @@ sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request
 double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_program program = sw_program_make(scratch, sharding, &cluster->network);
-    return sw_program_peak(scratch, &program, sw_cluster_fusion(cluster)).bytes +
-           round(sw_overlap_bytes(cluster, &program));
+    sw_fused fused = sw_fuse(scratch, &program, sw_cluster_fusion(cluster));
+    return sw_stack_peak(scratch, &fused, cluster).bytes;
 }

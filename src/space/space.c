@@ -56,6 +56,10 @@ static void describe_operator(sw_key *key, const sw_strategy_graph *sgraph, cons
     if (node->op->unit == SW_VECTOR_UNIT)
         sw_key_add_bytes(key, sgraph->info[node->id].fused, sizeof sgraph->info->fused);
     sw_key_add(key, sgraph->info[node->id].recomputed_under);
+    if (sgraph->graph->stack.value[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE)
+        sw_key_add_bytes(key, &node->written_out, sizeof node->written_out);
+    sw_key_add(key,
+               node->is_output && sgraph->graph->stack.value[SW_STACK_LOSS] == SW_CHUNKED_LOSS);
     sw_key_add(key, rule->count);
     sw_key_add_bytes(key, rule->factor, (size_t)rule->count * sizeof *rule->factor);
     for (const sw_access *access = rule->operand; access < rule->operand + SW_OPERANDS; access++)
@@ -95,7 +99,8 @@ static void describe_link(sw_key *key, const sw_space *space, int number)
                                  space->sgraph->sites.at[link->to].layer,
                              link->has_gradient,
                              link->accumulates,
-                             link->adds_separately};
+                             link->adds_separately,
+                             link->holds_copy};
     sw_key_add_bytes(key, facts, sizeof facts);
 }
 

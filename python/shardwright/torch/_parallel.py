@@ -155,7 +155,6 @@ class Parallel:
         """Trained weights become float32, once they are sharded, and frozen ones the plan's type.
         In 16 bits, most of an optimizer's updates would round to nothing."""
         self._has_master_weights = True
-        self._drop_caches()
 
     def _as_trained(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point() or tensor.dtype == torch.float64:

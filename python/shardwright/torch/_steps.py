@@ -205,6 +205,7 @@ def train_step(model: Module, loss_fn: Loss, inputs: Any, target: Any = None) ->
     """
     step = Step(model, loss_fn, inputs, target)
     mesh = step.parallel._mesh
+    step.parallel._drop_caches()
     model.zero_grad()
     with loss_parallel() if step.parallel._axis.size > 1 else contextlib.nullcontext():
         sums = sum(step.run(), torch.zeros(2, device=mesh.device_type))

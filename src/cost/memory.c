@@ -1,0 +1,98 @@
+#include "cost/memory.h"
+
+#include <math.h>
+
+#include "cost/eager.h"
+#include "cost/fsdp.h"
+#include "cost/overlap.h"
+#include "layout/shard.h"
+
+static void note_state(sw_ledger *ledger)
+{
+    const sw_fused *fused = ledger->fused;
+    const sw_stack *stack = &ledger->graph->stack;
+    for (const sw_buffer *at = fused->buffers.at; at < fused->buffers.at + fused->buffers.count;
+         at++) {
+        const sw_dtype dtype = at->value->node->dtype;
+        if (at->kind == SW_GRADIENTS)
+            sw_ledger_scale(ledger, at,
+                            (double)sw_stack_gradient_bytes(stack, dtype) / sw_dtype_bytes(dtype));
+        if (at->kind == SW_OPTIMIZER && at->element_bytes)
+            sw_ledger_scale(
+                ledger, at,
+                (double)sw_stack_state_bytes(stack, sw_graph_optimizer(ledger->graph), dtype) /
+                    at->element_bytes);
+    }
+}
+
+static const sw_buffer *logits_buffer(const sw_fused *fused, const sw_instruction *at, sw_mode mode)
+{
+    for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++)
+        if (use->mode == mode &&
+            fused->program->values.at[use->value]->node == at->node->input[0] &&
+            fused->buffer_of[use->value] != SW_NONE)
+            return &fused->buffers.at[fused->buffer_of[use->value]];
+    return NULL;
+}
+
+/* The program holds the logits to the end, as an output, and makes one gradient of their size. A
+ * stack frees them. PyTorch's own loss saves the log-probabilities, and makes two such gradients.
+ */
+static void note_loss(sw_ledger *ledger, const sw_instruction *gradient)
+{
+    const int *stack = ledger->graph->stack.value, task = sw_ledger_task(ledger, gradient);
+    const sw_buffer *logits = logits_buffer(ledger->fused, gradient, SW_READ),
+                    *result = logits_buffer(ledger->fused, gradient, SW_WRITE);
+    if (!logits || task == SW_NONE)
+        return;
+    if (stack[SW_STACK_LOSS] == SW_CHUNKED_LOSS) {
+        sw_ledger_scale(ledger, logits, 1.0 / SW_LOSS_CHUNKS);
+        if (result)
+            sw_ledger_scale(ledger, result, 1.0 / SW_LOSS_CHUNKS);
+        return;
+    }
+    const int last = logits->shape->rank - 1;
+    const double bytes = sw_buffer_most_bytes(logits),
+                 shards = (double)logits->shape->dim[last] /
+                          (double)sw_shard_shape(logits->layout, logits->shape, 0).dim[last],
+                 widened = round(bytes * shards) / logits->element_bytes * (double)sizeof(float);
+    sw_ledger_hold(ledger, task + 1, logits->last, SW_EVERY_TURN, logits->kind, -bytes);
+    if (stack[SW_STACK_LOSS] == SW_WHOLE_LOSS) {
+        sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, SW_ACTIVATIONS, widened);
+        sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, logits->kind, -bytes);
+        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, 2 * widened - bytes);
+    } else if (shards == 1 && stack[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE) {
+        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, bytes);
+    }
+}
+
+static void note_stack(sw_arena *arena, sw_fused *fused)
+{
+    const sw_program *program = fused->program;
+    sw_ledger ledger = sw_ledger_open(arena, fused);
+    const int *stack = ledger.graph->stack.value;
+    (stack[SW_STACK_WEIGHTS] == SW_FSDP_WEIGHTS ? sw_note_fsdp : note_state)(&ledger);
+    if (stack[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE)
+        sw_note_eager(&ledger);
+    for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
+         at++)
+        if (stack[SW_STACK_LOSS] && at->opcode == SW_COMPUTE && at->phase == SW_BACKWARD &&
+            at->node->op->kind == SW_OP_LOSS)
+            note_loss(&ledger, at);
+}
+
+sw_peak sw_stack_peak(sw_arena *arena, sw_fused *fused, const sw_cluster *cluster)
+{
+    const int *stack = fused->program->sharding->sgraph->graph->stack.value;
+    bool is_default = true;
+    for (int key = 0; key < SW_STACK_KEYS; key++)
+        is_default &= !stack[key];
+    if (!is_default)
+        note_stack(arena, fused);
+    sw_peak peak = sw_fused_peak(arena, fused);
+    const double buckets =
+        stack[SW_STACK_WEIGHTS] ? 0 : round(sw_overlap_bytes(cluster, fused->program));
+    peak.bytes += buckets;
+    peak.by_kind[SW_TEMPORARIES] += buckets;
+    return peak;
+}
