@@ -6,7 +6,7 @@ MAKEFLAGS += --no-print-directory
 
 .PHONY: all configure configure-mpi demo lint format docs clean coverage fuzz soak mutants
 .PHONY: test test-threads test-large test-network test-conformance test-downloads test-frameworks test-damaged
-.PHONY: bench bench-kernels bench-predict bench-published
+.PHONY: bench bench-kernels bench-predict bench-published gpu
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target command
@@ -111,6 +111,10 @@ build/peers/installed: bench/requirements.txt
 
 bench-published: all $(VENV)/installed
 	SW_BUILD=$(BUILD) $(VENV)/bin/python bench/published.py
+
+# Needs a Python that has PyTorch. Example: make gpu PYTHON=venv/bin/python ONLY='--cluster h200:8'
+gpu: all
+	$(or $(PYTHON),python3) bench/gpu.py $(ONLY)
 
 bench-predict: configure-mpi $(VENV)/installed
 	@cmake --build $(BUILD) --parallel $(JOBS) --target command

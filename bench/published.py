@@ -21,13 +21,9 @@ MOST_MEMORY_ERROR = 0.15
 
 # What --fit may change. The keys of one group are scaled together.
 CONSTANTS = {
-    "a100": [["matrix_flops_16"], ["extra_traffic"], ["tensor_overlap"], ["attention_flops_16"]],
-    "h100": [["matrix_flops_16"], ["attention_flops_16"]],
+    "a100": [["matrix_flops_16", "attention_flops_16"], ["extra_traffic"], ["tensor_overlap"]],
     CAPPED: [["matrix_flops_16", "attention_flops_16"]],
 }
-# The last constant stays above 40% of the best measured product: MPT's kernel was slower than
-# today's, and would drag it lower.
-LEAST_ATTENTION = {"a100": 110e12, "h100": 320e12}
 
 
 def ask(*words: str | Path) -> Any:
@@ -44,10 +40,10 @@ def plan(run: Run, folder: Path) -> Any:
     if run.model.startswith("--"):
         model = folder / "model.onnx"
         subprocess.run([sys.executable, EXAMPLES / "gpt.py", model, *run.model.split()], check=True)
-    if run.device == CAPPED:
-        cluster = str(folder / CAPPED)
+    if run.device.endswith(".json"):
+        cluster = str(folder / run.device)
         levels = [{"count": 8}, {"count": run.devices // 8}]
-        described = json.loads((EXAMPLES / CAPPED).read_text())
+        described = json.loads((EXAMPLES / run.device).read_text())
         Path(cluster).write_text(json.dumps(described | {"levels": levels}))
     flags = (
         f"--dim batch={run.batch} --dim sequence={run.sequence} --dtype bf16 --train "
@@ -83,13 +79,7 @@ def fit(device: str, scratch: Path) -> None:
         trials = [{key: slowed(key, cluster[key], 0.1) for key in keys} for keys in groups]
         errors.append(1 - seconds / run.seconds)
         slopes.append([(reprice(folder, trial) - seconds) / 0.1 / run.seconds for trial in trials])
-    matrix, wanted = np.array(slopes), np.array(errors)
-    changes = np.linalg.lstsq(matrix, wanted, rcond=None)[0]
-    if device in LEAST_ATTENTION:
-        most = cluster["attention_flops_16"] / LEAST_ATTENTION[device] - 1
-        if changes[-1] > most:
-            rest = np.linalg.lstsq(matrix[:, :-1], wanted - most * matrix[:, -1], rcond=None)[0]
-            changes = np.append(rest, most)
+    changes = np.linalg.lstsq(np.array(slopes), np.array(errors), rcond=None)[0]
     for keys, change in zip(groups, changes, strict=True):
         for key in keys:
             print(

@@ -7,6 +7,7 @@ The rows marked `fitted` were chosen before any was priced, and spread over the 
 from dataclasses import dataclass, replace
 
 CAPPED = "h100-500w.json"
+BEFORE_HOPPER_KERNELS = "h100-flash2.json"  # for runs whose attention predates FlashAttention 3
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def mpt() -> list[Run]:
     runs = []
     for size, width, layers, heads, sequence, micro, batch, recompute, *rates in rows:
         name, model = f"{size}, {sequence} long", gpt(width, layers, heads, 50368, sequence)
-        recipe = f"dp=8,zero=3,microbatch={micro},recompute={recompute}"
-        for device, rate in zip(("h100", "a100"), rates, strict=True):
+        recipe = f"dp=8,zero=3,microbatch={micro},recompute={recompute},elementwise=eager"
+        for device, rate in zip((BEFORE_HOPPER_KERNELS, "a100"), rates, strict=True):
             seconds = batch * sequence / (8 * rate)
             runs.append(Run("MPT", name, model, device, 8, batch, sequence, recipe, seconds))
     return marked(runs, {2, 3, 6, 7})
@@ -115,6 +116,7 @@ def torchtitan() -> list[Run]:
         model = f"llama-3-{name.split(',')[0].lower()}.onnx.gz"
         dp = devices // tp
         recipe = f"dp={dp},tp={tp},sp={int(tp > 1)},zero=3,microbatch={each},recompute={recompute}"
+        recipe += ",elementwise=eager" * name.endswith("eager")
         seconds = each * dp * 8192 / (devices * rate)
         runs.append(
             Run(
@@ -134,7 +136,8 @@ def llama() -> list[Run]:
         flops = 6 * (405.85e9 - 128256 * 16384 + 2 * 126 * 16384 * sequence) * batch * sequence
         seconds = flops / (devices * rate * 1e12)
         recipe = f"dp={dp},cp={cp},tp=8,pp=16,interleave=7,microbatch=1,zero=1,sp=1,recompute=none"
-        runs.append(Run("Llama 3", name, model, "h100", devices, batch, sequence, recipe, seconds))
+        device = BEFORE_HOPPER_KERNELS
+        runs.append(Run("Llama 3", name, model, device, devices, batch, sequence, recipe, seconds))
     return marked(runs, {0})
 
 

@@ -151,8 +151,9 @@ sw_status sw_reshard(char **out, const char *shape, const char *from, const char
 sw_status sw_run_file(char **out, const char *model_path, const char *plan_path,
                       const sw_options *options, sw_error *err);
 
-/* Measures this machine, or those of the ranks as above, and writes a cluster file. With a NULL
- * `path`, the text is the file's. */
+/* Measures this machine, or those of the ranks as above, and writes a cluster file. With the
+ * option "measured" or "step", it fits a cluster to those timings instead. With a NULL `path`, the
+ * text is the file's. */
 sw_status sw_calibrate(char **out, const char *path, const sw_options *options, sw_error *err);
 
 /* Solves a problem in the format of the IOPDDL contest. SW_EUNMET if it is infeasible, or if

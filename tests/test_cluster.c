@@ -64,21 +64,22 @@ static void check_bus_bandwidth(const sw_network *network, double bytes, double 
     assert_close(seconds, (1 + all_reduces) * bytes * (n - 1) / n / (published * 1e9), 0.2);
 }
 
-/* Bus bandwidths from stas00/ml-engineering, network/README.md. */
+/* Bus bandwidths from stas00/ml-engineering, network/README.md. Its times for 1 MiB in one
+ * node, taken through PyTorch, are left out: nccl-tests measures half as much. */
 static void collective_times_are_near_published_ones(void **state)
 {
-    static const double bytes[] = {0x1p15, 0x1p20, 0x1p24, 0x1p28, 0x1p30, 0x1p32, 0x1p34};
+    static const double bytes[] = {0x1p20, 0x1p24, 0x1p28, 0x1p30, 0x1p32, 0x1p34};
     static const struct {
         const char *spec;
         double published[SW_COUNT(bytes)];
     } runs[] = {
-        {"a100:8", {1.31, 18.00, 106.16, 194.07, 229.04, 0, 234.89}},
-        {"h200:8", {0, 39.93, 219.89, 436.15, 463.58, 0, 482.26}},
-        {"b200:8", {0, 36.06, 254.96, 646.11, 723.34, 0, 845.67}},
-        {"b200:4x8", {0, 5.37, 64.43, 229.09, 361.99, 0, 381.80}},
-        {"h200:4x8", {[5] = 364.87}},
-        {"mi300x:2", {[5] = 47.7}},
-        {"mi300x:8", {[5] = 312.9}},
+        {"a100:8", {0, 106.16, 194.07, 229.04, 0, 234.89}},
+        {"h200:8", {0, 219.89, 436.15, 463.58, 0, 482.26}},
+        {"b200:8", {0, 254.96, 646.11, 723.34, 0, 845.67}},
+        {"examples/b200-efa.json", {5.37, 64.43, 229.09, 361.99, 0, 381.80}},
+        {"h200:4x8", {[4] = 364.87}},
+        {"mi300x:2", {[4] = 47.7}},
+        {"mi300x:8", {[4] = 312.9}},
     };
     for (int i = 0; i < SW_COUNT(runs); i++) {
         sw_cluster cluster = parsed(*state, runs[i].spec);
@@ -120,7 +121,7 @@ static void a_spec_counts_nodes_and_devices(void **state)
 static void a_bad_spec_is_explained(void **state)
 {
     static const char *const cases[][2] = {
-        {"tpu:8", "unknown device 'tpu' (known: a100, h100, h200, b200, mi300x, tpu-v4, "},
+        {"tpu:8", "unknown device 'tpu' (known: a100, h100, h200, b200, b300, gb200, "},
         {"h1000:8", "did you mean 'h100'"},
         {"", "unknown device ''"},
         {"h100", "such as h100:8"},
@@ -205,7 +206,7 @@ static void a_bad_file_is_explained(void **state)
         {"{\"format\": \"shardwright-cluster\", \"version\": 2, \"new\": 1}", "needs a newer"},
         {HEADER "}", "'device' is missing"},
         {HEADER ", \"device\": \"x\", \"memory_limit\": 1}", "'matrix_flops_16' is missing"},
-        {HEADER ", \"preset\": \"v100:8\"}", "preset 'v100:8': unknown device"},
+        {HEADER ", \"preset\": \"p100:8\"}", "preset 'p100:8': unknown device"},
         {FROM_H100 ", \"level\": []}", "did you mean 'levels'"},
         {FROM_H100 ", \"memory_limit\": \"80 gigs\"}", "'memory_limit': unknown unit"},
         {FROM_H100 ", \"matrix_flops_16\": 660}", "'matrix_flops_16' is 660, but must be"},

@@ -2,16 +2,18 @@
 
 import contextlib
 import gc
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from . import _check_memory, _models, _native
-from ._errors import Error
+from ._errors import Error, needs_extra
 from ._files import is_special
 from ._modules import Purpose, image_sizes
 from ._plan import load
@@ -111,11 +113,26 @@ def check_memory(program: Path, words: list[str]) -> bool:
     return True
 
 
+def calibrate_gpu(program: Path, words: list[str]) -> bool:
+    """Whether the words have `calibrate --gpu`. The command gets the timings as one more file."""
+    if words[:1] != ["calibrate"] or "--gpu" not in read_usage(program, words):
+        return False
+    with needs_extra("torch", "calibrate --gpu"):
+        from . import _survey
+    timings = _survey.time_gpu(lambda why: print(f"shardwright: skipped: {why}", file=sys.stderr))
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "gpu.json")
+        file.write_text(json.dumps(timings))
+        words = [f"--measured={file}" if word == "--gpu" else word for word in words]
+        subprocess.run([program, *words], check=True)
+    return True
+
+
 def main() -> int:
     words = sys.argv[1:]
     try:
         program = _native.find("shardwright")
-        if check_memory(program, words) or export_program(program, words):
+        if any(did(program, words) for did in (calibrate_gpu, check_memory, export_program)):
             return 0
         places = read_usage(program, words) if any(map(_models.needs_converting, words)) else {}
         if "MODEL" not in places or not _models.needs_converting(words[places["MODEL"]]):

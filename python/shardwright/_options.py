@@ -20,6 +20,8 @@ class LoadOptions(TypedDict, total=False):
 
 class PriceOptions(LoadOptions, total=False):
     imbalance: float | None
+    tokens: str | float | None
+    price: float | None
 
 
 class JobOptions(LoadOptions, total=False):
@@ -37,7 +39,7 @@ class ServeOptions(LayoutOptions, total=False):
     goal: str | None
 
 
-class SweepOptions(JobOptions, PriceOptions, total=False):
+class SearchOptions(JobOptions, PriceOptions, total=False):
     document: int | None
     train: bool
     loss: str | None
@@ -46,7 +48,11 @@ class SweepOptions(JobOptions, PriceOptions, total=False):
     time_limit: float | None
 
 
-class PlanOptions(LayoutOptions, SweepOptions, total=False):
+class SweepOptions(SearchOptions, total=False):
+    days: float | None
+
+
+class PlanOptions(LayoutOptions, SearchOptions, total=False):
     recipe: str | Mapping[str, int | str] | None
     seed: int | None
     for_: str | None

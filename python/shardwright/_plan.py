@@ -52,6 +52,11 @@ class Plan:
     warnings: list[str]
     search: Record
     baselines: list[Record]
+    mfu: float | None
+    tokens_per_s: float | None = None
+    samples_per_s: float | None = None
+    days: float | None = None
+    cost: float | None = None
     recipe: str | None = None
     searched_step_time_s: float | None = None
     target: str | None = None
@@ -182,7 +187,7 @@ def load(
 ) -> Plan:
     """Reads a plan file and prices it, for the model that it names unless one is given.
 
-    `options` are the flags of `shardwright price`: `cluster`, `memory`, `dim`, `imbalance`.
+    `options` are the flags of `shardwright price`.
     """
     settings = _options.make(options, PriceOptions)
     file = None

@@ -132,6 +132,32 @@ static sw_status set_learning_rate(sw_options *options, const char *value, sw_er
     return parse_positive(&options->run.learning_rate, value, ", such as 0.01 or 3e-4", err);
 }
 
+static sw_status set_tokens(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_parse_count(&options->plan.budget.tokens, value, err);
+}
+
+static sw_status set_price(sw_options *options, const char *value, sw_error *err)
+{
+    return parse_positive(&options->plan.budget.price, value, ", such as 2.50", err);
+}
+
+static sw_status set_days(sw_options *options, const char *value, sw_error *err)
+{
+    return parse_positive(&options->plan.budget.days, value, ", such as 30", err);
+}
+
+static sw_status set_step(sw_options *options, const char *value, sw_error *err)
+{
+    const char *equals = strrchr(value, '=');
+    if (options->step.plan)
+        return sw_fail(err, SW_EINPUT, "there is a step already");
+    if (!equals || equals == value)
+        return sw_fail(err, SW_EINPUT, "write PLAN=SECONDS, such as plan.json=2.5");
+    options->step.plan = sw_format(options->arena, "%.*s", (int)(equals - value), value);
+    return parse_positive(&options->step.seconds, equals + 1, " of seconds, such as 2.5", err);
+}
+
 typedef enum { PARSED, SWITCH, TEXT, TEXTS, INTEGER } option_kind;
 
 typedef struct {
@@ -147,6 +173,7 @@ typedef struct {
 
 static const option table[] = {
     {"cluster", PARSED, set_cluster},
+    {"days", PARSED, set_days},
     {"devices", PARSED, set_devices},
     {"dim", PARSED, set_dim},
     {"document", INTEGER, FIELD(plan.job.document), 1, SW_MAX_ELEMENTS},
@@ -159,14 +186,18 @@ static const option table[] = {
     {"goal", PARSED, set_goal},
     {"imbalance", PARSED, set_imbalance},
     {"loss", TEXT, FIELD(plan.job.loss)},
+    {"measured", TEXTS, FIELD(measured)},
     {"memory", PARSED, set_memory},
     {"mesh", PARSED, set_mesh},
     {"pin", TEXTS, FIELD(plan.pins)},
+    {"price", PARSED, set_price},
     {"recipe", PARSED, set_recipe},
     {"rounds", SWITCH, FIELD(wants_rounds)},
     {"search", PARSED, set_search},
     {"seed", INTEGER, FIELD(plan.seed), 0, INT64_MAX},
+    {"step", PARSED, set_step},
     {"time-limit", PARSED, set_time_limit},
+    {"tokens", PARSED, set_tokens},
     {"train", SWITCH, FIELD(plan.job.train)},
     {"value", PARSED, set_value},
     {"json", SWITCH, FIELD(wants_json), .is_for_ranks = true},

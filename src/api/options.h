@@ -20,6 +20,11 @@ struct sw_options {
     sw_plan_options plan;
     sw_serve_options serve;
     sw_run_options run;
+    sw_strings measured; /* files of timings, for `calibrate` */
+    struct {
+        const char *plan; /* or NULL */
+        double seconds;
+    } step;
     bool wants_json, wants_rounds;
     const char
         *expect;      /* the folder of outputs that `verify` holds the unsplit model to; or NULL */

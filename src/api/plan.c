@@ -6,6 +6,7 @@
 #include "planner/choose.h"
 #include "planner/reprice.h"
 #include "planner/store.h"
+#include "planner/throughput.h"
 #include "report/dump.h"
 #include "report/figures.h"
 #include "report/refusal.h"
@@ -26,6 +27,7 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
         SW_TRY(
             sw_dump_graphs(plan->arena, args->options->dump, args->model_path, &options->job, err));
     SW_TRY(sw_plan_start(plan, args->model_path, options, err));
+    SW_TRY(sw_plan_set_budget(plan, options, err));
     SW_TRY(sw_plan_choose(&is_refused, plan, options, err));
     if (args->options->dump)
         SW_TRY(sw_dump_programs(plan->arena, args->options->dump, &plan->program, err));
@@ -48,8 +50,9 @@ sw_status sw_plan_search(sw_plan **out, const char *model_path, const sw_options
 static sw_status load(sw_plan *plan, const void *context, sw_error *err)
 {
     const plan_args *args = context;
-    return sw_plan_read(plan, args->path, args->model_path,
-                        args->options ? &args->options->plan : &(sw_plan_options){0}, err);
+    const sw_plan_options *options = args->options ? &args->options->plan : &(sw_plan_options){0};
+    SW_TRY(sw_plan_read(plan, args->path, args->model_path, options, err));
+    return sw_plan_set_budget(plan, options, err);
 }
 
 sw_status sw_plan_load(sw_plan **out, const char *path, const char *model_path,
@@ -61,7 +64,8 @@ sw_status sw_plan_load(sw_plan **out, const char *path, const char *model_path,
 static sw_status resize(sw_plan *plan, const void *context, sw_error *err)
 {
     const plan_args *args = context;
-    return sw_plan_resize(plan, args->saved, &args->options->plan, err);
+    SW_TRY(sw_plan_resize(plan, args->saved, &args->options->plan, err));
+    return sw_plan_set_budget(plan, &args->options->plan, err);
 }
 
 sw_status sw_plan_price(sw_plan **out, const char *path, const char *model_path,

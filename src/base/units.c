@@ -61,6 +61,19 @@ sw_status sw_parse_bytes(double *out, const char *text, sw_error *err)
     return SW_OK;
 }
 
+sw_status sw_parse_count(double *out, const char *text, sw_error *err)
+{
+    static const char *const units[] = {"", "K", "M", "B", "T", NULL};
+    const char *unit = text;
+    const double number = sw_take_real(&unit);
+    const int thousands = sw_word_index(unit, units);
+    const double count = number * pow(1000, thousands);
+    if (thousands < 0 || !(count >= 1 && count <= 1e24))
+        return sw_fail(err, SW_EINPUT, "'%s' is not a count such as 300B or 15T", text);
+    *out = count;
+    return SW_OK;
+}
+
 /* Three significant digits, in the largest unit that leaves a whole part. */
 static const char *show_scaled(sw_arena *arena, double value, double base, const char *const *units)
 {

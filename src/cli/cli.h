@@ -9,7 +9,15 @@
 enum { MOST_OPERANDS = 3 };
 
 /* The flags that the command handles itself. The library takes the others. */
-typedef enum { FLAG_OUTPUT, FLAG_PLAN, FLAG_RESHAPE, FLAG_EMIT, FLAG_TARGET, OWN_FLAGS } own_flag;
+typedef enum {
+    FLAG_OUTPUT,
+    FLAG_PLAN,
+    FLAG_RESHAPE,
+    FLAG_EMIT,
+    FLAG_TARGET,
+    FLAG_GPU,
+    OWN_FLAGS
+} own_flag;
 
 typedef struct {
     const char *operand[MOST_OPERANDS]; /* NULL where left out */

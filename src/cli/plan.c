@@ -86,6 +86,6 @@ const command plan_command = {
     "--cluster --memory --dim --value --dtype --document --train --loss --freeze --imbalance "
     "--mesh --pin "
     "--recipe --for "
-    "--search --seed --time-limit --dump -o --json",
+    "--search --seed --time-limit --tokens --price --dump -o --json",
     "llama.onnx --cluster h100:8 --dim batch=8 --dim sequence=4096 --train -o plan.json",
     run};

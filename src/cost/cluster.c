@@ -25,6 +25,8 @@ typedef struct {
     bool is_optional; /* and 0 if it is left out */
 } field;
 
+#define KERNELS(member) offsetof(sw_cluster, kernels.member)
+
 static const field device_fields[] = {
     {"matrix_flops_16", offsetof(sw_cluster, matrix_flops_16), LEAST_RATE, GREATEST_RATE},
     {"matrix_flops_32", offsetof(sw_cluster, matrix_flops_32), LEAST_RATE, GREATEST_RATE},
@@ -39,6 +41,21 @@ static const field device_fields[] = {
     {"extra_traffic", offsetof(sw_cluster, extra_traffic), 0, 100, true},
     {"overlap", offsetof(sw_cluster, overlap), 0, 1, true},
     {"tensor_overlap", offsetof(sw_cluster, tensor_overlap), 0, 1, true},
+    {"burst_gain", offsetof(sw_cluster, burst_gain), 0, 10, true},
+    {"peak_flops_16", offsetof(sw_cluster, peak_flops_16), LEAST_RATE, GREATEST_RATE, true},
+    {"matrix_tile", KERNELS(matrix_tile), 1, 4096, true},
+    {"matrix_depth_latency_s", KERNELS(depth_latency), 0, LONGEST_LATENCY, true},
+    {"quantise_latency_s", KERNELS(quantise_latency), 0, LONGEST_LATENCY, true},
+    {"quantise_bytes", KERNELS(quantise_bytes), 0, 100, true},
+    {"attention_latency_s", KERNELS(attention_latency), 0, LONGEST_LATENCY, true},
+    {"attention_row_keys", KERNELS(attention_row_keys), 0, 1e6, true},
+    {"attention_softmax_width", KERNELS(attention_softmax), 0, 1e6, true},
+    {"attention_idle_rows", KERNELS(attention_idle_rows), 0, 1e6, true},
+    {"attention_backward_loss", KERNELS(attention_backward), 0, 100, true},
+    {"grouped_latency_s", KERNELS(grouped_latency), 0, LONGEST_LATENCY, true},
+    {"grouped_loss", KERNELS(grouped_loss), 0, 100, true},
+    {"routing_bytes", KERNELS(routing_bytes), 0, 100, true},
+    {"grouped_idle_rows", KERNELS(grouped_idle_rows), 0, 1e6, true},
     {NULL},
 };
 
@@ -48,24 +65,51 @@ static const field level_fields[] = {
     {"hop_latency_s", offsetof(sw_level, hop_latency), 0, LONGEST_LATENCY, true},
     {"switch_sum_bytes_per_s", offsetof(sw_level, switch_reduction), LEAST_RATE, GREATEST_RATE,
      true},
+    {"ll_bytes_per_s", offsetof(sw_level, ll.bandwidth), LEAST_RATE, GREATEST_RATE, true},
+    {"ll_hop_latency_s", offsetof(sw_level, ll.hop_latency), 0, LONGEST_LATENCY, true},
+    {"ll128_bytes_per_s", offsetof(sw_level, ll128.bandwidth), LEAST_RATE, GREATEST_RATE, true},
+    {"ll128_hop_latency_s", offsetof(sw_level, ll128.hop_latency), 0, LONGEST_LATENCY, true},
     {NULL},
 };
 
 /* A figure that a preset derives from another. Left out of a file, it changes in proportion; with
- * two bases, to the lower of the two results. */
+ * two bases, to the lower of the two results. A correction to its base is dropped instead, so that
+ * a rate that a file gives is the rate that kernels run at. */
 typedef struct {
     const char *key, *base;
+    bool is_correction;
 } dependence;
 
 static const dependence device_dependences[] = {
-    {"matrix_flops_8", "matrix_flops_16"},        {"matrix_flops_32", "matrix_flops_16"},
-    {"attention_flops_16", "matrix_flops_16"},    {"attention_flops_32", "matrix_flops_32"},
-    {"attention_flops_32", "attention_flops_16"}, {NULL},
+    {"matrix_flops_8", "matrix_flops_16"},
+    {"matrix_flops_32", "matrix_flops_16"},
+    {"attention_flops_16", "matrix_flops_16"},
+    {"attention_flops_32", "matrix_flops_32"},
+    {"attention_flops_32", "attention_flops_16"},
+    {"matrix_depth_latency_s", "launch_latency_s"},
+    {"quantise_latency_s", "launch_latency_s"},
+    {"attention_latency_s", "launch_latency_s"},
+    {"grouped_latency_s", "launch_latency_s"},
+    {"burst_gain", "matrix_flops_8", true},
+    {"burst_gain", "matrix_flops_16", true},
+    {"burst_gain", "matrix_flops_32", true},
+    {"burst_gain", "attention_flops_16", true},
+    {"burst_gain", "attention_flops_32", true},
+    {"quantise_bytes", "matrix_flops_8", true},
+    {"attention_row_keys", "attention_flops_16", true},
+    {"attention_softmax_width", "attention_flops_16", true},
+    {"attention_idle_rows", "attention_flops_16", true},
+    {"attention_backward_loss", "attention_flops_16", true},
+    {NULL},
 };
 
 static const dependence level_dependences[] = {
     {"hop_latency_s", "latency_s"},
+    {"ll_hop_latency_s", "hop_latency_s"},
+    {"ll128_hop_latency_s", "hop_latency_s"},
     {"switch_sum_bytes_per_s", "bytes_per_s"},
+    {"ll_bytes_per_s", "bytes_per_s"},
+    {"ll128_bytes_per_s", "bytes_per_s"},
     {NULL},
 };
 
@@ -183,7 +227,11 @@ static void follow_bases(void *record, const void *preset, const field *fields,
     for (const dependence *d = dependences; d->key; d++) {
         const field *own = find_field(fields, d->key), *base = find_field(fields, d->base);
         double *figure = (double *)((char *)record + own->offset);
-        if (json_object_get(object, d->key) || *figure == 0 || figure_of(preset, base) == 0 ||
+        if (json_object_get(object, d->key))
+            continue;
+        if (d->is_correction && json_object_get(object, d->base))
+            *figure = 0;
+        if (d->is_correction || *figure == 0 || figure_of(preset, base) == 0 ||
             figure_of(record, base) == figure_of(preset, base))
             continue;
         double scaled = figure_of(preset, own) * figure_of(record, base) / figure_of(preset, base);
@@ -228,7 +276,10 @@ static sw_status read_topology(sw_level *level, const json_t *object, sw_error *
     if (index == SW_TORUS && links != 2 && links != 4 && links != 6)
         return sw_fail(err, SW_EINPUT, "'links' of a torus must be 2, 4 or 6: two a dimension");
     if (index != (int)level->topology) { /* a device keeps its total, over the new links */
-        level->bandwidth *= SW_MAX(level->links, 1) / (double)SW_MAX(links, 1);
+        const double scale = SW_MAX(level->links, 1) / (double)SW_MAX(links, 1);
+        level->bandwidth *= scale;
+        level->ll.bandwidth *= scale;
+        level->ll128.bandwidth *= scale;
         level->switch_reduction = 0;
     }
     level->topology = (sw_topology)index;

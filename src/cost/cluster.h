@@ -1,6 +1,6 @@
 /* cluster.h - a cluster of identical devices and its network, from a preset or a JSON file.
  *
- * Every rate is an achievable one, not a datasheet peak.
+ * Rates are those that training sustains, not a data sheet's peaks.
  */
 #ifndef SW_COST_CLUSTER_H
 #define SW_COST_CLUSTER_H
@@ -8,6 +8,22 @@
 #include "base/json.h"
 #include "graph/dtype.h"
 #include "layout/network.h"
+
+/* How kernels fall short of a device's rates at small or awkward sizes. Any field may be 0. */
+typedef struct {
+    double matrix_tile;   /* a matmul's sizes are padded to multiples of this */
+    double depth_latency; /* seconds that a matmul adds, over the square root of its depth */
+    double quantise_latency, quantise_bytes; /* to make fp8 of a tensor, and of each element */
+    double attention_latency;                /* beyond a launch */
+    double attention_row_keys;               /* a query's fixed cost, as so many more keys */
+    double attention_softmax;   /* a score's cost outside the products, as so much head width */
+    double attention_idle_rows; /* the last wave's idle time, as so many of the longest queries */
+    double attention_backward;  /* how much longer a FLOP takes in the backward pass, as a share */
+    double grouped_latency;     /* beyond a launch */
+    double grouped_loss;        /* likewise, in the experts of a burst */
+    double grouped_idle_rows;   /* the padding of each expert's tokens */
+    double routing_bytes;       /* moved for each element of a token's copy for an expert */
+} sw_kernel_model;
 
 typedef struct {
     const char *device;  /* its name, for people */
@@ -21,6 +37,10 @@ typedef struct {
     double extra_traffic;  /* of vector kernels, as a share of their traffic after fusion */
     double overlap;        /* the share of parameters' communication that overlaps with compute */
     double tensor_overlap; /* likewise, of activations' all-gathers and reduce-scatters */
+
+    double burst_gain;    /* how much faster arithmetic is below the power limit, as a share */
+    double peak_flops_16; /* the data sheet's, dense; only for MFU */
+    sw_kernel_model kernels;
 
     /* The fusion patterns that its kernels are made with, as in sw_fuse. Unless `names_fusion`,
      * they are those of format 1, so that a pattern added for CPUs moves no accelerator's figures.

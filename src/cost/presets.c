@@ -1,6 +1,8 @@
 #include "cost/presets.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -10,68 +12,213 @@
 #define EXTRA_TRAFFIC 2.2
 #define OVERLAP 0.9
 
-/* docs/reference/clusters.md has the published figures, and how these achievable rates follow from
- * them. The reserve, for the allocator and the communication library, is 5% of memory, rounded up
- * to a whole GiB. The first level has the devices of a full node. A name ends at its first space.
- */
+/* InfiniBand or RoCE, at `card` bytes a second for each device. The hops and the protocols' shares
+ * are those of NCCL's tuning, which uses LL128 only between nodes that have NVLink. */
+// clang-format off
+#define BETWEEN_NODES(card, has_ll128)                                                             \
+    {0, (card) * 9 / 10, 20e-6, 14e-6, .ll = {2.5e9, 2.7e-6},                                      \
+     .ll128 = {(has_ll128) * (card) * 3 / 4, (has_ll128) * 4e-6}}
+// clang-format on
+
+/* Rates are those that training sustains; docs/reference/clusters.md has their sources. The reserve
+ * is SW_MEMORY_RESERVE, rounded up to a whole GiB. The first level has the devices of a full node.
+ * A name ends at its first space. */
 static const sw_cluster presets[] = {
-    /* A100 SXM */
+    /* Fitted by bench/fit_kernels.py. */
     {.device = "a100",
+     .peak_flops_16 = 312e12,
      .memory_limit = (80 - 4) * SW_GIB,
-     .matrix_flops_16 = 250e12,
-     .matrix_flops_32 = 125e12,
-     .attention_flops_16 = 110e12,
-     .attention_flops_32 = 27.5e12,
+     .matrix_flops_16 = 260e12,
+     .matrix_flops_32 = 130e12,
+     .attention_flops_16 = 167e12,
+     .attention_flops_32 = 25.1e12,
      .vector_flops = 9.75e12,
-     .matrix_stall = STALL,
-     .extra_traffic = EXTRA_TRAFFIC,
+     .matrix_stall = 0.56,
+     .extra_traffic = 1.9,
      .overlap = OVERLAP,
      .tensor_overlap = 0.2,
-     .network = {2, {{8, 235e9, 7e-6, 10e-6}, {0, 22.5e9, 20e-6, 10e-6}}, 1.7e12, 4e-6}},
-    /* H100 SXM, with the links of the H200 */
+     .burst_gain = 0.1,
+     .kernels = {64, 34.3e-9, 0, 0, 15.5e-6, 240, 60, 4020, 0.2, 6.55e-6, 1.19, 33.1, 2.97},
+     .network = {2,
+                 {{8, 215e9, 10.8e-6, 5.11e-6, 0, .ll = {86.8e9, 0.703e-6},
+                   .ll128 = {129e9, 1.58e-6}},
+                  BETWEEN_NODES(25e9, true)},
+                 1.48e12,
+                 3.69e-6}},
     {.device = "h100",
+     .peak_flops_16 = 989e12,
      .memory_limit = (80 - 4) * SW_GIB,
-     .matrix_flops_8 = 945e12,
-     .matrix_flops_16 = 590e12,
-     .matrix_flops_32 = 295e12,
-     .attention_flops_16 = 320e12,
-     .attention_flops_32 = 80e12,
+     .matrix_flops_8 = 1280e12,
+     .matrix_flops_16 = 692e12,
+     .matrix_flops_32 = 346e12,
+     .attention_flops_16 = 572e12,
+     .attention_flops_32 = 57.2e12,
      .vector_flops = 33.5e12,
-     .matrix_stall = STALL,
-     .extra_traffic = EXTRA_TRAFFIC,
+     .matrix_stall = 0.28,
+     .extra_traffic = 1.0,
      .overlap = OVERLAP,
-     .tensor_overlap = OVERLAP,
-     .network = {2, {{8, 362e9, 4.7e-6, 5e-6, 275e9}, {0, 45e9, 20e-6, 10e-6}}, 2.85e12, 4e-6}},
-    /* H200 SXM, with the arithmetic of the H100 */
+     .tensor_overlap = 0.9,
+     .burst_gain = 0.2,
+     .kernels = {64, 25.2e-9, 9.61e-6, 5.91, 10.9e-6, 576, 50.8, 6000, 0.2, 10.9e-6, 0.077, 36.3,
+                 4.39},
+     .network = {2,
+                 {{8, 342e9, 5.77e-6, 3.26e-6, 247e9, .ll = {167e9, 0.692e-6},
+                   .ll128 = {244e9, 2.06e-6}},
+                  BETWEEN_NODES(50e9, true)},
+                 2.85e12,
+                 2.52e-6}},
     {.device = "h200",
+     .peak_flops_16 = 989e12,
      .memory_limit = (141 - 8) * SW_GIB,
-     .matrix_flops_8 = 945e12,
-     .matrix_flops_16 = 590e12,
-     .matrix_flops_32 = 295e12,
-     .attention_flops_16 = 320e12,
-     .attention_flops_32 = 80e12,
+     .matrix_flops_8 = 1250e12,
+     .matrix_flops_16 = 688e12,
+     .matrix_flops_32 = 344e12,
+     .attention_flops_16 = 566e12,
+     .attention_flops_32 = 56.6e12,
      .vector_flops = 33.5e12,
-     .matrix_stall = STALL,
-     .extra_traffic = EXTRA_TRAFFIC,
+     .matrix_stall = 0.25,
+     .extra_traffic = 1.0,
      .overlap = OVERLAP,
-     .tensor_overlap = OVERLAP,
-     .network = {2, {{8, 362e9, 4.7e-6, 5e-6, 275e9}, {0, 45e9, 20e-6, 10e-6}}, 4.1e12, 4e-6}},
-    /* B200 SXM. The latencies between nodes are those of EFA. */
+     .tensor_overlap = 0.9,
+     .burst_gain = 0.2,
+     .kernels = {64, 26.2e-9, 9.45e-6, 7.15, 10.9e-6, 548, 51, 4670, 0.2, 12e-6, 0.0687, 47, 5.73},
+     .network = {2,
+                 {{8, 351e9, 5.64e-6, 3.11e-6, 247e9, .ll = {171e9, 0.753e-6},
+                   .ll128 = {248e9, 2.04e-6}},
+                  BETWEEN_NODES(50e9, true)},
+                 3.9e12,
+                 2.58e-6}},
     {.device = "b200",
+     .peak_flops_16 = 2250e12,
      .memory_limit = (180 - 9) * SW_GIB,
-     .matrix_flops_8 = 2400e12,
+     .matrix_flops_8 = 2700e12,
+     .matrix_flops_16 = 1430e12,
+     .matrix_flops_32 = 717e12,
+     .attention_flops_16 = 1180e12,
+     .attention_flops_32 = 58.8e12,
+     .vector_flops = 40e12,
+     .matrix_stall = 0.39,
+     .extra_traffic = 1.0,
+     .overlap = OVERLAP,
+     .tensor_overlap = 0.9,
+     .burst_gain = 0.2,
+     .kernels = {64, 35.7e-9, 11.9e-6, 7.47, 7.83e-6, 788, 134, 26800, 0.2, 5.28e-6, 0.339, 36.2,
+                 3.38},
+     .network = {2,
+                 {{8, 630e9, 9.01e-6, 4.25e-6, 427e9, .ll = {287e9, 1.11e-6},
+                   .ll128 = {325e9, 2.08e-6}},
+                  BETWEEN_NODES(50e9, true)},
+                 6.59e12,
+                 1.84e-6}},
+    {.device = "b300",
+     .peak_flops_16 = 2250e12,
+     .memory_limit = (268 - 14) * SW_GIB,
+     .matrix_flops_8 = 2710e12,
      .matrix_flops_16 = 1500e12,
      .matrix_flops_32 = 750e12,
-     .attention_flops_16 = 750e12,
-     .attention_flops_32 = 188e12,
+     .attention_flops_16 = 1520e12,
+     .attention_flops_32 = 76.2e12,
      .vector_flops = 40e12,
-     .matrix_stall = STALL,
-     .extra_traffic = EXTRA_TRAFFIC,
+     .matrix_stall = 0.39,
+     .extra_traffic = 1.0,
      .overlap = OVERLAP,
-     .tensor_overlap = OVERLAP,
-     .network = {2, {{8, 720e9, 5.3e-6, 5.3e-6, 460e9}, {0, 45e9, 65e-6, 28e-6}}, 6.8e12, 4e-6}},
-    /* MI300X */
+     .tensor_overlap = 0.9,
+     .burst_gain = 0.2,
+     .kernels = {64, 35.2e-9, 11.4e-6, 6.8, 7.36e-6, 991, 85.6, 27900, 0.2, 4.45e-6, 0.373, 55.3,
+                 2.52},
+     .network = {2,
+                 {{8, 634e9, 8.68e-6, 4.07e-6, 428e9, .ll = {291e9, 1.08e-6},
+                   .ll128 = {363e9, 2.4e-6}},
+                  BETWEEN_NODES(100e9, true)},
+                 6.55e12,
+                 1.62e-6}},
+    {.device = "gb200",
+     .peak_flops_16 = 2500e12,
+     .memory_limit = (185 - 10) * SW_GIB,
+     .matrix_flops_8 = 2740e12,
+     .matrix_flops_16 = 1500e12,
+     .matrix_flops_32 = 750e12,
+     .attention_flops_16 = 1210e12,
+     .attention_flops_32 = 60.4e12,
+     .vector_flops = 40e12,
+     .matrix_stall = 0.35,
+     .extra_traffic = 1.0,
+     .overlap = OVERLAP,
+     .tensor_overlap = 0.9,
+     .burst_gain = 0.2,
+     .kernels = {64, 35.1e-9, 11.5e-6, 7.85, 8.74e-6, 760, 136, 24300, 0.2, 4.12e-6, 0.259, 92.3,
+                 3.47},
+     .network = {2,
+                 {{72, 623e9, 9.52e-6, 4.2e-6, 433e9, .ll = {280e9, 0.901e-6},
+                   .ll128 = {329e9, 2.14e-6}},
+                  BETWEEN_NODES(50e9, true)},
+                 6.9e12,
+                 1.85e-6}},
+    {.device = "gb300",
+     .peak_flops_16 = 2500e12,
+     .memory_limit = (277 - 14) * SW_GIB,
+     .matrix_flops_8 = 3350e12,
+     .matrix_flops_16 = 1770e12,
+     .matrix_flops_32 = 883e12,
+     .attention_flops_16 = 1680e12,
+     .attention_flops_32 = 84.2e12,
+     .vector_flops = 40e12,
+     .matrix_stall = 0.42,
+     .extra_traffic = 1.0,
+     .overlap = OVERLAP,
+     .tensor_overlap = 0.9,
+     .burst_gain = 0.2,
+     .kernels = {64, 35.5e-9, 11.3e-6, 7.43, 8.27e-6, 1020, 101, 29100, 0.2, 4.98e-6, 0.444, 44.6,
+                 3},
+     .network = {2,
+                 {{72, 636e9, 8.96e-6, 4e-6, 436e9, .ll = {286e9, 0.891e-6},
+                   .ll128 = {337e9, 2.14e-6}},
+                  BETWEEN_NODES(100e9, true)},
+                 6.66e12,
+                 1.8e-6}},
+    {.device = "l40s",
+     .peak_flops_16 = 362e12,
+     .memory_limit = (44 - 3) * SW_GIB,
+     .matrix_flops_8 = 327e12,
+     .matrix_flops_16 = 185e12,
+     .matrix_flops_32 = 92.5e12,
+     .attention_flops_16 = 163e12,
+     .attention_flops_32 = 24.5e12,
+     .vector_flops = 45.8e12,
+     .matrix_stall = 0.28,
+     .extra_traffic = 1.0,
+     .overlap = OVERLAP,
+     .burst_gain = 0.2,
+     .kernels = {64, 13.6e-9, 9.7e-6, 0.661, 7.18e-6, 318, 34.4, 971, 0.2, 1.27e-6, 0.0294, 19.7,
+                 2.81},
+     .network = {2,
+                 {{8, 5.45e9, 6.41e-6, 2.56e-6, 0, .ll = {4.21e9, 1.01e-6}},
+                  BETWEEN_NODES(12.5e9, false)},
+                 0.709e12,
+                 1.76e-6}},
+    {.device = "rtx-pro-6000",
+     .peak_flops_16 = 468e12,
+     .memory_limit = (95 - 5) * SW_GIB,
+     .matrix_flops_8 = 660e12,
+     .matrix_flops_16 = 354e12,
+     .matrix_flops_32 = 177e12,
+     .attention_flops_16 = 268e12,
+     .attention_flops_32 = 40.1e12,
+     .vector_flops = 58.5e12,
+     .matrix_stall = 0.51,
+     .extra_traffic = 1.0,
+     .overlap = OVERLAP,
+     .burst_gain = 0.2,
+     .kernels = {64, 16.5e-9, 9.17e-6, 2.18, 7.91e-6, 361, 46.2, 2750, 0.2, 8.12e-6, 0.814, 20.2,
+                 3.56},
+     .network = {2,
+                 {{8, 27e9, 6.06e-6, 2.54e-6, 0, .ll = {11.5e9, 1.16e-6}},
+                  BETWEEN_NODES(12.5e9, false)},
+                 1.49e12,
+                 2.23e-6}},
+    /* From data sheets. */
     {.device = "mi300x",
+     .peak_flops_16 = 1307e12,
      .memory_limit = (192 - 10) * SW_GIB,
      .matrix_flops_8 = 930e12,
      .matrix_flops_16 = 580e12,
@@ -82,10 +229,14 @@ static const sw_cluster presets[] = {
      .matrix_stall = STALL,
      .extra_traffic = EXTRA_TRAFFIC,
      .overlap = OVERLAP,
-     .network =
-         {2, {{8, 46e9, 7e-6, 7e-6, 0, SW_FULL_MESH, 7}, {0, 45e9, 20e-6, 10e-6}}, 4.5e12, 4e-6}},
+     .network = {2,
+                 {{8, 46e9, 7e-6, 7e-6, 0, SW_FULL_MESH, 7, .ll = {23e9, 1e-6}},
+                  BETWEEN_NODES(50e9, false)},
+                 4.5e12,
+                 4e-6}},
     /* A TPU's node is its slice of a pod. */
     {.device = "tpu-v4",
+     .peak_flops_16 = 275e12,
      .memory_limit = (32 - 2) * SW_GIB,
      .matrix_flops_16 = 220e12,
      .matrix_flops_32 = 110e12,
@@ -99,6 +250,7 @@ static const sw_cluster presets[] = {
      .network =
          {2, {{4096, 41e9, 1e-6, 1e-6, 0, SW_TORUS, 6}, {0, 5.6e9, 20e-6, 10e-6}}, 1.0e12, 4e-6}},
     {.device = "tpu-v5e",
+     .peak_flops_16 = 197e12,
      .memory_limit = (16 - 1) * SW_GIB,
      .matrix_flops_16 = 160e12,
      .matrix_flops_32 = 80e12,
@@ -112,6 +264,7 @@ static const sw_cluster presets[] = {
      .network =
          {2, {{256, 41e9, 1e-6, 1e-6, 0, SW_TORUS, 4}, {0, 2.8e9, 20e-6, 10e-6}}, 0.7e12, 4e-6}},
     {.device = "tpu-v5p",
+     .peak_flops_16 = 459e12,
      .memory_limit = (95 - 5) * SW_GIB,
      .matrix_flops_16 = 370e12,
      .matrix_flops_32 = 185e12,
@@ -126,6 +279,7 @@ static const sw_cluster presets[] = {
          {2, {{8960, 81e9, 1e-6, 1e-6, 0, SW_TORUS, 6}, {0, 5.6e9, 20e-6, 10e-6}}, 2.35e12, 4e-6}},
     /* The 910B2, from third parties' notes, which disagree. */
     {.device = "ascend-910b (unverified)",
+     .peak_flops_16 = 376e12,
      .memory_limit = (64 - 4) * SW_GIB,
      .matrix_flops_16 = 270e12,
      .matrix_flops_32 = 72e12,
@@ -152,32 +306,172 @@ static const sw_cluster presets[] = {
      .network = {2, {{SW_MAX_DEVICES, 5e9, 1e-6}, {0, 1e9, 50e-6}}, 15e9, 0.2e-6}},
 };
 
+/* A device that nobody has measured for us. It reaches the same shares of its data sheet's figures
+ * as the preset that it is `like`, and has that one's kernels. */
+typedef struct {
+    const char *device, *like;
+    double gib, memory_bandwidth;
+    double tflops_8, tflops_16, tflops_32,
+        vector_tflops; /* dense; 32 bits in TF32, if it has that */
+
+    /* Where not 0, in place of the preset's: the devices of a node, and the bytes a second, each
+     * way, of a link inside it and of a device's share of the network. */
+    int node;
+    double link, card;
+    const char *links_like; /* the preset whose links to start from, if it is another */
+    double best_tflops;     /* of one product in 16 bits, where somebody has published it */
+} data_sheet;
+
+static const data_sheet data_sheets[] = {
+    {"a100-40gb", "a100", 40, 1.555e12, 0, 312, 156, 19.5},
+    {"h100-pcie", "h100", 80, 2.0e12, 1513, 756, 378, 51, .links_like = "rtx-pro-6000"},
+    {"h100-nvl", "h100", 94, 3.9e12, 1670, 835, 417, 57, .links_like = "rtx-pro-6000"},
+    {"h800", "h100", 80, 3.35e12, 1979, 989, 494, 67, .link = 200e9},
+    {"gh200", "h100", 96, 4.0e12, 1979, 989, 494, 67, .node = 1},
+    {"h20", "rtx-pro-6000", 96, 4.0e12, 296, 148, 74, 44, .links_like = "h100"},
+    {"l4", "l40s", 24, 0.3e12, 242, 121, 60, 30.3},
+    {"rtx-6000-ada", "l40s", 48, 0.96e12, 728, 364, 182, 91.1},
+    {"rtx-4090", "rtx-pro-6000", 24, 1.008e12, 330, 165, 83, 83, .links_like = "l40s"},
+    {"rtx-5090", "rtx-pro-6000", 32, 1.792e12, 419, 210, 105, 105},
+    {"a10g", "a100", 24, 0.6e12, 0, 70, 35, 35, .links_like = "l40s"},
+    {"t4", "l40s", 16, 0.3e12, 0, 65, 8.1, 8.1, .link = 16e9},
+    {"v100", "a100", 32, 0.9e12, 0, 125, 15.7, 15.7, .link = 150e9, .card = 6.25e9},
+    {"mi325x", "mi300x", 256, 6.0e12, 2610, 1307, 654, 163.4, .best_tflops = 785},
+    {"mi355x", "mi300x", 288, 8.0e12, 5000, 2500, 157.3, 157.3, .best_tflops = 1565},
+    {"gaudi3", "mi300x", 128, 3.7e12, 1677, 1677, 459, 28, .link = 75e9, .card = 75e9,
+     .best_tflops = 1243},
+    {"trainium2", "tpu-v5p", 96, 2.9e12, 1299, 667, 667, 14, 16, 512e9, 25e9, "a100"},
+    {"tpu-v6e", "tpu-v5e", 32, 1.6e12, 0, 918, 459, 14, .link = 90e9, .card = 12.5e9},
+    {"tpu-v7", "tpu-v5p", 192, 7.4e12, 4614, 2307, 1153, 28, 9216, .card = 12.5e9},
+};
+
+/* The published figures of the presets that others are like, to take shares of. */
+static const struct {
+    const char *device;
+    double memory_bandwidth, link, card;
+} published[] = {
+    {"a100", 2.039e12, 300e9, 25e9},    {"h100", 3.35e12, 450e9, 50e9},
+    {"l40s", 0.864e12, 32e9, 12.5e9},   {"rtx-pro-6000", 1.792e12, 64e9, 12.5e9},
+    {"mi300x", 5.3e12, 64e9, 50e9},     {"tpu-v5e", 0.82e12, 45e9, 3.125e9},
+    {"tpu-v5p", 2.76e12, 90e9, 6.25e9},
+};
+
+enum { DEVICES = SW_COUNT(presets) + SW_COUNT(data_sheets) };
+
+static const sw_cluster *preset_of(const char *device)
+{
+    const sw_cluster *at = presets;
+    while (strcmp(at->device, device) != 0)
+        at++;
+    return at;
+}
+
+static int published_row(const char *device)
+{
+    int row = 0;
+    while (strcmp(published[row].device, device) != 0)
+        row++;
+    return row;
+}
+
+/* Three digits, which a plan file keeps exactly. */
+static double rounded(double rate)
+{
+    double unit = 1;
+    while (rate >= 1000 * unit)
+        unit *= 10;
+    return round(rate / unit) * unit;
+}
+
+static void scale_level(sw_level *level, double factor)
+{
+    double *const rates[] = {&level->bandwidth, &level->switch_reduction, &level->ll.bandwidth,
+                             &level->ll128.bandwidth};
+    for (int i = 0; i < SW_COUNT(rates) && factor > 0; i++)
+        *rates[i] = rounded(*rates[i] * factor);
+}
+
+/* What is left of a doubled peak once operands are scaled, where the model leaves that out. */
+#define FP8_SHARE 0.8
+
+/* The share of the best product that training sustains. */
+#define BEST_SHARE 0.86
+
+static sw_cluster scaled(sw_arena *arena, const data_sheet *sheet)
+{
+    const char *links = sheet->links_like ? sheet->links_like : sheet->like;
+    const sw_cluster *like = preset_of(sheet->like);
+    const double share = 1e12 * (sheet->best_tflops > 0
+                                     ? BEST_SHARE * sheet->best_tflops / sheet->tflops_16
+                                     : like->matrix_flops_16 / like->peak_flops_16),
+                 share_8 = like->matrix_flops_8 > 0
+                               ? like->matrix_flops_8 / like->matrix_flops_16 / 2
+                               : FP8_SHARE;
+    sw_cluster out = *like;
+    out.device = sw_format(arena, "%s (data sheet)", sheet->device);
+    out.memory_limit = (sheet->gib - ceil(sheet->gib * SW_MEMORY_RESERVE)) * SW_GIB;
+    out.peak_flops_16 = sheet->tflops_16 * 1e12;
+    out.matrix_flops_16 = rounded(share * sheet->tflops_16);
+    out.matrix_flops_8 = sheet->tflops_8 > 0
+                             ? fmax(rounded(share * share_8 * sheet->tflops_8), out.matrix_flops_16)
+                             : 0;
+    out.matrix_flops_32 = rounded(share * sheet->tflops_32);
+    out.attention_flops_16 =
+        rounded(like->attention_flops_16 * out.peak_flops_16 / like->peak_flops_16);
+    out.attention_flops_32 =
+        rounded(like->attention_flops_32 * out.matrix_flops_32 / like->matrix_flops_32);
+    out.vector_flops = rounded(sheet->vector_tflops * 1e12 / 2);
+    out.network = preset_of(links)->network;
+    out.network.launch_latency = like->network.launch_latency;
+    out.network.memory_bandwidth =
+        rounded(like->network.memory_bandwidth * sheet->memory_bandwidth /
+                published[published_row(sheet->like)].memory_bandwidth);
+    out.tensor_overlap = preset_of(links)->tensor_overlap;
+    out.network.level[0].devices = sheet->node ? sheet->node : out.network.level[0].devices;
+    scale_level(&out.network.level[0], sheet->link / published[published_row(links)].link);
+    scale_level(&out.network.level[1], sheet->card / published[published_row(links)].card);
+    return out;
+}
+
+static sw_cluster device_at(sw_arena *arena, int index)
+{
+    return index < SW_COUNT(presets) ? presets[index]
+                                     : scaled(arena, &data_sheets[index - SW_COUNT(presets)]);
+}
+
 static const char *name_of(sw_arena *arena, const sw_cluster *preset)
 {
     return sw_format(arena, "%.*s", (int)strcspn(preset->device, " "), preset->device);
 }
 
-static sw_status find(sw_cluster *out, sw_arena *scratch, const char *device, sw_error *err)
+const char *const *sw_preset_names(sw_arena *arena)
 {
-    const char *names[SW_COUNT(presets) + 1] = {0};
-    for (int i = 0; i < SW_COUNT(presets); i++)
-        names[i] = name_of(scratch, &presets[i]);
+    const char **names = SW_NEW(arena, const char *, DEVICES + 1);
+    for (int i = 0; i < DEVICES; i++)
+        names[i] = i < SW_COUNT(presets) ? name_of(arena, &presets[i])
+                                         : data_sheets[i - SW_COUNT(presets)].device;
+    return names;
+}
+
+static sw_status find(sw_cluster *out, sw_arena *arena, const char *device, sw_error *err)
+{
+    const char *const *names = sw_preset_names(arena);
     int index = sw_word_index(device, names);
     if (index < 0)
         return sw_fail_unknown(err, "device", device, names);
-    *out = presets[index];
+    *out = device_at(arena, index);
     return SW_OK;
 }
 
-sw_status sw_preset_parse(sw_cluster *out, sw_arena *scratch, const char *spec, sw_error *err)
+sw_status sw_preset_parse(sw_cluster *out, sw_arena *arena, const char *spec, sw_error *err)
 {
-    sw_strings sides = sw_split(scratch, spec, ':');
-    SW_TRY(find(out, scratch, sides.count ? sides.at[0] : "", err));
-    sw_strings counts = sw_split(scratch, sides.count == 2 ? sides.at[1] : "", 'x');
+    sw_strings sides = sw_split(arena, spec, ':');
+    SW_TRY(find(out, arena, sides.count ? sides.at[0] : "", err));
+    sw_strings counts = sw_split(arena, sides.count == 2 ? sides.at[1] : "", 'x');
     int64_t nodes = 1, each;
     if (counts.count < 1 || counts.count > 2)
         return sw_fail(err, SW_EINPUT, "expected DEVICE:N or DEVICE:NODESxN, such as %s:8",
-                       name_of(scratch, out));
+                       name_of(arena, out));
     if (counts.count == 2)
         SW_TRY(sw_parse_integer(&nodes, counts.at[0], 1, SW_MAX_DEVICES, err));
     SW_TRY(sw_parse_integer(&each, counts.at[counts.count - 1], 1, SW_MAX_DEVICES, err));
@@ -187,6 +481,24 @@ sw_status sw_preset_parse(sw_cluster *out, sw_arena *scratch, const char *spec, 
     out->network.level[0].devices = (int)each;
     out->network.level[1].devices = (int)(nodes * each);
     return SW_OK;
+}
+
+const char *sw_preset_named_in(sw_arena *arena, const char *device)
+{
+    char *words = sw_format(arena, "-%s-", device);
+    const char *longest = NULL;
+    for (char *at = words; *at; at++)
+        *at = isalnum((unsigned char)*at) ? (char)tolower((unsigned char)*at) : '-';
+    for (const char *const *names = sw_preset_names(arena); *names; names++) {
+        const char *name = *names;
+        const sw_strings parts = sw_split(arena, name, '-');
+        bool has_all = true;
+        for (int part = 0; part < parts.count; part++)
+            has_all &= strstr(words, sw_format(arena, "-%s-", parts.at[part])) != NULL;
+        if (has_all && (!longest || strlen(name) > strlen(longest)))
+            longest = name;
+    }
+    return longest;
 }
 
 const char *sw_cluster_doubled(sw_arena *arena, const char *spec)
@@ -206,19 +518,32 @@ const char *sw_cluster_doubled(sw_arena *arena, const char *spec)
                       : sw_format(arena, "%s:%dx%d", name_of(arena, &given), nodes, each);
 }
 
+/* Below this many bytes a second, the switch inside a node is a host's PCIe. */
+#define FASTEST_PCIE 64e9
+
 const char *sw_preset_doubt(sw_arena *arena, const sw_cluster *cluster)
 {
     const sw_level *node = cluster->network.level;
-    for (const sw_cluster *at = presets; at < presets + SW_COUNT(presets); at++) {
-        const int full = at->network.level->devices;
-        if (!strcmp(at->device, cluster->device) && node->devices > full &&
-            node->bandwidth == at->network.level->bandwidth)
-            return sw_format(arena,
-                             "The cluster joins %d %s by the links inside one node, which has at "
-                             "most %d. For separate nodes, give --cluster %s:%dx%d; if yours is "
-                             "this large, give it a \"device\" of its own in a cluster file.",
-                             node->devices, cluster->device, full, name_of(arena, at),
-                             (sw_network_devices(&cluster->network) + full - 1) / full, full);
-    }
+    const char *name = name_of(arena, cluster);
+    sw_cluster preset;
+    sw_error ignored;
+    if (find(&preset, arena, name, &ignored) || strcmp(preset.device, cluster->device) != 0 ||
+        node->bandwidth != preset.network.level->bandwidth)
+        return NULL;
+    const int full = preset.network.level->devices;
+    if (node->devices > full)
+        return sw_format(arena,
+                         "The cluster joins %d %s by the links inside one node, which has at "
+                         "most %d. For separate nodes, give --cluster %s:%dx%d; if yours is "
+                         "this large, give it a \"device\" of its own in a cluster file.",
+                         node->devices, cluster->device, full, name,
+                         (sw_network_devices(&cluster->network) + full - 1) / full, full);
+    if (node->devices > 1 && node->topology == SW_SWITCH && node->ll.bandwidth > 0 &&
+        node->bandwidth < FASTEST_PCIE)
+        return sw_format(
+            arena,
+            "The %s are taken to exchange %.0f GB/s over PCIe, but hosts differ several "
+            "times over. Give nccl-tests' output to calibrate --measured.",
+            name, node->bandwidth / 1e9);
     return NULL;
 }

@@ -5,11 +5,22 @@
 
 #include "cost/cluster.h"
 
-/* DEVICE:N or DEVICE:NODESxN. The result has two levels, even for one node. */
-sw_status sw_preset_parse(sw_cluster *out, sw_arena *scratch, const char *spec, sw_error *err);
+/* The share of a device's memory that is held back, for the allocator and the communication
+ * library. */
+#define SW_MEMORY_RESERVE 0.05
 
-/* A warning if the cluster has a preset's device and links, in a node larger than the preset's own;
- * or NULL. */
+/* DEVICE:N or DEVICE:NODESxN. The result has two levels, even for one node. */
+sw_status sw_preset_parse(sw_cluster *out, sw_arena *arena, const char *spec, sw_error *err);
+
+/* Ends with a NULL. */
+const char *const *sw_preset_names(sw_arena *arena);
+
+/* The preset whose name's words are all in a driver's name for a device, as those of "h100-pcie"
+ * are in "NVIDIA H100 PCIe"; of several, the longest. NULL if there is none. */
+const char *sw_preset_named_in(sw_arena *arena, const char *device);
+
+/* A warning if the cluster has a preset's device and links, in a node larger than the preset's own
+ * or over PCIe; or NULL. */
 const char *sw_preset_doubt(sw_arena *arena, const sw_cluster *cluster);
 
 #endif

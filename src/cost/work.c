@@ -100,7 +100,7 @@ double sw_fused_seconds(const sw_cluster *cluster, const sw_node *node, const sw
     const unsigned writes = sw_node_gradient_writes(node) & ~node->op->free_gradients;
     double passes = is_backward ? __builtin_popcount(writes) : 1;
     return launch_seconds(&k, passes, fused->traffic * bytes_of(&k, ~0U)) +
-           (fused->launches - 1) * cluster->network.launch_latency;
+           (node->attributes.decoding ? 0 : fused->launches - 1) * cluster->network.launch_latency;
 }
 
 double sw_member_flops(const sw_member *member)
@@ -128,14 +128,16 @@ double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group
     if (ring)
         return sw_phase_seconds(cluster, ring->node, ring->phase, ring->split);
     sw_kernel_query loops = {.is_backward = group->instruction->pass == SW_BACKWARD_PASS,
-                             .dtype = SW_F32,
-                             .is_launched = true};
+                             .dtype = SW_F32};
     double seconds = 0;
+    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
+        loops.is_launched |=
+            m->primitive->frame->node->attributes.decoding != SW_CONTINUES_DECODING;
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
         const sw_frame *frame = m->primitive->frame;
         if (m->primitive->statement->form == SW_LOOPS) {
             loops.flops += sw_member_flops(m);
-            loops.bytes += sw_member_bytes(group, m);
+            loops.bytes += frame->node->attributes.decoding ? 0 : sw_member_bytes(group, m);
             continue;
         }
         const double unwritten = sw_member_unwritten_bytes(group, m);
@@ -149,6 +151,7 @@ double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group
         loops.is_launched = false;
         loops.bytes -= unwritten;
     }
+    loops.bytes = SW_MAX(loops.bytes, 0);
     return seconds + sw_query_seconds(cluster, &loops);
 }
 

@@ -133,6 +133,10 @@ typedef struct {
     int32_t step_count, constant_count;
 } sw_activation;
 
+/* A decode step's attention is written as several operators, but timed as the one kernel that runs
+ * it. The first product pays for the launch. */
+enum { SW_STARTS_DECODING = 1, SW_CONTINUES_DECODING };
+
 /* The attributes of one node. Each family of operators says which it uses. No field leaves padding,
  * so that nodes can be compared as bytes. */
 typedef struct {
@@ -145,6 +149,8 @@ typedef struct {
     int64_t skips_negatives; /* a negative index names nothing, instead of counting from the end */
     int64_t padding;         /* 1 + the row of a lookup's table that gets no gradient; or 0 */
     int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
+    int32_t in_burst;        /* it is timed below the power limit, as nothing is trained */
+    int32_t decoding;        /* 0, SW_STARTS_DECODING or SW_CONTINUES_DECODING */
     int64_t rank, bound[SW_MAX_INPUTS]; /* input 1 holds tuples of `rank` indices, below these */
     sw_window_axis window[SW_MAX_SPATIAL];
     int32_t projections, matrices; /* of an expert's input, and the weights that make them */

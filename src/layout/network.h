@@ -13,6 +13,12 @@ enum { SW_MAX_LEVELS = 4 };
 /* Without a switch, a group has only the links between its own members. */
 typedef enum { SW_SWITCH, SW_FULL_MESH, SW_TORUS } sw_topology;
 
+/* One of NCCL's ways to pass data round a ring. LL and LL128 put flags among the data, which costs
+ * bandwidth and saves a wait at each hop. */
+typedef struct {
+    double bandwidth, hop_latency;
+} sw_protocol;
+
 /* One level of the interconnect. It joins runs of `devices` consecutive devices: a node, a rack,
  * the cluster. */
 typedef struct {
@@ -23,6 +29,10 @@ typedef struct {
     double switch_reduction; /* bytes of a tensor that the switch sums in a second; or 0 */
     sw_topology topology;
     int links; /* of each device, where there is no switch */
+
+    /* With `ll`, collectives run as NCCL's do, and `bandwidth` and `hop_latency` are those of its
+     * Simple protocol. `ll128` is optional. */
+    sw_protocol ll, ll128;
 } sw_level;
 
 typedef struct {
@@ -34,7 +44,7 @@ typedef struct {
 int sw_network_devices(const sw_network *network);
 
 /* The time of an all-gather that ends with `bytes` on each device, or of a reduce-scatter that
- * starts with as much: as a ring or as a tree, whichever is faster. */
+ * starts with as much. Each collective takes its fastest algorithm and protocol. */
 double sw_ring_seconds(const sw_network *network, const sw_group *group, double bytes);
 double sw_all_reduce_seconds(const sw_network *network, const sw_group *group, double bytes);
 

@@ -123,9 +123,12 @@ static sw_status views_pass(const rewrite *r)
 static sw_status marks_pass(const rewrite *r)
 {
     mark_biases(r->graph);
-    SW_EACH_NODE (node, r->graph->nodes)
+    SW_EACH_NODE (node, r->graph->nodes) {
         if (node->op && node->op->routed)
             node->attributes.imbalance = r->job->imbalance;
+        if (node->op && node->op->unit != SW_VECTOR_UNIT)
+            node->attributes.in_burst = !r->job->train;
+    }
     if (r->job->dtype == SW_FP8)
         narrow_linear_layers(r->graph);
     sw_graph_mark_gradients(r->graph);

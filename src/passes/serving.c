@@ -287,6 +287,23 @@ static sw_node *attend_once(rewrite *r, sequence at, int rows)
     return SW_MAP(b, "div", SW_MAP(b, "add", earlier, last), total);
 }
 
+static sw_node *attend_in_one_kernel(rewrite *r, sequence at, int rows)
+{
+    const sw_nodes *nodes = &r->b.graph->nodes;
+    const int first = nodes->count;
+    sw_node *result = attend_once(r, at, rows);
+    bool has_begun = false;
+    for (int id = first; id < nodes->count; id++) {
+        sw_node *node = nodes->at[id];
+        if (!node->op)
+            continue;
+        const bool begins = !has_begun && node->op->kind == SW_OP_MATMUL;
+        node->attributes.decoding = begins ? SW_STARTS_DECODING : SW_CONTINUES_DECODING;
+        has_begun |= begins;
+    }
+    return result;
+}
+
 static bool is_causal(const rewrite *r, const sw_node *attention)
 {
     const sw_shape *keys = &attention->input[KEY]->shape;
@@ -339,7 +356,7 @@ static sw_node *meet_demand(rewrite *r, sw_node *node, const demand *wanted)
     if (sw_node_is(node, "attention")) {
         keep_cache(r, node, KEY);
         keep_cache(r, node, VALUE);
-        return attend_once(r, at, factor);
+        return attend_in_one_kernel(r, at, factor);
     }
     sw_node *last = shortened(r, at, factor, 1);
     for (int i = 0; i < node->input_count; i++)

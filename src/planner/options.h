@@ -11,6 +11,11 @@ typedef enum { SW_BEST, SW_RECURSIVE, SW_PROPAGATE, SW_RANDOM } sw_search_method
 
 extern const char *const sw_method_names[];
 
+/* Tokens to go through, money for a device-hour, and a sweep's deadline. */
+typedef struct {
+    double tokens, price, days;
+} sw_budget;
+
 typedef struct {
     sw_job job;
     const char *cluster; /* a preset or a file */
@@ -21,13 +26,15 @@ typedef struct {
     const sw_framework *framework;
     bool has_recipe;
     sw_recipe recipe;
+    sw_budget budget;
     int64_t seed;
     double time_limit;
     sw_progress_fn *report;
     void *context;
 } sw_plan_options;
 
-/* The options' cluster, under their memory limit, and with the overlap that their framework has. */
+/* The options' cluster, under their memory limit, with the overlap that their framework has,
+ * and with the traffic of their recipe's elementwise kernels. */
 sw_status sw_plan_options_cluster(sw_cluster *out, sw_arena *arena, const sw_plan_options *options,
                                   sw_error *err);
 

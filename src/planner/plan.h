@@ -27,6 +27,7 @@ struct sw_plan {
     const char *cluster_path; /* as --cluster gave it; or NULL */
     sw_job job;
     sw_cluster cluster;
+    sw_budget budget;
     sw_graph graph;
     sw_sharding sharding;
     sw_plan_origin origin;

@@ -2,26 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cost/query.h"
 #include "planner/choose.h"
-
-static void count_work(sw_sweep_row *out, const sw_plan *plan)
-{
-    const sw_node *first = NULL;
-    SW_EACH_NODE (node, plan->graph.nodes) {
-        first = !first && node->kind == SW_INPUT ? node : first;
-        const double flops = sw_node_model_flops(node);
-        if (flops == 0)
-            continue;
-        out->flops += flops;
-        out->busy_seconds +=
-            sw_arithmetic_seconds(&plan->cluster, SW_MATRIX_UNIT, node->dtype, flops);
-    }
-    out->counts_tokens = first && first->shape.rank == 2 && !sw_dtype_is_float(first->dtype);
-    out->items = !first || !first->shape.rank
-                     ? 1
-                     : (double)sw_shape_span(&first->shape, 0, out->counts_tokens ? 2 : 1);
-}
 
 static sw_status add_row(bool *fits, sw_sweep *s, const sw_plan_options *options, int devices,
                          sw_error *err)
@@ -38,9 +19,12 @@ static sw_status add_row(bool *fits, sw_sweep *s, const sw_plan_options *options
     plan.sharding = found.sharding;
     sw_plan_evaluate(&plan);
     *fits = plan.estimate.peak.bytes <= plan.cluster.memory_limit;
-    sw_sweep_row made = {devices, *fits, sw_sharding_mesh_text(s->whole.arena, &plan.sharding),
-                         plan.estimate.seconds, plan.estimate.peak.bytes};
-    count_work(&made, &plan);
+    sw_sweep_row made = {devices,
+                         *fits,
+                         sw_sharding_mesh_text(s->whole.arena, &plan.sharding),
+                         plan.estimate.seconds,
+                         plan.estimate.peak.bytes,
+                         sw_plan_throughput(&plan)};
     SW_PUSH(s->whole.arena, s->rows, made);
     sw_arena_free(plan.arena);
     return SW_OK;
@@ -89,12 +73,24 @@ static int by_devices(const void *left, const void *right)
     return ((const sw_sweep_row *)left)->devices - ((const sw_sweep_row *)right)->devices;
 }
 
+static int find_cheapest(const sw_sweep *s)
+{
+    const sw_sweep_row *best = NULL;
+    for (const sw_sweep_row *r = s->rows.at; r < s->rows.at + s->rows.count; r++)
+        if (r->fits && r->throughput.days > 0 && r->throughput.days <= s->whole.budget.days &&
+            (!best || r->devices * r->seconds < best->devices * best->seconds))
+            best = r;
+    return best ? best->devices : 0;
+}
+
 sw_status sw_sweep_make(sw_sweep *out, sw_arena *arena, const char *model_path,
                         const sw_plan_options *options, sw_error *err)
 {
     *out = (sw_sweep){.whole.arena = arena};
     SW_TRY(sw_plan_start(&out->whole, model_path, options, err));
+    SW_TRY(sw_plan_set_budget(&out->whole, options, err));
     SW_TRY(fill_rows(&out->fewest, out, options, err));
     qsort(out->rows.at, (size_t)out->rows.count, sizeof *out->rows.at, by_devices);
+    out->cheapest = find_cheapest(out);
     return SW_OK;
 }

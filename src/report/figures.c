@@ -32,6 +32,17 @@ static void add_search(sw_arena *arena, json_t *root, const sw_plan *plan)
     }
 }
 
+void sw_add_throughput(sw_arena *arena, json_t *root, const sw_throughput *t)
+{
+    sw_json_set(arena, root, t->counts_tokens ? "tokens_per_s" : "samples_per_s",
+                sw_json_number(t->items_per_s));
+    sw_json_set(arena, root, "mfu", t->mfu > 0 ? sw_json_number(t->mfu) : json_null());
+    if (t->days > 0)
+        sw_json_set(arena, root, "days", sw_json_number(t->days));
+    if (t->cost > 0)
+        sw_json_set(arena, root, "cost", sw_json_number(t->cost));
+}
+
 json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
 {
     json_t *root = sw_json_own(arena, json_object());
@@ -42,11 +53,10 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     sw_json_set(arena, root, "microbatches",
                 json_integer(sw_graph_microbatches(plan->sharding.sgraph->graph)));
     sw_json_set(arena, root, "parameters", json_integer(sw_graph_parameters(&plan->graph)));
-    double flops = 0;
-    SW_EACH_NODE (node, plan->graph.nodes)
-        flops += sw_node_model_flops(node);
-    sw_json_set(arena, root, "flops", sw_json_number(flops));
+    const sw_throughput throughput = sw_plan_throughput(plan);
+    sw_json_set(arena, root, "flops", sw_json_number(throughput.flops));
     sw_json_set(arena, root, "step_time_s", sw_json_number(plan->estimate.seconds));
+    sw_add_throughput(arena, root, &throughput);
     sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->estimate.peak.bytes));
     sw_json_set(arena, root, "memory_limit_bytes", bytes_json(plan->cluster.memory_limit));
     sw_json_set(arena, root, "fits",

@@ -2,9 +2,11 @@
 #ifndef SW_REPORT_FIGURES_H
 #define SW_REPORT_FIGURES_H
 
-#include "planner/plan.h"
+#include "planner/throughput.h"
 
 /* The arena owns the result. */
 json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan);
+
+void sw_add_throughput(sw_arena *arena, json_t *root, const sw_throughput *throughput);
 
 #endif

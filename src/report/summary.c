@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cost/terms.h"
 #include "graph/glob.h"
+#include "planner/throughput.h"
 #include "report/conflicts.h"
 #include "report/warnings.h"
 #include "report/words.h"
@@ -160,6 +161,24 @@ static void write_estimate(sw_text *out, const sw_plan *plan)
                     i < sizes.count ? sizes.at[i] : "");
 }
 
+static void write_throughput(sw_text *out, const sw_plan *plan)
+{
+    sw_arena *arena = out->arena;
+    const sw_throughput t = sw_plan_throughput(plan);
+    if (t.flops == 0)
+        return;
+    sw_text_add(out, "\n%s %s a second", sw_show_count(arena, t.items_per_s),
+                t.counts_tokens ? "tokens" : "samples");
+    if (t.mfu > 0)
+        sw_text_add(out, ", MFU %.0f%%", 100 * t.mfu);
+    if (t.days > 0)
+        sw_text_add(out, "; %s tokens take %s days", sw_show_count(arena, plan->budget.tokens),
+                    sw_show_count(arena, t.days));
+    if (t.cost > 0)
+        sw_text_add(out, " and cost %s", sw_show_count(arena, t.cost));
+    sw_text_add(out, "\n");
+}
+
 /* A recipe's keys are too long for the table, and go below it. */
 static void write_baselines(sw_text *out, const sw_plan *plan)
 {
@@ -234,6 +253,7 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
     sw_write_schedule(out, plan);
     write_modules(out, plan);
     write_estimate(out, plan);
+    write_throughput(out, plan);
     if (!plan->origin.recipe)
         write_baselines(out, plan);
     sw_write_comparison(out, plan);

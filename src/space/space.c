@@ -64,7 +64,7 @@ static void describe_operator(sw_key *key, const sw_strategy_graph *sgraph, cons
     sw_key_add_bytes(key, rule->factor, (size_t)rule->count * sizeof *rule->factor);
     for (const sw_access *access = rule->operand; access < rule->operand + SW_OPERANDS; access++)
         sw_key_add_bytes(key, access, 1 + (size_t)access->count);
-    if (node->op->points || node->op->reach || node->attributes.in_fp8)
+    if (node->op->points || node->op->reach || node->attributes.in_fp8 || node->attributes.decoding)
         sw_key_add_bytes(key, &node->attributes, sizeof node->attributes);
     for (int i = 0; i < node->input_count; i++)
         describe_tensor(key, node->input[i]);

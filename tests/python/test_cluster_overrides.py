@@ -31,32 +31,46 @@ def test_no_all_reduce_ends_before_its_tensor_has_left_a_device(tmp_path):
     ("given", "wanted"),
     [
         (
-            {"matrix_flops_16": 59e12},
+            {"matrix_flops_16": 69.2e12},
             {
-                "matrix_flops_8": 94.5e12,
-                "matrix_flops_32": 29.5e12,
-                "attention_flops_16": 32e12,
-                "attention_flops_32": 8e12,
+                "matrix_flops_8": 128e12,
+                "matrix_flops_32": 34.6e12,
+                "attention_flops_16": 57.2e12,
+                "attention_flops_32": 5.72e12,
                 "vector_flops": 33.5e12,
+                "burst_gain": None,
+                "attention_row_keys": 576,
             },
         ),
         (
-            {"matrix_flops_16": 59e12, "attention_flops_16": 160e12, "matrix_flops_8": 0},
-            {"attention_flops_16": 160e12, "attention_flops_32": 8e12, "matrix_flops_8": None},
+            {"matrix_flops_16": 69.2e12, "attention_flops_16": 160e12, "matrix_flops_8": 0},
+            {"attention_flops_16": 160e12, "attention_flops_32": 5.72e12, "matrix_flops_8": None},
         ),
-        ({"matrix_flops_32": 59e12}, {"attention_flops_32": 16e12, "attention_flops_16": 320e12}),
         (
-            {"levels": [{"count": 8, "bytes_per_s": 36.2e9, "latency_s": 47e-6}]},
-            {"switch_sum_bytes_per_s": 27.5e9, "hop_latency_s": 50e-6},
+            {"matrix_flops_32": 69.2e12},
+            {"attention_flops_32": 11.44e12, "attention_flops_16": 572e12},
+        ),
+        (
+            {"attention_flops_16": 160e12, "matrix_flops_8": 1e15, "burst_gain": 0.5},
+            {"attention_row_keys": None, "quantise_bytes": None, "burst_gain": 0.5},
+        ),
+        (
+            {"levels": [{"count": 8, "bytes_per_s": 34.2e9, "latency_s": 57.7e-6}]},
+            {
+                "switch_sum_bytes_per_s": 24.7e9,
+                "hop_latency_s": 32.6e-6,
+                "ll_bytes_per_s": 16.7e9,
+                "ll128_hop_latency_s": 20.6e-6,
+            },
         ),
         (
             {"levels": [{"count": 8, "bytes_per_s": 1e9, "switch_sum_bytes_per_s": 2e11}]},
-            {"switch_sum_bytes_per_s": 2e11, "hop_latency_s": 5e-6},
+            {"switch_sum_bytes_per_s": 2e11, "hop_latency_s": 3.26e-6},
         ),
         ({"levels": [{"count": 8, "bytes_per_s": 1e5}]}, {"switch_sum_bytes_per_s": 1e5}),
         (
             {"levels": [{"count": 8, "topology": "torus", "links": 2}]},
-            {"bytes_per_s": 181e9, "switch_sum_bytes_per_s": None},
+            {"bytes_per_s": 171e9, "switch_sum_bytes_per_s": None},
         ),
     ],
 )

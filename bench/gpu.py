@@ -1,0 +1,38 @@
+"""Times this machine's GPU, and prints each time beside the prediction. `make gpu` runs it.
+
+Without a GPU it says so, and passes.
+"""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CLUSTER = ROOT / "build" / "gpu.json"
+
+
+def why_not() -> str | None:
+    if not importlib.util.find_spec("torch"):
+        return f"{sys.executable} has no PyTorch"
+    import torch
+
+    return None if torch.cuda.is_available() else "PyTorch finds no GPU"
+
+
+def shardwright(*words: str | Path) -> int:
+    paths = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "shardwright", *map(str, words)]
+    return subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False).returncode
+
+
+def main() -> int:
+    if reason := why_not():
+        print(f"Nothing was measured: {reason}.")
+        return 0
+    return shardwright("calibrate", "--gpu", "-o", CLUSTER, *sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
