@@ -27,10 +27,9 @@ static sw_status annotate(sw_annotator *annotator, const sw_node *node, const sw
 }
 
 /* A PyTorch program's ONNX form, which the Python package has left at `path`. */
-static sw_status read_converted(const sw_onnx_model **out, sw_arena *arena, const sw_plan *plan,
-                                const char *path, sw_error *err)
+static sw_status check_converted(sw_arena *arena, const sw_plan *plan, const char *path,
+                                 sw_error *err)
 {
-    *out = sw_copy(arena, &(sw_onnx_model){path}, 1, sizeof **out);
     return sw_onnx_stands_for(arena, path, sw_path_name(plan->source.path))
                ? SW_OK
                : sw_fail(err, SW_EINPUT,
@@ -46,12 +45,11 @@ sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw
     const int stages = sw_pipeline_stages(&sharding->pipeline),
               *chunks = sw_site_chunks(arena, sgraph, &sharding->pipeline);
     sw_annotator *annotator;
-    const sw_onnx_model *model = plan->source.model;
     const bool is_program = plan->source.format != &sw_onnx_format;
     if (is_program)
-        SW_TRY(read_converted(&model, arena, plan, path, err));
-    SW_TRY(sw_annotator_start(&annotator, arena, model, sgraph->graph, stages,
-                              sw_mesh_devices(&sharding->mesh), path, err));
+        SW_TRY(check_converted(arena, plan, path, err));
+    SW_TRY(sw_annotator_start(&annotator, arena, is_program ? path : plan->source.path,
+                              sgraph->graph, stages, sw_mesh_devices(&sharding->mesh), path, err));
     for (int i = sgraph->sites.count - 1; i >= 0; i--) {
         const sw_node *node = sgraph->sites.at[i].node;
         if (sgraph->sites.at[i].is_operator)

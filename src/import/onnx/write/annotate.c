@@ -93,13 +93,13 @@ static void index_names(sw_annotator *a, const sw_graph *graph)
     }
 }
 
-sw_status sw_annotator_start(sw_annotator **out, sw_arena *arena, const sw_onnx_model *model,
+sw_status sw_annotator_start(sw_annotator **out, sw_arena *arena, const char *model_path,
                              const sw_graph *graph, int stages, int devices, const char *path,
                              sw_error *err)
 {
     SwPb__AnnotatedModel *file;
-    SW_TRY(check_weights(arena, graph, model->path, path, err));
-    SW_TRY(read_file(&file, arena, model->path, err));
+    SW_TRY(check_weights(arena, graph, model_path, path, err));
+    SW_TRY(read_file(&file, arena, model_path, err));
     *out = SW_NEW(arena, sw_annotator, 1);
     **out = (sw_annotator){arena,
                            file,

@@ -13,7 +13,7 @@
 typedef struct sw_annotator sw_annotator;
 
 /* `devices` are those of one stage. Fails if a copy at `path` would not find its weights. */
-sw_status sw_annotator_start(sw_annotator **out, sw_arena *arena, const sw_onnx_model *model,
+sw_status sw_annotator_start(sw_annotator **out, sw_arena *arena, const char *model_path,
                              const sw_graph *graph, int stages, int devices, const char *path,
                              sw_error *err);
 
