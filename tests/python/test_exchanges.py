@@ -131,8 +131,8 @@ def test_a_ring_that_cannot_be_is_refused(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("target", ["onnx", "torchtitan"])
 def test_a_target_without_a_ring_refuses_one(target: str, tmp_path: Path) -> None:
-    job = "--cluster h100:2 --dim batch=1 --dim sequence=32 --train --recipe cp=2,context=ring"
-    plan_file(tmp_path / "plan.json", LLAMA, job)
+    job = "--cluster h100:2 --dim batch=1 --dim sequence=32 --train"
+    plan_file(tmp_path / "plan.json", LLAMA, f"{job} --recipe cp=2,zero=1,context=ring")
     assert " ring" in refused(
         "export", tmp_path / "plan.json", "--to", target, "-o", tmp_path / "x"
     )
