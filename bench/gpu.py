@@ -1,4 +1,4 @@
-"""Times this machine's GPU, and prints each time beside the prediction. `make gpu` runs it.
+"""Times kernels and whole steps on this machine's GPU, beside the predictions. `make gpu` runs it.
 
 Without a GPU it says so, and passes.
 """
@@ -21,9 +21,9 @@ def why_not() -> str | None:
     return None if torch.cuda.is_available() else "PyTorch finds no GPU"
 
 
-def shardwright(*words: str | Path) -> int:
+def python(*words: str | Path) -> int:
     paths = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", "shardwright", *map(str, words)]
+    command = [sys.executable, *map(str, words)]
     return subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False).returncode
 
 
@@ -31,7 +31,8 @@ def main() -> int:
     if reason := why_not():
         print(f"Nothing was measured: {reason}.")
         return 0
-    return shardwright("calibrate", "--gpu", "-o", CLUSTER, *sys.argv[1:])
+    status = python("-m", "shardwright", "calibrate", "--gpu", "-o", CLUSTER, *sys.argv[1:])
+    return status or python(ROOT / "bench/pytorch/gpu_steps.py")
 
 
 if __name__ == "__main__":

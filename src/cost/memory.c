@@ -4,6 +4,7 @@
 
 #include "cost/eager.h"
 #include "cost/fsdp.h"
+#include "cost/lines_peak.h"
 #include "cost/overlap.h"
 #include "layout/shard.h"
 
@@ -90,6 +91,8 @@ sw_peak sw_stack_peak(sw_arena *arena, sw_fused *fused, const sw_cluster *cluste
     if (!is_default)
         note_stack(arena, fused);
     sw_peak peak = sw_fused_peak(arena, fused);
+    if (sw_runs_as_lines(fused->program, cluster))
+        return sw_lines_peak(arena, fused->program, peak);
     const double buckets =
         stack[SW_STACK_WEIGHTS] ? 0 : round(sw_overlap_bytes(cluster, fused->program));
     peak.bytes += buckets;

@@ -14,10 +14,7 @@
 
 #include "cost/cluster.h"
 #include "layout/resharding.h"
-#include "spmd/program.h"
-
-/* About one layer of an 8B model, which is what FSDP gathers at once. */
-#define SW_BUCKET_ELEMENTS 2e8
+#include "spmd/buckets.h"
 
 static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                                   const sw_node *tensor)

@@ -19,7 +19,7 @@ def work(cases, first, rank, size, folder):
     torch.set_num_threads(1)
     warnings.simplefilter("error", UserWarning)
     store = f"file://{folder}/store-{first}"
-    timeout = datetime.timedelta(seconds=120)
+    timeout = datetime.timedelta(seconds=60)
     dist.init_process_group("gloo", store, rank=rank, world_size=size, timeout=timeout)
     for number, case in list(enumerate(cases))[first:]:
         try:

@@ -81,7 +81,7 @@ def alone(rank: int, ranks: int) -> Iterator[None]:
 
 
 def rehearsal(program: Program, place: torch.device) -> tuple[Runner, Callable[[], Step]]:
-    """A stand-in under the program, and a maker of steps on small random inputs."""
+    """A stand-in under the program, and a maker of steps on random inputs of small values."""
     runner: Runner = attach(stand_in(program), program, place=place, is_stand_in=True)._shardwright
     inputs = {
         name: torch.randint(INDICES, own.shape).to(own.dtype)
@@ -127,6 +127,7 @@ def stage_peak(program: Program, stage: int) -> int:
     ranks = len(program.stages) * program.devices
     with alone(stage * program.devices, ranks), FakeTensorMode(), Tracker() as tracker:
         runner, new_step = rehearsal(program, torch.device("cpu"))
+        tracker.now -= sum(x.nbytes for x in new_step().inputs.values())  # they stay on the host
         trained = [own for own in runner.model.parameters() if own.requires_grad]
         optimizer = torch.optim.AdamW(trained, fused=True) if trained else None
         for own in trained if optimizer else ():

@@ -38,6 +38,7 @@ static const struct {
     FIELD(axes, UNUSED),
     FIELD(triangular, UNUSED),
     FIELD(in_fp8, UNUSED),
+    FIELD(in_burst, UNUSED),
     FIELD(imbalance, UNUSED),
     FIELD(rank, OWN_FORM),
     FIELD(bound, OWN_FORM),

@@ -8,7 +8,7 @@
 
 #include "export/pytorch/channels.h"
 #include "export/pytorch/declarations.h"
-#include "export/pytorch/lines.h"
+#include "spmd/lines.h"
 
 typedef struct {
     sw_declarations *declarations;

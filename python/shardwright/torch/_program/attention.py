@@ -193,7 +193,7 @@ class Attention(Kernel, rows=["attention"]):
             totals = self.in_tiles(given, seed, wanted)
             return {i: self.views[i].back(totals[i]) for i in wanted}
         calls, (shift, kept) = self.fused(given, self.spans), statistics
-        assert calls
+        assert calls is not None
         rows = [seed, self.out(output), shift]
         if self.is_one_call(calls):
             terms = self.pull(*calls[0], given, rows, kept[0])

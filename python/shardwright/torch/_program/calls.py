@@ -122,6 +122,14 @@ class Interface:
         return values[0] if len(values) == 1 else tuple(values)
 
 
+def labels_for(program: Program, target: Any, is_read: bool) -> Tensor:
+    if not is_read:
+        return torch.zeros((), dtype=torch.int64).expand(program.inputs[LABELS].shape)
+    if not isinstance(target, Tensor):
+        raise InputError("the plan's cross-entropy needs a tensor of labels as the target")
+    return target
+
+
 def check_inputs(program: Program, bound: Mapping[str, Tensor]) -> None:
     for name, x in bound.items():
         planned = program.inputs[name]

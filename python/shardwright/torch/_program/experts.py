@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 
-from .kernel import OUT, Inputs, Kernel, Places, has_gpu_kernels, precise
+from .kernel import OUT, Inputs, Kernel, Places, has_gpu_kernels, is_fake, precise
 from .maps import FUNCTIONS
 
 X, CHOSEN, GATE, UP, DOWN = range(5)

@@ -3,6 +3,7 @@
 Each gives the result, each row's log-sum-exp as [batch, heads, rows], and what else it keeps.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -100,18 +101,23 @@ class Cudnn:
         )
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def prefers_cudnn(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool:
-    """What scaled_dot_product_attention would take for these, in training."""
-    operands = (x.detach().requires_grad_() for x in (q, k, v))
+@functools.cache
+def sdpa_choice(shapes: tuple[tuple[int, ...], ...], dtype: torch.dtype, is_causal: bool) -> int:
+    """What scaled_dot_product_attention would take for such operands, in training."""
+    row = torch.empty(max(shape[3] for shape in shapes), dtype=dtype, device="cuda")
     with torch.enable_grad():
-        choice = torch._fused_sdp_choice(*operands, None, 0.0, is_causal, enable_gqa=True)
-    return bool(choice == SDPBackend.CUDNN_ATTENTION.value)
+        operands = (row[: shape[3]].expand(shape).requires_grad_() for shape in shapes)
+        return int(torch._fused_sdp_choice(*operands, None, 0.0, is_causal, enable_gqa=True))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def prefers_cudnn(*question: Any) -> bool:
+    return bool(sdpa_choice(*question) == SDPBackend.CUDNN_ATTENTION.value)
 
 
 def choose(q: Tensor, k: Tensor, v: Tensor, span: Span) -> Fused | None:
-    depth = q.shape[3]
-    if q.is_cuda and not span.window and prefers_cudnn(q, k, v, span.is_causal):
+    depth, shapes = q.shape[3], (tuple(q.shape), tuple(k.shape), tuple(v.shape))
+    if q.is_cuda and not span.window and prefers_cudnn(shapes, q.dtype, span.is_causal):
         return Cudnn()
     if (
         has_gpu_kernels(q)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import FakeTensor
 
 from .layouts import Layout, Runs, indices, length
 from .rank import Rank
@@ -41,6 +41,11 @@ class Attributes:
     matrices: int = 0
     activation: tuple[tuple[Any, ...], ...] = ()
     shares: tuple[float, float] = (1, 1)  # expected of the tokens and choices, for fake tensors
+
+
+def is_fake(x: Tensor) -> bool:
+    """The compiler's fake tensors stand for real ones."""
+    return not torch.compiler.is_compiling() and isinstance(x, FakeTensor)
 
 
 def has_gpu_kernels(x: Tensor) -> bool:
@@ -83,7 +88,8 @@ class View:
         self.narrow = [extents[f] if f in stored else 1 for f in factors]
         self.wide = [extents[f] for f in factors]
         self.shape = tuple(math.prod(extents[f] for f in group) for group in full)
-        self.permutes, self.expands = self.order != sorted(self.order), self.narrow != self.wide
+        long = [i for i in self.order if self.stored[i] != 1]
+        self.permutes, self.expands = long != sorted(long), self.narrow != self.wide
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.permutes:

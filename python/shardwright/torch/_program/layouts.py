@@ -5,7 +5,6 @@ have any shape that keeps that order, and each reader reshapes it.
 """
 
 import bisect
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -116,7 +115,11 @@ class Layout:
         return runs
 
     def local_shape(self, device: int) -> tuple[int, ...]:
-        return local_shape(self, device)
+        shape = list(self.shape)
+        for dim in {cut.dim for cut in self.cuts}:
+            for _, extent, low, high in self.digits(dim, device):
+                shape[dim] = shape[dim] // extent * (high - low)
+        return tuple(shape)
 
     def window(self, whole: Tensor, device: int) -> Tensor:
         """A view of the device's elements, with more dimensions where a digit is cut."""
@@ -135,15 +138,6 @@ class Layout:
         """Whether no lower device holds the same."""
         axes = {cut.axis for cut in self.cuts} | set(self.partial)
         return device == sum(axis.coordinate(device) * axis.step for axis in axes)
-
-
-@functools.lru_cache(maxsize=4096)
-def local_shape(layout: Layout, device: int) -> tuple[int, ...]:
-    shape = list(layout.shape)
-    for dim in {cut.dim for cut in layout.cuts}:
-        for _, extent, low, high in layout.digits(dim, device):
-            shape[dim] = shape[dim] // extent * (high - low)
-    return tuple(shape)
 
 
 class Box:

@@ -20,11 +20,18 @@ class InFlight(NamedTuple):
     sent: Tensor  # its memory is in use until the collective ends
 
 
+def start_all_reduce(own: list[Tensor], combiner: str, name: str) -> list[Tensor]:
+    """In place, unless the compiler is to decide that."""
+    if torch.compiler.is_compiling():
+        return list(c10d.all_reduce_coalesced(own, combiner, name))
+    return list(c10d.all_reduce_coalesced_(own, combiner, name))
+
+
 def all_reduce(own: Tensor, combiner: str, group: Any) -> Tensor:
-    """Writes over `own` if that is contiguous."""
+    """May write over `own`."""
     if group is None or not own.numel():
         return own
-    return c10d.wait_tensor(c10d.all_reduce_(own.contiguous(), combiner, group.group_name))
+    return c10d.wait_tensor(start_all_reduce([own.contiguous()], combiner, group.group_name)[0])
 
 
 def all_to_all(sent: Tensor, received: list[int], counts: list[int], group: Any) -> Tensor:
@@ -99,7 +106,7 @@ class Move:
             return list(c10d.all_gather_into_tensor_coalesced(packed, size, name))
         if self.kind == "reduce_scatter":
             return list(c10d.reduce_scatter_tensor_coalesced(packed, self.combiner, size, name))
-        return list(c10d.all_reduce_coalesced_(packed, self.combiner, name))
+        return start_all_reduce(packed, self.combiner, name)
 
     def start(self, shard: Tensor) -> InFlight:
         packed = self.pack(shard)

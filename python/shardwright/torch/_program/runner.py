@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.nn import Module
 from torch.utils._pytree import tree_map_only
 
-from ..._errors import InputError
+from ..._errors import Error, InputError
 from . import weights as stored
-from .calls import LABELS, Interface, check_inputs, with_all_samples
+from .calls import LABELS, Interface, check_inputs, labels_for, with_all_samples
 from .description import Function, Output, Program
 from .layouts import indices
 from .losses import LossFunction, UserLoss, is_plans_own
@@ -65,18 +65,20 @@ class Runner:
         self.model, self.program, self.rank, self.resize = model, program, rank, resize
         self.interface = Interface(model, program)
         self.planned = Bound(program, rank)
-        self.at_sizes = functools.lru_cache(KEPT_PROGRAMS)(self.bind)
+        kept = functools.lru_cache(KEPT_PROGRAMS)
+        self.at_sizes = kept(self.resized)
+        self.bound_to = kept(lambda sizes: Bound(self.at_sizes(sizes), rank))
         self.blank: set[str] | None = set()  # tensors to check for values; None after the check
         self.wrap: Callable[[Function], Function] | None = None  # of each action's function
         self.is_compiled = False
 
-    def bind(self, sizes: tuple[tuple[str, int], ...]) -> Bound:
+    def resized(self, sizes: tuple[tuple[str, int], ...]) -> Program:
         if not self.resize:
             raise InputError(f"an exported program takes only its own sizes, {self.program.sizes}")
         program = self.resize(dict(sizes))
         if program.parameters != self.program.parameters:
             raise InputError(f"the plan's layouts do not carry over to {dict(sizes)}; plan again")
-        return Bound(program, self.rank)
+        return program
 
     def samples(self) -> list[int]:
         program, rank, gathering = self.program, self.rank, self.planned.gathering
@@ -106,7 +108,7 @@ class Runner:
         self, inputs: Any, target: Any, is_local: bool, loss_fn: LossFunction | None, trains: bool
     ) -> Step:
         """Checks a step's arguments. What is wrong on one rank is an error on all."""
-        program, error, sizes, bound, is_own = self.program, None, {}, {}, True
+        program, error, bound, own, is_own = self.program, None, {}, self.planned, True
         samples = self.samples() if is_local else []
         complete = functools.partial(with_all_samples, samples=samples, batch=program.batch())
         try:
@@ -117,23 +119,21 @@ class Runner:
                     n: complete(x) if program.inputs[n].has_samples else x for n, x in bound.items()
                 }
                 target = tree_map_only(Tensor, lambda x: complete(x) if x.ndim else x, target)
-            sizes = self.interface.sizes(program, bound)
-        except InputError as failure:
+            if (sizes := self.interface.sizes(program, bound)) != program.sizes:
+                program = self.at_sizes(tuple(sizes.items()))
+            if loss_fn:
+                is_own = is_plans_own(loss_fn, program, target, self.interface.result)
+            if self.interface.adds_labels:
+                bound[LABELS] = labels_for(program, target, is_read=trains and is_own)
+            check_inputs(program, bound)
+        except Error as failure:
             error = failure
-        facts = sorted((name, tuple(x.shape)) for name, x in bound.items())
-        seed = agree(
-            self.rank, "shapes of inputs", facts, error, drawn_seed() if program.draws else 0
-        )
+        facts = is_own, sorted((name, tuple(x.shape)) for name, x in bound.items())
+        seed = drawn_seed() if program.draws else 0
+        seed = agree(self.rank, "shapes of inputs, or losses", facts, error, seed)
         self.blank = None
-        own = self.planned if sizes == program.sizes else self.at_sizes(tuple(sizes.items()))
-        if loss_fn:
-            is_own = is_plans_own(loss_fn, own.program, target, self.interface.result)
-        if self.interface.adds_labels:
-            if trains and is_own and not isinstance(target, Tensor):
-                raise InputError("the plan's cross-entropy needs a tensor of labels as the target")
-            nothing = torch.zeros((), dtype=torch.int64).expand(own.program.inputs[LABELS].shape)
-            bound[LABELS] = target if trains and is_own else nothing
-        check_inputs(own.program, bound)
+        if program is not self.program:  # only now, since every rank must make its groups
+            own = self.bound_to(tuple(sizes.items()))
         for name in (n for n in bound if is_local and is_own and program.inputs[n].is_counted):
             bound[name] = self.completed(bound[name], samples)
         step = Step(self.model, self.rank, own, bound, seed)
@@ -170,15 +170,15 @@ class Runner:
             actions = sorted(forward, key=lambda own: (own[2], own[1]))
         saved: dict[tuple[int, int], dict[str, Any]] = {}
         with torch.no_grad(), torch.autocast(self.rank.place.type, enabled=False):
-            stage.begin(step, held, {})
+            step.act(stage.begin, 0, held, {})
             if self.is_compiled:
                 held.settle()
-            for function, chunk, step.microbatch in actions:
-                own = saved.setdefault((chunk, step.microbatch), {} if trains else Forgotten())
-                (self.wrap(function) if self.wrap else function)(step, held, own)
+            for function, chunk, microbatch in actions:
+                own = saved.setdefault((chunk, microbatch), {} if trains else Forgotten())
+                step.act(self.wrap(function) if self.wrap else function, microbatch, held, own)
             held.settle()
             if trains:
-                stage.end(step, held, {})
+                step.act(stage.end, 0, held, {})
             step.finish_sends()
 
     def total(self, step: Step, number: int) -> Tensor:

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn import Module
 
-from .description import Constant, Program
+from .description import Constant, Function, Program
 from .kernel import Kernel
 from .layouts import Layout, indices
 from .losses import Gathering, Splice, UserLoss
@@ -70,14 +70,28 @@ class Step:
         self.model, self.rank, self.bound, self.program = model, rank, bound, bound.program
         self.inputs, self.seed = inputs, torch.full((), seed, device=rank.place)
         self.microbatch = 0
+        self.index = torch.zeros(1, dtype=torch.int64)  # the same, in a form that is not compiled in
         self.user_loss: UserLoss | None = None
         self.wanted: set[int] = set()  # of the outputs
         self.outputs: dict[tuple[int, int], Tensor] = {}  # by number and micro-batch
+        self.made: dict[int, Tensor] = {}  # those of the running action
         self.gradients: dict[str, Tensor] = {}
         self.moments: dict[int, Tensor] = {}
         self.sending: deque[tuple[Any, Tensor]] = deque()
         self.arriving: dict[int, dict[int, tuple[Any, Tensor]]] = {}  # by channel and place
         self.kept: dict[int, deque[Tensor]] = {}  # messages to this same stage
+
+    def act(self, function: Function, microbatch: int, held: Held, saved: dict[str, Any]) -> None:
+        self.microbatch, self.index, self.made = microbatch, torch.full((1,), microbatch), {}
+        function(self, held, saved)
+        self.outputs |= {(number, microbatch): x for number, x in self.made.items()}
+
+    def part(self, whole: Tensor, microbatches: Layout) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return microbatches.shard(whole, self.microbatch)
+        ((dim, (_, count), stride, extent, _, _),) = microbatches.cuts
+        parts = whole.unflatten(dim, (-1, count, extent // count * stride))
+        return parts.index_select(dim + 1, self.index.to(whole.device))
 
     def parameter(self, name: str) -> Tensor:
         weight = self.program.parameters[name]
@@ -129,7 +143,7 @@ class Step:
         self, whole: Tensor, layout: Layout, dtype: torch.dtype, microbatches: Layout | None
     ) -> Tensor:
         if microbatches:
-            whole = microbatches.shard(whole.reshape(microbatches.shape), self.microbatch)
+            whole = self.part(whole.reshape(microbatches.shape), microbatches)
         own = layout.shard(whole.reshape(layout.shape), self.rank.device)
         return own.to(self.rank.place, dtype, non_blocking=True).contiguous()
 
@@ -143,7 +157,7 @@ class Step:
 
     def output(self, number: int, x: Tensor) -> None:
         if number in self.wanted:
-            self.outputs[number, self.microbatch] = x
+            self.made[number] = x
 
     def track(self, number: int, norm: Kernel, statistics: tuple[Tensor, Tensor]) -> None:
         """Notes a batch's mean and unbiased variance, for the channels that this device reports."""

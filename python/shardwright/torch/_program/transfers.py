@@ -69,6 +69,8 @@ class Side:
         self.outward = [self.inward.index(i) for i in range(len(slots))]
         self.spread = [self.blocks[i] for i in self.inward]
         self.count = math.prod(self.blocks)
+        long = [i for i in self.inward if self.blocks[i] != 1]
+        self.permutes = long != sorted(long)
         # A cut that does not divide is padded: what comes before its digit, and the two lengths.
         self.padding: tuple[int, int, int] | None = None
 
@@ -76,10 +78,12 @@ class Side:
         if self.padding:
             outer, own, padded = self.padding
             shard = torch.nn.functional.pad(shard.reshape(outer, own), (0, padded - own))
-        return shard.reshape(self.spread).permute(self.outward).contiguous().view(self.count)
+        if self.permutes:
+            shard = shard.reshape(self.spread).permute(self.outward)
+        return shard.contiguous().view(self.count)
 
     def unpack(self, buffer: Tensor, shape: Sequence[int]) -> Tensor:
-        shard = buffer.view(self.blocks).permute(self.inward)
+        shard = buffer.view(self.blocks).permute(self.inward) if self.permutes else buffer
         if self.padding:
             outer, own, padded = self.padding
             shard = shard.reshape(outer, padded)[:, :own]

@@ -17,7 +17,7 @@ import torch
 import shardwright
 from shardwright.torch import _memory, _plans
 
-MODEL = Path(__file__).resolve().parents[1] / "examples/llama-3-8b.onnx.gz"
+MODEL = Path(__file__).resolve().parents[2] / "examples/llama-3-8b.onnx.gz"
 JOBS = [
     (8, 16, 8192, None),
     (8, 16, 4096, "dp=8,zero=3,microbatch=2,recompute=full"),

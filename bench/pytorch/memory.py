@@ -12,7 +12,7 @@ from typing import Any
 import shardwright
 from shardwright.torch import _memory, _plans
 
-CONFIGS = Path(__file__).resolve().parents[1] / "examples/configs"
+CONFIGS = Path(__file__).resolve().parents[2] / "examples/configs"
 TOLERANCE = 0.03
 
 # By model: the cluster, the batch, the sequence, and a recipe if the plan is not searched.

@@ -7,8 +7,8 @@
  *    weights are gathered when the next step starts.
  * 3. A collective's line starts it, and the first line to read its result waits for it.
  */
-#ifndef SW_EXPORT_PYTORCH_LINES_H
-#define SW_EXPORT_PYTORCH_LINES_H
+#ifndef SW_SPMD_LINES_H
+#define SW_SPMD_LINES_H
 
 #include "spmd/local.h"
 

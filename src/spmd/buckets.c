@@ -1,6 +1,4 @@
-#include "export/pytorch/buckets.h"
-
-#include "cost/overlap.h"
+#include "spmd/buckets.h"
 
 /* A small model's buckets are a share of it, so that it is never all gathered at once. */
 enum { FEWEST_BUCKETS = 16 };

@@ -5,10 +5,13 @@
  * 2. Gradients are reduced in buckets, each finished when the one after it has started.
  * 3. The gradient of a product's input starts to travel before that of its weight is made.
  */
-#ifndef SW_EXPORT_PYTORCH_BUCKETS_H
-#define SW_EXPORT_PYTORCH_BUCKETS_H
+#ifndef SW_SPMD_BUCKETS_H
+#define SW_SPMD_BUCKETS_H
 
-#include "export/pytorch/lines.h"
+#include "spmd/lines.h"
+
+/* About one layer of an 8B model, which is what FSDP gathers at once. */
+#define SW_BUCKET_ELEMENTS 2e8
 
 sw_lines sw_overlap_lines(sw_arena *arena, const sw_program *program, const sw_lines *lines);
 

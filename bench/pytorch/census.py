@@ -5,7 +5,7 @@ PyTorch's logits and gradients in `run`, and verifies under a random plan. The r
 from the traced ones, unless PyTorch can trace only fixed ones. The status is 1 if any result is
 wrong with no warning.
 
-    python bench/census.py [TYPE ...] [--every N] [--results FILE]
+    python bench/pytorch/census.py [TYPE ...] [--every N] [--results FILE]
 """
 
 import argparse
@@ -19,8 +19,6 @@ import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
-
-sys.path.pop(0)  # transformers would take our kernels.py for the package of that name
 
 import onnx
 import torch

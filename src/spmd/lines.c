@@ -1,6 +1,6 @@
-#include "export/pytorch/lines.h"
+#include "spmd/lines.h"
 
-#include "export/pytorch/buckets.h"
+#include "spmd/buckets.h"
 
 typedef struct {
     sw_arena *arena;

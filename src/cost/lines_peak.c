@@ -1,0 +1,288 @@
+#include "cost/lines_peak.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "cost/scratch.h"
+
+/* For the kernels' small tables and temporaries, so that the figure is not below the program's. */
+#define MARGIN 0.003
+
+/* Memory that several variables may name. Number 0 is none. */
+typedef struct {
+    double bytes;
+    int users;
+} storage;
+
+typedef struct {
+    int storage, sent;
+    double unpacked; /* bytes of the copy that finishing its collective makes */
+    int last_line;
+    bool is_saved;
+} variable;
+
+/* What a function does to the bytes in use: at its highest, and by its end. */
+typedef struct {
+    double rise, change;
+} profile;
+
+typedef struct {
+    sw_arena *arena;
+    const sw_program *program;
+    variable *variables; /* by value */
+    SW_VEC(storage) storages;
+    profile own;
+} tracer;
+
+static void touch(tracer *t, double bytes)
+{
+    t->own.rise = fmax(t->own.rise, t->own.change + bytes);
+}
+
+static int allocate(tracer *t, double bytes)
+{
+    SW_PUSH(t->arena, t->storages, (storage){bytes, 1});
+    t->own.change += bytes;
+    touch(t, 0);
+    return t->storages.count - 1;
+}
+
+static int share(tracer *t, int number)
+{
+    t->storages.at[number].users++;
+    return number;
+}
+
+static void release(tracer *t, int *number)
+{
+    if (*number && !--t->storages.at[*number].users)
+        t->own.change -= t->storages.at[*number].bytes;
+    *number = 0;
+}
+
+static variable *variable_of(const tracer *t, int value)
+{
+    const bool is_over =
+        sw_is_held(t->program, value) && t->program->values.at[value]->over != SW_NONE;
+    return &t->variables[is_over ? t->program->values.at[value]->over : value];
+}
+
+static void finish_collective(tracer *t, variable *v)
+{
+    touch(t, v->unpacked);
+    v->unpacked = 0;
+    release(t, &v->sent);
+}
+
+/* Whether the shards of `part` lie one after another in that of `whole`. */
+static bool is_in_blocks(const sw_value *whole, const sw_value *part)
+{
+    const sw_shape shape = sw_value_shape(whole), large = sw_shard_shape(&whole->layout, &shape, 0),
+                   small = sw_shard_shape(&part->layout, &shape, 0);
+    int dim = 0;
+    while (dim < shape.rank && large.dim[dim] == 1)
+        dim++;
+    return dim == shape.rank || (large.dim[dim] % small.dim[dim] == 0 &&
+                                 !memcmp(large.dim + dim + 1, small.dim + dim + 1,
+                                         (size_t)(shape.rank - dim - 1) * sizeof *shape.dim));
+}
+
+static void trace_move(tracer *t, const sw_line *line)
+{
+    const sw_value *from = t->program->values.at[*line->read],
+                   *to = t->program->values.at[*line->write];
+    const sw_reshard_step_kind kind = line->at->step->kind;
+    const double sent = sw_line_value_bytes(t->program, *line->read),
+                 made = sw_line_value_bytes(t->program, *line->write);
+    const int source = variable_of(t, *line->read)->storage;
+    variable *result = &t->variables[*line->write];
+    if (kind == SW_ALL_REDUCE) {
+        result->storage =
+            line->at->cause == SW_FOR_OPTIMIZER ? share(t, source) : allocate(t, made);
+        return;
+    }
+    const bool packs =
+                   kind != SW_ALL_GATHER && !(kind == SW_REDUCE_SCATTER && is_in_blocks(from, to)),
+               unpacks =
+                   kind != SW_REDUCE_SCATTER && !(kind == SW_ALL_GATHER && is_in_blocks(to, from));
+    if (sw_is_collective(line->at))
+        result->sent = packs ? allocate(t, sent) : share(t, source);
+    result->storage = allocate(t, made);
+    result->unpacked = unpacks ? made : 0;
+}
+
+/* The value whose memory a line's result shares; or SW_NONE. */
+static int aliased(const tracer *t, const sw_line *line, int result)
+{
+    const sw_instruction *at = line->at;
+    if (line->kind != SW_LINE_RUN || line->read_count != 1 ||
+        sw_line_value_bytes(t->program, result) != sw_line_value_bytes(t->program, *line->read))
+        return SW_NONE;
+    return at->opcode == SW_ALIAS || at->opcode == SW_ADD ||
+                   (line->gradients && at->node->op->kind == SW_OP_ADD)
+               ? *line->read
+               : SW_NONE;
+}
+
+static void trace_results(tracer *t, const sw_line *line)
+{
+    for (const int *value = line->write; value < line->write + line->write_count; value++) {
+        variable *own = variable_of(t, *value);
+        const int other = aliased(t, line, *value);
+        if (!own->storage)
+            own->storage = other == SW_NONE ? allocate(t, sw_line_value_bytes(t->program, *value))
+                                            : share(t, variable_of(t, other)->storage);
+    }
+    if (!sw_line_is(line, SW_COMPUTE))
+        return;
+    touch(t, sw_scratch_bytes(t->program, line));
+    for (const sw_value_use *use = line->at->use; use < line->at->use + line->at->use_count; use++)
+        if (use->mode == SW_ADDEND && line->gradients & SW_OPERAND(use->operand) &&
+            !sw_is_held(t->program, use->value))
+            touch(t, sw_line_value_bytes(t->program, use->value));
+}
+
+/* New weights become held memory, and a gradient is added to it. */
+static void trace_store(tracer *t, const sw_line *line)
+{
+    variable *own = &t->variables[*line->read], *held = variable_of(t, *line->read);
+    if (line->at->cause != SW_FOR_NEXT_STEP)
+        finish_collective(t, own);
+    if (own == held)
+        return;
+    if (held->storage)
+        release(t, &own->storage);
+    else
+        *held = *own;
+    *own = (variable){0};
+}
+
+static void release_if_dead(tracer *t, const sw_line *line, int number, int value)
+{
+    variable *own = variable_of(t, value);
+    const bool is_popped = line->at->cause == SW_FOR_OPTIMIZER && sw_line_is(line, SW_MOVE) &&
+                           line->at->pass == SW_UPDATE_PASS && value == *line->read;
+    if (sw_is_held(t->program, value)
+            ? !is_popped
+            : own->last_line != number || (own->is_saved && line->at->pass == SW_FORWARD_PASS))
+        return;
+    finish_collective(t, own);
+    release(t, &own->storage);
+}
+
+static profile trace(tracer *t, const sw_lines *lines)
+{
+    SW_VEC(int) sending = {0};
+    t->own = (profile){0};
+    for (int i = 0; i < lines->count; i++) {
+        const sw_line *line = &lines->at[i];
+        for (int k = 0; k < line->read_count; k++)
+            t->variables[line->read[k]].last_line = i;
+        for (int k = 0; k < line->write_count; k++)
+            t->variables[line->write[k]].last_line = i;
+    }
+    for (int i = 0; i < lines->count; i++) {
+        const sw_line *line = &lines->at[i];
+        if (line->kind == SW_LINE_STORE) {
+            trace_store(t, line);
+            continue;
+        }
+        for (int k = 0; k < line->read_count; k++)
+            finish_collective(t, variable_of(t, line->read[k]));
+        if (sw_line_is(line, SW_MOVE))
+            trace_move(t, line);
+        else if (sw_line_is(line, SW_UPDATE)) /* the gradient waits for the optimizer */
+            share(t, variable_of(t, *line->read)->storage);
+        else if (sw_line_is(line, SW_SEND))
+            SW_PUSH(t->arena, sending, share(t, variable_of(t, *line->read)->storage));
+        else
+            trace_results(t, line);
+        for (int k = 0; k < line->read_count; k++)
+            release_if_dead(t, line, i, line->read[k]);
+        for (int k = 0; k < line->write_count; k++)
+            release_if_dead(t, line, i, line->write[k]);
+    }
+    for (int i = 0; i < sending.count; i++)
+        release(t, &sending.at[i]);
+    return t->own;
+}
+
+static void note_saved(tracer *t, const sw_lines *backward)
+{
+    for (const sw_line *line = backward->at; line < backward->at + backward->count; line++)
+        for (int i = 0; i < line->read_count; i++)
+            t->variables[line->read[i]].is_saved = true;
+}
+
+static double optimizer_bytes(const sw_program *program, int stage)
+{
+    double sum = 0;
+    for (int value = 0; value < program->values.count; value++) {
+        const sw_value *own = program->values.at[value];
+        if (own->part == SW_OPTIMIZER_STATE && own->over == SW_NONE &&
+            sw_chunk_stage(&program->sharding->pipeline, own->chunk) == stage)
+            sum += sw_line_value_bytes(program, value);
+    }
+    return sum;
+}
+
+static void follow(profile *total, profile next)
+{
+    total->rise = fmax(total->rise, total->change + next.rise);
+    total->change += next.change;
+}
+
+/* Only the first and the last micro-batch are traced. Those between do as the first. */
+static double stage_peak(tracer *t, const sw_stage_lines *lines, int stage)
+{
+    const sw_pipeline *pipeline = &t->program->sharding->pipeline;
+    const int slots = sw_pipeline_slots(pipeline),
+              microbatches = sw_graph_microbatches(t->program->sharding->sgraph->graph);
+    profile total = {.change = optimizer_bytes(t->program, stage)},
+            *first = SW_NEW(t->arena, profile, slots), *last = SW_NEW(t->arena, profile, slots);
+    follow(&total, trace(t, &lines->start));
+    for (int slot = 0; slot < slots; slot++)
+        if (slot % SW_MICROBATCH_PASSES != SW_FORWARD_PASS)
+            note_saved(t, &lines->slot[slot]);
+    for (int slot = 0; slot < slots && microbatches > 1; slot++)
+        first[slot] = trace(t, &lines->slot[slot]);
+    for (int slot = 0; slot < slots; slot++)
+        last[slot] = trace(t, lines->last[slot].count ? &lines->last[slot] : &lines->slot[slot]);
+    for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, true); i++) {
+        const sw_action action = sw_action_at(pipeline, microbatches, true, stage, i);
+        const profile *own = action.microbatch + 1 == microbatches ? last : first;
+        follow(&total, own[sw_action_slot(action.chunk, action.pass)]);
+    }
+    follow(&total, trace(t, &lines->finish));
+    return total.rise;
+}
+
+bool sw_runs_as_lines(const sw_program *program, const sw_cluster *cluster)
+{
+    const sw_graph *graph = program->sharding->sgraph->graph;
+    return graph->loss && cluster->matrix_flops_16 > cluster->matrix_flops_32 &&
+           !memcmp(&graph->stack, &(sw_stack){0}, sizeof graph->stack);
+}
+
+sw_peak sw_lines_peak(sw_arena *arena, const sw_program *program, sw_peak fused)
+{
+    sw_arena *scratch = sw_arena_child(arena);
+    const sw_stage_lines *lines = sw_program_lines(scratch, program);
+    tracer t = {scratch, program, SW_NEW(scratch, variable, sw_line_values(program))};
+    SW_PUSH(scratch, t.storages, (storage){0});
+    double peak = 0;
+    for (int stage = 0; stage < sw_pipeline_stages(&program->sharding->pipeline); stage++)
+        peak = fmax(peak, stage_peak(&t, &lines[stage], stage));
+    sw_arena_free(scratch);
+    /* The fused program holds every output to the end, and these lines only the loss. */
+    static const sw_memory_kind order[] = {SW_INPUTS_AND_OUTPUTS, SW_TEMPORARIES, SW_ACTIVATIONS,
+                                           SW_GRADIENTS};
+    double excess = fused.bytes - round(peak * (1 + MARGIN));
+    for (int i = excess < 0; i < SW_COUNT(order); i++) {
+        const double taken = fmin(excess, fused.by_kind[order[i]]);
+        fused.by_kind[order[i]] -= taken;
+        fused.bytes -= taken;
+        excess -= taken;
+    }
+    return fused;
+}

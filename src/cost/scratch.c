@@ -1,0 +1,117 @@
+#include "cost/scratch.h"
+
+#include <math.h>
+
+#include "graph/routing.h"
+
+/* Bytes of a float32 temporary, where a kernel works in tiles. */
+#define TILE_BYTES 0x1p27
+
+enum { QUERY, KEY, VALUE, MASK };
+enum { WIDE = sizeof(float) };
+
+/* Loops, as ops/attention.c and ops/experts.c number them. */
+enum { ROWS = 1, VALUE_WIDTH = 4, HIDDEN = 4, TOKEN_WIDTH = 5 };
+
+static double loop_extent(const sw_node *node, const sw_layout *split, int loop)
+{
+    const sw_shape factors = sw_rule_shape(&node->rule), own = sw_shard_shape(split, &factors, 0);
+    double extent = 1;
+    for (int f = 0; f < own.rank; f++)
+        extent *= node->rule.factor[f].loop == loop ? (double)own.dim[f] : 1;
+    return extent;
+}
+
+double sw_line_value_bytes(const sw_program *program, int value)
+{
+    const sw_value *own = program->values.at[value % program->values.count];
+    const sw_shape shape = sw_value_shape(own);
+    const double count = (double)sw_shard_elements(&own->layout, &shape);
+    return value < program->values.count
+               ? count * own->element_bytes * own->share
+               : count * WIDE / loop_extent(own->node, &(sw_layout){0}, VALUE_WIDTH);
+}
+
+static double elements(const sw_instruction *at, int operand)
+{
+    const sw_layout layout = sw_split_value(at->node, operand, at->split);
+    return (double)sw_shard_elements(&layout, &sw_operand_node(at->node, operand)->shape);
+}
+
+static double bytes(const sw_instruction *at, int operand)
+{
+    return elements(at, operand) * sw_dtype_bytes(sw_operand_node(at->node, operand)->dtype);
+}
+
+static double tile(const sw_instruction *at)
+{
+    return fmin(TILE_BYTES, WIDE * elements(at, 0));
+}
+
+/* Several calls add up in float32, as the backward kernel's own sums do. Scores that no fused
+ * kernel makes are stored, a tile at a time. */
+static double attention_scratch(const sw_instruction *at, bool is_backward)
+{
+    const sw_node *node = at->node;
+    const bool stores_scores = node->attributes.soft_cap != 0 ||
+                               sw_shape_elements(&node->input[MASK]->shape) > 1,
+               has_spans = sw_is_ring(at) || (node->attributes.causal &&
+                                              loop_extent(node, at->split, ROWS) <
+                                                  loop_extent(node, &(sw_layout){0}, ROWS));
+    const double keys = bytes(at, KEY) + bytes(at, VALUE), all = bytes(at, QUERY) + keys;
+    const double sums = is_backward ? (has_spans || stores_scores ? 3 * all : 2 * bytes(at, QUERY))
+                                    : (has_spans ? 3 : stores_scores) * bytes(at, SW_OUTPUT);
+    return sums + (sw_is_ring(at) ? 2 * keys : 0) +
+           (stores_scores ? (is_backward ? 6 : 4) * TILE_BYTES : 0);
+}
+
+/* Each choice that falls on the device has a row of the input, of the result and of the hidden
+ * units. */
+static double experts_scratch(const sw_instruction *at, bool is_backward)
+{
+    const sw_node *node = at->node;
+    const sw_shape factors = sw_rule_shape(&node->rule),
+                   extents = sw_shard_shape(at->split, &factors, 0);
+    const double choices = sw_routed_share(node, &extents) * elements(at, 1),
+                 hidden = loop_extent(node, at->split, HIDDEN);
+    return choices * sw_dtype_bytes(node->dtype) *
+           (2 * loop_extent(node, at->split, TOKEN_WIDTH) + (is_backward ? 8 : 3) * hidden);
+}
+
+/* A gradient that is added to held memory is first made whole, unless the kernel can add to it. */
+static double gradient_terms(const sw_program *program, const sw_line *line)
+{
+    const sw_op_kind kind = line->at->node->op->kind;
+    double sum = 0;
+    for (int i = 0; i < line->write_count && kind != SW_OP_MATMUL && kind != SW_OP_LOOKUP; i++)
+        if (sw_is_held(program, line->write[i]))
+            sum += sw_line_value_bytes(program, line->write[i]);
+    return sum;
+}
+
+static double kernel_scratch(const sw_instruction *at, bool is_backward)
+{
+    switch (at->node->op->kind) {
+    case SW_OP_ATTENTION:
+        return attention_scratch(at, is_backward);
+    case SW_OP_EXPERTS:
+        return experts_scratch(at, is_backward);
+    case SW_OP_LOSS:
+    case SW_OP_NORM:
+    case SW_OP_SOFTMAX:
+        return 2 * tile(at);
+    case SW_OP_LOOKUP:
+        return is_backward ? bytes(at, SW_OUTPUT) : 0;
+    case SW_OP_SCAN:
+        return (is_backward ? 6 : 3) * bytes(at, SW_OUTPUT);
+    default:
+        return 0;
+    }
+}
+
+double sw_scratch_bytes(const sw_program *program, const sw_line *line)
+{
+    const bool is_backward = line->at->phase == SW_BACKWARD;
+    return kernel_scratch(line->at, is_backward) +
+           (is_backward ? gradient_terms(program, line) : 0);
+}

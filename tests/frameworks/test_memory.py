@@ -1,0 +1,52 @@
+"""A plan's peak memory, beside what its program takes on fake tensors."""
+
+import json
+
+import pytest
+import transformers
+from installed import ROOT, SHARDWRIGHT, attempt, complaint
+from test_programs import COMMAND
+
+import shardwright
+from shardwright.torch import _memory, _plans
+
+JOB = {"cluster": "h100:8", "dtype": "bf16", "train": True, "loss": "cross-entropy"}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """Two layers of each, at full width."""
+    folder = tmp_path_factory.mktemp("models")
+    for name in "llama-3.1-8b", "qwen3-30b-a3b":
+        config = json.loads((ROOT / "examples/configs" / name / "config.json").read_text())
+        config |= {"num_hidden_layers": 2}
+        transformers.AutoConfig.for_model(**config).save_pretrained(folder / name)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "llama-3.1-8b dp=8,zero=3,microbatch=1,recompute=full",
+        "llama-3.1-8b dp=2,tp=4,sp=1,zero=1,microbatch=2",
+        "llama-3.1-8b pp=2,dp=2,cp=2,zero=2,microbatch=1,context=ring",
+        "qwen3-30b-a3b dp=8,ep=4,zero=3,microbatch=2",
+    ],
+)
+def test_the_program_takes_what_the_plan_says_and_no_more(job, folders):
+    name, recipe = job.split()
+    plan = shardwright.plan(folders / name, dim={"batch": 16, "sequence": 4096}, recipe=recipe, **JOB)
+    program = _plans.program_of(plan)
+    peak = max(_memory.stage_peak(program, stage) for stage in range(plan.stages))
+    assert 0.97 * plan.peak_memory_bytes <= peak <= plan.peak_memory_bytes
+
+
+def test_the_command_prints_both_figures_and_fails_over_the_limit(folders, tmp_path):
+    sizes, path = {"batch": 8, "sequence": 2048}, tmp_path / "plan.json"
+    plan = shardwright.plan(folders / "llama-3.1-8b", dim=sizes, recipe="dp=8", memory="1GiB", **JOB)
+    plan.save(path)
+    done = attempt(*SHARDWRIGHT, "check-memory --json", path)
+    figures = json.loads(done.stdout)
+    assert done.returncode == 1 and "over the limit" in done.stderr and not figures["fits"]
+    assert figures["counted_peak_bytes"] == pytest.approx(plan.peak_memory_bytes, rel=0.03)
+    assert "pip install" in complaint(COMMAND, "check-memory", path, status=2)
