@@ -7,13 +7,13 @@ even one of another plan, and leaves a model for transformers in FOLDER/model.
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import transformers
 
-import shardwright
 import shardwright.torch as st
 
 WARMUP_STEPS, CHECKPOINT_STEPS = 4, 10
@@ -33,10 +33,10 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=1e-4)
     options = parser.parse_args()
 
-    plan, done = shardwright.load(options.plan), last_step(options.folder)
+    sizes, done = json.loads(options.plan.read_text())["model"]["dims"], last_step(options.folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     tokens = torch.tensor(tokenizer.encode(options.text.read_text("utf-8-sig"), verbose=False))
-    batch, length = plan.dims["batch"], plan.dims["sequence"]
+    batch, length = sizes["batch"], sizes["sequence"]
     if len(tokens) <= length:
         parser.error(f"{options.text} has {len(tokens)} tokens, and a sample needs {length + 1}")
     windows = tokens.unfold(0, length + 1, 1)
@@ -45,7 +45,7 @@ def main() -> None:
         config = transformers.AutoConfig.from_pretrained(options.model)
         model = transformers.AutoModelForCausalLM.from_config(config)
     source = options.model if Path(options.model).is_dir() else f"hf:{options.model}"
-    model = st.parallelize(model, plan, weights=None if done else source)
+    model = st.parallelize(model, options.plan, weights=None if done else source)
     optimizer = torch.optim.AdamW(model.parameters(), options.rate, fused=True)
     if done:
         st.load_checkpoint(options.folder / f"steps/{done}", model, optimizer)

@@ -29,10 +29,21 @@ typedef struct {
 typedef struct {
     sw_arena *arena;
     const sw_program *program;
+    const bool *is_precise;
     variable *variables; /* by value */
     SW_VEC(storage) storages;
     profile own;
 } tracer;
+
+static double bytes_of(const tracer *t, int value)
+{
+    const sw_value *own = t->program->values.at[value % t->program->values.count];
+    const sw_node *node = own->node;
+    if (node->kind == SW_CONSTANT && sw_node_whole(node)->data.uniform)
+        return 0;
+    return sw_line_value_bytes(t->program, value) *
+           sw_dtype_bytes(sw_line_dtype(t->is_precise, node)) / sw_dtype_bytes(node->dtype);
+}
 
 static void touch(tracer *t, double bytes)
 {
@@ -92,8 +103,7 @@ static void trace_move(tracer *t, const sw_line *line)
     const sw_value *from = t->program->values.at[*line->read],
                    *to = t->program->values.at[*line->write];
     const sw_reshard_step_kind kind = line->at->step->kind;
-    const double sent = sw_line_value_bytes(t->program, *line->read),
-                 made = sw_line_value_bytes(t->program, *line->write);
+    const double sent = bytes_of(t, *line->read), made = bytes_of(t, *line->write);
     const int source = variable_of(t, *line->read)->storage;
     variable *result = &t->variables[*line->write];
     if (kind == SW_ALL_REDUCE) {
@@ -116,7 +126,7 @@ static int aliased(const tracer *t, const sw_line *line, int result)
 {
     const sw_instruction *at = line->at;
     if (line->kind != SW_LINE_RUN || line->read_count != 1 ||
-        sw_line_value_bytes(t->program, result) != sw_line_value_bytes(t->program, *line->read))
+        bytes_of(t, result) != bytes_of(t, *line->read))
         return SW_NONE;
     return at->opcode == SW_ALIAS || at->opcode == SW_ADD ||
                    (line->gradients && at->node->op->kind == SW_OP_ADD)
@@ -130,7 +140,7 @@ static void trace_results(tracer *t, const sw_line *line)
         variable *own = variable_of(t, *value);
         const int other = aliased(t, line, *value);
         if (!own->storage)
-            own->storage = other == SW_NONE ? allocate(t, sw_line_value_bytes(t->program, *value))
+            own->storage = other == SW_NONE ? allocate(t, bytes_of(t, *value))
                                             : share(t, variable_of(t, other)->storage);
     }
     if (!sw_line_is(line, SW_COMPUTE))
@@ -139,7 +149,7 @@ static void trace_results(tracer *t, const sw_line *line)
     for (const sw_value_use *use = line->at->use; use < line->at->use + line->at->use_count; use++)
         if (use->mode == SW_ADDEND && line->gradients & SW_OPERAND(use->operand) &&
             !sw_is_held(t->program, use->value))
-            touch(t, sw_line_value_bytes(t->program, use->value));
+            touch(t, bytes_of(t, use->value));
 }
 
 /* New weights become held memory, and a gradient is added to it. */
@@ -268,7 +278,8 @@ sw_peak sw_lines_peak(sw_arena *arena, const sw_program *program, sw_peak fused)
 {
     sw_arena *scratch = sw_arena_child(arena);
     const sw_stage_lines *lines = sw_program_lines(scratch, program);
-    tracer t = {scratch, program, SW_NEW(scratch, variable, sw_line_values(program))};
+    tracer t = {scratch, program, sw_find_precise(scratch, program),
+                SW_NEW(scratch, variable, sw_line_values(program))};
     SW_PUSH(scratch, t.storages, (storage){0});
     double peak = 0;
     for (int stage = 0; stage < sw_pipeline_stages(&program->sharding->pipeline); stage++)

@@ -8,6 +8,7 @@
 #define TILE_BYTES 0x1p27
 
 enum { QUERY, KEY, VALUE, MASK };
+enum { CHOSEN = 1, UP = 3 };
 enum { WIDE = sizeof(float) };
 
 /* Loops, as ops/attention.c and ops/experts.c number them. */
@@ -72,10 +73,15 @@ static double experts_scratch(const sw_instruction *at, bool is_backward)
     const sw_node *node = at->node;
     const sw_shape factors = sw_rule_shape(&node->rule),
                    extents = sw_shard_shape(at->split, &factors, 0);
-    const double choices = sw_routed_share(node, &extents) * elements(at, 1),
-                 hidden = loop_extent(node, at->split, HIDDEN);
-    return choices * sw_dtype_bytes(node->dtype) *
-           (2 * loop_extent(node, at->split, TOKEN_WIDTH) + (is_backward ? 8 : 3) * hidden);
+    const double column = sw_routed_share(node, &extents) * elements(at, CHOSEN) *
+                          sw_dtype_bytes(node->dtype),
+                 hidden = column * loop_extent(node, at->split, HIDDEN),
+                 rows = column * loop_extent(node, at->split, TOKEN_WIDTH);
+    if (!is_backward)
+        return fmax(4 * hidden, hidden + rows);
+    /* The activation is differentiated before the first weights' gradient is made. */
+    return rows + fmax(2 * hidden + (node->attributes.matrices > 1 ? rows : 0),
+                       9 * hidden - (node->input[UP]->needs_gradient ? bytes(at, UP) : 0));
 }
 
 /* A gradient that is added to held memory is first made whole, unless the kernel can add to it. */

@@ -206,3 +206,21 @@ const sw_stage_lines *sw_program_lines(sw_arena *arena, const sw_program *progra
     }
     return all;
 }
+
+bool *sw_find_precise(sw_arena *arena, const sw_program *program)
+{
+    const sw_graph *own = program->sharding->sgraph->graph, *graph = own->whole ? own->whole : own;
+    bool *is_precise = SW_NEW(arena, bool, graph->nodes.count),
+         *varies = SW_NEW(arena, bool, graph->nodes.count);
+    SW_EACH_NODE (node, graph->nodes) {
+        bool *is_varied = &varies[node->id];
+        *is_varied = node->kind == SW_PARAMETER ||
+                     (node->kind == SW_INPUT && sw_dtype_is_float(node->dtype));
+        for (int i = 0; i < node->input_count; i++)
+            *is_varied |= varies[node->input[i]->id];
+        for (int i = 0; i < node->input_count; i++)
+            is_precise[node->input[i]->id] |= !*is_varied;
+        is_precise[node->id] = node->kind != SW_PARAMETER && sw_shape_elements(&node->shape) == 1;
+    }
+    return is_precise;
+}

@@ -57,6 +57,17 @@ static inline int sw_line_values(const sw_program *program)
     return 2 * program->values.count;
 }
 
+/* A job's 16 bits would spoil a loss, and the positions that a rotary table is made from, so
+ * scalars and the sources of such tables stay in float32. By id in the whole batch's graph. */
+bool *sw_find_precise(sw_arena *arena, const sw_program *program);
+
+static inline sw_dtype sw_line_dtype(const bool *is_precise, const sw_node *node)
+{
+    return sw_dtype_is_float(node->dtype) && is_precise[sw_node_whole(node)->id]
+               ? sw_dtype_precise(node->dtype)
+               : node->dtype;
+}
+
 /* Whether a value keeps its memory from one micro-batch to the next. */
 static inline bool sw_is_held(const sw_program *program, int value)
 {

@@ -9,6 +9,7 @@
 #include "export/python/source.h"
 #include "export/pytorch/attributes.h"
 #include "graph/tally.h"
+#include "spmd/lines.h"
 
 static const char *const dtype_names[SW_DTYPE_COUNT] = {
     [SW_F16] = "float16", [SW_BF16] = "bfloat16", [SW_F32] = "float32", [SW_F64] = "float64",
@@ -32,29 +33,12 @@ static const sw_graph *whole_graph(const sw_program *program)
     return graph->whole ? graph->whole : graph;
 }
 
-static bool *find_precise(sw_arena *arena, const sw_graph *graph)
-{
-    bool *is_precise = SW_NEW(arena, bool, graph->nodes.count),
-         *varies = SW_NEW(arena, bool, graph->nodes.count);
-    SW_EACH_NODE (node, graph->nodes) {
-        bool *own = &varies[node->id];
-        *own = node->kind == SW_PARAMETER ||
-               (node->kind == SW_INPUT && sw_dtype_is_float(node->dtype));
-        for (int i = 0; i < node->input_count; i++)
-            *own |= varies[node->input[i]->id];
-        for (int i = 0; i < node->input_count; i++)
-            is_precise[node->input[i]->id] |= !*own;
-        is_precise[node->id] = node->kind != SW_PARAMETER && sw_shape_elements(&node->shape) == 1;
-    }
-    return is_precise;
-}
-
 sw_declarations sw_declarations_make(sw_arena *arena, const sw_program *program, sw_error *err)
 {
     return (sw_declarations){arena,
                              program,
                              .file = {{.arena = arena}, "", {.arena = arena}},
-                             .is_precise = find_precise(arena, whole_graph(program)),
+                             .is_precise = sw_find_precise(arena, program),
                              .is_counted = SW_NEW(arena, bool, whole_graph(program)->nodes.count),
                              .err = err};
 }
@@ -66,9 +50,7 @@ void sw_declarations_begin_stage(sw_declarations *d)
 
 const char *sw_running_dtype(const sw_declarations *d, const sw_node *node)
 {
-    const bool widens = sw_dtype_is_float(node->dtype) && d->is_precise[sw_node_whole(node)->id];
-    return sw_format(d->arena, "torch.%s",
-                     dtype_names[widens ? sw_dtype_precise(node->dtype) : node->dtype]);
+    return sw_format(d->arena, "torch.%s", dtype_names[sw_line_dtype(d->is_precise, node)]);
 }
 
 static const char *declare(sw_scope *scope, const char *stem, const char *definition)
@@ -256,7 +238,7 @@ const char *sw_whole_expression(sw_declarations *d, const sw_node *leaf)
     const char *number = sw_constant_number(d, node);
     sw_strings inputs = {0};
     if (number)
-        return sw_format(d->arena, "rank.full(%s, %s, %s)",
+        return sw_format(d->arena, "rank.uniform(%s, %s, %s)",
                          sw_declare_layout(d, &(sw_layout){0}, &node->shape), number,
                          sw_running_dtype(d, node));
     if (node->kind == SW_INPUT)

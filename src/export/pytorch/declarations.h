@@ -19,7 +19,7 @@ typedef struct {
     sw_arena *arena;
     const sw_program *program;
     sw_scope file, stage; /* what every rank needs; and what is bound to one */
-    bool *is_precise;     /* by id in the whole batch's graph: see sw_running_dtype */
+    bool *is_precise;     /* by id in the whole batch's graph */
     bool *is_counted;     /* likewise: the inputs that a tally reads */
     sw_status status;     /* the first failure */
     sw_error *err;
@@ -28,8 +28,6 @@ typedef struct {
 sw_declarations sw_declarations_make(sw_arena *arena, const sw_program *program, sw_error *err);
 void sw_declarations_begin_stage(sw_declarations *d);
 
-/* The type that a node has in PyTorch. A job's 16 bits would spoil a loss, and the positions that a
- * rotary table is made from, so scalars and the sources of such tables stay in float32. */
 const char *sw_running_dtype(const sw_declarations *d, const sw_node *node);
 
 const char *sw_declare_axes(sw_declarations *d, const sw_group *group);

@@ -312,7 +312,8 @@ static void print_load(printer *p, const sw_line *line)
     }
     const char *layout = sw_declare_value_layout(p->d, value);
     if (number) {
-        sw_text_add(p->out, "rank.full(%s, %s, %s)\n", layout, number,
+        sw_text_add(p->out, "rank.%s(%s, %s, %s)\n",
+                    line->at->opcode == SW_LOAD ? "uniform" : "full", layout, number,
                     sw_running_dtype(p->d, node));
         return;
     }

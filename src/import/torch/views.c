@@ -64,6 +64,24 @@ static sw_node *pick(sw_aten *a)
     return sw_call_pick(a->c, x, axis, position(a, 2, x->shape.dim[axis]));
 }
 
+/* What a write leaves of x. A blank tensor that is filled piece by piece is then not read at all.
+ */
+static sw_node *untouched(sw_builder *b, sw_node *x, int axis, int64_t start, int64_t count)
+{
+    sw_shape shape = x->shape;
+    shape.dim[axis] = count;
+    if (x->kind == SW_CONSTANT && x->data.uniform && sw_dtype_is_float(x->dtype) && count >= 0)
+        return sw_build_fill(b, x->dtype, &shape, sw_constant_at(x, 0));
+    int64_t first = 0;
+    for (int i = 0; sw_node_is(x, "concat") && i < x->input_count; i++) {
+        const int64_t size = x->input[i]->shape.dim[axis];
+        if (size < x->shape.dim[axis] && first == start && size == count)
+            return x->input[i];
+        first += size;
+    }
+    return sw_build_slice(b, x, axis, start, count, 1);
+}
+
 /* x, with `part` in the places from `start` on that are `step` apart. */
 static sw_node *replace(sw_aten *a, sw_node *x, sw_node *part, int axis, int64_t start,
                         int64_t step)
@@ -78,8 +96,8 @@ static sw_node *replace(sw_aten *a, sw_node *x, sw_node *part, int axis, int64_t
         return sw_build_scatter_elements(a->b, SW_NO_COMBINER, x,
                                          sw_build_expand(a->b, places, &part->shape), part, axis);
     }
-    sw_node *before = sw_build_slice(a->b, x, axis, 0, start, 1);
-    sw_node *after = sw_build_slice(a->b, x, axis, end, x->shape.dim[axis] - end, 1);
+    sw_node *before = untouched(a->b, x, axis, 0, start);
+    sw_node *after = untouched(a->b, x, axis, end, x->shape.dim[axis] - end);
     return sw_build_concat(a->b, (sw_node *[]){before, part, after}, 3, axis);
 }
 

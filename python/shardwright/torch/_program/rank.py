@@ -82,3 +82,8 @@ class Rank:
 
     def full(self, layout: Layout, value: float, dtype: torch.dtype) -> Tensor:
         return torch.full(layout.local_shape(self.device), value, dtype=dtype, device=self.place)
+
+    def uniform(self, layout: Layout, value: float, dtype: torch.dtype) -> Tensor:
+        """It takes no memory, and cannot be written to."""
+        one = torch.full((), value, dtype=dtype, device=self.place)
+        return one.expand(layout.local_shape(self.device))
