@@ -242,7 +242,8 @@ static void follow(profile *total, profile next)
     total->change += next.change;
 }
 
-/* Only the first and the last micro-batch are traced. Those between do as the first. */
+/* Only the first and the last micro-batch are traced. The first forward pass waits for the weights,
+ * and the last backward pass reduces the gradients; those between do neither. */
 static double stage_peak(tracer *t, const sw_stage_lines *lines, int stage)
 {
     const sw_pipeline *pipeline = &t->program->sharding->pipeline;
@@ -260,7 +261,9 @@ static double stage_peak(tracer *t, const sw_stage_lines *lines, int stage)
         last[slot] = trace(t, lines->last[slot].count ? &lines->last[slot] : &lines->slot[slot]);
     for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, true); i++) {
         const sw_action action = sw_action_at(pipeline, microbatches, true, stage, i);
-        const profile *own = action.microbatch + 1 == microbatches ? last : first;
+        const bool is_as_last = action.microbatch + 1 == microbatches ||
+                                (action.microbatch && action.pass == SW_FORWARD_PASS);
+        const profile *own = is_as_last ? last : first;
         follow(&total, own[sw_action_slot(action.chunk, action.pass)]);
     }
     follow(&total, trace(t, &lines->finish));

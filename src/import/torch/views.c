@@ -1,4 +1,6 @@
 /* views.c - operators that only move elements. The traced shape of a result says how far. */
+#include <string.h>
+
 #include "import/torch/aten.h"
 
 static sw_node *same(sw_aten *a)
@@ -73,7 +75,7 @@ static sw_node *untouched(sw_builder *b, sw_node *x, int axis, int64_t start, in
     if (x->kind == SW_CONSTANT && x->data.uniform && sw_dtype_is_float(x->dtype) && count >= 0)
         return sw_build_fill(b, x->dtype, &shape, sw_constant_at(x, 0));
     int64_t first = 0;
-    for (int i = 0; sw_node_is(x, "concat") && i < x->input_count; i++) {
+    for (int i = 0; x->op && !strcmp(x->op->name, "concat") && i < x->input_count; i++) {
         const int64_t size = x->input[i]->shape.dim[axis];
         if (size < x->shape.dim[axis] && first == start && size == count)
             return x->input[i];
