@@ -100,14 +100,23 @@ static double waiting_seconds(sw_arena *arena, int64_t rows, double overlap, dou
     return sw_program_estimate(arena, &program, &cluster).communicating[SW_BACKWARD_PASS];
 }
 
-static void gradients_hide_behind_the_backward_pass_as_far_as_it_lasts(void **state)
+/* Of so many rows of float32, by a square weight. */
+static double product_seconds(double rows)
 {
-    const double sending = LAYERS * 2 * (4.0 * WIDTH * WIDTH) * (DEVICES - 1) / DEVICES / 1e9;
-    const double backward_per_row = 2 * LAYERS * (2.0 * WIDTH * WIDTH) / DEVICES / PRODUCTS;
-    assert_close(waiting_seconds(*state, 8192, 0, 0), sending, 1e-12);
-    assert_close(waiting_seconds(*state, 8192, 0.75, 0), sending / 4, 1e-12);
-    assert_close(waiting_seconds(*state, 512, 0.75, 0), sending - 0.75 * 512 * backward_per_row,
-                 1e-12);
+    return 2 * rows * WIDTH * WIDTH / PRODUCTS + 4 * (2 * rows + WIDTH) * WIDTH / MEMORY / 2;
+}
+
+/* The last layer's gradient travels beside the middle one's two products, and that one's beside the
+ * first layer's only product. Nothing is left to hide the first layer's. */
+static void gradients_hide_behind_the_products_that_follow_them(void **state)
+{
+    const double each = 2 * (4.0 * WIDTH * WIDTH) * (DEVICES - 1) / DEVICES / 1e9;
+    assert_close(waiting_seconds(*state, 8192, 0, 0), LAYERS * each, 1e-12);
+    for (int64_t rows = 2048; rows <= 32768; rows *= 4) {
+        const double product = product_seconds((double)rows / DEVICES);
+        assert_close(waiting_seconds(*state, rows, 0.75, 0),
+                     LAYERS * each - 0.75 * (fmin(each, 2 * product) + fmin(each, product)), 1e-12);
+    }
 }
 
 /* The first matmul's rows are split, and are gathered for the second. */
@@ -129,10 +138,10 @@ static sw_estimate estimate_gathered_rows(sw_arena *arena, double bandwidth, dou
     return sw_program_estimate(arena, &program, &cluster);
 }
 
-static void an_activation_hides_behind_one_product(void **state)
+static void an_activation_hides_behind_the_product_that_reads_it(void **state)
 {
     const double bytes = 4.0 * 512 * WIDTH * (DEVICES - 1) / DEVICES,
-                 product = 2.0 * 512 * WIDTH * WIDTH / DEVICES / PRODUCTS;
+                 product = product_seconds(512);
     for (int is_slow = 0; is_slow < 2; is_slow++) {
         const double sending = is_slow ? 3 * product : product / 3;
         assert_close(
@@ -198,8 +207,8 @@ int main(void)
         ARENA_TEST(fp8_spares_a_last_layer_behind_its_bias_and_activation),
         ARENA_TEST(fp8_speeds_the_arithmetic_of_every_linear_layer_but_the_last),
         ARENA_TEST(elementwise_kernels_pay_for_the_extra_traffic),
-        ARENA_TEST(gradients_hide_behind_the_backward_pass_as_far_as_it_lasts),
-        ARENA_TEST(an_activation_hides_behind_one_product),
+        ARENA_TEST(gradients_hide_behind_the_products_that_follow_them),
+        ARENA_TEST(an_activation_hides_behind_the_product_that_reads_it),
         ARENA_TEST(a_bucket_pays_one_latency),
         ARENA_TEST(written_out_attention_has_the_fused_kernels_loss),
         ARENA_TEST(only_recomputed_scores_are_temporary),

@@ -50,6 +50,7 @@ class SearchOptions(JobOptions, PriceOptions, total=False):
 
 class SweepOptions(SearchOptions, total=False):
     days: float | None
+    report: str | os.PathLike[str] | None
 
 
 class PlanOptions(LayoutOptions, SearchOptions, total=False):

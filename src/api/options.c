@@ -192,6 +192,7 @@ static const option table[] = {
     {"pin", TEXTS, FIELD(plan.pins)},
     {"price", PARSED, set_price},
     {"recipe", PARSED, set_recipe},
+    {"report", TEXT, FIELD(report)},
     {"rounds", SWITCH, FIELD(wants_rounds)},
     {"search", PARSED, set_search},
     {"seed", INTEGER, FIELD(plan.seed), 0, INT64_MAX},

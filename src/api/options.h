@@ -25,6 +25,7 @@ struct sw_options {
         const char *plan; /* or NULL */
         double seconds;
     } step;
+    const char *report; /* the web page that a sweep writes; or NULL */
     bool wants_json, wants_rounds;
     const char
         *expect;      /* the folder of outputs that `verify` holds the unsplit model to; or NULL */

@@ -2,6 +2,7 @@
  */
 #include "api/entry.h"
 #include "api/options.h"
+#include "base/file.h"
 #include "report/explain.h"
 #include "report/figures.h"
 #include "report/kernels.h"
@@ -9,6 +10,7 @@
 #include "report/serving.h"
 #include "report/summary.h"
 #include "report/sweep.h"
+#include "report/sweep_page.h"
 
 typedef struct {
     const sw_plan *plan;
@@ -71,8 +73,15 @@ static sw_status sweep(sw_text *out, const void *context, sw_error *err)
 {
     const screen_args *args = context;
     sw_sweep made;
+    const char *page = args->options->report;
+    if (page && args->options->plan.budget.tokens == 0)
+        return sw_fail(err, SW_EINPUT, "--report needs --tokens");
     SW_TRY(sw_sweep_make(&made, out->arena, args->word, &args->options->plan, err));
-    return sw_write_sweep(out, &made, args->options->wants_json, err);
+    SW_TRY(sw_write_sweep(out, &made, args->options->wants_json, err));
+    if (!page)
+        return SW_OK;
+    SW_TRY(sw_plan_check_output(&made.whole, page, err));
+    return sw_file_replace(out->arena, page, sw_sweep_page(out->arena, &made), err);
 }
 
 sw_status sw_sweep_file(char **out, const char *model_path, const sw_options *options,

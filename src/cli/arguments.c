@@ -52,6 +52,7 @@ static const flag flags[] = {
     {"--tokens", "COUNT", "also give the days that so many tokens take, such as 15T"},
     {"--price", "MONEY", "of one device for an hour; with --tokens, also give the cost"},
     {"--days", "DAYS", "with --tokens, name the cheapest size that meets this deadline"},
+    {"--report", "FILE", "with --tokens, plot each size's cost against its days in this web page"},
     {"--dump", "DIR", "for contributors: write the graph after each pass, and the program"},
     {"--generate", "N", "decode steps after each prompt; 128 by default"},
     {"--goal", "GOAL", "latency (the default), or throughput, which also chooses the batch"},

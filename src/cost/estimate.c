@@ -5,6 +5,7 @@
 #include "cost/memory.h"
 #include "cost/overlap.h"
 #include "cost/ring.h"
+#include "cost/streams.h"
 #include "cost/timeline.h"
 #include "cost/work.h"
 #include "layout/shard.h"
@@ -41,14 +42,6 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
     }
 }
 
-double sw_task_seconds(const sw_fused *fused, const sw_task *task, const sw_cluster *cluster)
-{
-    return task->instruction
-               ? sw_instruction_seconds(fused->program, task->instruction, cluster)
-               : sw_kernel_seconds(cluster, task->kernel) +
-                     sw_ring_wait_seconds(fused->program, sw_kernel_ring(task->kernel), cluster);
-}
-
 /* A stage's time in each pass, for all micro-batches. */
 typedef struct {
     double computing[SW_PASSES], communicating[SW_PASSES];
@@ -66,6 +59,18 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
         (double)sw_shard_elements(&sent->layout, &sent->node->shape) * sent->element_bytes);
 }
 
+/* A task's time alone. That of a collective is left to the streams. */
+static double task_seconds(const sw_fused *fused, const sw_task *task, const sw_cluster *cluster)
+{
+    const sw_instruction *at = task->instruction;
+    if (!at)
+        return sw_kernel_seconds(cluster, task->kernel) +
+               sw_ring_wait_seconds(fused->program, sw_kernel_ring(task->kernel), cluster);
+    if (at->opcode == SW_RECEIVE && !sw_pass_is_per_microbatch(task->pass))
+        return sw_delivery_seconds(fused->program, at, cluster);
+    return sw_is_collective(at) ? 0 : sw_instruction_seconds(fused->program, at, cluster);
+}
+
 /* Waits on one slot add up: what one chunk sends to another shares one connection. */
 static void add_wait(sw_arena *arena, sw_action_cost *cost, sw_wait wait)
 {
@@ -80,20 +85,19 @@ static void add_wait(sw_arena *arena, sw_action_cost *cost, sw_wait wait)
 /* Adds a task's time to its stage and its action. A send within the micro-batch loop delays only
  * the action that waits for it. */
 static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions,
-                     const sw_fused *fused, const sw_task *task, const sw_cluster *cluster)
+                     const sw_estimate *estimate, const sw_task *task, const sw_cluster *cluster)
 {
-    const sw_program *program = fused->program;
+    const sw_program *program = estimate->fused.program;
     const sw_instruction *at = task->instruction;
     const bool is_receive = at && at->opcode == SW_RECEIVE,
                per_microbatch = sw_pass_is_per_microbatch(task->pass);
-    const double seconds = is_receive ? sw_delivery_seconds(program, at, cluster)
-                                      : sw_task_seconds(fused, task, cluster);
+    const double seconds = estimate->task_seconds[task - estimate->fused.tasks.at];
     sw_action_cost *action =
         per_microbatch ? &actions[sw_action_slot(task->chunk, task->pass)] : NULL;
     if (is_receive && per_microbatch) {
-        add_wait(
-            arena, action,
-            (sw_wait){sw_action_slot(sw_use_value(program, at, 0)->chunk, task->pass), seconds});
+        add_wait(arena, action,
+                 (sw_wait){sw_action_slot(sw_use_value(program, at, 0)->chunk, task->pass),
+                           sw_delivery_seconds(program, at, cluster)});
         return;
     }
     const int runs = per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1;
@@ -118,14 +122,24 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
     stage_time *stages = SW_NEW(arena, stage_time, count), *busiest = stages;
     sw_action_cost *actions = SW_NEW(arena, sw_action_cost, sw_pipeline_slots(pipeline));
     double *clock = SW_NEW(arena, double, count);
-    for (const sw_task *task = estimate.fused.tasks.at;
-         task < estimate.fused.tasks.at + estimate.fused.tasks.count; task++)
-        add_task(arena, &stages[sw_chunk_stage(pipeline, task->chunk)], actions, &estimate.fused,
-                 task, cluster);
+    const sw_task *tasks = estimate.fused.tasks.at, *end = tasks + estimate.fused.tasks.count;
+    estimate.task_seconds = SW_NEW(arena, double, estimate.fused.tasks.count);
+    for (const sw_task *task = tasks; task < end; task++)
+        estimate.task_seconds[task - tasks] = task_seconds(&estimate.fused, task, cluster);
+    sw_streams *streams = sw_run_streams(estimate.task_seconds, arena, &estimate.fused, cluster);
+    for (const sw_task *task = tasks; task < end; task++)
+        if (task->pass != SW_UPDATE_PASS)
+            add_task(arena, &stages[sw_chunk_stage(pipeline, task->chunk)], actions, &estimate,
+                     task, cluster);
     for (int i = 0; i < count; i++)
         clock[i] = stages[i].computing[SW_START_PASS] + stages[i].communicating[SW_START_PASS];
     estimate.action_ends = sw_run_timeline(clock, arena, pipeline, sw_graph_microbatches(graph),
                                            graph->loss != NULL, actions);
+    sw_overlap_update(streams, estimate.action_ends);
+    for (const sw_task *task = tasks; task < end; task++)
+        if (task->pass == SW_UPDATE_PASS)
+            add_task(arena, &stages[sw_chunk_stage(pipeline, task->chunk)], actions, &estimate,
+                     task, cluster);
     for (int i = 0; i < count; i++) {
         estimate.seconds = fmax(estimate.seconds, clock[i] + stages[i].computing[SW_UPDATE_PASS] +
                                                       stages[i].communicating[SW_UPDATE_PASS]);

@@ -1,6 +1,6 @@
 /* estimate.h - the step time and peak memory of a program, once it is fused.
  *
- * A stage's tasks run one after another.
+ * A stage's kernels run one after another, and its collectives beside them: see streams.h.
  */
 #ifndef SW_COST_ESTIMATE_H
 #define SW_COST_ESTIMATE_H
@@ -14,6 +14,7 @@ typedef struct {
     /* While that stage waits for the others: the pipeline bubble. */
     double idle;
     const double *action_ends; /* as sw_run_timeline returns them */
+    double *task_seconds;      /* by task: for how long each run of it holds up its stage */
     sw_peak peak;
     sw_fused fused;
 } sw_estimate;
@@ -21,9 +22,7 @@ typedef struct {
 sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
                                 const sw_cluster *cluster);
 
-double sw_task_seconds(const sw_fused *fused, const sw_task *task, const sw_cluster *cluster);
-
-/* One instruction's time, unfused, less any communication that overlaps with compute. */
+/* One instruction's time, unfused, less the overlap that the search expects. */
 double sw_instruction_seconds(const sw_program *program, const sw_instruction *instruction,
                               const sw_cluster *cluster);
 

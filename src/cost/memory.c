@@ -5,6 +5,7 @@
 #include "cost/eager.h"
 #include "cost/fsdp.h"
 #include "cost/lines_peak.h"
+#include "cost/overheads.h"
 #include "cost/overlap.h"
 #include "layout/shard.h"
 
@@ -18,6 +19,11 @@ static void note_state(sw_ledger *ledger)
         if (at->kind == SW_GRADIENTS)
             sw_ledger_scale(ledger, at,
                             (double)sw_stack_gradient_bytes(stack, dtype) / sw_dtype_bytes(dtype));
+        /* Unless products add into the wider sum themselves, autograd's gradients lie beside it. */
+        if (at->kind == SW_GRADIENTS && at->is_resident &&
+            sw_stack_gradient_bytes(stack, dtype) > sw_dtype_bytes(dtype) &&
+            !sw_stack_is_fused(stack))
+            sw_ledger_keep(ledger, at->chunk, SW_BUCKETS, sw_buffer_most_bytes(at));
         if (at->kind == SW_OPTIMIZER && at->element_bytes)
             sw_ledger_scale(
                 ledger, at,
@@ -37,16 +43,17 @@ static const sw_buffer *logits_buffer(const sw_fused *fused, const sw_instructio
 }
 
 /* The program holds the logits to the end, as an output, and makes one gradient of their size. A
- * stack frees them. PyTorch's own loss saves the log-probabilities, and makes two such gradients.
- */
+ * stack frees them. PyTorch's own loss saves the log-probabilities, and makes two such gradients. A
+ * fused loss writes its gradient over what it saved. */
 static void note_loss(sw_ledger *ledger, const sw_instruction *gradient)
 {
-    const int *stack = ledger->graph->stack.value, task = sw_ledger_task(ledger, gradient);
+    const int *stack = ledger->graph->stack.value, task = sw_ledger_task(ledger, gradient),
+              form = stack[SW_STACK_LOSS];
     const sw_buffer *logits = logits_buffer(ledger->fused, gradient, SW_READ),
                     *result = logits_buffer(ledger->fused, gradient, SW_WRITE);
     if (!logits || task == SW_NONE)
         return;
-    if (stack[SW_STACK_LOSS] == SW_CHUNKED_LOSS) {
+    if (form == SW_CHUNKED_LOSS) {
         sw_ledger_scale(ledger, logits, 1.0 / SW_LOSS_CHUNKS);
         if (result)
             sw_ledger_scale(ledger, result, 1.0 / SW_LOSS_CHUNKS);
@@ -56,18 +63,35 @@ static void note_loss(sw_ledger *ledger, const sw_instruction *gradient)
     const double bytes = sw_buffer_most_bytes(logits),
                  shards = (double)logits->shape->dim[last] /
                           (double)sw_shard_shape(logits->layout, logits->shape, 0).dim[last],
-                 widened = round(bytes * shards) / logits->element_bytes * (double)sizeof(float);
+                 held = form == SW_WHOLE_LOSS ? round(bytes * shards) : bytes,
+                 widened = held / logits->element_bytes * (double)sizeof(float);
     sw_ledger_hold(ledger, task + 1, logits->last, SW_EVERY_TURN, logits->kind, -bytes);
-    if (stack[SW_STACK_LOSS] == SW_WHOLE_LOSS) {
-        sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, SW_ACTIVATIONS, widened);
-        sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, logits->kind, -bytes);
-        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, 2 * widened - bytes);
-    } else if (shards == 1 && stack[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE) {
-        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, bytes);
+    if (form == SW_NARROW_LOSS) {
+        if (shards == 1 && stack[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE)
+            sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, bytes);
+        return;
     }
+    sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, SW_ACTIVATIONS, widened);
+    sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, logits->kind, -bytes);
+    if (sw_stack_is_fused(&ledger->graph->stack)) {
+        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, held - bytes);
+        return;
+    }
+    for (int copy = 0; copy < 2; copy++)
+        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, widened - copy * bytes);
 }
 
-static void note_stack(sw_arena *arena, sw_fused *fused)
+static void note_fp8_saves(sw_ledger *ledger)
+{
+    const sw_fused *fused = ledger->fused;
+    for (const sw_buffer *at = fused->buffers.at; at < fused->buffers.at + fused->buffers.count;
+         at++)
+        if (at->kind == SW_ACTIVATIONS && at->value->part == SW_VALUE &&
+            at->value->node->is_saved_in_fp8)
+            sw_ledger_scale(ledger, at, 0.5);
+}
+
+static void note_stack(sw_arena *arena, sw_fused *fused, const sw_cluster *cluster)
 {
     const sw_program *program = fused->program;
     sw_ledger ledger = sw_ledger_open(arena, fused);
@@ -75,27 +99,28 @@ static void note_stack(sw_arena *arena, sw_fused *fused)
     (stack[SW_STACK_WEIGHTS] == SW_FSDP_WEIGHTS ? sw_note_fsdp : note_state)(&ledger);
     if (stack[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE)
         sw_note_eager(&ledger);
+    note_fp8_saves(&ledger);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         if (stack[SW_STACK_LOSS] && at->opcode == SW_COMPUTE && at->phase == SW_BACKWARD &&
             at->node->op->kind == SW_OP_LOSS)
             note_loss(&ledger, at);
+    if (sw_counts_overheads(ledger.graph))
+        sw_note_overheads(&ledger, cluster);
 }
 
 sw_peak sw_stack_peak(sw_arena *arena, sw_fused *fused, const sw_cluster *cluster)
 {
-    const int *stack = fused->program->sharding->sgraph->graph->stack.value;
-    bool is_default = true;
-    for (int key = 0; key < SW_STACK_KEYS; key++)
-        is_default &= !stack[key];
-    if (!is_default)
-        note_stack(arena, fused);
+    const sw_graph *graph = fused->program->sharding->sgraph->graph;
+    const int *stack = graph->stack.value;
+    if (sw_stack_is_named(&graph->stack))
+        note_stack(arena, fused, cluster);
     sw_peak peak = sw_fused_peak(arena, fused);
     if (sw_runs_as_lines(fused->program, cluster))
         return sw_lines_peak(arena, fused->program, peak);
     const double buckets =
         stack[SW_STACK_WEIGHTS] ? 0 : round(sw_overlap_bytes(cluster, fused->program));
     peak.bytes += buckets;
-    peak.by_kind[SW_TEMPORARIES] += buckets;
+    peak.by_kind[SW_BUCKETS] += buckets;
     return peak;
 }

@@ -18,30 +18,53 @@ static bool cuts_columns(const sw_node *tensor, const sw_layout *from, const sw_
            sw_shard_shape(&step->to, &tensor->shape, 0).dim[last];
 }
 
-double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
-                          const sw_strategy_graph *sgraph, const sw_node *tensor,
-                          const sw_layout *from, const sw_reshard_step *step)
+sw_transfer sw_transfer_of(const sw_cluster *cluster, const sw_network *stage,
+                           const sw_strategy_graph *sgraph, const sw_node *tensor,
+                           const sw_layout *from, const sw_reshard_step *step)
 {
     const bool gathers = step->kind == SW_ALL_GATHER, all_reduces = step->kind == SW_ALL_REDUCE;
     if (!sw_may_overlap(cluster, sgraph, tensor) ||
         !(gathers || all_reduces || step->kind == SW_REDUCE_SCATTER))
-        return step->seconds;
-    const double products = forward_seconds(cluster, stage, sgraph, SW_MATRIX_UNIT, tensor->dtype);
+        return (sw_transfer){step->seconds};
     if (tensor->kind != SW_PARAMETER)
-        return step->seconds -
-               (all_reduces || cuts_columns(tensor, from, step)
-                    ? 0
-                    : cluster->tensor_overlap * SW_MIN(step->seconds, products / sgraph->products));
-    const double elements = (double)sw_shape_elements(&tensor->shape);
-    const double share = SW_MIN(1, elements / SW_MIN(sgraph->parameters, SW_BUCKET_ELEMENTS));
+        return (sw_transfer){step->seconds, all_reduces || cuts_columns(tensor, from, step)
+                                                ? 0
+                                                : cluster->tensor_overlap};
+    const double share = SW_MIN(1, (double)sw_shape_elements(&tensor->shape) /
+                                       SW_MIN(sgraph->parameters, SW_BUCKET_ELEMENTS));
     const double bytes = (double)sw_shard_elements(gathers ? &step->to : from, &tensor->shape) *
-                         sw_dtype_bytes(tensor->dtype);
-    const double seconds = share * (all_reduces ? sw_all_reduce_seconds : sw_ring_seconds)(
-                                       stage, &step->group, bytes / share);
-    const double cover =
-        (products + forward_seconds(cluster, stage, sgraph, SW_ATTENTION_UNIT, tensor->dtype)) *
-        elements / sgraph->parameters;
-    return seconds - cluster->overlap * SW_MIN(seconds, (1 + all_reduces) * cover);
+                         (gathers ? sw_dtype_bytes(tensor->dtype)
+                                  : sw_stack_gradient_bytes(&sgraph->graph->stack, tensor->dtype));
+    return (sw_transfer){share * (all_reduces ? sw_all_reduce_seconds : sw_ring_seconds)(
+                                     stage, &step->group, bytes / share),
+                         cluster->overlap};
+}
+
+/* The kernels that a collective is expected to run beside. In a small model, those are mostly their
+ * launches. */
+static double expected_cover(const sw_cluster *cluster, const sw_network *stage,
+                             const sw_strategy_graph *sgraph, const sw_node *tensor,
+                             const sw_reshard_step *step)
+{
+    const double products = forward_seconds(cluster, stage, sgraph, SW_MATRIX_UNIT, tensor->dtype),
+                 launches = sgraph->sites.count * cluster->network.launch_latency;
+    if (tensor->kind != SW_PARAMETER)
+        return (products + launches) / sgraph->products;
+    return (1 + (step->kind == SW_ALL_REDUCE)) *
+           (products + launches +
+            forward_seconds(cluster, stage, sgraph, SW_ATTENTION_UNIT, tensor->dtype)) *
+           (double)sw_shape_elements(&tensor->shape) / sgraph->parameters;
+}
+
+double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
+                          const sw_strategy_graph *sgraph, const sw_node *tensor,
+                          const sw_layout *from, const sw_reshard_step *step)
+{
+    const sw_transfer t = sw_transfer_of(cluster, stage, sgraph, tensor, from, step);
+    return t.overlap > 0
+               ? t.seconds - t.overlap * SW_MIN(t.seconds, expected_cover(cluster, stage, sgraph,
+                                                                          tensor, step))
+               : t.seconds;
 }
 
 /* The size of the second bucket in flight, as a share of `elements`. */

@@ -1,4 +1,5 @@
-/* overlap.h - the exposed time of a collective, where frameworks overlap some of it with compute.
+/* overlap.h - which collectives can overlap with compute, and the exposed time that the search
+ * expects of each. A whole program's overlap is simulated instead: see streams.h.
  *
  * 1. No choice of another site matters, so cost terms still add.
  * 2. Parameters and their gradients travel in buckets, and each parameter pays its share of a
@@ -24,7 +25,15 @@ static inline bool sw_may_overlap(const sw_cluster *cluster, const sw_strategy_g
                : cluster->tensor_overlap > 0 && sgraph->graph->loss && sgraph->products;
 }
 
-/* The exposed time of a resharding step that starts from the layout `from`, within one stage. */
+typedef struct {
+    double seconds; /* alone on the links */
+    double overlap; /* the share of that time which a kernel beside it saves; 0 if it blocks */
+} sw_transfer;
+
+/* Of a resharding step that starts from the layout `from`, within one stage. */
+sw_transfer sw_transfer_of(const sw_cluster *cluster, const sw_network *stage,
+                           const sw_strategy_graph *sgraph, const sw_node *tensor,
+                           const sw_layout *from, const sw_reshard_step *step);
 double sw_exposed_seconds(const sw_cluster *cluster, const sw_network *stage,
                           const sw_strategy_graph *sgraph, const sw_node *tensor,
                           const sw_layout *from, const sw_reshard_step *step);

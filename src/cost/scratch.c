@@ -12,7 +12,7 @@ enum { CHOSEN = 1, UP = 3 };
 enum { WIDE = sizeof(float) };
 
 /* Loops, as ops/attention.c and ops/experts.c number them. */
-enum { ROWS = 1, VALUE_WIDTH = 4, HIDDEN = 4, TOKEN_WIDTH = 5 };
+enum { ROWS = 1, KEYS = 2, VALUE_WIDTH = 4, HIDDEN = 4, TOKEN_WIDTH = 5 };
 
 static double loop_extent(const sw_node *node, const sw_layout *split, int loop)
 {
@@ -62,8 +62,10 @@ static double attention_scratch(const sw_instruction *at, bool is_backward)
     const double keys = bytes(at, KEY) + bytes(at, VALUE), all = bytes(at, QUERY) + keys;
     const double sums = is_backward ? (has_spans || stores_scores ? 3 * all : 2 * bytes(at, QUERY))
                                     : (has_spans ? 3 : stores_scores) * bytes(at, SW_OUTPUT);
+    const double scores = elements(at, SW_OUTPUT) / loop_extent(node, at->split, VALUE_WIDTH) *
+                          loop_extent(node, at->split, KEYS);
     return sums + (sw_is_ring(at) ? 2 * keys : 0) +
-           (stores_scores ? (is_backward ? 6 : 4) * TILE_BYTES : 0);
+           (stores_scores ? (is_backward ? 6 : 4) * fmin(TILE_BYTES, WIDE * scores) : 0);
 }
 
 /* Each choice that falls on the device has a row of the input, of the result and of the hidden

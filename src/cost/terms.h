@@ -62,6 +62,7 @@ static inline sw_totals sw_edge_totals(const sw_strategy_graph *sgraph, const sw
         bytes = c->forward > 0 && !repeats ? c->to_bytes
                 : saving.source_is_saved   ? 0
                                            : c->from_bytes;
+    bytes /= link->tensor->is_saved_in_fp8 ? 2 : 1;
     const double copy = link->holds_copy && c->to_bytes <= c->from_bytes ? c->to_bytes : 0;
     return (sw_totals){seconds * (link->operand == SW_TO_TIE ? sgraph->multipliers.per_step
                                                              : sgraph->multipliers.per_microbatch),

@@ -21,12 +21,13 @@ void sw_write_deepspeed(sw_text *out, const sw_export_context *plan)
     sw_json_set(arena, root, "train_micro_batch_size_per_gpu", json_integer(own_samples(plan)));
     sw_json_set(arena, root, "gradient_accumulation_steps", json_integer(plan->microbatches));
     if (plan->dtype == SW_BF16 || plan->dtype == SW_F16) {
-        const char *type = plan->dtype == SW_BF16 ? "bf16" : "fp16";
+        const char *type = plan->dtype == SW_BF16 ? "bf16" : "fp16",
+                   *summed = sw_sums_in_f32(plan) ? "fp32" : type;
         sw_json_set(arena, sw_json_set(arena, root, type, json_object()), "enabled", json_true());
         /* Its gradients could otherwise take twice the memory and the traffic that were planned. */
         sw_json_set(arena, sw_json_set(arena, root, "data_types", json_object()),
-                    "grad_accum_dtype", json_string(type));
-        sw_json_set(arena, root, "communication_data_type", json_string(type));
+                    "grad_accum_dtype", json_string(summed));
+        sw_json_set(arena, root, "communication_data_type", json_string(summed));
     }
     json_t *zero = sw_json_set(arena, root, "zero_optimization", json_object());
     sw_json_set(arena, zero, "stage", json_integer(plan->globals.zero));

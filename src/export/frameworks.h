@@ -45,4 +45,10 @@ int sw_chunk_start(const sw_export_context *plan, int chunk);
 /* The schedule's name in torch.distributed.pipelining. */
 const char *sw_torch_schedule_name(sw_arena *arena, const sw_pipeline *pipeline);
 
+/* Whether the plan's recipe has gradients add up in float32. */
+static inline bool sw_sums_in_f32(const sw_export_context *plan)
+{
+    return plan->sharding->sgraph->graph->stack.value[SW_STACK_GRADIENTS] == SW_F32_GRADIENTS;
+}
+
 #endif

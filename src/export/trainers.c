@@ -76,11 +76,14 @@ void sw_write_megatron(sw_text *out, const sw_export_context *plan)
         sw_text_add(out, "--recompute-granularity full\n--recompute-method uniform\n"
                          "--recompute-num-layers 1\n");
     if (plan->dtype == SW_BF16) /* its gradients would otherwise take twice what was planned */
-        sw_text_add(out, "--bf16\n--grad-reduce-in-bf16\n");
+        sw_text_add(out, "--bf16\n%s", sw_sums_in_f32(plan) ? "" : "--grad-reduce-in-bf16\n");
     if (plan->dtype == SW_F16)
-        sw_text_add(out, "--fp16\n");
+        sw_text_add(out, "--fp16\n%s",
+                    sw_sums_in_f32(plan) ? "--accumulate-allreduce-grads-in-fp32\n" : "");
     if (plan->needs_fp8) /* as priced: one scale for each tensor, and the head in bf16 */
         sw_text_add(out, "--fp8-format hybrid\n--fp8-recipe tensorwise\n");
+    if (plan->needs_fp8 && plan->globals.zero) /* or it would keep the weights in bf16 as well */
+        sw_text_add(out, "--fp8-param-gather\n");
 }
 
 static void write_titan_stages(sw_text *out, const sw_export_context *plan)
@@ -157,7 +160,7 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
         "    mixed_precision_reduce=\"%s\",\n"
         "%s)\n\nactivation_remat = %s%s\n",
         each / sw_batch_axis(&plan->degrees).size, each * plan->microbatches, tokens(plan)->dim[1],
-        dtype, dtype,
+        dtype, sw_sums_in_f32(plan) ? "float32" : dtype,
         plan->degrees.experts > 1
             ? "    disable_cuda_graphs=True,  # a dispatch that drops no token has no fixed shape\n"
             : "",

@@ -26,6 +26,10 @@ sw_status sw_check_model(const sw_framework *framework, const sw_model_structure
             return sw_fail(err, SW_EINPUT, "%s does not train in f16; plan with --dtype bf16",
                            framework->name);
     }
+    if (graph->stack.value[SW_STACK_MASTER] == SW_NO_MASTER &&
+        framework->features & SW_NEEDS_TRAINING)
+        return sw_fail(err, SW_EINPUT, "the plan has master=none, which no export to %s turns on",
+                       framework->name);
     if (!graph->loss && framework->features & SW_NEEDS_TRAINING)
         return sw_fail(err, SW_EINPUT, "%s is for training, so the plan needs --train",
                        framework->name);

@@ -14,6 +14,11 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4, MOST_CONTEXT = 16 };
      SW_HAS_SEQUENCE_PARALLEL | SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS |                      \
      SW_HAS_SHARED_INPUTS | SW_HAS_EXPERTS)
 
+/* PyTorch, uncompiled. docs/reference/memory.md has the source of each framework's stack. */
+#define EAGER(loss, weights)                                                                       \
+    [SW_STACK_LOSS] = (loss), [SW_STACK_ELEMENTWISE] = SW_EAGER_ELEMENTWISE,                       \
+    [SW_STACK_WEIGHTS] = (weights)
+
 /* The ZeRO stages are those of a single pass, of gradient accumulation, and of a pipeline. */
 const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
     [SW_TORCH] = {"torch",
@@ -23,14 +28,14 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                   {ANY_ZERO, ANY_ZERO, ANY_ZERO},
                   ANY_RECOMPUTE,
                   {"gpipe"},
-                  .stack = {{[SW_STACK_LOSS] = SW_SPLIT_LOSS,
-                             [SW_STACK_ELEMENTWISE] = SW_EAGER_ELEMENTWISE,
-                             [SW_STACK_WEIGHTS] = SW_FSDP_WEIGHTS}}},
+                  .stack = {{EAGER(SW_NARROW_LOSS, SW_FSDP_WEIGHTS), [SW_STACK_PEAK] =
+                                                                         SW_TENSORS_PEAK}}},
     [SW_TRANSFORMERS] = {"transformers",
                          SW_NEEDS_MODULES | SW_NEEDS_LAYERS_ALIKE | SW_NEEDS_WHOLE_OUTPUTS |
                              SW_RETURNS_OUTPUTS | SW_HAS_HYBRID_SHARDS,
                          {BIT(0) | BIT(3)},
-                         BIT(SW_RECOMPUTE_NONE)},
+                         BIT(SW_RECOMPUTE_NONE),
+                         .stack = {{EAGER(SW_WHOLE_LOSS, 0)}}},
     [SW_JAX] = {"jax",
                 SW_NEEDS_EVEN_SHARDS | SW_HAS_INPUT_GATHERS | SW_HAS_SHARED_INPUTS |
                     SW_HAS_HYBRID_SHARDS | SW_HAS_MIXED_ZERO | SW_HAS_MIXED_RECOMPUTE |
@@ -39,11 +44,14 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                 ANY_RECOMPUTE},
     /* What Megatron calls selective is the recomputing of attention's scores, which a fused
      * attention does anyway. */
-    [SW_MEGATRON] = {"megatron",
-                     AS_MEGATRON | SW_HAS_FP8 | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS |
-                         SW_HAS_RING | SW_HAS_EXPERT_TENSOR,
-                     {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
-                     BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL)},
+    [SW_MEGATRON] =
+        {"megatron",
+         AS_MEGATRON | SW_HAS_FP8 | SW_HAS_TENSOR_OVERLAP | SW_HAS_SHARED_KV_HEADS | SW_HAS_RING |
+             SW_HAS_EXPERT_TENSOR,
+         {BIT(0) | BIT(1), BIT(0) | BIT(1), BIT(0) | BIT(1)},
+         BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL),
+         .stack =
+             {{[SW_STACK_LOSS] = SW_SPLIT_LOSS, [SW_STACK_ELEMENTWISE] = SW_FUSED_ELEMENTWISE}}},
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in
      * a pipeline both do. */
     [SW_TORCHTITAN] = {"torchtitan",
@@ -51,7 +59,8 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                            SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS,
                        {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
                        ANY_RECOMPUTE,
-                       {"gpipe"}},
+                       {"gpipe"},
+                       .stack = {{EAGER(SW_SPLIT_LOSS, SW_FSDP_WEIGHTS)}}},
     [SW_DEEPSPEED] = {"deepspeed",
                       SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS,
                       {ANY_ZERO, ANY_ZERO},
@@ -59,7 +68,8 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
                       .to_recompute =
                           "The plan recomputes every layer, which DeepSpeed's file cannot turn on. "
                           "Checkpoint each layer yourself, as with "
-                          "gradient_checkpointing_enable(), or it may not fit."},
+                          "gradient_checkpointing_enable(), or it may not fit.",
+                      .stack = {{EAGER(SW_WHOLE_LOSS, SW_DEEPSPEED_WEIGHTS)}}},
     /* Without FSDP, Accelerate keeps and reduces float32 weights, which no plan in 16 bits does. */
     [SW_ACCELERATE] =
         {"accelerate",
@@ -69,7 +79,8 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
          .to_accumulate =
              "The plan reduces each micro-batch's gradients, which Accelerate's file cannot ask "
              "for. "
-             "Accumulate with sync_each_batch=True, or every device keeps them whole."},
+             "Accumulate with sync_each_batch=True, or every device keeps them whole.",
+         .stack = {{EAGER(SW_WHOLE_LOSS, SW_FSDP_WEIGHTS)}}},
 };
 
 sw_status sw_framework_find(const sw_framework **out, const char *name, sw_error *err)

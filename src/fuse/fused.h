@@ -26,6 +26,14 @@ typedef enum {
     SW_ACTIVATIONS, /* saved for the backward pass */
     SW_TEMPORARIES,
     SW_INPUTS_AND_OUTPUTS, /* and constants */
+
+    /* No buffer has these kinds: see cost/overheads.h. */
+    SW_UPDATE_TEMPORARIES,
+    SW_BUCKETS,
+    SW_WORKSPACES,
+    SW_COMMUNICATORS,
+    SW_SLACK,
+    SW_EAGER_MARGIN,
     SW_MEMORY_KINDS
 } sw_memory_kind;
 

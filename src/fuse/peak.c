@@ -108,7 +108,7 @@ static void update_peak(sw_peak *peak, int stage, const usage *background,
 
 /* Replays the pipeline schedule. While one action runs, each micro-batch in flight holds the
  * activations that its forward pass saved. */
-sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
+const sw_peak *sw_stage_peaks(sw_arena *scratch, const sw_fused *fused)
 {
     const sw_sharding *sharding = fused->program->sharding;
     const sw_pipeline *pipeline = &sharding->pipeline;
@@ -122,20 +122,28 @@ sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
         by_turn[turn] = fused->changes.count && microbatches > 1 && !(SW_FIRST_TURN >> turn & 1)
                             ? trace_memory(scratch, fused, turn, SW_NEW(scratch, usage, stages))
                             : traces;
-    sw_peak peak = {0};
+    sw_peak *peaks = SW_NEW(scratch, sw_peak, stages);
     for (int stage = 0; stage < stages; stage++) {
-        update_peak(&peak, stage, &background[stage], &traces[sw_pipeline_chunks(pipeline) + stage],
-                    0);
+        update_peak(&peaks[stage], stage, &background[stage],
+                    &traces[sw_pipeline_chunks(pipeline) + stage], 0);
         for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, trains); i++) {
             sw_action action = sw_action_at(pipeline, microbatches, trains, stage, i);
             const memory_trace *own =
                 &by_turn[sw_turn(action.microbatch, microbatches)][action.chunk];
             add_usage(&background[stage], &own->before[action.pass], -1);
-            update_peak(&peak, stage, &background[stage], own, (int)action.pass);
+            update_peak(&peaks[stage], stage, &background[stage], own, (int)action.pass);
             add_usage(&background[stage], &own->after[action.pass], 1);
         }
     }
-    return peak;
+    return peaks;
+}
+
+sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused)
+{
+    const sw_peak *peaks = sw_stage_peaks(scratch, fused), *highest = peaks;
+    for (int i = 1; i < sw_pipeline_stages(&fused->program->sharding->pipeline); i++)
+        highest = peaks[i].bytes > highest->bytes ? &peaks[i] : highest;
+    return *highest;
 }
 
 sw_peak sw_program_peak(sw_arena *scratch, const sw_program *program, unsigned patterns)

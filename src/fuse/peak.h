@@ -9,6 +9,8 @@ typedef struct {
     int task, stage; /* where the peak is reached */
 } sw_peak;
 
+/* Each stage's own peak; and the highest of them. */
+const sw_peak *sw_stage_peaks(sw_arena *scratch, const sw_fused *fused);
 sw_peak sw_fused_peak(sw_arena *scratch, const sw_fused *fused);
 
 /* Fuses the program with the given patterns, and finds the peak of the result. */

@@ -73,6 +73,7 @@ struct sw_node {
     bool needs_gradient;
     bool adds_bias;            /* to a matrix product; frameworks fuse the two */
     bool is_always_recomputed; /* never saved: the backward pass recomputes it */
+    bool is_saved_in_fp8;      /* by a training stack, as only products in fp8 read it */
 
     /* Of a compound that the model spells out: how many more tensors of its size those operators
      * save than one kernel would, in its own type and in float32. */

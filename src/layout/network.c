@@ -125,6 +125,13 @@ static void find_path(path *out, const sw_network *network, const sw_group *grou
     out->is_in_node = out->count == 1 && out->at->level == network->level;
 }
 
+int sw_outermost_level(const sw_network *network, const sw_group *group)
+{
+    path p;
+    find_path(&p, network, group);
+    return p.count ? (int)(p.at[p.count - 1].level - network->level) : 0;
+}
+
 static int rounds_of(const crossing *c)
 {
     int rounds = 0;

@@ -43,6 +43,9 @@ typedef struct {
 
 int sw_network_devices(const sw_network *network);
 
+/* The outermost level whose links a group's collectives cross. */
+int sw_outermost_level(const sw_network *network, const sw_group *group);
+
 /* The time of an all-gather that ends with `bytes` on each device, or of a reduce-scatter that
  * starts with as much. Each collective takes its fastest algorithm and protocol. */
 double sw_ring_seconds(const sw_network *network, const sw_group *group, double bytes);

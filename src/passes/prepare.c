@@ -72,6 +72,28 @@ static void narrow_linear_layers(sw_graph *graph)
     }
 }
 
+/* A product in fp8 saves its input as it quantised it. */
+static void mark_fp8_saves(sw_graph *graph)
+{
+    SW_EACH_NODE (node, graph->nodes) {
+        node->is_saved_in_fp8 = node->kind == SW_OPERATOR && !node->is_output &&
+                                !(sw_node_gradient_reads(node) & SW_OPERAND(SW_OUTPUT));
+        for (int i = 0; i < node->input_count; i++)
+            node->input[i]->is_saved_in_fp8 &= node->attributes.in_fp8;
+    }
+}
+
+/* A fused gated activation, such as SwiGLU, saves only its two inputs. */
+static void mark_fused_gates(sw_graph *graph)
+{
+    SW_EACH_NODE (node, graph->nodes)
+        for (int i = 0; i < node->input_count && sw_node_is(node, "mul"); i++) {
+            sw_node *gate = node->input[i];
+            gate->is_always_recomputed |= sw_node_is(gate, "silu") || sw_node_is(gate, "gelu") ||
+                                          sw_node_is(gate, "gelu_tanh");
+        }
+}
+
 /* A graph on its way through the passes. */
 typedef struct {
     sw_graph *graph;
@@ -132,6 +154,10 @@ static sw_status marks_pass(const rewrite *r)
     if (r->job->dtype == SW_FP8)
         narrow_linear_layers(r->graph);
     sw_graph_mark_gradients(r->graph);
+    if (r->job->dtype == SW_FP8 && sw_stack_is_named(&r->job->stack))
+        mark_fp8_saves(r->graph);
+    if (sw_stack_is_fused(&r->job->stack))
+        mark_fused_gates(r->graph);
     if (r->graph->loss && !r->graph->loss->needs_gradient)
         return sw_fail(
             r->err, SW_EINPUT,

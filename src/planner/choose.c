@@ -120,7 +120,8 @@ static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan
     sw_findings found;
     unrestricted_plan.arena = sw_arena_child(plan->arena);
     sw_space space = *request.space;
-    if (plan->graph.stack.value[SW_STACK_WEIGHTS]) { /* memory is then the program's own again */
+    if (plan->graph.stack
+            .value[SW_STACK_WEIGHTS]) { /* which only that framework's plans can have */
         sw_request plain;
         unrestricted_plan.graph.stack = (sw_stack){0};
         SW_TRY(sw_plan_request(&plain, unrestricted_plan.arena, &unrestricted_plan.graph,

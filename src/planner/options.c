@@ -1,9 +1,5 @@
 #include "planner/options.h"
 
-/* What a kernel for each operator moves beyond fused kernels. See docs/accuracy/published-runs.md.
- */
-#define EAGER_TRAFFIC 3.5
-
 const char *const sw_method_names[] = {"best", "recursive", "propagate", "random", NULL};
 
 sw_status sw_plan_options_cluster(sw_cluster *out, sw_arena *arena, const sw_plan_options *options,
@@ -15,7 +11,7 @@ sw_status sw_plan_options_cluster(sw_cluster *out, sw_arena *arena, const sw_pla
     if (options->framework && !(options->framework->features & SW_HAS_TENSOR_OVERLAP))
         out->tensor_overlap = 0;
     if (options->job.stack.value[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE)
-        out->extra_traffic = SW_MAX(out->extra_traffic, EAGER_TRAFFIC);
+        out->extra_traffic = SW_MAX(out->extra_traffic, SW_EAGER_TRAFFIC);
     out->memory_limit = options->memory > 0 ? options->memory : out->memory_limit;
     return SW_OK;
 }

@@ -7,6 +7,9 @@
 #include "planner/job.h"
 #include "planner/recipe.h"
 
+/* What a kernel for each operator moves beyond fused kernels. See docs/accuracy/training.md. */
+#define SW_EAGER_TRAFFIC 3.5
+
 typedef enum { SW_BEST, SW_RECURSIVE, SW_PROPAGATE, SW_RANDOM } sw_search_method;
 
 extern const char *const sw_method_names[];

@@ -7,16 +7,19 @@ const char *const sw_attention_names[] = {"fused", "stored", "recomputed", NULL}
 
 static const char *const context_names[] = {"gather", "ring", "all-to-all", NULL};
 
+static const char *const cut_names[] = {"default", "balanced", "even", NULL};
+
 const char *const sw_recipe_keys[] = {
-    "dp",        "tp",         "pp",         "cp",          "ep",        "etp",      "zero",
-    "sp",        "microbatch", "interleave", "recompute",   "attention", "schedule", "context",
-    "gradients", "master",     "loss",       "elementwise", NULL};
+    "dp",   "tp",         "pp",         "cp",        "ep",          "etp",      "zero",
+    "sp",   "microbatch", "interleave", "recompute", "attention",   "schedule", "context",
+    "cuts", "gradients",  "master",     "loss",      "elementwise", NULL};
 
 static const char *const *words_for(sw_arena *arena, int key)
 {
     return key == SW_KEY_RECOMPUTE   ? sw_recompute_names
            : key == SW_KEY_ATTENTION ? sw_attention_names
            : key == SW_KEY_CONTEXT   ? context_names
+           : key == SW_KEY_CUTS      ? cut_names
            : key >= SW_KEY_STACK     ? sw_stack_values[key - SW_KEY_STACK]
            : key == SW_KEY_SCHEDULE  ? sw_schedule_names(arena)
                                      : NULL;
@@ -57,6 +60,10 @@ sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_
         SW_TRY_AT(parse_value(&out->value[key], arena, key, sides.at[1], err), err, "%s",
                   sw_recipe_keys[key]);
     }
+    /* A recipe that names a stack describes a framework's run, and those deal layers evenly. */
+    for (int key = SW_KEY_STACK; key < SW_RECIPE_KEYS && out->value[SW_KEY_CUTS] < 1; key++)
+        if (out->value[key] > 0)
+            out->value[SW_KEY_CUTS] = SW_EVEN_CUTS;
     return SW_OK;
 }
 
@@ -65,10 +72,11 @@ const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe)
     const int *value = recipe->value;
     sw_strings entries = {0};
     for (int key = 0; key < SW_RECIPE_KEYS; key++) {
-        bool is_idle = (key == SW_KEY_ZERO && value[SW_KEY_DP] * value[SW_KEY_CP] == 1) ||
-                       (key == SW_KEY_SP && value[SW_KEY_TP] == 1) ||
-                       (key == SW_KEY_INTERLEAVE && value[SW_KEY_PP] == 1) ||
-                       (key > SW_KEY_RECOMPUTE && value[key] < 1);
+        bool is_idle =
+            (key == SW_KEY_ZERO && value[SW_KEY_DP] * value[SW_KEY_CP] == 1) ||
+            (key == SW_KEY_SP && value[SW_KEY_TP] == 1) ||
+            ((key == SW_KEY_INTERLEAVE || key == SW_KEY_CUTS) && value[SW_KEY_PP] == 1) ||
+            (key > SW_KEY_RECOMPUTE && value[key] < 1);
         if (value[key] != SW_NONE && !is_idle &&
             (key == SW_KEY_DP || key >= SW_KEY_ETP || value[key] > 1))
             SW_PUSH(arena, entries,

@@ -21,9 +21,12 @@ typedef enum {
     SW_KEY_ATTENTION,
     SW_KEY_SCHEDULE,
     SW_KEY_CONTEXT,
+    SW_KEY_CUTS,
     SW_KEY_STACK, /* the first of the keys of an sw_stack */
     SW_RECIPE_KEYS = SW_KEY_STACK + SW_STACK_WEIGHTS
 } sw_recipe_key;
+
+enum { SW_BALANCED_CUTS = 1, SW_EVEN_CUTS };
 
 typedef struct {
     int value[SW_RECIPE_KEYS];

@@ -10,7 +10,12 @@ typedef struct {
 
 int sw_recipe_etp(const sw_recipe *recipe)
 {
-    return recipe->value[recipe->value[SW_KEY_ETP] == SW_NONE ? SW_KEY_TP : SW_KEY_ETP];
+    const int *value = recipe->value;
+    const int64_t stage = (int64_t)value[SW_KEY_DP] * value[SW_KEY_CP] * value[SW_KEY_TP];
+    if (value[SW_KEY_ETP] != SW_NONE)
+        return value[SW_KEY_ETP];
+    return (int)(stage % value[SW_KEY_EP] ? value[SW_KEY_TP]
+                                          : sw_gcd(value[SW_KEY_TP], stage / value[SW_KEY_EP]));
 }
 
 bool sw_recipe_splits_experts(const sw_recipe *recipe)
@@ -39,7 +44,8 @@ static int64_t boundary_below(const strides *s, int64_t top)
     return nearest;
 }
 
-sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph, bool has_fixed_axes, sw_error *err)
+sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph,
+                                  bool has_fixed_axes, sw_error *err)
 {
     const strides s = strides_of(recipe);
     const int ep = recipe->value[SW_KEY_EP], etp = sw_recipe_etp(recipe);
@@ -89,7 +95,8 @@ sw_baseline sw_recipe_baseline(const sw_recipe *recipe)
 {
     const strides s = strides_of(recipe);
     const sw_axes axes = sw_recipe_axes(recipe);
-    sw_baseline baseline = {.splits_experts = sw_recipe_splits_experts(recipe),
+    sw_baseline baseline = {.splits_table = true,
+                            .splits_experts = sw_recipe_splits_experts(recipe),
                             .context_form =
                                 (sw_context_form)SW_MAX(recipe->value[SW_KEY_CONTEXT], 0)};
     for (int i = 0; i < axes.count; i++) {

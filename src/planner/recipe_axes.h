@@ -9,9 +9,10 @@
 #include "planner/recipe.h"
 #include "space/baselines.h"
 
-/* Fails unless the model's experts can be split as ep and etp say. With `has_fixed_axes`, they add no
- * axes to the stage. */
-sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph, bool has_fixed_axes, sw_error *err);
+/* Fails unless the model's experts can be split as ep and etp say. With `has_fixed_axes`, they add
+ * no axes to the stage. */
+sw_status sw_recipe_check_experts(const sw_recipe *recipe, const sw_graph *graph,
+                                  bool has_fixed_axes, sw_error *err);
 
 /* These need a recipe that passed that check. The baseline has only the uses of the axes. */
 sw_axes sw_recipe_axes(const sw_recipe *recipe);
@@ -20,7 +21,7 @@ sw_baseline sw_recipe_baseline(const sw_recipe *recipe);
 /* Whether the experts are split otherwise than a dense MLP is. */
 bool sw_recipe_splits_experts(const sw_recipe *recipe);
 
-/* Its etp, which is tp unless given. */
+/* Its etp, which unless given is as much of tp as ep leaves room for. */
 int sw_recipe_etp(const sw_recipe *recipe);
 
 #endif

@@ -152,8 +152,11 @@ static sw_status check_recipe(const sw_request *request, const sw_recipe *recipe
         value[SW_KEY_TP] > 1 && value[SW_KEY_SP] == 0)
         return sw_fail(err, SW_EUNMET, "%s cannot split experts beside a tensor axis without sp=1",
                        request->space->constraints->name);
-    SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph, request->space->constraints->has_fixed_axes, err));
-    if (value[SW_KEY_PP] > 1 && (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count)
+    SW_TRY(sw_recipe_check_experts(recipe, sgraph->graph,
+                                   request->space->constraints->has_fixed_axes, err));
+    const int ends = value[SW_KEY_CUTS] == SW_EVEN_CUTS ? 2 : 0; /* the embedding and the head */
+    if (value[SW_KEY_PP] > 1 &&
+        (int64_t)value[SW_KEY_PP] * interleave > sgraph->layers.count + ends)
         return sw_fail(err, SW_EINPUT, "%d stages%s are more than the model's %d layers",
                        value[SW_KEY_PP], interleave > 1 ? ", times the interleave," : "",
                        sgraph->layers.count);
@@ -236,6 +239,7 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
     variants all = {0};
     sw_status status = SW_OK;
     SW_TRY(check_recipe(request, recipe, err));
+    s.deals_layers = value[SW_KEY_CUTS] == SW_EVEN_CUTS;
     if (value[SW_KEY_MICROBATCH] != SW_NONE && each / value[SW_KEY_MICROBATCH] > SW_MAX_DEVICES)
         return sw_fail(err, SW_EINPUT, "it makes more than the limit of %d micro-batches",
                        SW_MAX_DEVICES);

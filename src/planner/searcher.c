@@ -7,6 +7,7 @@
 
 #include "base/units.h"
 #include "cost/estimate.h"
+#include "space/cuts.h"
 
 /* Counted work, for each site. */
 enum { WORK_TO_SOLVE = 3, WORK_TO_ESTIMATE = 25 };
@@ -168,6 +169,8 @@ static bool make_sharding(sw_sharding *out, const int **choice, sw_searcher *s, 
     *choice = with_recomputation(arena, &s->tables, *choice, out);
     s->work += (double)WORK_TO_ESTIMATE * out->sgraph->sites.count;
     if (chunks == 1)
+        return true;
+    if (s->deals_layers && (out->pipeline.starts = sw_deal_layers(arena, plain->sgraph, chunks)))
         return true;
     double *seconds = site_seconds(arena, &s->tables.problem, *choice);
     for (int site = 0; site < out->sgraph->sites.count; site++) /* a refused choice is cut too */

@@ -20,7 +20,8 @@ typedef struct {
     double multiplier;          /* the Lagrange multiplier on memory, from the last solve */
     /* Counted work, in about microseconds; and the clock at the start. */
     double work, started;
-    bool is_stopped; /* by the caller */
+    bool is_stopped;   /* by the caller */
+    bool deals_layers; /* evenly among a pipeline's chunks, whatever their time */
     const char *refusal,
         *step_refusal; /* why the framework first refused a plan, and a configuration */
     SW_VEC(sw_known_space) spaces;

@@ -205,8 +205,12 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
         plan->job.imbalance = options->job.imbalance;
     SW_TRY(sw_json_get(&cluster, root, "cluster", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY_AT(sw_cluster_from_json(&plan->cluster, arena, cluster, err), err, "\"cluster\"");
-    if (options->cluster)
-        SW_TRY(sw_plan_options_cluster(&plan->cluster, arena, options, err));
+    if (options->cluster) { /* an eager recipe's kernels stay eager */
+        sw_plan_options same = *options;
+        if (plan->cluster.extra_traffic >= SW_EAGER_TRAFFIC)
+            same.job.stack = plan->job.stack;
+        SW_TRY(sw_plan_options_cluster(&plan->cluster, arena, &same, err));
+    }
     plan->cluster.memory_limit = options->memory > 0 ? options->memory : plan->cluster.memory_limit;
     SW_TRY(sw_plan_open_model(
         plan, l->model_path ? l->model_path : sw_path_beside(arena, l->path, named_path), err));

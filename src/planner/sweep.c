@@ -68,6 +68,29 @@ static sw_status fill_rows(int *fewest, sw_sweep *s, const sw_plan_options *opti
     return SW_OK;
 }
 
+static bool is_in_time(const sw_sweep *s, const sw_sweep_row *row)
+{
+    return row->fits && row->throughput.days > 0 && row->throughput.days <= s->whole.budget.days;
+}
+
+/* Bisects likewise below the fewest devices that meet the deadline, since fewer tend to cost less.
+ */
+static sw_status close_on_deadline(sw_sweep *s, const sw_plan_options *options, sw_error *err)
+{
+    int enough = 0, too_few = 0;
+    for (const sw_sweep_row *r = s->rows.at; r < s->rows.at + s->rows.count; r++)
+        enough = is_in_time(s, r) && (!enough || r->devices < enough) ? r->devices : enough;
+    for (const sw_sweep_row *r = s->rows.at; r < s->rows.at + s->rows.count; r++)
+        too_few = r->devices < enough ? SW_MAX(too_few, r->devices) : too_few;
+    for (int step = grain(&s->whole.cluster.network, too_few); enough - too_few >= 2 * step;) {
+        const int middle = too_few + (enough - too_few) / step / 2 * step;
+        bool fits;
+        SW_TRY(add_row(&fits, s, options, middle, err));
+        *(is_in_time(s, &s->rows.at[s->rows.count - 1]) ? &enough : &too_few) = middle;
+    }
+    return SW_OK;
+}
+
 static int by_devices(const void *left, const void *right)
 {
     return ((const sw_sweep_row *)left)->devices - ((const sw_sweep_row *)right)->devices;
@@ -77,8 +100,7 @@ static int find_cheapest(const sw_sweep *s)
 {
     const sw_sweep_row *best = NULL;
     for (const sw_sweep_row *r = s->rows.at; r < s->rows.at + s->rows.count; r++)
-        if (r->fits && r->throughput.days > 0 && r->throughput.days <= s->whole.budget.days &&
-            (!best || r->devices * r->seconds < best->devices * best->seconds))
+        if (is_in_time(s, r) && (!best || r->devices * r->seconds < best->devices * best->seconds))
             best = r;
     return best ? best->devices : 0;
 }
@@ -90,6 +112,7 @@ sw_status sw_sweep_make(sw_sweep *out, sw_arena *arena, const char *model_path,
     SW_TRY(sw_plan_start(&out->whole, model_path, options, err));
     SW_TRY(sw_plan_set_budget(&out->whole, options, err));
     SW_TRY(fill_rows(&out->fewest, out, options, err));
+    SW_TRY(close_on_deadline(out, options, err));
     qsort(out->rows.at, (size_t)out->rows.count, sizeof *out->rows.at, by_devices);
     out->cheapest = find_cheapest(out);
     return SW_OK;

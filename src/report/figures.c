@@ -3,13 +3,27 @@
 
 #include <math.h>
 
+#include "cost/overheads.h"
 #include "cost/terms.h"
 #include "report/conflicts.h"
 #include "report/warnings.h"
+#include "report/words.h"
 
 static json_t *bytes_json(double bytes)
 {
     return bytes < 0x1p62 ? json_integer((json_int_t)llround(bytes)) : sw_json_number(bytes);
+}
+
+static void add_memory_lines(sw_arena *arena, json_t *root, const char *key, const sw_peak *peak)
+{
+    json_t *lines = sw_json_set(arena, root, key, json_array());
+    for (int kind = 0; kind < SW_MEMORY_KINDS; kind++) {
+        if (peak->by_kind[kind] <= 0)
+            continue;
+        json_t *line = sw_json_append(arena, lines, json_object());
+        sw_json_set(arena, line, "kind", json_string(sw_memory_words[kind]));
+        sw_json_set(arena, line, "bytes", bytes_json(peak->by_kind[kind]));
+    }
 }
 
 static void add_search(sw_arena *arena, json_t *root, const sw_plan *plan)
@@ -58,6 +72,10 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     sw_json_set(arena, root, "step_time_s", sw_json_number(plan->estimate.seconds));
     sw_add_throughput(arena, root, &throughput);
     sw_json_set(arena, root, "peak_memory_bytes", bytes_json(plan->estimate.peak.bytes));
+    add_memory_lines(arena, root, "peak_memory_by_kind", &plan->estimate.peak);
+    const sw_peak uncounted =
+        sw_uncounted_overheads(arena, &plan->estimate.fused, &plan->estimate.peak, &plan->cluster);
+    add_memory_lines(arena, root, "uncounted_memory_by_kind", &uncounted);
     sw_json_set(arena, root, "memory_limit_bytes", bytes_json(plan->cluster.memory_limit));
     sw_json_set(arena, root, "fits",
                 json_boolean(plan->estimate.peak.bytes <= plan->cluster.memory_limit));

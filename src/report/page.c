@@ -7,7 +7,7 @@
 /* The files of report/page, up to one without a name. */
 extern const sw_source_file sw_page_files[];
 
-static const char *page_file(const char *name)
+const char *sw_page_file(const char *name)
 {
     const sw_source_file *file = sw_page_files;
     while (file->name && strcmp(file->name, name) != 0)
@@ -30,7 +30,7 @@ static void add_data(sw_text *out, const sw_plan *plan, const char *path)
 /* In page.html, {{plan}} stands for the data, and {{NAME}} for the file of that name. */
 sw_status sw_export_html(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
-    const char *rest = page_file("page.html");
+    const char *rest = sw_page_file("page.html");
     (void)err;
     for (const char *open; (open = strstr(rest, "{{")) != NULL; rest = strstr(open, "}}") + 2) {
         const char *name = sw_format(out->arena, "%.*s", (int)strcspn(open + 2, "}"), open + 2);
@@ -38,7 +38,7 @@ sw_status sw_export_html(sw_text *out, const sw_plan *plan, const char *path, sw
         if (!strcmp(name, "plan"))
             add_data(out, plan, path);
         else
-            sw_text_add(out, "%s", page_file(name));
+            sw_text_add(out, "%s", sw_page_file(name));
     }
     sw_text_add(out, "%s", rest);
     return SW_OK;

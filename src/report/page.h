@@ -8,6 +8,9 @@
 
 #include "planner/plan.h"
 
+/* The text of a file of report/page. */
+const char *sw_page_file(const char *name);
+
 /* What the page's scripts read. The arena owns it. */
 json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path);
 

@@ -209,15 +209,16 @@ static void add_curve(const page_builder *r, json_t *list, int stage)
     hold(&c, &held, clock, c.step_seconds);
     for (int i = 0; i < count; i++) {
         json_t *row = new_row(r, list);
+        const sw_held shown = sw_held_within_peak(&r->step, c.slice[i]);
         for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
-            put_number(r, row, c.slice[i].bytes[kind]);
+            put_number(r, row, shown.bytes[kind]);
     }
 }
 
 json_t *sw_report_data(sw_arena *arena, const sw_plan *plan, const char *path)
 {
     const json_t *document = sw_plan_document(arena, plan, sw_plan_figures(arena, plan), path);
-    const page_builder r = {arena, plan, sw_step_lay_out(arena, &plan->estimate, &plan->cluster)};
+    const page_builder r = {arena, plan, sw_step_lay_out(arena, &plan->estimate)};
     static const char *const copied[] = {"model", "cluster", "figures", "pipeline"};
     json_t *root = sw_json_own(arena, json_object());
     for (int i = 0; i < SW_COUNT(copied); i++)

@@ -7,6 +7,7 @@
 
 #include "base/map.h"
 #include "base/units.h"
+#include "cost/overheads.h"
 #include "cost/terms.h"
 #include "graph/glob.h"
 #include "planner/throughput.h"
@@ -161,6 +162,27 @@ static void write_estimate(sw_text *out, const sw_plan *plan)
                     i < sizes.count ? sizes.at[i] : "");
 }
 
+static void write_headroom(sw_text *out, const sw_plan *plan)
+{
+    sw_arena *arena = out->arena;
+    const sw_peak *peak = &plan->estimate.peak,
+                  beside =
+                      sw_uncounted_overheads(arena, &plan->estimate.fused, peak, &plan->cluster);
+    const double headroom = plan->cluster.memory_limit - peak->bytes;
+    sw_strings lines = {0};
+    if (headroom < 0)
+        return;
+    sw_text_add(out, "\nHeadroom: %s, %.0f%% of the limit.\n", sw_show_bytes(arena, headroom),
+                100 * headroom / plan->cluster.memory_limit);
+    for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
+        if (beside.by_kind[kind] > 0)
+            SW_PUSH(arena, lines,
+                    sw_format(arena, "%s %s", sw_memory_words[kind],
+                              sw_show_bytes(arena, beside.by_kind[kind])));
+    if (lines.count)
+        sw_text_add(out, "Not in the peak: %s.\n", sw_join(arena, &lines, ", "));
+}
+
 static void write_throughput(sw_text *out, const sw_plan *plan)
 {
     sw_arena *arena = out->arena;
@@ -253,6 +275,7 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
     sw_write_schedule(out, plan);
     write_modules(out, plan);
     write_estimate(out, plan);
+    write_headroom(out, plan);
     write_throughput(out, plan);
     if (!plan->origin.recipe)
         write_baselines(out, plan);

@@ -27,11 +27,10 @@ static void describe_kernel(sw_timed_task *out, const sw_fusion_group *kernel)
     out->kind = op && op->kind == SW_OP_SCAN ? "scans" : units[op ? op->unit : SW_VECTOR_UNIT];
 }
 
-static sw_timed_task time_task(const sw_fused *fused, const sw_task *task,
-                               const sw_cluster *cluster)
+static sw_timed_task time_task(const sw_task *task, double seconds)
 {
     const sw_instruction *at = task->instruction;
-    sw_timed_task timed = {task, .seconds = sw_task_seconds(fused, task, cluster)};
+    sw_timed_task timed = {task, .seconds = seconds};
     if (!at) {
         describe_kernel(&timed, task->kernel);
         return timed;
@@ -42,8 +41,6 @@ static sw_timed_task time_task(const sw_fused *fused, const sw_task *task,
                  : at->opcode == SW_RECEIVE ? "send"
                  : at->opcode == SW_UPDATE  ? "optimizer"
                                             : "other kernels";
-    if (at->opcode == SW_RECEIVE && !sw_pass_is_per_microbatch(task->pass))
-        timed.seconds = sw_delivery_seconds(fused->program, at, cluster);
     return timed;
 }
 
@@ -79,8 +76,18 @@ static void place_change(sw_timed_step *step, sw_timed_task *tasks, const sw_mem
                 change->is_after ? -change->bytes : change->bytes;
 }
 
-sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
-                              const sw_cluster *cluster)
+/* What the estimate's peak has beyond the fused program's is shown where that one peaks. */
+static void place_excess(sw_timed_step *step, sw_timed_task *tasks, sw_arena *arena)
+{
+    const sw_peak *peak = &step->estimate->peak, own = sw_fused_peak(arena, &step->estimate->fused);
+    for (int kind = 0; kind < SW_MEMORY_KINDS && peak->bytes > own.bytes; kind++)
+        for (int turn = 0; turn < SW_TURNS; turn++) {
+            tasks[own.task].opened[turn].bytes[kind] += peak->by_kind[kind] - own.by_kind[kind];
+            tasks[own.task].closed[turn].bytes[kind] += peak->by_kind[kind] - own.by_kind[kind];
+        }
+}
+
+sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate)
 {
     const sw_fused *fused = &estimate->fused;
     const sw_sharding *sharding = fused->program->sharding;
@@ -92,10 +99,11 @@ sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
     step.resident = SW_NEW(arena, sw_held, step.stages);
     sw_timed_task *tasks = SW_NEW(arena, sw_timed_task, fused->tasks.count);
     for (int i = 0; i < fused->tasks.count; i++)
-        tasks[i] = time_task(fused, &fused->tasks.at[i], cluster);
+        tasks[i] = time_task(&fused->tasks.at[i], estimate->task_seconds[i]);
     place_buffers(&step, tasks);
     for (int i = 0; i < fused->changes.count; i++)
         place_change(&step, tasks, &fused->changes.at[i]);
+    place_excess(&step, tasks, arena);
     for (const sw_timed_task *at = tasks; at < tasks + fused->tasks.count; at++) {
         sw_timed_phase *phase =
             phase_of(&step, at->task->pass,
@@ -143,6 +151,17 @@ double sw_held_total(const sw_held *held)
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
         total += held->bytes[kind];
     return total;
+}
+
+sw_held sw_held_within_peak(const sw_timed_step *step, sw_held held)
+{
+    double excess = sw_held_total(&held) - step->estimate->peak.bytes;
+    for (int kind = SW_INPUTS_AND_OUTPUTS; kind >= 0 && excess > 0; kind--) {
+        const double taken = SW_MIN(excess, held.bytes[kind]);
+        held.bytes[kind] -= taken;
+        excess -= taken;
+    }
+    return held;
 }
 
 sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int turn)

@@ -47,11 +47,13 @@ typedef struct {
     int turn;
 } sw_timed_span;
 
-sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate,
-                              const sw_cluster *cluster);
+sw_timed_step sw_step_lay_out(sw_arena *arena, const sw_estimate *estimate);
 sw_timed_span sw_timed_span_at(const sw_timed_step *step, int stage, int64_t index);
 
 double sw_held_total(const sw_held *held);
+
+/* A plan's PyTorch program may peak below the fused program, whose outputs it frees sooner. */
+sw_held sw_held_within_peak(const sw_timed_step *step, sw_held held);
 
 /* Moves `held` past the task, and returns what is held while it runs. */
 sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int turn);

@@ -55,7 +55,8 @@ static void add_memory(const trace_writer *t, const sw_held *held, int64_t time)
 {
     open_event(t, 'C', "\"memory\"");
     add_microseconds(t, "ts", time);
-    sw_text_add(t->out, ",\"args\":{\"bytes\":%.0f}}", sw_held_total(held));
+    const sw_held shown = sw_held_within_peak(t->step, *held);
+    sw_text_add(t->out, ",\"args\":{\"bytes\":%.0f}}", sw_held_total(&shown));
 }
 
 static void add_task(const trace_writer *t, const sw_timed_task *timed, int64_t from, int64_t to)
@@ -125,7 +126,7 @@ static int64_t add_span(const trace_writer *t, const sw_timed_span *span, sw_hel
 sw_status sw_export_trace(sw_text *out, const sw_plan *plan, const char *path, sw_error *err)
 {
     (void)path;
-    const sw_timed_step step = sw_step_lay_out(out->arena, &plan->estimate, &plan->cluster);
+    const sw_timed_step step = sw_step_lay_out(out->arena, &plan->estimate);
     const int detailed = SW_MAX(MOST_TASKS / SW_MAX(plan->estimate.fused.tasks.count, 1), 1),
               devices = sw_mesh_devices(&plan->sharding.mesh);
     if (step.spans * step.stages > MOST_SPANS)

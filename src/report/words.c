@@ -3,9 +3,10 @@
 
 #include "layout/notation.h"
 
-const char *const sw_memory_words[SW_MEMORY_KINDS] = {"parameters",      "gradients",
-                                                      "optimizer state", "kept activations",
-                                                      "temporaries",     "inputs and outputs"};
+const char *const sw_memory_words[SW_MEMORY_KINDS] = {
+    "parameters",  "gradients",          "optimizer state",       "kept activations",
+    "temporaries", "inputs and outputs", "optimizer temporaries", "buckets",
+    "workspaces",  "communicators",      "allocator slack",       "eager margin"};
 
 const char *const sw_pass_words[SW_PASSES] = {"forward", "backward", "update", "start"};
 

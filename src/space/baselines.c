@@ -50,6 +50,17 @@ sw_baselines sw_list_baselines(sw_arena *arena, const sw_axes *axes, const sw_ne
 
 static const unsigned by_zero[] = {WHOLE, USE(SW_ZERO_1), USE(SW_ZERO_2), ANY_SPLIT};
 
+/* Whether a site is the table of tokens: a parameter, looked up by the next site, with an input for
+ * the indices. */
+static bool is_token_table(const sw_strategy_graph *sgraph, const sw_site *site)
+{
+    if (site->node->kind != SW_PARAMETER || site + 1 == sgraph->sites.at + sgraph->sites.count)
+        return false;
+    const sw_node *reader = site[1].node;
+    return site[1].is_operator && reader->op->kind == SW_OP_LOOKUP &&
+           reader->input[0] == site->node && reader->input[1]->kind == SW_INPUT;
+}
+
 /* The uses that a baseline wants of a site on one axis. Replicating is the next best. */
 static unsigned wanted_uses(const sw_baseline *baseline, const sw_site *site, int axis)
 {
@@ -154,7 +165,10 @@ static double deviation(const void *context, const sw_tables *tables, int number
     const sw_node *experts =
         baseline->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;
     for (int axis = 0; axis < tables->axes.count; axis++)
-        if (experts)
+        if (baseline->splits_table && axis >= baseline->data_axes + baseline->context_axes &&
+            is_token_table(tables->space->sgraph, site))
+            score += !(option->uses[axis] & ANY_SPLIT);
+        else if (experts)
             score += 2 * !suits_experts(baseline, experts, site, option, &tables->axes, axis);
         else if (!(option->uses[axis] & wanted_uses(baseline, site, axis)))
             score += option->uses[axis] & USE(SW_REPLICATE) ? 1 : 2;

@@ -20,6 +20,7 @@ typedef struct {
     int context_axes; /* after the data axes: they split the sequence, and the parameters as those
                          do */
     sw_recompute recompute;
+    bool splits_table; /* of tokens, as frameworks do, even where a whole one would be faster */
 
     /* If so, experts are split along these two sets of axes, and by token along the others. */
     bool splits_experts;

@@ -115,3 +115,27 @@ const int *sw_balance_layers(sw_arena *arena, const sw_strategy_graph *sgraph,
         ends[chunk] = starts[ends[chunk]];
     return ends;
 }
+
+const int *sw_deal_layers(sw_arena *arena, const sw_strategy_graph *sgraph, int chunks)
+{
+    const int layers = sgraph->layers.count, ends = layers % chunks ? 1 : 0;
+    /* By layer, its first operator; and then the first operator after them all. */
+    int *first = SW_NEW(arena, int, layers + 1), *starts = SW_NEW(arena, int, chunks),
+        previous = sgraph->sites.count;
+    for (int site = sgraph->sites.count - 1; site >= 0; site--) {
+        const sw_site *at = &sgraph->sites.at[site];
+        if (!at->is_operator)
+            continue;
+        previous = site;
+        if (at->layer != SW_NONE || !first[layers - 1])
+            first[at->layer == SW_NONE ? layers : at->layer] = site;
+    }
+    for (int chunk = 1; chunk < chunks; chunk++) {
+        const int64_t slots = (int64_t)chunk * (layers + 2 * ends);
+        const int start = first[SW_MIN(SW_MAX((slots + chunks / 2) / chunks - ends, 0), layers)];
+        if (start <= previous)
+            return NULL;
+        previous = starts[chunk - 1] = start;
+    }
+    return starts;
+}

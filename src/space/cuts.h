@@ -17,4 +17,9 @@ const int *sw_balance_chunks(sw_arena *arena, const sw_strategy_graph *sgraph,
 const int *sw_balance_layers(sw_arena *arena, const sw_strategy_graph *sgraph,
                              const double *seconds, int chunks, const int *starts, int count);
 
+/* The same number of layers in each chunk. Where they do not divide, what comes before the layers
+ * and what comes after them each count as one more, as in Megatron. NULL if a chunk would be empty.
+ */
+const int *sw_deal_layers(sw_arena *arena, const sw_strategy_graph *sgraph, int chunks);
+
 #endif

@@ -41,7 +41,7 @@ static void find_deferrals(sw_space *space)
 
 static void describe_tensor(sw_key *key, const sw_node *node)
 {
-    sw_key_add(key, node->dtype);
+    sw_key_add(key, 2 * node->dtype + node->is_saved_in_fp8);
     sw_key_add(key, node->shape.rank);
     sw_key_add_bytes(key, node->shape.dim, (size_t)node->shape.rank * sizeof *node->shape.dim);
 }

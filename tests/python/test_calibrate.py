@@ -1,6 +1,9 @@
 """`calibrate` on a user's timings: made here by formulas, from rates that the fit must find."""
 
 import json
+import math
+import re
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -149,3 +152,18 @@ def test_a_sweep_names_the_cheapest_size_that_meets_a_deadline():
     assert one["cost"] < two["cost"] < four["cost"]
     assert figures(*job, f"--days {(one['days'] + two['days']) / 2}")["cheapest_devices"] == 2
     assert "None of these finishes" in run(*job, f"--days {four['days'] / 2}")
+
+
+def test_a_sweep_closes_on_its_deadline_and_plots_its_rows(tmp_path):
+    job = ("sweep", LLAMA, "--dim batch=3360 --dim sequence=64 --train --search recursive")
+    job += ("--cluster h100:8 --tokens 1T",)
+    days = figures("plan", *job[1:3], "--cluster h100:6 --tokens 1T")["days"] * 1.01
+    swept = figures(*job, f"--days {days} --report", page := tmp_path / "sweep.html")
+    assert [row["devices"] for row in swept["rows"]] == [1, 2, 4, 5, 6, 8]
+    assert swept["cheapest_devices"] == 6
+    points = re.findall(r'cx="(.*?)" cy="(.*?)".*?--(\w+)', page.read_text())
+    assert [colour for *_, colour in points] == ["grey"] * 4 + ["orange", "blue"]
+    across = [float(x) for x, *_ in points]
+    logs = [math.log(row["days"]) for row in swept["rows"]]
+    assert statistics.correlation(across, logs) == pytest.approx(1, abs=1e-4)
+    assert "needs --tokens" in refused(*job[:3], "--cluster h100:1 --report", page)

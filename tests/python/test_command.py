@@ -41,7 +41,7 @@ def test_explain_accounts_for_every_byte(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("cluster", ["cpu:5", "a100:2x3", str(EXAMPLES / "cluster.json")])
-@pytest.mark.parametrize("job", ["", "--train", "--train --memory 3.5MiB"])
+@pytest.mark.parametrize("job", ["", "--train", "--train --memory 4.5MiB"])
 def test_a_plan_is_never_slower_than_a_baseline_that_fits(cluster: str, job: str) -> None:
     plan = figures("plan", LLAMA, SIZES, job, "--cluster", Path(cluster))
     assert plan["peak_memory_bytes"] <= plan["memory_limit_bytes"]

@@ -91,7 +91,7 @@ function showTimeline() {
 }
 
 // What lasts the whole step lies at the bottom, so that the rest has a level floor.
-const CURVE_ORDER = [0, 2, 1, 5, 3, 4];
+const CURVE_ORDER = [8, 9, 10, 11, 7, 0, 2, 1, 5, 3, 4, 6];
 
 function drawCurve(slices, width, height) {
   const limit = figures.memory_limit_bytes, peak = figures.peak_memory_bytes;

@@ -4,7 +4,9 @@ const clamp = (value, least, greatest) => Math.max(least, Math.min(greatest, val
 const colour = (name) => `var(--${name})`;
 
 const PASS_COLOURS = ["blue", "teal", "violet", "grey"].map(colour);
-const MEMORY_COLOURS = ["blue", "teal", "violet", "orange", "rose", "grey"].map(colour);
+const MEMORY_COLOURS = [
+  "blue", "teal", "violet", "orange", "rose", "grey", "violet", "gold", "sky", "olive", "brown", "grey",
+].map(colour);
 const AXIS_COLOURS = ["blue", "orange", "teal", "rose", "violet", "olive"].map(colour);
 const axisColour = (axis) => AXIS_COLOURS[axes.indexOf(axis) % AXIS_COLOURS.length];
 

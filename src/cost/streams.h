@@ -1,0 +1,30 @@
+/* streams.h - simulates a stage's kernels on one stream, and its collectives on others.
+ *
+ * 1. Each level of the network carries one collective at a time, the most urgent first. A
+ *    collective takes the outermost level that it crosses.
+ * 2. A kernel and a collective that run together slow each other, so that each second of the two
+ *    saves only the cluster's `overlap` or `tensor_overlap` of a second.
+ * 3. A weight's gather starts a bucket ahead of its reader. A gradient's reduction may last until a
+ *    bucket more is made. Both stay within their pass.
+ * 4. An activation's gather runs beside the products that read it, and its reduce-scatter beside
+ *    those that make it. Every other collective of an activation blocks the kernels.
+ * 5. The update's reductions start as the last micro-batch makes their gradients. Its gathers run
+ *    beside the next step's first micro-batch.
+ */
+#ifndef SW_COST_STREAMS_H
+#define SW_COST_STREAMS_H
+
+#include "cost/cluster.h"
+#include "fuse/fused.h"
+
+typedef struct sw_streams sw_streams;
+
+/* `seconds` is by task. It comes with each kernel's time alone, and is left with the time for which
+ * each holds up its stage. This does that for the micro-batches' passes. */
+sw_streams *sw_run_streams(double *seconds, sw_arena *arena, const sw_fused *fused,
+                           const sw_cluster *cluster);
+
+/* And this for the update, given when each action ends, as sw_run_timeline returns it. */
+void sw_overlap_update(sw_streams *streams, const double *action_ends);
+
+#endif
