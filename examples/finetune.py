@@ -51,7 +51,9 @@ def main() -> None:
         st.load_checkpoint(options.folder / f"steps/{done}", model, optimizer)
 
     for step in range(done + 1, options.steps + 1):
-        starts = torch.randint(len(windows), (batch,), generator=torch.Generator().manual_seed(step))
+        starts = torch.randint(
+            len(windows), (batch,), generator=torch.Generator().manual_seed(step)
+        )
         own = windows[starts[st.samples(model)]]
         loss = st.train_step(model, None, own[:, :-1], own[:, 1:], local=True)
         st.clip_grad_norm_(model, 1.0)

@@ -175,7 +175,9 @@ def without_values(boundary: Callable[[], torch.Tensor]) -> Iterator[None]:
             schedules._PipelineSchedule, "_initialize_pipeline_distributed_state", start
         ),
         mock.patch.object(transformers.masking_utils, "is_tracing", lambda *_: False),
-        mock.patch.object(transformers.masking_utils, "find_packed_sequence_indices", lambda _: None),
+        mock.patch.object(
+            transformers.masking_utils, "find_packed_sequence_indices", lambda _: None
+        ),
     ):
         yield
 

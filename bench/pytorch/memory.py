@@ -65,7 +65,10 @@ def is_true(model: str, job: str) -> bool:
     )
     program = _plans.program_of(plan)
     peak = max(_memory.stage_peak(program, stage) for stage in range(plan.stages))
-    error, overflows = peak / plan.peak_memory_bytes - 1, plan.fits and peak > plan.memory_limit_bytes
+    error, overflows = (
+        peak / plan.peak_memory_bytes - 1,
+        plan.fits and peak > plan.memory_limit_bytes,
+    )
     figures = f"{plan.peak_memory_bytes / 2**30:.2f} | {peak / 2**30:.2f} | {error:+.1%}"
     print(f"| {model} | {job} | {figures}{' over the limit' * overflows} |", flush=True)
     return abs(error) <= TOLERANCE and not overflows

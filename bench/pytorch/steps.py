@@ -41,7 +41,9 @@ def loss_fn(output: Any, labels: torch.Tensor) -> torch.Tensor:
 
 def planned(model: Any, cluster: str, batch: int, sequence: int, **more: Any) -> Any:
     sizes = {"batch": batch, "sequence": sequence}
-    return shardwright.plan(model, cluster=cluster, dim=sizes, train=True, loss="cross-entropy", **more)
+    return shardwright.plan(
+        model, cluster=cluster, dim=sizes, train=True, loss="cross-entropy", **more
+    )
 
 
 def stepper(model: Any, tokens: torch.Tensor, clock: Callable[[], float]) -> Callable[[], float]:
@@ -109,7 +111,9 @@ def ready() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print("| Measure | Layout | Program, s | DTensor, s | Ratio |\n|---|---|---|---|---|", flush=True)
+    print(
+        "| Measure | Layout | Program, s | DTensor, s | Ratio |\n|---|---|---|---|---|", flush=True
+    )
     for measure in gloo, host, ready:
         if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
             measure()

@@ -27,4 +27,6 @@ def run(path: str, as_json: bool) -> None:
         if plan._target:
             print(f"This is the plan's own program, and not what --for {plan._target} exports.")
     if peak > limit:
-        raise UnmetError(f"stage {peaks.index(peak)} is {(peak - limit) / GIB:.2f} GiB over the limit")
+        raise UnmetError(
+            f"stage {peaks.index(peak)} is {(peak - limit) / GIB:.2f} GiB over the limit"
+        )

@@ -8,7 +8,12 @@ import sympy
 import torch
 
 RELATION = re.compile(r" (==|!=|<=|>=|<|>) ")
-SPELLINGS = {"torch.sym_m": "m", "math.floor": "floor", "math.ceil": "ceiling", "torch.sym_float": ""}
+SPELLINGS = {
+    "torch.sym_m": "m",
+    "math.floor": "floor",
+    "math.ceil": "ceiling",
+    "torch.sym_float": "",
+}
 
 
 class DependsOnData(Exception):

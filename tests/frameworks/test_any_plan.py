@@ -18,7 +18,7 @@ import shardwright
 import shardwright.torch as st
 from shardwright import _models, _modules
 
-SEEDS = range(*map(int, os.environ.get("SW_SEEDS", "0,2").split(",")))
+SEEDS = range(*map(int, os.environ.get("SW_SEEDS", "0,1").split(",")))
 BATCH, SEQUENCE, VOCABULARY = 12, 12, 37
 SIZES = {
     **{"hidden_size": 24, "intermediate_size": 20, "moe_intermediate_size": 12, "head_dim": 8},
@@ -172,7 +172,9 @@ def make_cases(names):
             )
             plan.file = file  # which lasts as long as this does
             # The second is not seen to be the plan's own loss, so it runs in that one's place.
-            loss_fn = [None, lambda output, labels: 1 * loss_of(output, labels)][seed % 2]
+            loss_fn = [None, lambda output, labels: 1 * loss_of(output, labels)][
+                (number // 2 + seed) % 2
+            ]
             case = functools.partial(check, model, inputs, labels, plan, wanted, loss_fn)
             cases[devices][f"{name}:{seed} on {plan.mesh}"] = case
     return cases

@@ -35,7 +35,9 @@ def folders(tmp_path_factory):
 )
 def test_the_program_takes_what_the_plan_says_and_no_more(job, folders):
     name, recipe = job.split()
-    plan = shardwright.plan(folders / name, dim={"batch": 16, "sequence": 4096}, recipe=recipe, **JOB)
+    plan = shardwright.plan(
+        folders / name, dim={"batch": 16, "sequence": 4096}, recipe=recipe, **JOB
+    )
     program = _plans.program_of(plan)
     peak = max(_memory.stage_peak(program, stage) for stage in range(plan.stages))
     assert 0.97 * plan.peak_memory_bytes <= peak <= plan.peak_memory_bytes
@@ -43,7 +45,9 @@ def test_the_program_takes_what_the_plan_says_and_no_more(job, folders):
 
 def test_the_command_prints_both_figures_and_fails_over_the_limit(folders, tmp_path):
     sizes, path = {"batch": 8, "sequence": 2048}, tmp_path / "plan.json"
-    plan = shardwright.plan(folders / "llama-3.1-8b", dim=sizes, recipe="dp=8", memory="1GiB", **JOB)
+    plan = shardwright.plan(
+        folders / "llama-3.1-8b", dim=sizes, recipe="dp=8", memory="1GiB", **JOB
+    )
     plan.save(path)
     done = attempt(*SHARDWRIGHT, "check-memory --json", path)
     figures = json.loads(done.stdout)

@@ -7,8 +7,9 @@ from collections import Counter
 
 import pytest
 import torch
-from shardwright import _kernels, _survey
 from torch.utils.flop_counter import FlopCounterMode
+
+from shardwright import _kernels, _survey
 
 COMMAND = [sys.executable, "-m", "shardwright", "calibrate"]
 

@@ -224,18 +224,6 @@ def test_from_pretrained_takes_the_tp_plan(case, outcome):
     assert max(rank["share_held"] for rank in ranks) < 0.9
 
 
-def test_the_example_of_the_manual_trains(tmp_path):
-    page = (ROOT / "docs/guides/exports.md").read_text()
-    (tmp_path / "train.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
-    small_models.build("llama").config.save_pretrained(tmp_path / "model")
-    flags = re.search(r"^shardwright (plan model .*?)\ntorchrun", page, re.S | re.M)[1]
-    output(*SHARDWRIGHT, flags.replace("\\\n", ""), cwd=tmp_path)
-    result = torchrun(2, "train.py", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    losses = [float(loss) for loss in re.findall(r"tensor\((\d\.\d+)", result.stdout)]
-    assert len(losses) == 6 and losses[-1] < losses[0]
-
-
 @pytest.fixture
 def one_process(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

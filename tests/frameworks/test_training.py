@@ -300,6 +300,17 @@ def a_stage_compiles_as_one_graph():
         check_step(model, *batch(), "shallow")
 
 
+def a_models_own_loss_balances_its_experts():
+    torch.manual_seed(0)
+    alone = pretrained("mixtral", output_router_logits=True, router_aux_loss_coef=0.5)
+    inputs = dict(zip(("input_ids", "labels"), batch(), strict=True))
+    plan = shardwright.plan(alone, inputs, cluster="cpu:2", train=True, recipe="dp=2,ep=2")
+    loss = st.train_step(model := st.parallelize(copy.deepcopy(alone), plan), None, inputs)
+    (wanted := alone(**inputs).loss).backward()
+    torch.testing.assert_close(loss, wanted)
+    assert_alike(gradients(model), gradients(alone))
+
+
 @case
 def the_exported_file_needs_no_plan():
     path = shared_folder(f"program-{dist.get_rank()}.py")
@@ -318,13 +329,21 @@ def a_mistake_on_one_rank_is_an_error_on_all():
     is_odd, (ids, labels) = dist.get_rank() == 1, batch()
     refused("another model", st.parallelize, fresh("tied" if is_odd else "llama"), planned(MIXED))
     refused("different plans", st.parallelize, fresh(), planned(PIPELINED if is_odd else MIXED))
-    refused("for 3 devices", st.parallelize, fresh("tied"), planned("dp=3", "tied", cluster="cpu:3"))
+    refused(
+        "for 3 devices", st.parallelize, fresh("tied"), planned("dp=3", "tied", cluster="cpu:3")
+    )
     model = st.parallelize(fresh(), planned(PIPELINED))
     refused("different shapes", st.train_step, model, None, ids[:, is_odd:], labels[:, is_odd:])
     refused("labels", st.train_step, model, None, ids, None if is_odd else labels)
     refused("labels", st.train_step, model, None, ids, labels[:, is_odd:])
     refused("float32", st.train_step, model, None, ids.float() if is_odd else ids, labels)
     check_step(model, ids, labels)
+
+
+@case
+def a_setting_that_the_program_ignores_gets_a_warning():
+    with pytest.warns(UserWarning, match="ignores the setting master"):
+        st.parallelize(fresh(), planned("dp=4,master=none"))
 
 
 class Named(nn.Module):
@@ -350,7 +369,10 @@ def names_stay_text():
 GROUPS = {
     RANKS: CASES,
     3: {"and_on_other_devices": and_on_other_devices},
-    2: {"a_stage_compiles_as_one_graph": a_stage_compiles_as_one_graph},
+    2: {
+        own.__name__: own
+        for own in (a_stage_compiles_as_one_graph, a_models_own_loss_balances_its_experts)
+    },
 }
 
 

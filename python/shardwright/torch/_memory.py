@@ -42,7 +42,7 @@ class Tracker(TorchDispatchMode):  # type: ignore[misc]
             return args[0]  # as on real tensors
         result = func(*args, **(kwargs or {}))
         for x in [result] if isinstance(result, Tensor) else tree_leaves(result):
-            is_real = isinstance(x, Tensor) and x.device.type != 'meta'
+            is_real = isinstance(x, Tensor) and x.device.type != "meta"
             if is_real and id(storage := x.untyped_storage()) not in self.live:
                 size = -(-storage.nbytes() // BLOCK) * BLOCK
                 weakref.finalize(storage, self.free, id(storage), size)

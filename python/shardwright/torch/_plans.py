@@ -1,6 +1,8 @@
 """Which of the two ways a plan runs in: as its own program, or as a script on DTensor and FSDP."""
 
+import json
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,9 +30,18 @@ class Saved:
         self.path = Path(self.folder.name, "plan.json")
         self.plan.save(self.path)
         self.is_onnx = Purpose.of_plan(self.path).needs_onnx
+        self.stack = json.loads(self.path.read_bytes())["model"].get("stack", {})
 
     def resized(self, sizes: Mapping[str, int]) -> Program:
         return program_of(load(self.path, dim=dict(sizes)))
+
+
+def warn(fact: str) -> None:
+    warnings.warn(
+        f"{fact}, so it may take more memory than was planned; plan from the module without "
+        "--for or such settings, or else with --for torch",
+        stacklevel=4,
+    )
 
 
 def parallelize(model: Module, plan: Plan | StrPath, weights: StrPath | None) -> Module:
@@ -47,5 +58,9 @@ def parallelize(model: Module, plan: Plan | StrPath, weights: StrPath | None) ->
                 raise InputError(
                     "weights= needs a plan that was made from the module, without --for"
                 )
+            if saved.plan._target != "torch":
+                warn("the model runs on DTensor and FSDP")
             return script["parallelize"](model)
+    if saved.stack:
+        warn(f"the plan's own program ignores the setting {', '.join(saved.stack)}")
     return attach(model, program_of(saved.plan), weights, saved.resized)

@@ -70,7 +70,9 @@ class Step:
         self.model, self.rank, self.bound, self.program = model, rank, bound, bound.program
         self.inputs, self.seed = inputs, torch.full((), seed, device=rank.place)
         self.microbatch = 0
-        self.index = torch.zeros(1, dtype=torch.int64)  # the same, in a form that is not compiled in
+        self.index = torch.zeros(
+            1, dtype=torch.int64
+        )  # the same, in a form that is not compiled in
         self.user_loss: UserLoss | None = None
         self.wanted: set[int] = set()  # of the outputs
         self.outputs: dict[tuple[int, int], Tensor] = {}  # by number and micro-batch
