@@ -41,6 +41,7 @@ def with_stored_scores(
     sliding_window: int,
     chunk: int,
     soft_cap: float,
+    dropout: float = 0.0,
 ) -> Tensor:
     """Over [batch, heads, sequence, width]; consecutive query heads share a key head.
 
@@ -64,7 +65,8 @@ def with_stored_scores(
     total = scores.logsumexp(-1, keepdim=True)
     if sinks is not None:
         total = total.logaddexp(sinks[:, None, None])
-    return (scores - total.nan_to_num(neginf=0)).exp().to(value.dtype) @ value
+    weights = (scores - total.nan_to_num(neginf=0)).exp().to(value.dtype)
+    return torch.nn.functional.dropout(weights, dropout) @ value
 
 
 def result_like(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> Tensor:
@@ -116,6 +118,7 @@ def as_onnx(
     sliding_window: int,
     chunk: int,
     soft_cap: float,
+    dropout: float = 0.0,
 ) -> Any:
     """ONNX's own Attention where that can say it, so that other tools can read the file."""
     from onnxscript import opset23
@@ -211,7 +214,7 @@ class Fuser:
         settings = dict(zip(names, positional, strict=False)) | given
         module, query, key, value, mask = (settings.pop(name, None) for name in names)
         scale, cap, sinks = (settings.pop(name, None) for name in ("scaling", "softcap", "s_aux"))
-        rule = self.rule_of(mask)
+        rule, dropout = self.rule_of(mask), float(settings.pop("dropout", 0) or 0)
         others = {name for name, one in settings.items() if isinstance(one, Tensor) or one}
         if (
             module not in self.modules
@@ -228,7 +231,8 @@ class Fuser:
         mask = rule.mask
         if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:
             mask = mask.to(query.dtype)
-        mixed = attention(query, key, value, mask, sinks, float(scale), *local, float(cap or 0))
+        numbers = float(scale), *local, float(cap or 0), dropout
+        mixed = attention(query, key, value, mask, sinks, *numbers)
         return mixed.transpose(1, 2).contiguous(), None
 
 

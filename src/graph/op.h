@@ -146,6 +146,7 @@ typedef struct {
     int64_t causal, triangular, counts_padding, descending;
     int64_t sliding_window, chunk;
     double soft_cap;
+    double dropout;          /* of attention's weights; only the PyTorch program applies it */
     int64_t skips_negatives; /* a negative index names nothing, instead of counting from the end */
     int64_t padding;         /* 1 + the row of a lookup's table that gets no gradient; or 0 */
     int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */

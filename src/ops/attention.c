@@ -398,6 +398,8 @@ static bool read_settings(sw_builder *b, sw_attributes *out, const sw_attention_
 {
     if (s->sliding_window < 0 || s->chunk < 0 || !(s->soft_cap >= 0 && isfinite(s->soft_cap)))
         sw_build_fail(b, "a sliding window, a chunk and a soft cap must be positive and finite");
+    else if (!(s->dropout >= 0 && s->dropout < 1))
+        sw_build_fail(b, "dropout inside attention must be at least 0, and less than 1");
     else if ((s->sliding_window || s->chunk) && !s->causal)
         sw_build_fail(b, "only causal attention takes a sliding window or a chunk");
     else if (s->sinks && (size_from_end(s->sinks, 1) != 1 || size_from_end(s->sinks, 2) != 1))
@@ -409,7 +411,8 @@ static bool read_settings(sw_builder *b, sw_attributes *out, const sw_attention_
                            .triangular = s->causal,
                            .sliding_window = s->sliding_window < rows ? s->sliding_window : 0,
                            .chunk = s->chunk < rows ? s->chunk : 0,
-                           .soft_cap = s->soft_cap};
+                           .soft_cap = s->soft_cap,
+                           .dropout = s->dropout};
     return sw_build_ok(b);
 }
 

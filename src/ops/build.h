@@ -120,6 +120,7 @@ typedef struct {
     int64_t chunk;          /* a row sees only the keys in its own run of this many positions */
     double soft_cap;        /* a scaled product x becomes soft_cap * tanh(x / soft_cap) */
     sw_node *sinks;         /* [..., 1, 1]: one more score in each softmax, whose value is zero */
+    double dropout;
 } sw_attention_settings;
 
 sw_node *sw_build_attention_with(sw_builder *b, sw_node *query, sw_node *key, sw_node *value,

@@ -4,6 +4,8 @@ import collections
 import copy
 import functools
 import os
+import re
+import warnings
 
 import forked
 import pytest
@@ -150,6 +152,8 @@ def reference(model, inputs, labels):
 
 
 def check(model, inputs, labels, plan, wanted, loss_fn):
+    for sentence in plan.warnings:
+        warnings.filterwarnings("ignore", re.escape(sentence))
     model = st.parallelize(copy.deepcopy(model), plan)
     step = functools.partial(st.train_step, model, loss_fn, inputs, labels)
     found = two_steps(model, step, functools.partial(st.clip_grad_norm_, model))

@@ -7,7 +7,6 @@ import collections
 import functools
 import json
 import os
-import re
 import runpy
 import sys
 import warnings
@@ -20,7 +19,7 @@ import torch
 import torch.distributed as dist
 import torch_faults
 from exported import FOLDER, model_file, plan_for
-from installed import ROOT, SHARDWRIGHT, attempt, output
+from installed import attempt
 
 import shardwright.torch
 

@@ -37,6 +37,7 @@ MODELS = {
     "tied": ("gpt2", {"num_attention_heads": 4}),
     "shallow": ("gpt2", {"num_hidden_layers": 1}),
     "dropout": ("gpt2", {"num_attention_heads": 4, "embd_pdrop": 0.3, "resid_pdrop": 0.3}),
+    "attention": ("llama", {"num_hidden_layers": 1, "num_attention_heads": 4, "attention_dropout": 0.4}),
     "experts": ("mixtral", {"num_attention_heads": 4}),
 }
 RECIPES = [
@@ -209,6 +210,25 @@ def every_plan_drops_the_same_elements():
             assert_alike(gradients(other), found[0], tolerance=0.05)
     for other in found[1:]:
         assert_alike(other, found[0])
+
+
+@case
+def dropout_inside_attention_has_its_own_gradient():
+    def loss_at(shift):
+        model.load_state_dict({name: x + shift * way[name] for name, x in start.items()})
+        torch.manual_seed(1)
+        return st.train_step(model, None, ids, labels).item()
+
+    (ids, labels), start = batch(), fresh("attention").state_dict()
+    without = plain_step(fresh("attention").eval(), ids, labels).item()
+    for recipe in "dp=2,tp=2,microbatch=3,recompute=full", "cp=4,context=ring", "cp=4,context=gather":
+        with pytest.warns(UserWarning, match="`run` and `verify` leave it out"):
+            model = st.parallelize(fresh("attention"), planned(recipe, "attention"))
+        way = dict.fromkeys(start, 0)
+        assert loss_at(0) != pytest.approx(without, abs=1e-4)
+        way |= {name: whole(x) for name, x in gradients(model).items() if "self_attn" in name}
+        slope = sum(x.square().sum() for x in way.values() if torch.is_tensor(x)).item()
+        assert (loss_at(0.01) - loss_at(-0.01)) / 0.02 == pytest.approx(slope, rel=0.005)
 
 
 def on_meta(name):

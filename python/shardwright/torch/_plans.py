@@ -61,6 +61,8 @@ def parallelize(model: Module, plan: Plan | StrPath, weights: StrPath | None) ->
             if saved.plan._target != "torch":
                 warn("the model runs on DTensor and FSDP")
             return script["parallelize"](model)
+    for sentence in saved.plan.warnings:
+        warnings.warn(sentence, stacklevel=3)
     if saved.stack:
         warn(f"the plan's own program ignores the setting {', '.join(saved.stack)}")
     return attach(model, program_of(saved.plan), weights, saved.resized)

@@ -31,6 +31,7 @@ static const struct {
     FIELD(sliding_window, INTEGER),
     FIELD(chunk, INTEGER),
     FIELD(soft_cap, REAL),
+    FIELD(dropout, REAL),
     FIELD(skips_negatives, INTEGER),
     FIELD(padding, INTEGER),
     FIELD(projections, COUNT),
@@ -122,6 +123,8 @@ sw_status sw_add_attribute_arguments(sw_text *out, const sw_node *node, const sw
                        node->name, node->op->name);
     add_axes(out, &node->attributes);
     add_activation(out, &node->attributes.activation);
+    if (node->attributes.dropout > 0)
+        sw_text_add(out, ", salt=%d", node->id);
     if (node->op->routed)
         add_shares(out, node, split);
     return SW_OK;

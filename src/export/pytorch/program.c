@@ -263,7 +263,7 @@ static void write_settings(const exporter *e)
     sw_strings names = {0}, sizes = {0};
     bool draws = false, has_wide_products = false;
     SW_EACH_NODE (node, e->graph->nodes) {
-        draws |= node->data.counts_steps;
+        draws |= node->data.counts_steps || node->attributes.dropout > 0;
         has_wide_products |= node->op && node->op->unit == SW_MATRIX_UNIT && node->dtype == SW_F32;
     }
     for (int stage = 0; stage < stages; stage++)

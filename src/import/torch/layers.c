@@ -83,7 +83,7 @@ static double everywhere(const sw_node *x, int steps)
 }
 
 /* Both kinds of attention begin with the same four tensors. */
-static sw_attending read_attention(sw_aten *a, int scale, int is_causal)
+static sw_attending read_attention(sw_aten *a, int scale, int is_causal, int dropout)
 {
     enum { QUERY, KEY, VALUE, MASK };
     sw_attending heads = {.behind = -1, .ahead = sw_aten_flag(a, is_causal) ? 0 : -1};
@@ -100,24 +100,25 @@ static sw_attending read_attention(sw_aten *a, int scale, int is_causal)
     heads.scale = sw_aten_number(a, scale, 0);
     if (heads.scale == 0 && sw_aten_given(a, scale))
         sw_call_unsupported(a->c, "a scale of 0 is not supported");
+    heads.dropout = sw_aten_number(a, dropout, 0);
+    if (heads.dropout != 0)
+        sw_aten_warn(a, "has dropout inside attention. PyTorch applies it, but `run` and `verify` "
+                        "leave it out.");
     return heads;
 }
 
 static sw_node *attention(sw_aten *a)
 {
     enum { DROPOUT = 4, IS_CAUSAL, SCALE };
-    const sw_attending heads = read_attention(a, SCALE, IS_CAUSAL);
-    if (sw_aten_number(a, DROPOUT, 0) != 0)
-        sw_aten_warn(a, "has dropout inside attention, which is left out. A fused kernel needs no "
-                        "memory for it, but a run's results are those without it.");
+    const sw_attending heads = read_attention(a, SCALE, IS_CAUSAL, DROPOUT);
     return sw_build_reshape(a->b, sw_heads_attend(a->c, &heads), &a->shape);
 }
 
 /* The operator of the Python package's _attention.py. */
 static sw_node *own_attention(sw_aten *a)
 {
-    enum { SINKS = 4, SCALE, IS_CAUSAL, WINDOW, CHUNK, SOFT_CAP };
-    sw_attending heads = read_attention(a, SCALE, IS_CAUSAL);
+    enum { SINKS = 4, SCALE, IS_CAUSAL, WINDOW, CHUNK, SOFT_CAP, DROPOUT };
+    sw_attending heads = read_attention(a, SCALE, IS_CAUSAL, DROPOUT);
     heads.sinks = sw_aten_given(a, SINKS) ? operand(a, SINKS) : NULL;
     heads.behind = SW_MAX(sw_aten_integer(a, WINDOW, 0), 0) - 1;
     heads.chunk = sw_aten_integer(a, CHUNK, 0);

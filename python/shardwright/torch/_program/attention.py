@@ -4,8 +4,9 @@ Its statistics are what a fused kernel keeps for the backward pass. Where none a
 in tiles, and the backward pass runs each tile again.
 """
 
+import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -70,10 +71,26 @@ class Attention(Kernel, rows=["attention"]):
         given[:MASK] = [x if x.stride(-1) == 1 else x.contiguous() for x in given[:MASK]]
         return [*given, None][:5]
 
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Seeds dropout alike on the devices that have the same shard, and for a second run."""
+        if not self.attributes.dropout:
+            yield
+            return
+        place, shard = self.rank.place, (c.axis.coordinate(self.rank.device) for c in self.split.cuts)
+        own = torch.cuda.default_generators[place.index or 0] if place.type == "cuda" else None
+        state = (generator := own or torch.default_generator).get_state()
+        generator.manual_seed(hash((*self.rank.action, self.attributes.salt, *shard)))
+        try:
+            yield
+        finally:
+            generator.set_state(state)
+
     def fused(self, given: list[Any], spans: list[Span]) -> list[tuple[Fused, Span]] | None:
         if given[MASK] is not None or self.attributes.soft_cap or len(spans) > MOST_SPANS:
             return None
-        kernels = [choose(given[QUERY], given[KEY], given[VALUE], span) for span in spans]
+        q, k, v = given[:MASK]
+        kernels = [choose(q, k, v, span, self.attributes.dropout) for span in spans]
         calls = [(kernel, span) for kernel, span in zip(kernels, spans, strict=True) if kernel]
         return calls if len(calls) == len(spans) else None
 
@@ -115,6 +132,10 @@ class Attention(Kernel, rows=["attention"]):
             span.of(total, own).add_(term.unflatten(0, (-1, span.groups)))
 
     def forward(self, *inputs: Any) -> tuple[Tensor, Any]:
+        with self.drawing():
+            return self.mix(*inputs)
+
+    def mix(self, *inputs: Any) -> tuple[Tensor, Any]:
         given = self.read(inputs)
         q, sinks = given[QUERY], given[SINKS]
         if not q.numel():
@@ -127,7 +148,8 @@ class Attention(Kernel, rows=["attention"]):
             kept = [self.merge(sums, *call, given) for call in calls]
             return self.out.back(sums[0].to(self.dtype)), (sums[1], kept)
         kernel, span = calls[0]
-        y, shift, rest = kernel.forward(*span.cut(*given[:MASK]), span, self.attributes.scale)
+        q, k, v = span.cut(*given[:MASK])
+        y, shift, rest = kernel.forward(q, k, v, span, self.attributes.scale)
         y, shift = self.unfolded(y, span), self.unfolded(shift, span)
         if sinks is not None:
             wider = torch.logaddexp(shift, sinks[..., 0].to(shift.dtype))
@@ -136,7 +158,7 @@ class Attention(Kernel, rows=["attention"]):
 
     def tiles(self, given: list[Any]) -> list[Tile]:
         batch, heads, rows, _ = given[QUERY].shape
-        has_scores = self.attributes.soft_cap or given[SINKS] is not None
+        has_scores = self.attributes.soft_cap or self.attributes.dropout or given[SINKS] is not None
         if not self.attributes.causal and not has_scores:
             return [Tile(slice(0, rows), slice(0, self.keys), None)]
         masks = 1 if given[MASK] is None else math.prod(given[MASK].shape[:2])
@@ -172,7 +194,7 @@ class Attention(Kernel, rows=["attention"]):
             mask = torch.where(hidden, -math.inf, q.new_zeros(()) if mask is None else mask)
         if (copies := q.shape[1] // k.shape[1]) > 1:
             k, v = k.repeat_interleave(copies, 1), v.repeat_interleave(copies, 1)
-        if not settings.soft_cap and sinks is None:
+        if not settings.soft_cap and not settings.dropout and sinks is None:
             mask = None if mask is None else mask.expand(*mask.shape[:-1], k.shape[2]).contiguous()
             return F.scaled_dot_product_attention(q, k, v, mask, scale=settings.scale)
         scores = (q @ k.mT).to(precise(q.dtype)) * settings.scale
@@ -181,7 +203,8 @@ class Attention(Kernel, rows=["attention"]):
         scores = scores if mask is None else scores + mask
         if sinks is not None:
             scores = torch.cat([scores, sinks.expand(*scores.shape[:3], 1)], 3)
-        return torch.ops.aten._safe_softmax(scores, 3)[..., : k.shape[2]].to(v.dtype) @ v
+        weights = torch.ops.aten._safe_softmax(scores, 3)[..., : k.shape[2]].to(v.dtype)
+        return F.dropout(weights, settings.dropout) @ v
 
     def gradients(
         self, seed: Tensor, inputs: Inputs, wanted: Iterable[int], output: Any, statistics: Any
@@ -190,7 +213,8 @@ class Attention(Kernel, rows=["attention"]):
         if not seed.numel():
             return {i: seed.new_zeros(self.views[i].stored) for i in wanted}
         if statistics is None:
-            totals = self.in_tiles(given, seed, wanted)
+            with self.drawing():
+                totals = self.in_tiles(given, seed, wanted)
             return {i: self.views[i].back(totals[i]) for i in wanted}
         calls, (shift, kept) = self.fused(given, self.spans), statistics
         assert calls is not None

@@ -46,11 +46,13 @@ class Cpu:
 class Flash:
     """Narrow values are padded to the keys' depth."""
 
-    @staticmethod
-    def settings(q: Tensor, k: Tensor, span: Span) -> tuple[tuple[Any, ...], dict[str, int]]:
+    def __init__(self, dropout: float) -> None:
+        self.dropout = dropout
+
+    def settings(self, q: Tensor, k: Tensor, span: Span) -> tuple[tuple[Any, ...], dict[str, int]]:
         window = {"window_size_left": span.window - 1, "window_size_right": 0}
         sizes = None, None, q.shape[2], k.shape[2]
-        return (*sizes, 0.0, span.is_causal), window if span.window else {}
+        return (*sizes, self.dropout, span.is_causal), window if span.window else {}
 
     @staticmethod
     def padded(depth: int, *tensors: Tensor) -> list[Tensor]:
@@ -115,9 +117,10 @@ def prefers_cudnn(*question: Any) -> bool:
     return bool(sdpa_choice(*question) == SDPBackend.CUDNN_ATTENTION.value)
 
 
-def choose(q: Tensor, k: Tensor, v: Tensor, span: Span) -> Fused | None:
+def choose(q: Tensor, k: Tensor, v: Tensor, span: Span, dropout: float) -> Fused | None:
     depth, shapes = q.shape[3], (tuple(q.shape), tuple(k.shape), tuple(v.shape))
-    if q.is_cuda and not span.window and prefers_cudnn(shapes, q.dtype, span.is_causal):
+    is_plain = not span.window and not dropout
+    if q.is_cuda and is_plain and prefers_cudnn(shapes, q.dtype, span.is_causal):
         return Cudnn()
     if (
         has_gpu_kernels(q)
@@ -126,5 +129,5 @@ def choose(q: Tensor, k: Tensor, v: Tensor, span: Span) -> Fused | None:
         and not depth % 8
         and (not q.is_cuda or torch.cuda.get_device_properties(q.device).major >= 8)
     ):
-        return Flash()
-    return Cpu() if q.is_cpu and not span.window and v.shape[3] == depth else None
+        return Flash(dropout)
+    return Cpu() if q.is_cpu and is_plain and v.shape[3] == depth else None

@@ -33,6 +33,8 @@ class Attributes:
     sliding_window: int = 0
     chunk: int = 0
     soft_cap: float = 0
+    dropout: float = 0
+    salt: int = 0  # tells its random numbers from other layers'
     skips_negatives: int = 0
     padding: int = 0
     bound: tuple[int, ...] = ()

@@ -43,6 +43,7 @@ class Rank:
         self.stages, self.devices, self.place = stages, devices, place
         self.stage, self.device = divmod(int(dist.get_rank()), devices)
         self.seeds = random.Random(0)  # for drawing weights; in the same state on every rank
+        self.action = 0, 0  # the step's seed, and the micro-batch
         self.groups: dict[tuple[int, ...], Any] = {}  # by the members that device 0 has
         self.channels: dict[tuple[int, int, int], Any] = {}  # by two stages and a number
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn import functional as F
 
 from .attention import KEY, KEYS, MASK, QUERY, ROWS, SINKS, VALUE, Attention
 from .kernel import Inputs, View, precise, tiles
@@ -15,10 +16,10 @@ from .spans import Span, block_spans
 
 
 class Stored:
-    """A fused kernel's work on some rows and a block, with a mask or a soft cap."""
+    """A fused kernel's work on some rows and a block, with a mask, a soft cap or dropout."""
 
-    def __init__(self, bias: Tensor | None, cap: float) -> None:
-        self.bias, self.cap = bias, cap
+    def __init__(self, bias: Tensor | None, cap: float, dropout: float) -> None:
+        self.bias, self.cap, self.dropout = bias, cap, dropout
         self.bias_gradient: Tensor
 
     def scores(self, q: Tensor, k: Tensor, scale: float) -> tuple[Tensor, Any]:
@@ -30,12 +31,19 @@ class Stored:
             scores, slope = bent * self.cap, 1 - bent * bent
         return scores if self.bias is None else scores + self.bias, slope
 
+    def kept(self, weights: Tensor) -> Any:
+        """What dropout multiplies by. The backward pass draws it again, in the same order."""
+        if not self.dropout:
+            return 1
+        return F.dropout(torch.ones(weights.shape, device=weights.device), self.dropout)
+
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, span: Span, scale: float
     ) -> tuple[Tensor, Tensor, Any]:
         scores, _ = self.scores(q, k, scale)
         shift = scores.logsumexp(3)
-        weights = (scores - shift.nan_to_num(neginf=0)[..., None]).exp_().to(v.dtype)
+        weights = (scores - shift.nan_to_num(neginf=0)[..., None]).exp_()
+        weights = weights.mul_(self.kept(weights)).to(v.dtype)
         return (weights.unflatten(1, (k.shape[1], -1)) @ v[:, :, None]).flatten(1, 2), shift, None
 
     def backward(self, *arguments: Any) -> Sequence[Tensor]:
@@ -43,10 +51,11 @@ class Stored:
         scores, slope = self.scores(q, k, scale)
         weights = (scores - shift.nan_to_num(neginf=0)[..., None]).exp_()
         seed, y, q, weights = (x.unflatten(1, (k.shape[1], -1)) for x in (seed, y, q, weights))
-        back = weights * (seed @ v[:, :, None].mT - (seed * y).sum(4, True, dtype=weights.dtype))
+        kept = self.kept(weights)
+        back = weights * (seed @ v[:, :, None].mT * kept - (seed * y).sum(4, True, dtype=weights.dtype))
         self.bias_gradient = back.flatten(1, 2)
         back = (self.bias_gradient * slope * scale).to(q.dtype).view(back.shape)
-        values = (weights.to(v.dtype).mT @ seed).sum(2)
+        values = (weights.mul_(kept).to(v.dtype).mT @ seed).sum(2)
         return (back @ k[:, :, None]).flatten(1, 2), (back.mT @ q).sum(2), values
 
 
@@ -96,9 +105,9 @@ class Ring(Attention, rows=["ring_attention"]):
             if is_causal:
                 hidden = keys > self.positions[rows, None]
                 bias = torch.where(hidden, -math.inf, q.new_zeros(()) if bias is None else bias)
-            yield Stored(bias, cap), Span(rows, whole)
+            yield Stored(bias, cap, self.attributes.dropout), Span(rows, whole)
 
-    def forward(self, *inputs: Any) -> tuple[Tensor, Any]:
+    def mix(self, *inputs: Any) -> tuple[Tensor, Any]:
         given = self.read(inputs)
         q, sinks, kept = given[QUERY], given[SINKS], []
         if not q.numel():
@@ -114,7 +123,12 @@ class Ring(Attention, rows=["ring_attention"]):
     def gradients(
         self, seed: Tensor, inputs: Inputs, wanted: Iterable[int], output: Any, statistics: Any
     ) -> dict[int, Tensor]:
-        given, seed = self.read(inputs), self.out(seed)
+        with self.drawing():
+            return self.circulate(self.out(seed), self.read(inputs), wanted, output, statistics)
+
+    def circulate(
+        self, seed: Tensor, given: list[Any], wanted: Iterable[int], output: Any, statistics: Any
+    ) -> dict[int, Tensor]:
         if not seed.numel():
             return {i: seed.new_zeros(self.views[i].stored) for i in wanted}
         y, shift, kept = self.out(output), statistics[0], iter(statistics[1])

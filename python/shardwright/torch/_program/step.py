@@ -69,7 +69,7 @@ class Step:
     ) -> None:
         self.model, self.rank, self.bound, self.program = model, rank, bound, bound.program
         self.inputs, self.seed = inputs, torch.full((), seed, device=rank.place)
-        self.microbatch = 0
+        self.plain_seed, self.microbatch = seed, 0
         self.index = torch.zeros(
             1, dtype=torch.int64
         )  # the same, in a form that is not compiled in
@@ -85,6 +85,7 @@ class Step:
 
     def act(self, function: Function, microbatch: int, held: Held, saved: dict[str, Any]) -> None:
         self.microbatch, self.index, self.made = microbatch, torch.full((1,), microbatch), {}
+        self.rank.action = self.plain_seed, microbatch
         function(self, held, saved)
         self.outputs |= {(number, microbatch): x for number, x in self.made.items()}
 

@@ -95,6 +95,7 @@ sw_node *sw_heads_attend(sw_call *c, const sw_attending *a)
             scale,
             causal,
             .chunk = a->chunk,
+            .dropout = a->dropout,
             .soft_cap = fmax(a->cap, 0),
             .sliding_window = has_window ? SW_MIN(a->behind, size[SW_SEQUENCE]) + 1 : 0,
             .sinks = a->sinks ? SW_RESHAPE(c, a->sinks, size[SW_HEADS], 1, 1) : NULL};

@@ -36,6 +36,8 @@ typedef struct {
     sw_node *sinks; /* a score for each query head; or absent */
     int64_t chunk;  /* see sw_attention_settings; only for causal attention with no past */
 
+    double dropout;
+
     sw_node **stages; /* if set, receives the scores at each stage */
 } sw_attending;
 
