@@ -215,6 +215,7 @@ class Fuser:
         module, query, key, value, mask = (settings.pop(name, None) for name in names)
         scale, cap, sinks = (settings.pop(name, None) for name in ("scaling", "softcap", "s_aux"))
         rule, dropout = self.rule_of(mask), float(settings.pop("dropout", 0) or 0)
+        bias = settings.pop("position_bias", None)
         others = {name for name, one in settings.items() if isinstance(one, Tensor) or one}
         if (
             module not in self.modules
@@ -229,6 +230,10 @@ class Fuser:
         self.local_sizes |= {rule.sliding_window, rule.chunk} - {0}
         local = rule.causal, rule.sliding_window, rule.chunk
         mask = rule.mask
+        if bias is not None and mask is not None and mask.dtype == torch.bool:
+            mask = bias.where(mask, -torch.inf)
+        elif bias is not None:
+            mask = bias if mask is None else bias + mask
         if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:
             mask = mask.to(query.dtype)
         numbers = float(scale), *local, float(cap or 0), dropout

@@ -308,7 +308,17 @@ class Walk:
         traced = [given.meta.get("val") for given in node.all_input_nodes]
         if any(map(_complex.is_complex, tree_leaves([fakes, traced]))):
             return self.apply_to_pairs(node, args)
+        if self.in_no_grad and self.returns_itself(node.target, args):
+            return args[0]
         return self.apply(node.target, args, fakes)
+
+    def returns_itself(self, op: Any, args: list[Any]) -> bool:
+        """As `to` and `contiguous` may. The trace then reads their result wherever the module read
+        their argument, even after no_grad."""
+        if not (args and isinstance(args[0], Tensor) and op._can_decompose()):
+            return False
+        with self.fake_mode:
+            return not op._schema.is_mutable and run(op, args) is args[0].value.fake
 
     def apply_to_pairs(self, node: Any, args: list[Any]) -> Any:
         """A complex tensor's value is real, with one more axis."""

@@ -54,7 +54,7 @@ static double tile(const sw_instruction *at)
 static double attention_scratch(const sw_instruction *at, bool is_backward)
 {
     const sw_node *node = at->node;
-    const bool stores_scores = node->attributes.soft_cap != 0 ||
+    const bool stores_scores = node->attributes.soft_cap != 0 || node->attributes.dropout != 0 ||
                                sw_shape_elements(&node->input[MASK]->shape) > 1,
                has_spans = sw_is_ring(at) || (node->attributes.causal &&
                                               loop_extent(node, at->split, ROWS) <

@@ -150,7 +150,7 @@ def losses(m: Any, h: Tensor, ids: Tensor) -> Any:
 
 def stopped(m: Any, h: Tensor, ids: Tensor) -> Any:
     with torch.no_grad():
-        teacher = m.second(h).softmax(-1)
+        teacher = m.second(h.to(h.dtype).contiguous()).softmax(-1)  # these two return h itself
     return teacher * h, h + (h.round() - h).detach(), m.tied(h.detach()), teacher
 
 

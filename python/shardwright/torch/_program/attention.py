@@ -100,6 +100,8 @@ class Attention(Kernel, rows=["attention"]):
     @staticmethod
     def unfolded(x: Tensor, span: Span) -> Tensor:
         """A call's result for all the rows or keys, as [batch, heads, positions, ...]."""
+        if span.groups == 1:
+            return x
         return x.unflatten(0, (-1, span.groups)).transpose(1, 2).flatten(2, 3)
 
     def empty_sums(self, q: Tensor, sinks: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -122,7 +124,7 @@ class Attention(Kernel, rows=["attention"]):
 
     def pull(self, kernel: Any, span: Span, given: list[Any], rows: list[Tensor], rest: Any) -> Any:
         """A span's terms of three gradients. `rows` has the seed, result and log-sum-exp."""
-        seed, y, shift = (span.of(x, span.rows).flatten(0, 1) for x in rows)
+        seed, y, shift = (span.folded(x, span.rows) for x in rows)
         operands = span.cut(*given[:MASK])
         return kernel.backward(seed, y, *operands, shift, rest, span, self.attributes.scale)
 

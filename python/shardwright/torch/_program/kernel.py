@@ -64,12 +64,17 @@ def tiles(rows: int, width: int) -> list[slice]:
     return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
 
+def shaped(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """A reshape that changes nothing would still cost the host an operator."""
+    return x if x.shape == shape else x.reshape(shape)
+
+
 def add(total: Tensor, term: Tensor) -> Tensor:
-    return total + term.reshape(total.shape)
+    return total + shaped(term, total.shape)
 
 
 def add_into(total: Tensor, term: Tensor) -> None:
-    total.view(term.shape).add_(term)
+    (total if total.shape == term.shape else total.view(term.shape)).add_(term)
 
 
 class View:
@@ -83,10 +88,10 @@ class View:
     ) -> None:
         full = [group if spreads or set(group) & set(stored) else () for group in groups]
         factors = [f for group in full for f in group]
-        self.groups, self.stored = groups, [extents[f] for f in stored]
+        self.groups, self.stored = groups, tuple(extents[f] for f in stored)
         self.order = [stored.index(f) for f in factors if f in stored]
         self.inverse = [self.order.index(i) for i in range(len(stored))]
-        self.permuted = [self.stored[i] for i in self.order]
+        self.permuted = tuple(self.stored[i] for i in self.order)
         self.narrow = [extents[f] if f in stored else 1 for f in factors]
         self.wide = [extents[f] for f in factors]
         self.shape = tuple(math.prod(extents[f] for f in group) for group in full)
@@ -95,10 +100,10 @@ class View:
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.permutes:
-            x = x.reshape(self.stored).permute(self.order)
+            x = shaped(x, self.stored).permute(self.order)
         if self.expands:
             x = x.reshape(self.narrow).expand(self.wide)
-        return x if x.shape == self.shape else x.reshape(self.shape)
+        return shaped(x, self.shape)
 
     def back(self, y: Tensor) -> Tensor:
         """The adjoint, which sums over what the operand lacks."""
@@ -106,7 +111,7 @@ class View:
             y = y.expand(torch.broadcast_shapes(y.shape, self.shape)).sum_to_size(self.shape)
         if self.expands:
             y = y.reshape(self.wide).sum_to_size(self.narrow)
-        return y.reshape(self.permuted).permute(self.inverse) if self.permutes else y
+        return shaped(y, self.permuted).permute(self.inverse) if self.permutes else y
 
 
 class Kernel:
@@ -205,7 +210,8 @@ class Kernel:
 
     def typed(self, x: Any) -> Tensor:
         """In the output's type."""
-        return self.tensor(x, OUT).to(self.dtype)
+        x = self.tensor(x, OUT)
+        return x if x.dtype == self.dtype else x.to(self.dtype)
 
 
 class Places:

@@ -109,7 +109,11 @@ GRADIENTS |= {(name, 0): lambda g, *_: g for name in ("identity", "cast", "view"
 
 class Map(Kernel, rows=FUNCTIONS):
     def prepare(self) -> None:
-        groups = [[f] for f in self.operands[OUT]]
+        out = self.operands[OUT]
+        groups = [[f] for f in out]
+        if all(own in ([], out) for own in self.operands):  # a matrix, as products give and take
+            last = max(len(out) - 1, 0)
+            groups = [out[:last], out[last:]]
         self.views = [self.view(i, *groups, spreads=False) for i in range(self.count)]
         self.out = self.view(OUT, *groups)
         self.function = FUNCTIONS[self.row]

@@ -100,7 +100,7 @@ class Move:
             return packed
         name, size = self.group.group_name, self.size
         if self.kind == "all_to_all":
-            counts = [packed[0].numel() // size] * size
+            counts = [len(packed[0]) // size] * size
             return [all_to_all(packed[0], counts, counts, self.group)]
         if self.kind == "all_gather":
             return list(c10d.all_gather_into_tensor_coalesced(packed, size, name))

@@ -21,6 +21,7 @@ class Matmul(Kernel, rows=["matmul"]):
         lead = [batch] if batch else []
         self.views = [self.view(0, *lead, m, k), self.view(1, *lead, k, n)]
         self.out = self.view(OUT, *lead, m, n)
+        self.turned = [self.view(0, *lead, k, m), self.view(1, *lead, n, k)]
         # A gradient is written in its operand's own order, where one of the two is that.
         self.is_flipped = [x == batch + k + m != batch + m + k, y == batch + n + k != batch + k + n]
         self.is_dense = [self.is_flipped[0] or x == batch + m + k]
@@ -33,15 +34,17 @@ class Matmul(Kernel, rows=["matmul"]):
         return self.out.back(x @ y)
 
     def factors(self, which: int, seed: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        seed, other = self.out(seed), self.views[1 - which](self.typed(inputs[1 - which]))
-        left, right = (other.mT, seed) if which else (seed, other.mT)
-        return (right.mT, left.mT) if self.is_flipped[which] else (left, right)
+        seed, other, is_flipped = self.out(seed), self.typed(inputs[1 - which]), self.is_flipped[which]
+        other = (self.views if is_flipped else self.turned)[1 - which](other)
+        pair = seed.mT if is_flipped else seed, other
+        return pair[::-1] if bool(which) != is_flipped else pair
 
     def accumulate(self, total: Tensor, which: int, seed: Tensor, inputs: Inputs) -> bool:
         if not self.is_dense[which] or total.dtype != self.dtype:
             return False
         left, right = self.factors(which, seed, inputs)
-        total = total.view(*left.shape[:-1], right.shape[-1])
+        shape = *left.shape[:-1], right.shape[-1]
+        total = total if total.shape == shape else total.view(shape)
         (total.addmm_ if total.ndim == 2 else total.baddbmm_)(left, right)
         return True
 

@@ -18,6 +18,7 @@ from ..._errors import Error, InputError
 from . import weights as stored
 from .calls import LABELS, Interface, check_inputs, labels_for, with_all_samples
 from .description import Function, Output, Program
+from .kernel import shaped
 from .layouts import indices
 from .losses import LossFunction, UserLoss, is_plans_own
 from .rank import Rank, join
@@ -202,7 +203,7 @@ class Runner:
                 gradient = own.local.new_empty(0)
             elif weight.is_transposed:
                 gradient = gradient.reshape(own.local.shape[::-1]).mT
-            gradient = gradient.reshape(own.local.shape).to(own.dtype).contiguous()
+            gradient = shaped(gradient, own.local.shape).to(own.dtype).contiguous()
             own.grad = Sharded(gradient if scale is None else gradient.mul_(scale), own.placement)
 
     def move_statistics(self, step: Step) -> None:

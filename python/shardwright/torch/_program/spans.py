@@ -26,11 +26,14 @@ class Span(NamedTuple):
             1, 2
         )
 
-    def cut(self, q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+    def folded(self, x: Tensor, own: slice) -> Tensor:
         """With the groups in the batch."""
-        return [
-            self.of(x, own).flatten(0, 1) for x, own in zip((q, k, v), self.ranges(), strict=True)
-        ]
+        if self.groups > 1:
+            return self.of(x, own).flatten(0, 1)
+        return x if own.stop - own.start == x.shape[2] else x[:, :, own]
+
+    def cut(self, q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+        return [self.folded(x, own) for x, own in zip((q, k, v), self.ranges(), strict=True)]
 
     def ranges(self) -> tuple[slice, slice, slice]:
         return self.rows, self.keys, self.keys

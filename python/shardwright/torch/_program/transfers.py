@@ -68,7 +68,7 @@ class Side:
         self.inward = sorted(range(len(slots)), key=slots.__getitem__)
         self.outward = [self.inward.index(i) for i in range(len(slots))]
         self.spread = [self.blocks[i] for i in self.inward]
-        self.count = math.prod(self.blocks)
+        self.count, self.members = math.prod(self.blocks), math.prod(self.blocks[: len(order)])
         long = [i for i in self.inward if self.blocks[i] != 1]
         self.permutes = long != sorted(long)
         # A cut that does not divide is padded: what comes before its digit, and the two lengths.
@@ -80,9 +80,13 @@ class Side:
             shard = torch.nn.functional.pad(shard.reshape(outer, own), (0, padded - own))
         if self.permutes:
             shard = shard.reshape(self.spread).permute(self.outward)
-        return shard.contiguous().view(self.count)
+        # A collective cuts or joins along the first dimension, whatever the others are.
+        is_fit = not self.permutes and shard.ndim and not len(shard) % self.members
+        return shard.contiguous() if is_fit else shard.contiguous().view(self.count)
 
     def unpack(self, buffer: Tensor, shape: Sequence[int]) -> Tensor:
+        if not self.permutes and not self.padding:
+            return buffer
         shard = buffer.view(self.blocks).permute(self.inward) if self.permutes else buffer
         if self.padding:
             outer, own, padded = self.padding
