@@ -248,7 +248,8 @@ def examine(kind: str, folder: Path) -> tuple[str, str]:
         command("run", file.path, "--train", "--inputs", folder, "--outputs", folder / "out")
         if wrong := differences(folder / "out", logits, gradients):
             cause = f"{len(wrong)} differ, as {wrong[0]}"
-            return ("warned", f"{cause}: {doubts[0]}") if doubts else ("WRONG", cause)
+            told = [doubt for doubt in doubts if "gradient" in doubt]
+            return ("warned", f"{cause}: {told[0]}") if told else ("WRONG", cause)
         command("verify", file.path, "--plan", plan, compiler="none")  # the run had the kernels
     except shardwright.Error as error:
         is_traced = doubts is not None or can_be_traced(model, ids)

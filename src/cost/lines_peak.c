@@ -277,7 +277,7 @@ bool sw_runs_as_lines(const sw_program *program, const sw_cluster *cluster)
            !memcmp(&graph->stack, &(sw_stack){0}, sizeof graph->stack);
 }
 
-sw_peak sw_lines_peak(sw_arena *arena, const sw_program *program, sw_peak fused)
+double sw_lines_bytes(sw_arena *arena, const sw_program *program)
 {
     sw_arena *scratch = sw_arena_child(arena);
     const sw_stage_lines *lines = sw_program_lines(scratch, program);
@@ -288,10 +288,15 @@ sw_peak sw_lines_peak(sw_arena *arena, const sw_program *program, sw_peak fused)
     for (int stage = 0; stage < sw_pipeline_stages(&program->sharding->pipeline); stage++)
         peak = fmax(peak, stage_peak(&t, &lines[stage], stage));
     sw_arena_free(scratch);
+    return round(peak * (1 + MARGIN));
+}
+
+sw_peak sw_lines_peak(sw_arena *arena, const sw_program *program, sw_peak fused)
+{
     /* The fused program holds every output to the end, and these lines only the loss. */
     static const sw_memory_kind order[] = {SW_INPUTS_AND_OUTPUTS, SW_TEMPORARIES, SW_ACTIVATIONS,
                                            SW_GRADIENTS};
-    double excess = fused.bytes - round(peak * (1 + MARGIN));
+    double excess = fused.bytes - sw_lines_bytes(arena, program);
     for (int i = excess < 0; i < SW_COUNT(order); i++) {
         const double taken = fmin(excess, fused.by_kind[order[i]]);
         fused.by_kind[order[i]] -= taken;

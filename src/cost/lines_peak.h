@@ -14,7 +14,10 @@
 /* Whether a plan trains on accelerators, with no other stack named. On CPUs, `run` takes it. */
 bool sw_runs_as_lines(const sw_program *program, const sw_cluster *cluster);
 
-/* `fused` is the peak after fusion, which says where and of what kinds the memory is. */
+double sw_lines_bytes(sw_arena *arena, const sw_program *program);
+
+/* The same, by kind. `fused` is the peak after fusion, which says where and of what kinds the
+ * memory is. */
 sw_peak sw_lines_peak(sw_arena *arena, const sw_program *program, sw_peak fused);
 
 #endif

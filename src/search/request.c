@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "cost/lines_peak.h"
 #include "cost/memory.h"
 #include "fuse/peak.h"
 
@@ -45,6 +46,8 @@ sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request
 double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_program program = sw_program_make(scratch, sharding, &cluster->network);
+    if (sw_runs_as_lines(&program, cluster))
+        return sw_lines_bytes(scratch, &program);
     sw_fused fused = sw_fuse(scratch, &program, sw_cluster_fusion(cluster));
     return sw_stack_peak(scratch, &fused, cluster).bytes;
 }
