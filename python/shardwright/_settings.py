@@ -18,7 +18,8 @@ BUDGETS = {"index_topk": "", "indexer_budget": "", "index_topk_blocks": "index_b
 # Often left in a configuration, and of no effect on a step.
 HARMLESS = re.compile(
     r"_.*|.*_(ids?|index|version|fixed)|n_ctx|output_past|gradient_checkpointing|use_cache"
-    r"|task_specific_params|pretraining_tp|initializer_.*|quantization_config|auto_map|ep_size|is_decoder"
+    r"|task_specific_params|pretraining_tp|initializer_.*|quantization_config|auto_map|ep_size"
+    r"|is_decoder|is_\w+_config|transformers\.js_config"
 )
 
 
