@@ -23,6 +23,8 @@ typedef struct {
     double grouped_loss;        /* likewise, in the experts of a burst */
     double grouped_idle_rows;   /* the padding of each expert's tokens */
     double routing_bytes;       /* moved for each element of a token's copy for an expert */
+    double decoding_latency;    /* in place of attention's, for one query against a cache */
+    double attention_stall;     /* as matrix_stall */
 } sw_kernel_model;
 
 typedef struct {
@@ -41,6 +43,10 @@ typedef struct {
     double burst_gain;    /* how much faster arithmetic is below the power limit, as a share */
     double peak_flops_16; /* the data sheet's, dense; only for MFU */
     sw_kernel_model kernels;
+
+    /* The time that a framework's Python takes to start a kernel or a collective, and what a kernel
+     * of experts adds to that. Only a named stack waits for it. */
+    double host_latency, host_experts_latency;
 
     /* The fusion patterns that its kernels are made with, as in sw_fuse. Unless `names_fusion`,
      * they are those of format 1, so that a pattern added for CPUs moves no accelerator's figures.

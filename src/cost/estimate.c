@@ -149,6 +149,8 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
         estimate.computing[pass] = busiest->computing[pass];
         estimate.communicating[pass] = busiest->communicating[pass];
     }
+    estimate.host_wait =
+        sw_host_wait(streams, (int)(busiest - stages)) * sw_graph_microbatches(graph);
     estimate.idle = count > 1 ? estimate.seconds - busiest->total : 0;
     estimate.peak = sw_stack_peak(arena, &estimate.fused, cluster);
     return estimate;

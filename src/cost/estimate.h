@@ -13,6 +13,7 @@ typedef struct {
     double computing[SW_PASSES], communicating[SW_PASSES]; /* on the busiest stage */
     /* While that stage waits for the others: the pipeline bubble. */
     double idle;
+    double host_wait;          /* the part of `computing` for which kernels wait to be started */
     const double *action_ends; /* as sw_run_timeline returns them */
     double *task_seconds;      /* by task: for how long each run of it holds up its stage */
     sw_peak peak;

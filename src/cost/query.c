@@ -56,8 +56,10 @@ sw_kernel_query sw_query_of(const sw_node *node, const sw_shape *extents, bool i
     const double rows = (double)query.batch * (double)query.m;
     if (query.kind == SW_OP_ATTENTION)
         query.span = sw_node_points(node, extents) / SW_MAX(2 * rows * (double)query.k, 1);
-    else /* the two products of a backward pass share the gradient that they quantise */
-        query.quantised = rows * (is_backward ? (double)query.n / 2 : (double)query.k);
+    else if (is_backward) /* its two products share the gradient that they quantise */
+        query.quantised = rows * (double)query.n / 2;
+    else if (!node->attributes.shares_input)
+        query.quantised = rows * (double)query.k;
     return query;
 }
 
@@ -128,7 +130,7 @@ static double decoding_seconds(const sw_cluster *cluster, const sw_kernel_query 
 {
     const double cache =
         (double)query->batch * (double)query->n * (double)query->k * sw_dtype_bytes(query->dtype);
-    const double fixed = cluster->network.launch_latency + cluster->kernels.attention_latency;
+    const double fixed = cluster->network.launch_latency + cluster->kernels.decoding_latency;
     return (query->decoding == SW_STARTS_DECODING ? fixed : 0) +
            SW_MAX(query->flops / rate_of(cluster, query),
                   cache / cluster->network.memory_bandwidth);
@@ -174,7 +176,8 @@ double sw_query_seconds(const sw_cluster *cluster, const sw_kernel_query *query)
         model_grouped(&r, cluster, query);
     else if (query->kind == SW_OP_ATTENTION)
         model_attention(&r, &cluster->kernels, query);
-    /* A thin matmul moves many bytes for its arithmetic, and so falls short of the matrix rate. */
-    const double stalled = query->unit == SW_MATRIX_UNIT ? cluster->matrix_stall * r.moving : 0;
-    return r.fixed + SW_MAX(r.computing + stalled, r.moving);
+    /* A thin kernel moves many bytes for its arithmetic, and so falls short of the rate. */
+    const double stall =
+        query->unit == SW_MATRIX_UNIT ? cluster->matrix_stall : cluster->kernels.attention_stall;
+    return r.fixed + SW_MAX(r.computing + stall * r.moving, r.moving);
 }

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <math.h>
 
+#include "cost/overheads.h"
 #include "cost/overlap.h"
 #include "fuse/group.h"
 
@@ -27,7 +28,7 @@ typedef struct {
 /* One pass of one chunk: its tasks, and their time with nothing of the update beside them. */
 typedef struct {
     int first, end;
-    double seconds;
+    double seconds, host_wait;
 } phase;
 
 struct sw_streams {
@@ -146,11 +147,11 @@ static void schedule(sw_streams *s, const phase *p, int task, int issued, int du
     }
 }
 
-/* FSDP's bucket is a layer. */
+/* Frameworks gather and reduce a layer at a time. */
 static double bucket_elements(const sw_strategy_graph *sgraph)
 {
     const double usual = fmin(SW_BUCKET_ELEMENTS, LARGEST_BUCKET_SHARE * sgraph->parameters);
-    return sgraph->graph->stack.value[SW_STACK_WEIGHTS] == SW_FSDP_WEIGHTS
+    return sw_stack_is_named(&sgraph->graph->stack)
                ? fmax(usual, sgraph->parameters / SW_MAX(sgraph->layers.count, 1))
                : usual;
 }
@@ -173,12 +174,13 @@ static int a_bucket_away(const sw_streams *s, const phase *p, int task)
     return is_gather ? p->first : p->end;
 }
 
-static bool has_product(const sw_task *task)
+/* The operator whose product a task makes; or NULL. */
+static const sw_node *product_of(const sw_task *task)
 {
     for (int m = 0; task->kernel && m < task->kernel->member_count; m++)
         if (task->kernel->member[m].primitive->statement->form == SW_CONTRACTION)
-            return true;
-    return false;
+            return task->kernel->member[m].primitive->frame->node;
+    return NULL;
 }
 
 /* The instructions that a task does some of, by number; NULL past the last. */
@@ -213,11 +215,11 @@ static void schedule_activation(sw_streams *s, const phase *p, int task)
         due++;
     if (!gathers(s, task)) {
         const int maker = source == SW_NONE ? task : fused->buffers.at[source].first;
-        issued = maker >= p->first && maker < task && has_product(&fused->tasks.at[maker]) ? maker
-                                                                                           : task;
-    } else if (due < p->end && has_product(&fused->tasks.at[due])) {
+        issued =
+            maker >= p->first && maker < task && product_of(&fused->tasks.at[maker]) ? maker : task;
+    } else if (due < p->end && product_of(&fused->tasks.at[due])) {
         for (int next = due; next < p->end; next++) {
-            if (!has_product(&fused->tasks.at[next]))
+            if (!product_of(&fused->tasks.at[next]))
                 continue;
             if (!touches(fused, next, result))
                 break;
@@ -241,6 +243,37 @@ static void schedule_phase(sw_streams *s, const phase *p)
             schedule(s, p, task, a_bucket_away(s, p, task), task);
         else
             schedule(s, p, task, task, a_bucket_away(s, p, task));
+}
+
+/* A framework's host starts the pass's kernels and collectives one by one. Where that takes longer
+ * than they do, each kernel waits for its share of the difference. */
+static bool wait_for_host(sw_streams *s, phase *p)
+{
+    const sw_task *tasks = s->fused->tasks.at;
+    double host = 0;
+    int kernels = 0;
+    for (int task = p->first; task < p->end; task++) {
+        const sw_node *product = product_of(&tasks[task]);
+        kernels += tasks[task].kernel != NULL;
+        if (product && product->op->kind == SW_OP_EXPERTS)
+            host += s->cluster->host_experts_latency;
+        if (tasks[task].kernel || s->transfer_of[task])
+            host += s->cluster->host_latency;
+    }
+    p->host_wait = kernels ? fmax(host - p->seconds, 0) : 0;
+    for (int task = p->first; task < p->end; task++)
+        s->seconds[task] += tasks[task].kernel ? p->host_wait / kernels : 0;
+    return p->host_wait > 0;
+}
+
+static void time_phase(sw_streams *s, phase *p)
+{
+    for (int task = p->first; task < p->end; task++)
+        if (s->transfer_of[task])
+            s->transfer_of[task]->exposed = 0;
+    s->clock = 0;
+    run_phase(s, p, false);
+    p->seconds = s->clock;
 }
 
 static transfer *new_transfer(const sw_streams *s, const sw_task *task)
@@ -282,13 +315,23 @@ sw_streams *sw_run_streams(double *seconds, sw_arena *arena, const sw_fused *fus
     }
     for (phase *p = s->phases; p < s->phases + slots; p++) {
         schedule_phase(s, p);
-        s->clock = 0;
-        run_phase(s, p, false);
-        p->seconds = s->clock;
+        time_phase(s, p);
+        if (sw_counts_overheads(fused->program->sharding->sgraph->graph) && wait_for_host(s, p))
+            time_phase(s, p);
         for (int task = p->first; task < p->end; task++)
             seconds[task] = s->transfer_of[task] ? s->transfer_of[task]->exposed : seconds[task];
     }
     return s;
+}
+
+double sw_host_wait(const sw_streams *s, int stage)
+{
+    const sw_pipeline *pipeline = &s->fused->program->sharding->pipeline;
+    double seconds = 0;
+    for (int slot = 0; slot < sw_pipeline_slots(pipeline); slot++)
+        if (sw_chunk_stage(pipeline, slot / SW_MICROBATCH_PASSES) == stage)
+            seconds += s->phases[slot].host_wait;
+    return seconds;
 }
 
 /* By node: the first task of the forward pass that uses it, and the last of the backward pass. Both

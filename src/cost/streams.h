@@ -10,6 +10,7 @@
  *    those that make it. Every other collective of an activation blocks the kernels.
  * 5. The update's reductions start as the last micro-batch makes their gradients. Its gathers run
  *    beside the next step's first micro-batch.
+ * 6. Under a named stack, a pass takes at least as long as the host needs to start its tasks.
  */
 #ifndef SW_COST_STREAMS_H
 #define SW_COST_STREAMS_H
@@ -24,7 +25,10 @@ typedef struct sw_streams sw_streams;
 sw_streams *sw_run_streams(double *seconds, sw_arena *arena, const sw_fused *fused,
                            const sw_cluster *cluster);
 
-/* And this for the update, given when each action ends, as sw_run_timeline returns it. */
+/* What of a stage's kernels' time, in one micro-batch, is spent waiting for the host. */
+double sw_host_wait(const sw_streams *streams, int stage);
+
+/* Does the same for the update, given when each action ends, as sw_run_timeline returns it. */
 void sw_overlap_update(sw_streams *streams, const double *action_ends);
 
 #endif

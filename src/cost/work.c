@@ -130,9 +130,8 @@ double sw_kernel_seconds(const sw_cluster *cluster, const sw_fusion_group *group
     sw_kernel_query loops = {.is_backward = group->instruction->pass == SW_BACKWARD_PASS,
                              .dtype = SW_F32};
     double seconds = 0;
-    for (const sw_member *m = group->member; m < group->member + group->member_count; m++)
-        loops.is_launched |=
-            m->primitive->frame->node->attributes.decoding != SW_CONTINUES_DECODING;
+    loops.is_launched =
+        group->member->primitive->frame->node->attributes.decoding != SW_CONTINUES_DECODING;
     for (const sw_member *m = group->member; m < group->member + group->member_count; m++) {
         const sw_frame *frame = m->primitive->frame;
         if (m->primitive->statement->form == SW_LOOPS) {

@@ -149,7 +149,8 @@ typedef struct {
     double dropout;          /* of attention's weights; only the PyTorch program applies it */
     int64_t skips_negatives; /* a negative index names nothing, instead of counting from the end */
     int64_t padding;         /* 1 + the row of a lookup's table that gets no gradient; or 0 */
-    int64_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
+    int32_t in_fp8;          /* a product is timed at the fp8 rate; operands keep their type */
+    int32_t shares_input;    /* in fp8, with an earlier product that has quantised it */
     int32_t in_burst;        /* it is timed below the power limit, as nothing is trained */
     int32_t decoding;        /* 0, SW_STARTS_DECODING or SW_CONTINUES_DECODING */
     int64_t rank, bound[SW_MAX_INPUTS]; /* input 1 holds tuples of `rank` indices, below these */

@@ -282,6 +282,9 @@ double sw_all_reduce_seconds(const sw_network *network, const sw_group *group, d
 #define POSTING_SECONDS 1e-6
 #define LARGEST_LL_MESSAGE 16384
 
+/* Fitted to nccl-tests: what each further peer inside a node adds. */
+#define PEER_SECONDS 0.5e-6
+
 /* A send and a receive for each pair, all at once. */
 static double nccl_fetch_seconds(const path *p, int sources, int remote_sources, double bytes)
 {
@@ -290,7 +293,7 @@ static double nccl_fetch_seconds(const path *p, int sources, int remote_sources,
          protocol++)
         least = SW_MIN(least, start_seconds(p, protocol) + transfer_seconds(p, protocol) +
                                   (sources > 1 ? own_part_seconds(p, protocol, bytes) : 0));
-    return least + remote_sources * POSTING_SECONDS;
+    return least + remote_sources * POSTING_SECONDS + (sources - remote_sources - 1) * PEER_SECONDS;
 }
 
 double sw_fetch_seconds(const sw_network *network, const sw_group *group, const sw_group *spread,

@@ -70,6 +70,14 @@ static void narrow_linear_layers(sw_graph *graph)
         if (last)
             last->attributes.in_fp8 = false;
     }
+    bool *is_quantised = SW_NEW(graph->arena, bool, graph->nodes.count);
+    SW_EACH_NODE (node, graph->nodes)
+        for (int i = 0;
+             i < node->input_count && node->attributes.in_fp8 && sw_node_is(node, "matmul"); i++)
+            if (node->input[i]->kind != SW_PARAMETER) {
+                node->attributes.shares_input = is_quantised[node->input[i]->id];
+                is_quantised[node->input[i]->id] = true;
+            }
 }
 
 /* A product in fp8 saves its input as it quantised it. */

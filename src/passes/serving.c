@@ -110,8 +110,10 @@ static sw_node *picked(rewrite *r, sequence at)
     sw_builder *b = &r->b;
     sw_shape all = around_positions(r, at, r->positions), last = shape_with(r, at, 1);
     sw_node *index = sw_build_scalar(b, SW_I64, (double)(r->positions - 1));
-    return sw_build_reshape(b, sw_build_gather(b, sw_build_reshape(b, at.node, &all), index, 1),
-                            &last);
+    sw_node *row = sw_build_gather(b, sw_build_reshape(b, at.node, &all), index, 1);
+    if (row && at.node->kind == SW_INPUT) /* a server feeds only the new token, so this is free */
+        row->attributes.decoding = SW_CONTINUES_DECODING;
+    return sw_build_reshape(b, row, &last);
 }
 
 static demand *demand_of(const rewrite *r, sequence at)

@@ -14,10 +14,14 @@ static sw_cluster slowed(sw_cluster cluster, double factor)
                              &cluster.matrix_flops_32,         &cluster.attention_flops_16,
                              &cluster.attention_flops_32,      &cluster.vector_flops,
                              &cluster.network.memory_bandwidth};
-    double *const latencies[] = {&cluster.network.launch_latency, &cluster.kernels.depth_latency,
+    double *const latencies[] = {&cluster.network.launch_latency,
+                                 &cluster.kernels.depth_latency,
                                  &cluster.kernels.quantise_latency,
                                  &cluster.kernels.attention_latency,
-                                 &cluster.kernels.grouped_latency};
+                                 &cluster.kernels.decoding_latency,
+                                 &cluster.kernels.grouped_latency,
+                                 &cluster.host_latency,
+                                 &cluster.host_experts_latency};
     for (int i = 0; i < SW_COUNT(rates); i++)
         *rates[i] /= factor;
     for (int i = 0; i < SW_COUNT(latencies); i++)

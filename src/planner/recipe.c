@@ -41,6 +41,14 @@ static sw_status parse_value(int *out, sw_arena *arena, int key, const char *tex
     return SW_OK;
 }
 
+bool sw_recipe_names_stack(const sw_recipe *recipe)
+{
+    for (int key = SW_KEY_STACK; key < SW_RECIPE_KEYS; key++)
+        if (recipe->value[key] > 0)
+            return true;
+    return false;
+}
+
 sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_error *err)
 {
     const sw_strings entries = sw_split(arena, text, ',');
@@ -61,9 +69,8 @@ sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_
                   sw_recipe_keys[key]);
     }
     /* A recipe that names a stack describes a framework's run, and those deal layers evenly. */
-    for (int key = SW_KEY_STACK; key < SW_RECIPE_KEYS && out->value[SW_KEY_CUTS] < 1; key++)
-        if (out->value[key] > 0)
-            out->value[SW_KEY_CUTS] = SW_EVEN_CUTS;
+    if (out->value[SW_KEY_CUTS] < 1 && sw_recipe_names_stack(out))
+        out->value[SW_KEY_CUTS] = SW_EVEN_CUTS;
     return SW_OK;
 }
 

@@ -36,6 +36,8 @@ extern const char *const sw_recipe_keys[], *const sw_attention_names[];
 
 sw_status sw_recipe_parse(sw_recipe *out, sw_arena *arena, const char *text, sw_error *err);
 
+bool sw_recipe_names_stack(const sw_recipe *recipe);
+
 /* The recipe as text, without the keys that have no effect or have their default. */
 const char *sw_recipe_text(sw_arena *arena, const sw_recipe *recipe);
 

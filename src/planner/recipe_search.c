@@ -229,20 +229,13 @@ static sw_status add_interleaves(variants *all, sw_searcher *s, sw_recipe recipe
     return all->count > before ? SW_OK : status;
 }
 
-sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *request,
-                           const sw_recipe *recipe, sw_error *err)
+static sw_status add_microbatches(variants *all, sw_searcher *s, const sw_recipe *recipe,
+                                  sw_error *err)
 {
     const int *value = recipe->value;
-    const int64_t batch = sw_graph_batch(request->space->sgraph->graph),
+    const int64_t batch = sw_graph_batch(s->request->space->sgraph->graph),
                   each = batch / value[SW_KEY_DP];
-    sw_searcher s = sw_searcher_start(out, arena, request);
-    variants all = {0};
     sw_status status = SW_OK;
-    SW_TRY(check_recipe(request, recipe, err));
-    s.deals_layers = value[SW_KEY_CUTS] == SW_EVEN_CUTS;
-    if (value[SW_KEY_MICROBATCH] != SW_NONE && each / value[SW_KEY_MICROBATCH] > SW_MAX_DEVICES)
-        return sw_fail(err, SW_EINPUT, "it makes more than the limit of %d micro-batches",
-                       SW_MAX_DEVICES);
     /* Left to choose, a micro-batch is a power of two, or all that a replica has. */
     for (int64_t samples = 1; samples < 2 * each; samples *= 2) {
         sw_recipe own = *recipe;
@@ -252,8 +245,31 @@ sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *
         own.value[SW_KEY_MICROBATCH] = divides ? (int)size : SW_NONE;
         if ((divides || size == each) && each / size <= SW_MAX_DEVICES &&
             (samples == 1 || value[SW_KEY_MICROBATCH] == SW_NONE))
-            status = add_interleaves(&all, &s, own, (int)(each / size), err);
+            status = add_interleaves(all, s, own, (int)(each / size), err);
     }
+    return status;
+}
+
+sw_status sw_search_recipe(sw_findings *out, sw_arena *arena, const sw_request *request,
+                           const sw_recipe *recipe, sw_error *err)
+{
+    const int *value = recipe->value;
+    const int64_t each = sw_graph_batch(request->space->sgraph->graph) / value[SW_KEY_DP];
+    sw_searcher s = sw_searcher_start(out, arena, request);
+    variants all = {0};
+    SW_TRY(check_recipe(request, recipe, err));
+    s.deals_layers = value[SW_KEY_CUTS] == SW_EVEN_CUTS;
+    if (value[SW_KEY_MICROBATCH] != SW_NONE && each / value[SW_KEY_MICROBATCH] > SW_MAX_DEVICES)
+        return sw_fail(err, SW_EINPUT, "it makes more than the limit of %d micro-batches",
+                       SW_MAX_DEVICES);
+    sw_status status = add_microbatches(&all, &s, recipe, err);
+    /* Frameworks mostly keep each expert whole, so a named stack's etp is chosen. */
+    sw_recipe whole_experts = *recipe;
+    sw_error unused;
+    whole_experts.value[SW_KEY_ETP] = 1;
+    if (sw_recipe_names_stack(recipe) && value[SW_KEY_ETP] == SW_NONE && value[SW_KEY_EP] > 1 &&
+        sw_recipe_etp(recipe) > 1 && check_recipe(request, &whole_experts, &unused) == SW_OK)
+        (void)add_microbatches(&all, &s, &whole_experts, &unused);
     estimate_variants(&s, &all, "", 2);
     if (s.peak == INFINITY && request->space->constraints->name &&
         (status == SW_OK || s.refusal || s.step_refusal))

@@ -234,6 +234,16 @@ static void write_unknown_time(sw_text *out, const sw_plan *plan)
                     sw_show_seconds(out->arena, seconds), 100 * seconds / plan->estimate.seconds);
 }
 
+static void write_host_wait(sw_text *out, const sw_plan *plan)
+{
+    const sw_estimate *estimate = &plan->estimate;
+    if (estimate->host_wait > 0.01 * estimate->seconds)
+        sw_text_add(out,
+                    "\nKernels wait %s a step for the host to start them, unless they run in CUDA "
+                    "graphs.\n",
+                    sw_show_seconds(out->arena, estimate->host_wait));
+}
+
 static void write_imbalance(sw_text *out, const sw_plan *plan)
 {
     if (sw_graph_experts(&plan->graph) && sw_sharding_devices(&plan->sharding) > 1)
@@ -282,6 +292,7 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
     sw_write_comparison(out, plan);
     sw_write_conflicts(out, plan);
     write_unknown_time(out, plan);
+    write_host_wait(out, plan);
     write_imbalance(out, plan);
     write_restriction(out, plan);
     if (!isnan(plan->origin.bound)) {

@@ -100,6 +100,8 @@ static bool splits_statistics(const sw_node *node, const sw_layout *split)
  * would be a little faster. */
 static bool sums_over_normed(const sw_node *node, const sw_layout *split)
 {
+    if (node->op->kind == SW_OP_EXPERTS) /* their hidden units are summed over too */
+        return false;
     SW_EACH_CUT (cut, split)
         for (int i = 0; i < node->input_count && node->op->unit == SW_MATRIX_UNIT; i++)
             if (node->input[i]->op && sw_op_normalises(node->input[i]->op) && !cut->combiner &&

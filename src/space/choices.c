@@ -7,7 +7,7 @@
 #include "layout/shard.h"
 #include "space/constraints.h"
 
-enum { MOST_CHOICES = 250 };
+enum { MOST_CHOICES = 250, MOST_CHOICES_OF_STACK = 350 };
 
 typedef struct {
     sw_arena *arena;
@@ -89,10 +89,12 @@ static sw_choice keep(const choice_builder *c, const layouts *made)
                        c->is_trained ? sw_layout_keep(c->arena, &made->optimizer) : NULL};
 }
 
-/* A site with very many split candidates drops its smallest on a mesh of many axes. */
-static void prune_candidates(sw_split_candidates *picks, int axes)
+/* A site with very many split candidates drops its smallest on a mesh of many axes. A stack of
+ * matrices keeps one more, or it could not be split by expert. */
+static void prune_candidates(sw_split_candidates *picks, const sw_node *node, int axes)
 {
-    while (pow(picks->count, axes) > MOST_CHOICES) {
+    const bool is_stack = node->kind == SW_PARAMETER && node->shape.rank == 3;
+    while (pow(picks->count, axes) > (is_stack ? MOST_CHOICES_OF_STACK : MOST_CHOICES)) {
         int smallest = -1;
         for (int i = 0; i < picks->count; i++)
             if (picks->at[i].use < SW_REPLICATE &&
@@ -155,7 +157,7 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
     sw_map seen = {.arena = scratch};
     sw_option_list options = {0};
     /* A framework refuses most choices, and may need one that is small. */
-    prune_candidates(&c.picks,
+    prune_candidates(&c.picks, c.site->node,
                      axes->count - (space->constraints->has_fixed_axes ? axes->data_axes : 0));
     assert(c.picks.count > 0); /* replicating is never pruned */
     for (int n = 0, count = (int)pow(c.picks.count, axes->count); n < count; n++) {
