@@ -1,4 +1,5 @@
 /* The shardwright executable: finds the command, runs it, and prints its result or its error. */
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -67,9 +68,20 @@ static sw_status dispatch(char **words, sw_error *err)
     return SW_OK;
 }
 
+/* A search frees and takes the same megabytes for each plan that it estimates. Left to itself,
+ * glibc returns them to the kernel each time. */
+static void keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+    (void)mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    (void)mallopt(M_TRIM_THRESHOLD, 128 << 20);
+#endif
+}
+
 int main(int count, char **words)
 {
     sw_error err;
+    keep_freed_memory();
     if (count < 2) {
         print_overview(stderr);
         return SW_EINPUT;

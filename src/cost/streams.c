@@ -334,6 +334,15 @@ double sw_host_wait(const sw_streams *s, int stage)
     return seconds;
 }
 
+static void note_user(int *users, const sw_program *program, const sw_instruction *at, int task)
+{
+    const bool is_backward = at->pass != SW_FORWARD_PASS;
+    for (int use = 0; use < at->use_count && at->opcode != SW_LOAD; use++) {
+        int *user = &users[2 * sw_use_value(program, at, use)->node->id + is_backward];
+        *user = *user && !is_backward ? *user : task + 1;
+    }
+}
+
 /* By node: the first task of the forward pass that uses it, and the last of the backward pass. Both
  * are plus 1. */
 static int *find_users(const sw_streams *s)
@@ -342,16 +351,11 @@ static int *find_users(const sw_streams *s)
     int *users =
         SW_NEW(s->arena, int, 2 * (size_t)fused->program->sharding->sgraph->graph->nodes.count);
     for (int task = 0; task < fused->tasks.count; task++) {
-        const sw_pass_kind pass = fused->tasks.at[task].pass;
-        const sw_instruction *at;
-        for (int i = 0; sw_pass_is_per_microbatch(pass) &&
-                        (at = instruction_at(&fused->tasks.at[task], i)) != NULL;
-             i++)
-            for (int use = 0; use < at->use_count && at->opcode != SW_LOAD; use++) {
-                int *user = &users[2 * sw_use_value(fused->program, at, use)->node->id +
-                                   (pass != SW_FORWARD_PASS)];
-                *user = *user && pass == SW_FORWARD_PASS ? *user : task + 1;
-            }
+        const sw_task *own = &fused->tasks.at[task];
+        const sw_instruction *at, *last = NULL;
+        for (int i = 0; (at = instruction_at(own, i)) != NULL; i++, last = at)
+            if (at != last && at->pass == own->pass && sw_pass_is_per_microbatch(at->pass))
+                note_user(users, fused->program, at, task);
     }
     return users;
 }
