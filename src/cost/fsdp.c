@@ -26,9 +26,9 @@ typedef struct {
     int chunk;
     bool is_root, is_lookup;
     span pass[2];
-    /* Bytes, unsharded: of the weights; and of the gradients as they are made, as they are summed,
-     * and in the master's type. */
-    double weights, made, summed, reduced;
+    /* Bytes, unsharded: of the weights; and of the gradients as they are made, and summed. */
+    double weights, made, summed;
+    double summed_shard, reduced_shard; /* of the gradients; reduced, they have the master's type */
     double terms; /* of a tied gradient, which are freed before the reduction */
 } group;
 
@@ -121,13 +121,30 @@ static void find_weights(fsdp *f)
     }
 }
 
-/* All parameters share a stage of ZeRO, so the largest that is trained speaks for them. */
+static bool is_of_experts(const weight *w)
+{
+    return w->reader->node->op->kind == SW_OP_EXPERTS;
+}
+
+/* Over how many devices the plan shards a weight's state. */
+static double own_shards(const fsdp *f, const weight *w)
+{
+    const sw_choice *choice = &f->sharding->choice[f->sharding->sgraph->info[w->node->id].place];
+    return round(w->elements /
+                 (double)sw_shard_elements(choice->optimizer ? choice->optimizer : choice->layout,
+                                           &w->node->shape));
+}
+
+/* All parameters share a stage of ZeRO, so the largest that is trained speaks for them. Experts
+ * have other devices. */
 static void find_settings(fsdp *f)
 {
     const sw_graph *graph = f->ledger->graph;
     const weight *largest = f->weights.at;
     double tensor = 1;
     for (const weight *w = f->weights.at; w < f->weights.at + f->weights.count; w++) {
+        if (is_of_experts(w))
+            continue;
         const int trains =
             sw_node_is_trained(graph, w->node) - sw_node_is_trained(graph, largest->node);
         largest = trains > 0 || (!trains && w->elements > largest->elements) ? w : largest;
@@ -136,9 +153,7 @@ static void find_settings(fsdp *f)
     const sw_node *node = largest->node;
     const sw_choice *choice = &f->sharding->choice[f->sharding->sgraph->info[node->id].place];
     const double data = sw_network_devices(f->ledger->fused->program->network) / tensor;
-    f->shards = round(largest->elements /
-                      (double)sw_shard_elements(
-                          choice->optimizer ? choice->optimizer : choice->layout, &node->shape));
+    f->shards = own_shards(f, largest);
     f->has_replicas = data > f->shards;
     f->reshards = (double)sw_shard_elements(choice->layout, &node->shape) < largest->elements;
     f->accumulates = choice->optimizer && sw_graph_microbatches(graph) > 1 &&
@@ -179,13 +194,14 @@ static void note_weight(fsdp *f, const weight *w, group *g)
     const double bytes = w->elements * sw_dtype_bytes(dtype),
                  master = w->elements * sw_stack_master_bytes(stack, dtype),
                  summed = w->elements * sw_stack_gradient_bytes(stack, dtype);
+    const double shards = is_of_experts(w) ? own_shards(f, w) : f->shards;
     const bool is_trained = sw_node_is_trained(ledger->graph, w->node);
     g->weights += bytes;
-    sw_ledger_keep(ledger, w->chunk, SW_PARAMETERS, (is_trained ? master : bytes) / f->shards);
+    sw_ledger_keep(ledger, w->chunk, SW_PARAMETERS, (is_trained ? master : bytes) / shards);
     if (!is_trained || w->written.first == SW_NONE)
         return;
     sw_ledger_keep(ledger, w->chunk, SW_OPTIMIZER,
-                   sw_graph_optimizer(ledger->graph)->moments * master / f->shards);
+                   sw_graph_optimizer(ledger->graph)->moments * master / shards);
     sw_ledger_hold(ledger, w->written.first, w->written.last, SW_EVERY_TURN, SW_GRADIENTS, bytes);
     if (w->written.first < w->written.last) {
         sw_ledger_hold(ledger, w->written.last, w->written.last, SW_EVERY_TURN, SW_TEMPORARIES,
@@ -196,7 +212,8 @@ static void note_weight(fsdp *f, const weight *w, group *g)
                     SW_GRADIENTS, f->accumulates ? summed : bytes);
     g->made += f->accumulates ? summed : bytes;
     g->summed += summed;
-    g->reduced += master;
+    g->summed_shard += summed / shards;
+    g->reduced_shard += master / shards;
 }
 
 /* The root's hooks are around all the others. The loss is outside them. */
@@ -274,7 +291,7 @@ static void note_reduction(fsdp *f, const group *g, double last_input)
     const group *next = next_in_chunk(f, g);
     const int task = g->pass[1].last, end = f->chunks[2 * g->chunk + 1].last;
     const unsigned turns = f->accumulates ? SW_LAST_TURN : SW_EVERY_TURN;
-    const double output = g->summed / f->shards, shard = g->reduced / f->shards,
+    const double output = g->summed_shard, shard = g->reduced_shard,
                  busiest =
                      g->summed + fmax(output + (output < shard) * shard - g->made, 0) - g->terms,
                  freed = g->is_lookup ? 0 : g->weights;

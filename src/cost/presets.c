@@ -231,7 +231,7 @@ static const sw_cluster presets[] = {
                  1.5e12,
                  2.24e-6}},
     /* From data sheets. */
-    {.device = "mi300x",
+    {.device = "mi300x (data sheet)",
      .peak_flops_16 = 1307e12,
      .memory_limit = (192 - 10) * SW_GIB,
      .matrix_flops_8 = 930e12,
@@ -250,7 +250,7 @@ static const sw_cluster presets[] = {
                  4.5e12,
                  4e-6}},
     /* A TPU's node is its slice of a pod. */
-    {.device = "tpu-v4",
+    {.device = "tpu-v4 (data sheet)",
      .peak_flops_16 = 275e12,
      .memory_limit = (32 - 2) * SW_GIB,
      .matrix_flops_16 = 220e12,
@@ -264,7 +264,7 @@ static const sw_cluster presets[] = {
      .tensor_overlap = OVERLAP,
      .network =
          {2, {{4096, 41e9, 1e-6, 1e-6, 0, SW_TORUS, 6}, {0, 5.6e9, 20e-6, 10e-6}}, 1.0e12, 4e-6}},
-    {.device = "tpu-v5e",
+    {.device = "tpu-v5e (data sheet)",
      .peak_flops_16 = 197e12,
      .memory_limit = (16 - 1) * SW_GIB,
      .matrix_flops_16 = 160e12,
@@ -278,7 +278,7 @@ static const sw_cluster presets[] = {
      .tensor_overlap = OVERLAP,
      .network =
          {2, {{256, 41e9, 1e-6, 1e-6, 0, SW_TORUS, 4}, {0, 2.8e9, 20e-6, 10e-6}}, 0.7e12, 4e-6}},
-    {.device = "tpu-v5p",
+    {.device = "tpu-v5p (data sheet)",
      .peak_flops_16 = 459e12,
      .memory_limit = (95 - 5) * SW_GIB,
      .matrix_flops_16 = 370e12,
@@ -376,7 +376,7 @@ enum { DEVICES = SW_COUNT(presets) + SW_COUNT(data_sheets) };
 static const sw_cluster *preset_of(const char *device)
 {
     const sw_cluster *at = presets;
-    while (strcmp(at->device, device) != 0)
+    while (!sw_starts_with(at->device, device) || strcspn(at->device, " ") != strlen(device))
         at++;
     return at;
 }

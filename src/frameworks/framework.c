@@ -14,7 +14,7 @@ enum { MOST_NODES_IN_A_TENSOR_AXIS = 4, MOST_CONTEXT = 16 };
      SW_HAS_SEQUENCE_PARALLEL | SW_HAS_FUSED_WEIGHTS | SW_HAS_INPUT_GATHERS |                      \
      SW_HAS_SHARED_INPUTS | SW_HAS_EXPERTS)
 
-/* PyTorch, uncompiled. docs/reference/memory.md has the source of each framework's stack. */
+/* PyTorch, uncompiled. docs/reference/stacks.md has the source of each framework's stack. */
 #define EAGER(loss, weights)                                                                       \
     [SW_STACK_LOSS] = (loss), [SW_STACK_ELEMENTWISE] = SW_EAGER_ELEMENTWISE,                       \
     [SW_STACK_WEIGHTS] = (weights)

@@ -27,53 +27,61 @@ def test_no_all_reduce_ends_before_its_tensor_has_left_a_device(tmp_path):
     assert float(words[words.index("ms") - 1]) >= 1e3 * 2**30 / 20e9
 
 
+LEVEL_KEYS = {"bytes_per_s", "latency_s", "switch_sum_bytes_per_s"}
+
+
 @pytest.mark.parametrize(
     ("given", "wanted"),
     [
         (
-            {"matrix_flops_16": 69.2e12},
+            {"matrix_flops_16": 0.1},
             {
-                "matrix_flops_8": 128e12,
-                "matrix_flops_32": 34.6e12,
-                "attention_flops_16": 57.2e12,
-                "attention_flops_32": 5.72e12,
-                "vector_flops": 33.5e12,
-                "burst_gain": None,
-                "attention_row_keys": 576,
+                "matrix_flops_8": 0.1,
+                "matrix_flops_32": 0.1,
+                "attention_flops_16": 0.1,
+                "attention_flops_32": 0.1,
+                "vector_flops": 1,
+                "burst_gain": 0,
+                "attention_row_keys": 1,
             },
         ),
         (
-            {"matrix_flops_16": 69.2e12, "attention_flops_16": 160e12, "matrix_flops_8": 0},
-            {"attention_flops_16": 160e12, "attention_flops_32": 5.72e12, "matrix_flops_8": None},
+            {"matrix_flops_16": 0.1, "attention_flops_16": 0.3, "matrix_flops_8": 0},
+            {"attention_flops_16": 0.3, "attention_flops_32": 0.1, "matrix_flops_8": 0},
+        ),
+        ({"matrix_flops_32": 0.2}, {"attention_flops_32": 0.2, "attention_flops_16": 1}),
+        (
+            {"attention_flops_16": 0.3, "matrix_flops_8": 0.8, "burst_gain": 2.5},
+            {"attention_row_keys": 0, "attention_stall": 0, "quantise_bytes": 0, "burst_gain": 2.5},
         ),
         (
-            {"matrix_flops_32": 69.2e12},
-            {"attention_flops_32": 11.44e12, "attention_flops_16": 572e12},
-        ),
-        (
-            {"attention_flops_16": 160e12, "matrix_flops_8": 1e15, "burst_gain": 0.5},
-            {"attention_row_keys": None, "quantise_bytes": None, "burst_gain": 0.5},
-        ),
-        (
-            {"levels": [{"count": 8, "bytes_per_s": 34.2e9, "latency_s": 57.7e-6}]},
+            {"bytes_per_s": 0.1, "latency_s": 10},
             {
-                "switch_sum_bytes_per_s": 24.7e9,
-                "hop_latency_s": 32.6e-6,
-                "ll_bytes_per_s": 16.7e9,
-                "ll128_hop_latency_s": 20.6e-6,
+                "switch_sum_bytes_per_s": 0.1,
+                "hop_latency_s": 10,
+                "ll_bytes_per_s": 0.1,
+                "ll128_hop_latency_s": 10,
             },
         ),
         (
-            {"levels": [{"count": 8, "bytes_per_s": 1e9, "switch_sum_bytes_per_s": 2e11}]},
-            {"switch_sum_bytes_per_s": 2e11, "hop_latency_s": 3.26e-6},
-        ),
-        ({"levels": [{"count": 8, "bytes_per_s": 1e5}]}, {"switch_sum_bytes_per_s": 1e5}),
-        (
-            {"levels": [{"count": 8, "topology": "torus", "links": 2}]},
-            {"bytes_per_s": 171e9, "switch_sum_bytes_per_s": None},
+            {"bytes_per_s": 0.01, "switch_sum_bytes_per_s": 0.8},
+            {"switch_sum_bytes_per_s": 0.8, "hop_latency_s": 1},
         ),
     ],
 )
 def test_what_is_left_out_follows_and_what_is_given_stands(given, wanted, tmp_path):
-    cluster = written_out(tmp_path, **given)
-    assert {key: cluster.get(key) for key in wanted} == pytest.approx(wanted)
+    """Both are multiples of the preset's figures."""
+    preset = written_out(tmp_path)
+    keys = {key: preset[key] * times for key, times in given.items()}
+    if LEVEL_KEYS >= set(keys):
+        keys = {"levels": [{"count": 8} | keys]}
+    cluster = written_out(tmp_path, **keys)
+    assert {key: cluster.get(key, 0) / preset[key] for key in wanted} == pytest.approx(wanted)
+
+
+def test_a_switchs_sums_keep_to_the_least_rate_and_a_torus_has_none(tmp_path):
+    slowest = written_out(tmp_path, levels=[{"count": 8, "bytes_per_s": 1e5}])
+    assert slowest["switch_sum_bytes_per_s"] == 1e5
+    torus = written_out(tmp_path, levels=[{"count": 8, "topology": "torus", "links": 2}])
+    assert torus["bytes_per_s"] == written_out(tmp_path)["bytes_per_s"] / 2
+    assert "switch_sum_bytes_per_s" not in torus

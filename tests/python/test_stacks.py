@@ -133,6 +133,43 @@ def test_a_framework_has_its_stack_and_its_export_follows_the_recipe(target, fla
     assert "master=none" in refused("plan", *words, "--recipe dp=2,master=none")
 
 
+def test_fsdp_holds_a_share_of_all_state_whatever_splits_the_experts():
+    plan = figures(
+        "plan",
+        EXAMPLES / "mixtral-8x7b.onnx.gz",
+        "--cluster h100:8 --dim batch=8 --dim sequence=64",
+        "--train --dtype bf16 --time-limit 0.01 --for torchtitan",
+        "--recipe dp=8,ep=4,zero=3,microbatch=1,recompute=full",
+    )
+    assert lines(plan)["optimizer state"] == pytest.approx(8 * plan["parameters"] / 8, rel=0.01)
+
+
+def test_small_kernels_wait_for_a_named_stacks_host(job, tmp_path):
+    def step(keys: str, latency: float, sequence: int = 8) -> float:
+        cluster = {"format": "shardwright-cluster", "version": 1, "preset": "h100:1"}
+        (tmp_path / "c.json").write_text(json.dumps(cluster | {"host_latency_s": latency}))
+        flags = f"--dim batch=1 --dim sequence={sequence} --train --recipe recompute=none{keys}"
+        return figures("plan", job[0], flags, "--cluster", tmp_path / "c.json")["step_time_s"]
+
+    assert step("", 0.1) == step("", 0)
+    launches = (step(",master=f32", 0.2) - step(",master=f32", 0.1)) / 0.1
+    assert launches == pytest.approx(round(launches)) and 12 * LAYERS < launches < 60 * LAYERS
+    assert step(",master=f32", 1e-7, 512) == step(",master=f32", 0, 512)
+
+
+def test_a_recipe_keeps_its_experts_weights_where_they_are_read(tmp_path):
+    words = (
+        EXAMPLES / "mixtral-8x7b.onnx.gz",
+        "--cluster h100:2x8 --dim batch=8 --dim sequence=64",
+    )
+    recipe = "dp=8,tp=2,ep=8,etp=1,zero=1,sp=1,microbatch=1,recompute=none"
+    plan_file(tmp_path / "plan.json", *words, "--train --time-limit 0.01 --recipe", recipe)
+    explained = run("explain", tmp_path / "plan.json", "'*layers.0.*'")
+    assert "dispatch" in explained and not re.search(
+        r"(for|back)ward: .*\n.*experts\.\w+_proj:", explained
+    )
+
+
 def test_a_fused_gate_saves_one_tensor_less_and_computes_the_same(tmp_path):
     words = (LLAMA, "--cluster cpu:2 --dim batch=4 --dim sequence=32 --train --recipe")
     recipe = "tp=2,microbatch=4,recompute=none"
