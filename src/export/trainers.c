@@ -104,6 +104,18 @@ static void write_titan_stages(sw_text *out, const sw_export_context *plan)
     sw_text_add(out, "    ],\n");
 }
 
+/* As priced: the head and the routers stay in bf16. */
+static void write_titan_converters(sw_text *out, const sw_export_context *plan)
+{
+    sw_text_add(out,
+                "\n# Give these to build_model_config.\nconverters = [\n"
+                "    quantization.MXFP8LinearConverter.Config(\n"
+                "        fqns=[\"attention\", \"feed_forward\", \"shared_experts\"]\n    ),\n%s]\n",
+                sw_graph_experts(plan->sharding->sgraph->graph)
+                    ? "    quantization.MXFP8GroupedLinearConverter.Config(pad_multiple=128),\n"
+                    : "");
+}
+
 void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
 {
     static const char *const remats[] = {NULL, "DefaultActivationRematConfig",
@@ -123,8 +135,9 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
     if (plan->degrees.context > 1)
         sw_text_add(out,
                     "from torchtitan.distributed.context_parallel import HeadTailCPLoadBalancer\n");
+    if (plan->needs_fp8)
+        sw_text_add(out, "from torchtitan.config.transform import quantization\n");
     if (remat)
-
         sw_text_add(out, "from torchtitan.distributed.activation_remat import %s\n", remat);
     if (plan->needs_tf32)
         sw_text_add(out, "\n" SW_ENABLE_TF32);
@@ -165,4 +178,6 @@ void sw_write_torchtitan(sw_text *out, const sw_export_context *plan)
             ? "    disable_cuda_graphs=True,  # a dispatch that drops no token has no fixed shape\n"
             : "",
         remat ? remat : "None", remat ? "()" : "");
+    if (plan->needs_fp8)
+        write_titan_converters(out, plan);
 }

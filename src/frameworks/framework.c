@@ -54,13 +54,17 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
              {{[SW_STACK_LOSS] = SW_SPLIT_LOSS, [SW_STACK_ELEMENTWISE] = SW_FUSED_ELEMENTWISE}}},
     /* In a micro-batch loop, torchtitan's weights stay gathered only while gradients stay whole; in
      * a pipeline both do. */
-    [SW_TORCHTITAN] = {"torchtitan",
-                       AS_MEGATRON | SW_NEEDS_ZERO_WITH_CONTEXT | SW_NEEDS_BF16 |
-                           SW_NEEDS_UNTIED_STAGES | SW_HAS_HYBRID_SHARDS,
-                       {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
-                       ANY_RECOMPUTE,
-                       {"gpipe"},
-                       .stack = {{EAGER(SW_SPLIT_LOSS, SW_FSDP_WEIGHTS)}}},
+    [SW_TORCHTITAN] =
+        {"torchtitan",
+         AS_MEGATRON | SW_NEEDS_ZERO_WITH_CONTEXT | SW_NEEDS_BF16 | SW_NEEDS_UNTIED_STAGES |
+             SW_HAS_HYBRID_SHARDS | SW_HAS_FP8,
+         {ANY_ZERO, BIT(0) | BIT(1) | BIT(3), BIT(0) | BIT(1)},
+         ANY_RECOMPUTE,
+         {"gpipe"},
+         .to_quantise =
+             "The only fp8 that torchtitan has is MXFP8, which needs Blackwell GPUs and a nightly "
+             "torchao. On any other GPU it refuses to start, so plan with --dtype bf16.",
+         .stack = {{EAGER(SW_SPLIT_LOSS, SW_FSDP_WEIGHTS)}}},
     [SW_DEEPSPEED] = {"deepspeed",
                       SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS,
                       {ANY_ZERO, ANY_ZERO},

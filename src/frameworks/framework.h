@@ -50,7 +50,7 @@ typedef struct {
     const char *schedules[3];      /* beside the default, up to a NULL; none is interleaved */
 
     /* What the user must do, since its export cannot, if a plan has that; or NULL. */
-    const char *to_recompute, *to_accumulate;
+    const char *to_recompute, *to_accumulate, *to_quantise;
 
     sw_stack stack; /* how it spends memory, unless a recipe says otherwise */
 } sw_framework;

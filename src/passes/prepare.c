@@ -162,7 +162,8 @@ static sw_status marks_pass(const rewrite *r)
     if (r->job->dtype == SW_FP8)
         narrow_linear_layers(r->graph);
     sw_graph_mark_gradients(r->graph);
-    if (r->job->dtype == SW_FP8 && sw_stack_is_named(&r->job->stack))
+    if (r->job->dtype == SW_FP8 && sw_stack_is_named(&r->job->stack) &&
+        r->job->stack.value[SW_STACK_WEIGHTS] != SW_FSDP_WEIGHTS) /* which saves bf16 */
         mark_fp8_saves(r->graph);
     if (sw_stack_is_fused(&r->job->stack))
         mark_fused_gates(r->graph);

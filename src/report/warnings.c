@@ -70,9 +70,10 @@ static bool recomputes(const sw_sharding *sharding)
 static void add_manual_steps(sw_strings *all, sw_arena *arena, const sw_plan *plan)
 {
     for (const sw_framework *at = sw_frameworks; at < sw_frameworks + SW_FRAMEWORKS; at++) {
-        const char *steps[] = {at->to_recompute, at->to_accumulate};
+        const char *steps[] = {at->to_recompute, at->to_accumulate, at->to_quantise};
         const bool is_needed[] = {recomputes(&plan->sharding),
-                                  plan->sharding.sgraph->graph->whole != NULL};
+                                  plan->sharding.sgraph->graph->whole != NULL,
+                                  plan->job.dtype == SW_FP8};
         for (int i = 0; i < SW_COUNT(steps); i++)
             if (steps[i] &&
                 ((at == plan->origin.framework && is_needed[i]) || is_recorded(plan, steps[i])))

@@ -191,6 +191,21 @@ def test_torchtitan_reads_experts(tmp_path):
     assert parallelism.enable_sequence_parallel and training.disable_cuda_graphs
 
 
+def test_torchtitan_reads_fp8(tmp_path):
+    from torchtitan.models.common.linear import Linear
+    from torchtitan.models.llama3.flavors import build_model_config
+
+    recipe = "dp=16,microbatch=1,zero=3,recompute=full"
+    path, saved = export("torchtitan", recipe, tmp_path, "fp8", MIXTRAL)
+    parallelism, training, _ = torchtitan(path)
+    linear, grouped = runpy.run_path(str(path))["converters"]
+    model = build_model_config("debugmodel", parallelism=parallelism)
+    names = [name for name, *_ in model.traverse(Linear.Config)]
+    assert [name for name in names if not any(part in name for part in linear.fqns)] == ["lm_head"]
+    assert grouped.pad_multiple == 128 and training.mixed_precision_param == "bfloat16"
+    assert "Blackwell" in json.dumps(saved)
+
+
 def test_megatron_splits_latent_attention_only_on_the_way_up(tmp_path):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "first_k_dense_replace": 1}
     transformers.DeepseekV3Config(**sizes, vocab_size=64).save_pretrained(tmp_path / "model")
