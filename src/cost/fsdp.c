@@ -78,7 +78,7 @@ static void note_use(fsdp *f, int *latest, const sw_instruction *at, const sw_va
     const int task = sw_ledger_task(f->ledger, at);
     if (value->node->kind != SW_PARAMETER)
         return;
-    int number = latest[value->node->id] - 1;
+    int number = f->weights.at ? latest[value->node->id] - 1 : SW_NONE;
     while (number != SW_NONE && f->weights.at[number].chunk != at->chunk)
         number = f->weights.at[number].earlier;
     if (number == SW_NONE) {

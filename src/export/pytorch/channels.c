@@ -10,12 +10,11 @@ sw_channels sw_find_channels(sw_arena *arena, const sw_program *program)
     sw_map ends = {.arena = arena};
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++) {
-        bool is_new;
         if (at->opcode != SW_SEND)
             continue;
         const int key[] = {at->chunk, program->values.at[at->received]->chunk, (int)at->pass},
-                  number = sw_map_add(&ends, key, sizeof key, &is_new);
-        if (is_new)
+                  number = sw_map_add(&ends, key, sizeof key, NULL);
+        if (number >= found.all.count || !found.all.at)
             SW_PUSH(
                 arena, found.all,
                 (sw_channel){sw_chunk_stage(pipeline, key[0]), sw_chunk_stage(pipeline, key[1])});

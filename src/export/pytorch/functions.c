@@ -84,7 +84,7 @@ static const char *new_variable(printer *p, int value)
         name + SW_MAX((int)strlen(name) - LONGEST_NAME, 0),
         own->part == SW_SUMMARY || value >= p->program->values.count ? "_statistics" : "");
     for (char *at = stem; *at; at++)
-        *at = (unsigned char)*at < 128 && isalnum((unsigned char)*at) ? (char)tolower(*at) : '_';
+        *at = (char)((unsigned char)*at < 128 && isalnum((unsigned char)*at) ? tolower(*at) : '_');
     for (int copy = 1;; copy++) {
         bool is_new;
         name = copy > 1 ? sw_format(p->arena, "%s_v%d", stem, copy) : stem;
@@ -224,7 +224,7 @@ static void print_forward(printer *p, const sw_line *line)
     if (node->running && node->running->leaf[SW_RUNNING_MEAN] &&
         node->running->leaf[SW_RUNNING_VARIANCE] && line->at->pass == SW_FORWARD_PASS) {
         sw_text_add(p->out, INDENT "s.track(%d, %s, %s)\n", p->w->tracked.count,
-                    kernel_of(p, line->at), results.at[1]);
+                    kernel_of(p, line->at), place_of(p, line->write[1]));
         SW_PUSH(p->arena, p->w->tracked, node);
     }
 }
