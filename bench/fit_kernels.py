@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pyarrow import parquet
+from pyarrow import parquet  # type: ignore[import-not-found]
 
 Row = dict[str, Any]
 COMMAND = Path(__file__).resolve().parents[1] / os.environ.get("SW_BUILD", "build") / "shardwright"
@@ -105,7 +105,16 @@ def samples(wheel: zipfile.ZipFile, device: str) -> Iterator[list[Row]]:
 def calibrate(cluster: str | Path, timings: list[Row], fitted: Path) -> None:
     file = fitted.with_name("timings.json")
     file.write_text(json.dumps({"format": "shardwright-timings", "version": 1, "timings": timings}))
-    words = [COMMAND, "calibrate", "--cluster", cluster, "--measured", file, "-o", fitted]
+    words: list[str | Path] = [
+        COMMAND,
+        "calibrate",
+        "--cluster",
+        cluster,
+        "--measured",
+        file,
+        "-o",
+        fitted,
+    ]
     screen = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(screen.partition("\nWrote")[0])
 

@@ -73,8 +73,10 @@ static sw_status dispatch(char **words, sw_error *err)
 static void keep_freed_memory(void)
 {
 #ifdef __GLIBC__
+    // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
     (void)mallopt(M_MMAP_THRESHOLD, 32 << 20);
     (void)mallopt(M_TRIM_THRESHOLD, 128 << 20);
+    // NOLINTEND(concurrency-mt-unsafe)
 #endif
 }
 

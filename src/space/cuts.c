@@ -119,6 +119,8 @@ const int *sw_balance_layers(sw_arena *arena, const sw_strategy_graph *sgraph,
 const int *sw_deal_layers(sw_arena *arena, const sw_strategy_graph *sgraph, int chunks)
 {
     const int layers = sgraph->layers.count, ends = layers % chunks ? 1 : 0;
+    if (!layers)
+        return NULL;
     /* By layer, its first operator; and then the first operator after them all. */
     int *first = SW_NEW(arena, int, layers + 1), *starts = SW_NEW(arena, int, chunks),
         previous = sgraph->sites.count;
