@@ -103,7 +103,7 @@ static void a_spec_counts_nodes_and_devices(void **state)
         {"h100:3x6", "3 nodes of 6 h100", "h100:6x6", 2, 18},
         {"mi300x:4x1", "4 nodes of 1 mi300x (data sheet)", "mi300x:4x2", 2, 4},
         {"b200:72", "72 b200", "b200:2x72", 1, 72},
-        {"tpu-v5e:256", "256 tpu-v5e", "tpu-v5e:2x256", 1, 256},
+        {"tpu-v5e:256", "256 tpu-v5e (data sheet)", "tpu-v5e:2x256", 1, 256},
         {"ascend-910b:8", "8 ascend-910b (unverified)", "ascend-910b:2x8", 1, 8},
         {"cpu:100", "100 cpu", "cpu:200", 1, 100},
     };

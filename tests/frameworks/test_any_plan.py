@@ -126,7 +126,10 @@ def assert_alike(found, wanted, tolerance=2e-4):
 
 def gradients(model):
     trained = ((name, p) for name, p in model.named_parameters() if p.requires_grad)
-    return {name: torch.zeros(p.shape, dtype=p.dtype) if p.grad is None else p.grad for name, p in trained}
+    return {
+        name: torch.zeros(p.shape, dtype=p.dtype) if p.grad is None else p.grad
+        for name, p in trained
+    }
 
 
 def two_steps(model, step, clip):

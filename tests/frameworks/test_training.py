@@ -37,7 +37,10 @@ MODELS = {
     "tied": ("gpt2", {"num_attention_heads": 4}),
     "shallow": ("gpt2", {"num_hidden_layers": 1}),
     "dropout": ("gpt2", {"num_attention_heads": 4, "embd_pdrop": 0.3, "resid_pdrop": 0.3}),
-    "attention": ("llama", {"num_hidden_layers": 1, "num_attention_heads": 4, "attention_dropout": 0.4}),
+    "attention": (
+        "llama",
+        {"num_hidden_layers": 1, "num_attention_heads": 4, "attention_dropout": 0.4},
+    ),
     "experts": ("mixtral", {"num_attention_heads": 4}),
 }
 RECIPES = [
@@ -221,7 +224,11 @@ def dropout_inside_attention_has_its_own_gradient():
 
     (ids, labels), start = batch(), fresh("attention").state_dict()
     without = plain_step(fresh("attention").eval(), ids, labels).item()
-    for recipe in "dp=2,tp=2,microbatch=3,recompute=full", "cp=4,context=ring", "cp=4,context=gather":
+    for recipe in (
+        "dp=2,tp=2,microbatch=3,recompute=full",
+        "cp=4,context=ring",
+        "cp=4,context=gather",
+    ):
         with pytest.warns(UserWarning, match="`run` and `verify` leave it out"):
             model = st.parallelize(fresh("attention"), planned(recipe, "attention"))
         way = dict.fromkeys(start, 0)

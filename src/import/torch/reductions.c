@@ -103,10 +103,13 @@ static sw_node *histogram(sw_aten *a)
     x = SW_RESHAPE(a->c, x, sw_shape_elements(&x->shape), 1);
     sw_node *scaled = SW_MAP(b, "mul", SW_MAP(b, "sub", x, sw_build_scalar(b, wide, low)),
                              sw_build_scalar(b, wide, (double)bins)),
-            *bin = SW_MAP(b, "floor", SW_MAP(b, "div", scaled, sw_build_scalar(b, wide, high - low)));
-    bin = SW_MAP(b, "where", SW_MAP(b, "equal", x, top), sw_build_scalar(b, wide, (double)bins - 1), bin);
+            *bin =
+                SW_MAP(b, "floor", SW_MAP(b, "div", scaled, sw_build_scalar(b, wide, high - low)));
+    bin = SW_MAP(b, "where", SW_MAP(b, "equal", x, top), sw_build_scalar(b, wide, (double)bins - 1),
+                 bin);
     sw_node *is_in = SW_MAP(b, "equal", bin, sw_build_iota(b, wide, bins, 0, 1));
-    return sw_build_cast(b, sw_build_reduce(b, SW_SUM, sw_build_cast(b, is_in, SW_I64), 1, false), a->dtype);
+    return sw_build_cast(b, sw_build_reduce(b, SW_SUM, sw_build_cast(b, is_in, SW_I64), 1, false),
+                         a->dtype);
 }
 
 /* The first elements in sorted order, and as the second result their positions. */

@@ -77,7 +77,10 @@ class Attention(Kernel, rows=["attention"]):
         if not self.attributes.dropout:
             yield
             return
-        place, shard = self.rank.place, (c.axis.coordinate(self.rank.device) for c in self.split.cuts)
+        place, shard = (
+            self.rank.place,
+            (c.axis.coordinate(self.rank.device) for c in self.split.cuts),
+        )
         own = torch.cuda.default_generators[place.index or 0] if place.type == "cuda" else None
         state = (generator := own or torch.default_generator).get_state()
         generator.manual_seed(hash((*self.rank.action, self.attributes.salt, *shard)))

@@ -24,6 +24,8 @@ def start_all_reduce(own: list[Tensor], combiner: str, name: str) -> list[Tensor
     """In place, unless the compiler is to decide that."""
     if torch.compiler.is_compiling():
         return list(c10d.all_reduce_coalesced(own, combiner, name))
+    if len(own) == 1:  # gloo cannot coalesce one tensor that has unusual strides
+        return [c10d.all_reduce_(own[0], combiner, name)]
     return list(c10d.all_reduce_coalesced_(own, combiner, name))
 
 

@@ -34,7 +34,11 @@ class Matmul(Kernel, rows=["matmul"]):
         return self.out.back(x @ y)
 
     def factors(self, which: int, seed: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        seed, other, is_flipped = self.out(seed), self.typed(inputs[1 - which]), self.is_flipped[which]
+        seed, other, is_flipped = (
+            self.out(seed),
+            self.typed(inputs[1 - which]),
+            self.is_flipped[which],
+        )
         other = (self.views if is_flipped else self.turned)[1 - which](other)
         pair = seed.mT if is_flipped else seed, other
         return pair[::-1] if bool(which) != is_flipped else pair

@@ -52,7 +52,9 @@ class Stored:
         weights = (scores - shift.nan_to_num(neginf=0)[..., None]).exp_()
         seed, y, q, weights = (x.unflatten(1, (k.shape[1], -1)) for x in (seed, y, q, weights))
         kept = self.kept(weights)
-        back = weights * (seed @ v[:, :, None].mT * kept - (seed * y).sum(4, True, dtype=weights.dtype))
+        back = weights * (
+            seed @ v[:, :, None].mT * kept - (seed * y).sum(4, True, dtype=weights.dtype)
+        )
         self.bias_gradient = back.flatten(1, 2)
         back = (self.bias_gradient * slope * scale).to(q.dtype).view(back.shape)
         values = (weights.mul_(kept).to(v.dtype).mT @ seed).sum(2)
