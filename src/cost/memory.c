@@ -9,21 +9,46 @@
 #include "cost/overlap.h"
 #include "layout/shard.h"
 
+/* By node: the most elements that a device has of any of its gradients. */
+static const double *gradient_elements(sw_ledger *ledger)
+{
+    const sw_program *program = ledger->fused->program;
+    double *most = SW_NEW(ledger->arena, double, ledger->graph->nodes.count);
+    for (int i = 0; i < program->values.count; i++) {
+        const sw_value *at = program->values.at[i];
+        if (at->node->kind == SW_PARAMETER &&
+            (at->part == SW_GRADIENT || at->part == SW_GRADIENT_TERM))
+            most[at->node->id] =
+                fmax(most[at->node->id], (double)sw_shard_elements(&at->layout, &at->node->shape));
+    }
+    return most;
+}
+
+/* No stack's pipeline reduces gradients before its last micro-batch, so they add up unsharded. */
 static void note_state(sw_ledger *ledger)
 {
     const sw_fused *fused = ledger->fused;
     const sw_stack *stack = &ledger->graph->stack;
+    const double *unsharded = sw_pipeline_stages(&fused->program->sharding->pipeline) > 1
+                                  ? gradient_elements(ledger)
+                                  : NULL;
     for (const sw_buffer *at = fused->buffers.at; at < fused->buffers.at + fused->buffers.count;
          at++) {
-        const sw_dtype dtype = at->value->node->dtype;
-        if (at->kind == SW_GRADIENTS)
-            sw_ledger_scale(ledger, at,
-                            (double)sw_stack_gradient_bytes(stack, dtype) / sw_dtype_bytes(dtype));
-        /* Unless products add into the wider sum themselves, autograd's gradients lie beside it. */
-        if (at->kind == SW_GRADIENTS && at->is_resident &&
-            sw_stack_gradient_bytes(stack, dtype) > sw_dtype_bytes(dtype) &&
-            !sw_stack_is_fused(stack))
-            sw_ledger_keep(ledger, at->chunk, SW_BUCKETS, sw_buffer_most_bytes(at));
+        const sw_node *node = at->value->node;
+        const sw_dtype dtype = node->dtype;
+        if (at->kind == SW_GRADIENTS) {
+            const double widening =
+                             (double)sw_stack_gradient_bytes(stack, dtype) / sw_dtype_bytes(dtype),
+                         own = (double)sw_shard_elements(at->layout, at->shape),
+                         shards = unsharded && at->is_resident && own
+                                      ? fmax(unsharded[node->id] / own, 1)
+                                      : 1;
+            sw_ledger_scale(ledger, at, widening * shards);
+            /* Unless products add into the wider sum themselves, autograd's gradients lie beside
+             * it. */
+            if (at->is_resident && widening > 1 && !sw_stack_is_fused(stack))
+                sw_ledger_keep(ledger, at->chunk, SW_BUCKETS, sw_buffer_most_bytes(at) * shards);
+        }
         if (at->kind == SW_OPTIMIZER && at->element_bytes)
             sw_ledger_scale(
                 ledger, at,

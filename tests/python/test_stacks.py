@@ -60,6 +60,12 @@ def test_the_state_has_the_bytes_that_the_keys_say(job, keys, gradient, state, b
     assert sum(held.values()) == pytest.approx(plan["peak_memory_bytes"], abs=len(held))
 
 
+def test_a_stacks_pipeline_keeps_its_gradients_whole(job):
+    recipe = "dp=2,pp=2,microbatch=1,recompute=none,master=f32"
+    one, two = (lines(priced(job, 4, 8, f"{recipe},zero={n}"))["gradients"] for n in (1, 2))
+    assert one <= two <= one + 2 * 4 * WIDTH * WIDTH  # a matrix's may be on its way
+
+
 def test_the_update_widens_narrow_gradients(job):
     plan = figures(
         "plan",
