@@ -43,6 +43,8 @@ class Plan:
     flops: float
     step_time_s: float
     peak_memory_bytes: int
+    peak_memory_by_kind: list[Record]
+    uncounted_memory_by_kind: list[Record]
     memory_limit_bytes: int
     fits: bool
     comm_bytes: int
@@ -57,6 +59,7 @@ class Plan:
     samples_per_s: float | None = None
     days: float | None = None
     cost: float | None = None
+    imbalance: float | None = None
     recipe: str | None = None
     searched_step_time_s: float | None = None
     target: str | None = None
