@@ -1,6 +1,7 @@
 # A short front to CMake. Example: make test BUILD=build-sanitize CMAKE_FLAGS=-DSW_SANITIZE=ON
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PYTHON_TESTS ?= tests/python
 VENV := build/venv
 MAKEFLAGS += --no-print-directory
 
@@ -24,7 +25,7 @@ test: configure-mpi $(VENV)/installed
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	SW_BUILD=$(BUILD) SHARDWRIGHT_CACHE=$(abspath build)/cache \
-	    $(VENV)/bin/pytest -q -p no:cacheprovider -n $(JOBS) --dist worksteal tests/python
+	    $(VENV)/bin/pytest -q -p no:cacheprovider -n $(JOBS) --dist worksteal $(PYTHON_TESTS)
 
 # Calls the library from several threads, under ThreadSanitizer.
 test-threads:
