@@ -8,11 +8,8 @@
 #define TILE_BYTES 0x1p27
 
 enum { QUERY, KEY, VALUE, MASK };
-enum { CHOSEN = 1, UP = 3 };
+enum { UP = 3 };
 enum { WIDE = sizeof(float) };
-
-/* Loops, as ops/attention.c and ops/experts.c number them. */
-enum { ROWS = 1, KEYS = 2, VALUE_WIDTH = 4, HIDDEN = 4, TOKEN_WIDTH = 5 };
 
 static double loop_extent(const sw_node *node, const sw_layout *split, int loop)
 {
@@ -30,7 +27,7 @@ double sw_line_value_bytes(const sw_program *program, int value)
     const double count = (double)sw_shard_elements(&own->layout, &shape);
     return value < program->values.count
                ? count * own->element_bytes * own->share
-               : count * WIDE / loop_extent(own->node, &(sw_layout){0}, VALUE_WIDTH);
+               : count * WIDE / loop_extent(own->node, &(sw_layout){0}, own->node->op->width_loop);
 }
 
 static double elements(const sw_instruction *at, int operand)
@@ -56,14 +53,16 @@ static double attention_scratch(const sw_instruction *at, bool is_backward)
     const sw_node *node = at->node;
     const bool stores_scores = node->attributes.soft_cap != 0 || node->attributes.dropout != 0 ||
                                sw_shape_elements(&node->input[MASK]->shape) > 1,
-               has_spans = sw_is_ring(at) || (node->attributes.causal &&
-                                              loop_extent(node, at->split, ROWS) <
-                                                  loop_extent(node, &(sw_layout){0}, ROWS));
+               has_spans =
+                   sw_is_ring(at) || (node->attributes.causal &&
+                                      loop_extent(node, at->split, node->op->ring.rows) <
+                                          loop_extent(node, &(sw_layout){0}, node->op->ring.rows));
     const double keys = bytes(at, KEY) + bytes(at, VALUE), all = bytes(at, QUERY) + keys;
     const double sums = is_backward ? (has_spans || stores_scores ? 3 * all : 2 * bytes(at, QUERY))
                                     : (has_spans ? 3 : stores_scores) * bytes(at, SW_OUTPUT);
-    const double scores = elements(at, SW_OUTPUT) / loop_extent(node, at->split, VALUE_WIDTH) *
-                          loop_extent(node, at->split, KEYS);
+    const double scores = elements(at, SW_OUTPUT) /
+                          loop_extent(node, at->split, node->op->width_loop) *
+                          loop_extent(node, at->split, node->op->ring.keys);
     return sums + (sw_is_ring(at) ? 2 * keys : 0) +
            (stores_scores ? (is_backward ? 6 : 4) * fmin(TILE_BYTES, WIDE * scores) : 0);
 }
@@ -75,10 +74,10 @@ static double experts_scratch(const sw_instruction *at, bool is_backward)
     const sw_node *node = at->node;
     const sw_shape factors = sw_rule_shape(&node->rule),
                    extents = sw_shard_shape(at->split, &factors, 0);
-    const double column = sw_routed_share(node, &extents) * elements(at, CHOSEN) *
+    const double column = sw_routed_share(node, &extents) * elements(at, node->op->router) *
                           sw_dtype_bytes(node->dtype),
-                 hidden = column * loop_extent(node, at->split, HIDDEN),
-                 rows = column * loop_extent(node, at->split, TOKEN_WIDTH);
+                 hidden = column * loop_extent(node, at->split, node->op->hidden_loop),
+                 rows = column * loop_extent(node, at->split, node->op->width_loop);
     if (!is_backward)
         return fmax(4 * hidden, hidden + rows);
     /* The activation is differentiated before the first weights' gradient is made. */

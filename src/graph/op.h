@@ -91,6 +91,9 @@ typedef struct {
         sw_combiner statistics;
     } ring;
 
+    /* Of attention and experts: the loop over a result's columns, and over an expert's units. */
+    int width_loop, hidden_loop;
+
     void (*lower)(sw_lowering *lowering); /* one phase, as statements */
 
     bool sees_positions; /* beyond its outer loop, a result depends on where an element stands */

@@ -370,6 +370,7 @@ const sw_op sw_attention_rows[] = {
                    .points = attention_points,
                    .skew = attention_skew,
                    .ring = {SW_IN1 | SW_IN2, ROWS, KEYS, SW_LOG_SUM_EXP},
+                   .width_loop = WIDTH,
                    .lower = lower_attention},
     [ROTARY] = {"rotary",
                 {NULL, rotate_forward, NULL, rotate_backward},

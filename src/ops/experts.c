@@ -359,7 +359,8 @@ static void lower_swiglu(sw_lowering *l)
 
 #define MIXTURE                                                                                    \
     .combiner = SW_SUM, .differentiable = SW_INPUTS & ~SW_IN1, .unit = SW_MATRIX_UNIT,             \
-    .kind = SW_OP_EXPERTS, .work = 2, .points = expected_points, .router = CHOSEN
+    .kind = SW_OP_EXPERTS, .work = 2, .points = expected_points, .router = CHOSEN,                 \
+    .width_loop = WIDTH, .hidden_loop = HIDDEN
 
 enum {
     FOR_DOWN = SW_OPERAND(CHOSEN) | SW_OPERAND(GATE) | SW_STATS,
