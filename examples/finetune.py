@@ -1,9 +1,9 @@
-"""Fine-tunes a causal language model on a text file, under any plan. See docs/guides/training.md.
+"""Fine-tunes a causal language model on a text file, under any plan. See docs/guides/finetuning.md.
 
     torchrun --nproc-per-node N finetune.py MODEL TEXT PLAN FOLDER [--steps 20]
 
 MODEL is a name on the Hugging Face hub, or a folder. A run resumes from FOLDER's last checkpoint,
-even one of another plan, and leaves a model for transformers in FOLDER/model.
+even one of another plan, and leaves a model for transformers, or adapters for PEFT, in FOLDER/model.
 """
 
 import argparse
@@ -45,8 +45,8 @@ def main() -> None:
         config = transformers.AutoConfig.from_pretrained(options.model)
         model = transformers.AutoModelForCausalLM.from_config(config)
     source = options.model if Path(options.model).is_dir() else f"hf:{options.model}"
-    model = st.parallelize(model, options.plan, weights=None if done else source)
-    optimizer = torch.optim.AdamW(model.parameters(), options.rate, fused=True)
+    model = st.parallelize(model, options.plan, weights=source)
+    optimizer = st.optimizer(model, lr=options.rate)
     if done:
         st.load_checkpoint(options.folder / f"steps/{done}", model, optimizer)
 

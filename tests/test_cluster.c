@@ -99,6 +99,7 @@ static void a_spec_counts_nodes_and_devices(void **state)
     } cases[] = {
         {"h100:1", "1 h100", "h100:2", 1, 1},
         {"H100:4", "4 h100", "h100:8", 1, 4},
+        {"RTX4090:4", "4 rtx-4090 (data sheet)", "rtx-4090:8", 1, 4},
         {"h100:1x8", "8 h100", "h100:2x8", 1, 8},
         {"h100:3x6", "3 nodes of 6 h100", "h100:6x6", 2, 18},
         {"mi300x:4x1", "4 nodes of 1 mi300x (data sheet)", "mi300x:4x2", 2, 4},

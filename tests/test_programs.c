@@ -112,7 +112,8 @@ static void removing_any_collective_fails_verification(void **state)
         }
     }
     assert_int_equal(kinds, (1U << SW_RESHARD_STEP_KINDS) - (1U << SW_ALL_GATHER));
-    assert_int_equal(causes | 1U << SW_FOR_TIE, (1U << SW_CAUSES) - 1);
+    /* What is saved goes only to the host, and by no collective. */
+    assert_int_equal(causes | 1U << SW_FOR_TIE | 1U << SW_FOR_SAVING, (1U << SW_CAUSES) - 1);
 }
 
 static void tied_copies_are_updated_alike(void **state)

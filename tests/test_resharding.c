@@ -248,7 +248,8 @@ static void reshardings_deliver_every_element(void **state)
     }
     /* The later kinds need halos or a router: see test_exchanges.c and test_experts.py. */
     for (int kind = 0; kind <= SW_ALL_REDUCE; kind++)
-        assert_true(m->kinds_seen[kind] > 50);
+        assert_true(kind == SW_OFFLOAD || kind == SW_RELOAD ? !m->kinds_seen[kind]
+                                                            : m->kinds_seen[kind] > 50);
 }
 
 static void reshardings_across_a_reshape_deliver_every_element(void **state)

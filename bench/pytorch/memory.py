@@ -15,7 +15,7 @@ from shardwright.torch import _memory, _plans
 CONFIGS = Path(__file__).resolve().parents[2] / "examples/configs"
 TOLERANCE = 0.03
 
-# By model: the cluster, the batch, the sequence, and a recipe if the plan is not searched.
+# By model: the cluster, the batch, the sequence, a recipe if the plan is not searched, and options.
 JOBS = {
     "llama-3.1-8b": """
         h100:8 16 8192
@@ -31,12 +31,18 @@ JOBS = {
         h100:8 16 4096 pp=4,dp=2,microbatch=1,interleave=2,zero=1
         h100:2x8 4 32768 cp=8,dp=2,zero=3,microbatch=1,recompute=selective
         h100:2x8 2 65536 cp=8,dp=2,zero=3,microbatch=1,context=ring
-        h100:2x8 2 65536 cp=8,dp=2,zero=3,microbatch=1,context=all-to-all""",
+        h100:2x8 2 65536 cp=8,dp=2,zero=3,microbatch=1,context=all-to-all
+        rtx-4090:1 8 2048 --lora=16
+        rtx-4090:1 8 8192 --lora=16 --weights=nf4
+        rtx-4090:4 16 2048 --offload=optimizer,parameters,activations
+        a100:2 8 8192 --optimizer=adamw-8bit""",
     "llama-3.1-70b": """
         h100:8x8 128 4096
         h100:8x8 64 8192 dp=64,zero=3,microbatch=1,recompute=full
         h100:8x8 64 8192 dp=8,tp=8,sp=1,zero=3,microbatch=1
-        h100:16x8 128 4096 pp=4,dp=4,tp=8,sp=1,zero=1,microbatch=1""",
+        h100:16x8 128 4096 pp=4,dp=4,tp=8,sp=1,zero=1,microbatch=1
+        a100:8 8 16384 --lora=16
+        rtx-4090:4 16 2048 --lora=16 --weights=nf4""",
     "gemma-3-27b-text": """
         h100:2x8 32 4096
         h100:4x8 32 8192 dp=8,tp=4,sp=1,zero=3,microbatch=1,recompute=full""",
@@ -57,8 +63,10 @@ JOBS = {
 
 
 def is_true(model: str, job: str) -> bool:
-    cluster, batch, sequence, *recipe = job.split()
+    words, *options = job.split(" --")
+    cluster, batch, sequence, *recipe = words.split()
     settings: dict[str, Any] = {"dtype": "bf16", "train": True, "loss": "cross-entropy"}
+    settings |= dict(option.split("=") for option in options)
     sizes = {"batch": int(batch), "sequence": int(sequence)}
     plan = shardwright.plan(
         CONFIGS / model, cluster=cluster, dim=sizes, recipe="".join(recipe) or None, **settings

@@ -16,7 +16,7 @@ from torch.fx.experimental import _config as tracing_config
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from . import _layers, _program
+from . import _layers, _program, _quantised
 from ._errors import InputError, first_line
 from ._modules import Purpose
 
@@ -159,14 +159,19 @@ def write(
     """`doubts` gives warnings by topic, once the module has been traced. `fixed` has the sizes
     that went into the inputs' shapes as numbers, but which a job may still name."""
     arguments = as_arguments(model, inputs)
-    with in_mode(model, purpose.train) as own_doubts, quiet(), torch.enable_grad():
+    with (
+        in_mode(model, purpose.train) as own_doubts,
+        _quantised.as_plain(model) as (storages, unread),
+        quiet(),
+        torch.enable_grad(),
+    ):
 
         def attempt(paths: list[str]) -> Written:
             with noting_functions() as applied:
                 program, axes = traced(model, arguments, shapes)
-            found = own_doubts | doubts() | _program.unseen_backward(applied)
+            found = own_doubts | unread | doubts() | _program.unseen_backward(applied)
             walk = functools.partial(_layers.LayerWalk, paths=paths)
-            source = _program.Source(axes, found, walk, dict(fixed or {}))
+            source = _program.Source(axes, found, walk, dict(fixed or {}), storages)
             return _program.write(program, with_weights, source)
 
         with _layers.copied(model) as paths:

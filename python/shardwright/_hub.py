@@ -1,4 +1,5 @@
 """hf:NAME, hf:NAME@REVISION, or a folder with a config.json, as the contents of a model's file.
+One of PEFT has an adapter_config.json, which names the model that it adapts.
 
 Only the configuration is fetched. Its export is cached, under a key that covers everything that
 it depends on, and a cached one is read without importing PyTorch.
@@ -7,22 +8,24 @@ it depends on, and a cached one is read without importing PyTorch.
 import contextlib
 import hashlib
 import importlib.metadata
+import json
 import os
 import zlib
 from pathlib import Path
 
-from . import _library, _modules, _native, _rules
+from . import _library, _modules, _native, _peft, _rules
 from ._errors import Error, InputError, MachineError, needs_extra
 from ._files import replace
 from ._modules import Purpose
 
 PREFIX = "hf:"
-CONFIG = "config.json"
+CONFIG, ADAPTER = "config.json", "adapter_config.json"
 EXPORTERS = ("torch", "transformers", "onnxscript", "onnx")
 
 
 def names_one(model: str) -> bool:
-    return model.startswith(PREFIX) or os.path.isfile(os.path.join(model, CONFIG))
+    files = (os.path.join(model, name) for name in (CONFIG, ADAPTER))
+    return model.startswith(PREFIX) or any(map(os.path.isfile, files))
 
 
 def short_name(model: str) -> str:
@@ -31,7 +34,10 @@ def short_name(model: str) -> str:
     return Path(model).absolute().name
 
 
-def fetch_config(model: str) -> Path:
+def fetch(model: str, file: str) -> Path | None:
+    """None if the model has no such file."""
+    if not model.startswith(PREFIX):
+        return Path(model, file) if Path(model, file).is_file() else None
     import huggingface_hub
     from huggingface_hub import errors
 
@@ -39,7 +45,7 @@ def fetch_config(model: str) -> Path:
     if has_revision and not revision:
         raise InputError("give a branch, a tag or a commit after the @")
     try:
-        return Path(huggingface_hub.hf_hub_download(name, CONFIG, revision=revision or None))
+        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision or None))
     except errors.RevisionNotFoundError:
         raise InputError(f"the model has no branch, tag or commit '{revision}'") from None
     except errors.GatedRepoError:
@@ -51,15 +57,38 @@ def fetch_config(model: str) -> Path:
             f"{PREFIX}openai-community/gpt2"
         ) from None
     except errors.RemoteEntryNotFoundError:
-        raise InputError(f"the model has no {CONFIG}") from None
+        return None
     except Exception as error:  # the client's own, and those of its HTTP library
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise MachineError(
-            f"cannot fetch its {CONFIG} ({cause}); check the name, or give a folder with that file"
+            f"cannot fetch its {file} ({cause}); check the name, or give a folder with that file"
         ) from error
 
 
-def cache_entry(config: bytes, versions: list[str], purpose: Purpose) -> Path:
+def base_of(adapter: Path) -> str:
+    try:
+        name = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+        return str(name) if os.path.isdir(name) else PREFIX + name
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(f"its {ADAPTER} has no base_model_name_or_path that can be read") from None
+
+
+def configurations(model: str) -> list[Path]:
+    """The model's, and then any adapter's. A remote model with the first is not asked for more."""
+    config = fetch(model, CONFIG)
+    adapter = None if config and model.startswith(PREFIX) else fetch(model, ADAPTER)
+    if adapter and not config:
+        base = base_of(adapter)
+        try:
+            config = fetch(base, CONFIG)
+        except Error as error:
+            raise type(error)(f"it adapts {base}: {error}") from error.__cause__
+    if not config:
+        raise InputError(f"the model has no {CONFIG}")
+    return [config, adapter] if adapter else [config]
+
+
+def cache_entry(config: list[bytes], versions: list[str], purpose: Purpose) -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardwright")
     sources = [path.read_bytes() for path in sorted(_native.PACKAGE.glob("_*.py"))]
     translated = _library.text("sw_ops", "*::*")
@@ -68,17 +97,25 @@ def cache_entry(config: bytes, versions: list[str], purpose: Purpose) -> Path:
     return Path(os.environ.get("SHARDWRIGHT_CACHE") or usual, f"{key[:32]}.model")
 
 
-def export(config_file: Path, versions: list[str], purpose: Purpose) -> bytes:
+def export(files: list[Path], versions: list[str], purpose: Purpose) -> bytes:
     try:
-        entry = cache_entry(config_file.read_bytes(), versions, purpose)
+        entry = cache_entry([file.read_bytes() for file in files], versions, purpose)
     except OSError as error:
-        raise InputError(f"cannot read its {CONFIG}: {error.strerror}") from None
+        raise InputError(f"cannot read its {Path(error.filename).name}: {error.strerror}") from None
     with contextlib.suppress(OSError, zlib.error):  # absent or damaged
         if not _rules.RULES:  # a key cannot cover a function
             return zlib.decompress(entry.read_bytes())
     from . import _pretrained
 
-    contents = _modules.convert(_pretrained.build(config_file), None, None, purpose)
+    model = _pretrained.build(files[0])
+    if files[1:]:
+        model = _peft.wrap(model, files[1])
+    contents = _modules.convert(model, None, None, purpose)
+    if files[1:] and purpose.train and _modules.is_onnx(contents):
+        raise InputError(
+            "it can be read only through ONNX, which does not say what is frozen; plan the model "
+            "that it adapts, with --lora"
+        )
     with contextlib.suppress(OSError, Error):  # the cache only saves time
         if not _rules.RULES:
             entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -90,8 +127,6 @@ def converted(model: str, purpose: Purpose) -> bytes:
     with needs_extra("torch", model), _modules.uncollected():
         versions = [importlib.metadata.version(package) for package in EXPORTERS]
         try:
-            is_remote = model.startswith(PREFIX)
-            config_file = fetch_config(model) if is_remote else Path(model, CONFIG)
-            return export(config_file, versions, purpose)
+            return export(configurations(model), versions, purpose)
         except Error as error:
             raise type(error)(f"{model}: {error}") from error.__cause__

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from . import _peft
 from ._errors import InputError, needs_extra
 from ._files import is_special, pack
 
@@ -63,6 +64,8 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 
 def is_pretrained(model: Any) -> bool:
+    if is_instance(model, "peft", "PeftModel"):
+        model = model.get_base_model()
     return is_instance(model, "transformers.modeling_utils", "PreTrainedModel")
 
 
@@ -110,7 +113,8 @@ def convert(
     else:
         from ._export import write
     try:
-        head, tensors = write(model, inputs, shapes, purpose, with_weights)
+        with _peft.with_signature(model):
+            head, tensors = write(model, inputs, shapes, purpose, with_weights)
         return b"".join([head, *tensors])
     except InputError as refusal:
         if purpose.image_sizes and inputs is None:

@@ -19,6 +19,7 @@ class LoadOptions(TypedDict, total=False):
 
 
 class PriceOptions(LoadOptions, total=False):
+    host_memory: str | int | None
     imbalance: float | None
     tokens: str | float | None
     price: float | None
@@ -37,6 +38,7 @@ class LayoutOptions(JobOptions, total=False):
 class ServeOptions(LayoutOptions, total=False):
     generate: int | None
     goal: str | None
+    weights: str | None
 
 
 class SearchOptions(JobOptions, PriceOptions, total=False):
@@ -44,6 +46,10 @@ class SearchOptions(JobOptions, PriceOptions, total=False):
     train: bool
     loss: str | None
     freeze: str | Sequence[str] | None
+    lora: int | str | None
+    weights: str | None
+    optimizer: str | None
+    offload: str | Sequence[str] | None
     search: str | None
     time_limit: float | None
 

@@ -40,6 +40,7 @@ class Plan:
     stages: int
     microbatches: int
     parameters: int
+    trainable_parameters: int
     flops: float
     step_time_s: float
     peak_memory_bytes: int
@@ -55,6 +56,8 @@ class Plan:
     search: Record
     baselines: list[Record]
     mfu: float | None
+    host_memory_bytes: int | None = None
+    host_memory_limit_bytes: int | None = None
     tokens_per_s: float | None = None
     samples_per_s: float | None = None
     days: float | None = None

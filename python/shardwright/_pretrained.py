@@ -192,6 +192,6 @@ def trace(
             return trace_layers(model, inputs, dynamic_shapes)
     with prepared(model, inputs) as doubts:
         proto = trace_layers(model, inputs, dynamic_shapes)
-        for topic, sentence in doubts().items():
+        for topic, sentence in (doubts() | _settings.quantization(model)).items():
             proto.graph.metadata_props.add(key=f"shardwright.warning:{topic}", value=sentence)
     return proto

@@ -38,6 +38,7 @@ class Source:
     warnings: dict[str, str]  # by topic; one that ends in ":SIZE>N" or "<N" holds only then
     walk: Callable[[Any], Walk]
     fixed: dict[str, int] = dataclasses.field(default_factory=dict)
+    storages: dict[str, Entry] = dataclasses.field(default_factory=dict)  # by parameter
 
 
 def has_values(tensor: torch.Tensor) -> bool:
@@ -187,6 +188,8 @@ class Writer:
             entry["kind"] = kind
             if is_parameter and not real.requires_grad:
                 entry["frozen"] = True
+            if name in self.source.storages:
+                entry["storage"] = self.source.storages[name]
             if has_values(real) and (self.with_weights or not is_parameter):
                 entry["offset"] = self.offset
                 self.offset += real.nbytes

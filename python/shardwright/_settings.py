@@ -11,6 +11,8 @@ from typing import Any
 
 import transformers
 
+from . import _quantised
+
 # By setting: the kind of layer that it narrows.
 WINDOWS = {"sliding_window": "sliding_attention", "attention_chunk_size": "chunked_attention"}
 # Each gives the number of keys that a query of sparse attention picks, with any factor of it.
@@ -23,16 +25,13 @@ HARMLESS = re.compile(
 )
 
 
-def quantization(config: Any) -> Iterator[tuple[str, str]]:
-    if settings := getattr(config, "quantization_config", None):
-        fields = settings if isinstance(settings, dict) else vars(settings)
-        method = fields.get("quant_method")
-        named = f" ({getattr(method, 'value', method)})" if method else ""
-        yield (
-            "quantization_config",
-            f"The setting quantization_config{named} was not read, so the model is estimated as "
-            "unquantised. Take the weights' memory, and the time to read them, as too high.",
-        )
+def quantization(model: Any) -> dict[str, str]:
+    """For a model that is read through ONNX."""
+    sentence = (
+        "The setting quantization_config was not read, so the model is estimated as unquantised, "
+        "unless --weights gives a type."
+    )
+    return {_quantised.TOPIC: sentence} if _quantised.settings_of(model) else {}
 
 
 def windows(config: Any, local_sizes: Collection[int]) -> Iterator[tuple[str, str]]:
@@ -117,8 +116,7 @@ def warnings(model: Any, local_sizes: Collection[int] = ()) -> dict[str, str]:
     own = (getattr(part, "config", None) for part in model.modules())
     configs = list({id(c): c for c in own if isinstance(c, transformers.PreTrainedConfig)}.values())
     found = [
-        pair
-        for config in configs
-        for pair in (*quantization(config), *windows(config, local_sizes), *budgets(config))
+        pair for config in configs for pair in (*windows(config, local_sizes), *budgets(config))
     ]
-    return dict([*found, *architecture(model), *unread(model, configs)])
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    return dict([*found, *architecture(base), *unread(model, configs)])

@@ -76,6 +76,28 @@ static sw_status set_optimizer(sw_options *options, const char *value, sw_error 
     return sw_optimizer_find(&options->plan.job.optimizer, value, err);
 }
 
+static sw_status set_lora(sw_options *options, const char *value, sw_error *err)
+{
+    if (options->plan.job.lora.rank)
+        return sw_fail(err, SW_EINPUT, "there are adapters already; give all their layers at once");
+    return sw_lora_parse(&options->plan.job.lora, options->arena, value, err);
+}
+
+static sw_status set_weights(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_storage_type_find(&options->plan.job.weights, value, err);
+}
+
+static sw_status set_offload(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_offloads_parse(&options->plan.offloads, options->arena, value, err);
+}
+
+static sw_status set_host_memory(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_parse_bytes(&options->plan.host_memory, value, err);
+}
+
 enum { MOST_THREADS = 1024, MOST_STEPS = 100000000, MOST_LISTED = 100 };
 
 static sw_status set_dtype(sw_options *options, const char *value, sw_error *err)
@@ -185,11 +207,14 @@ static const option table[] = {
     {"freeze", TEXTS, FIELD(plan.job.freeze)},
     {"generate", INTEGER, FIELD(serve.generated), 1, MOST_STEPS},
     {"goal", PARSED, set_goal},
+    {"host-memory", PARSED, set_host_memory},
     {"imbalance", PARSED, set_imbalance},
+    {"lora", PARSED, set_lora},
     {"loss", TEXT, FIELD(plan.job.loss)},
     {"measured", TEXTS, FIELD(measured)},
     {"memory", PARSED, set_memory},
     {"mesh", PARSED, set_mesh},
+    {"offload", PARSED, set_offload},
     {"pin", TEXTS, FIELD(plan.pins)},
     {"price", PARSED, set_price},
     {"recipe", PARSED, set_recipe},
@@ -203,6 +228,7 @@ static const option table[] = {
     {"top", INTEGER, FIELD(plan.top), 1, MOST_LISTED},
     {"train", SWITCH, FIELD(plan.job.train)},
     {"value", PARSED, set_value},
+    {"weights", PARSED, set_weights},
     {"json", SWITCH, FIELD(wants_json), .is_for_ranks = true},
     {"inputs", TEXT, FIELD(run.inputs), .is_for_ranks = true},
     {"learning-rate", PARSED, set_learning_rate, .is_for_ranks = true},

@@ -61,6 +61,9 @@ static sw_status check_graph(sw_arena *arena, const sw_graph *graph, sw_error *e
     sw_map seen = {.arena = arena};
     sw_strings unknown = {0};
     SW_EACH_NODE (node, graph->nodes) {
+        if (node->storage.type)
+            return sw_fail(err, SW_EINPUT, "'%s' is stored as %s, which only PyTorch runs",
+                           node->name, node->storage.type->name);
         const char *type = node->unknown_type;
         if (type && !sw_node_is_unruled(node))
             return sw_fail(err, SW_EINPUT,
@@ -91,6 +94,12 @@ sw_status sw_run_job_make(sw_run_job *out, sw_arena *arena, const char *model_pa
                      : plan_alone(out, arena, model_path, feed, err));
     if (options->run.steps && !plan->job.train)
         return sw_fail(err, SW_EINPUT, "--steps needs --train");
+    const sw_optimizer_spec *optimizer = sw_graph_optimizer(&plan->graph);
+    if (options->run.steps && strcmp(optimizer->name, optimizer->arithmetic) != 0)
+        return sw_fail(err, SW_EINPUT, "only PyTorch runs %s; give --optimizer adamw or sgd",
+                       optimizer->name);
+    if (plan->job.lora.rank)
+        return sw_fail(err, SW_EINPUT, "only PyTorch runs a plan that was made with --lora");
     if (options->run.steps && !plan->source.format->copy_start)
         return sw_fail(err, SW_EINPUT,
                        "--steps writes the trained model, which needs an ONNX file; leave it out "

@@ -5,7 +5,7 @@
 #include "api/options.h"
 #include "base/cores.h"
 #include "base/units.h"
-#include "report/solution.h"
+#include "solver/iopddl/answer.h"
 #include "solver/iopddl/contest.h"
 
 /* Steps of search when there is no time limit. */

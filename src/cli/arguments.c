@@ -31,15 +31,20 @@ static const flag flags[] = {
     {"--cluster", "CLUSTER", "DEVICE:N, DEVICE:NODESxN or a file, such as h100:8 or tpu-v5p:256"},
     {"--devices", "N", "this many CPU devices"},
     {"--memory", "SIZE", "what one device may use, such as 70GiB"},
+    {"--host-memory", "SIZE", "what --offload may use on one node's host, such as 120GiB"},
     {"--dim", "NAME=N", "bind a symbolic size; batch is the global batch (repeatable)"},
     {"--value", "NAME=NUMBER", "fix a scalar input that picks a branch or a size (repeatable)"},
     {"--dtype", "TYPE", "take float tensors to be of this type, such as bf16; or fp8 products"},
     {"--document", "LENGTH", "sequences are packed: attention stays within runs of this length"},
-    {"--train", NULL, "include the gradients and Adam's update"},
+    {"--train", NULL, "include the gradients and the optimizer's update"},
     {"--loss", "LOSS", "an output's name, or cross-entropy"},
     {"--imbalance", "FACTOR",
      "the busiest device's share of the experts' tokens, over the mean (1)"},
     {"--freeze", "GLOB", "leave these parameters out of training (repeatable)"},
+    {"--lora", "RANK[:GLOB,...]",
+     "train only adapters, on these linear layers or all but the head"},
+    {"--weights", "TYPE", "store frozen layers as bf16, f16, fp8, int8, int4, nf4, mxfp4 or nvfp4"},
+    {"--offload", "KIND,...", "allow the optimizer, parameters or activations on the host"},
     {"--mesh", "AXES", "named axes from major to minor, such as dp=2,tp=4"},
     {"--pin", "GLOB=LAYOUT", "fix a layout, such as '*.q_proj.weight=tp,_' (repeatable)"},
     {"--recipe", "KEY=VALUE,...", "price a hand layout, such as dp=4,tp=8,pp=2,zero=1"},
@@ -62,7 +67,8 @@ static const flag flags[] = {
     {"--expect", "DIR", "the folder of output_N.pb for --inputs; by default the same"},
     {"--outputs", "DIR", "where to write output_N.pb, and grad_N.pb or trained.onnx"},
     {"--steps", "N", "train for N steps, and save the weights"},
-    {"--optimizer", "NAME", "adamw (the default) or sgd"},
+    {"--optimizer", "NAME", "adamw (the default) or sgd", "run"},
+    {"--optimizer", "NAME", "adamw (the default), adamw-bf16, adamw-8bit, sgd, adafactor or muon"},
     {"--learning-rate", "RATE", "0.001 by default"},
     {"--threads", "N", "with --time-limit; by default one for each core, up to 8", "solve"},
     {"--threads", "N", "for each process; by default its share of the cores"},
@@ -129,11 +135,12 @@ static sw_status check_model(const arguments *args, const command *cmd, sw_error
 {
     const char *place = strstr(cmd->operands, "MODEL"), /* the first operand, or the second */
         *word = place ? args->operand[place != cmd->operands] : NULL;
-    char config[PATH_MAX];
+    char config[PATH_MAX], adapter[PATH_MAX];
     if (!word)
         return SW_OK;
     (void)snprintf(config, sizeof config, "%s/config.json", word);
-    if (strncmp(word, "hf:", strlen("hf:")) != 0 && access(config, F_OK))
+    (void)snprintf(adapter, sizeof adapter, "%s/adapter_config.json", word);
+    if (strncmp(word, "hf:", strlen("hf:")) != 0 && access(config, F_OK) && access(adapter, F_OK))
         return SW_OK;
     return usage_error(err,
                        "%s: this command reads ONNX files; the one that comes with the Python "

@@ -86,8 +86,7 @@ const command plan_command = {
     1,
     1,
     "--cluster --memory --dim --value --dtype --document --train --loss --freeze --imbalance "
-    "--mesh --pin "
-    "--recipe --for "
+    "--lora --weights --optimizer --offload --host-memory --mesh --pin --recipe --for "
     "--search --allow-bf16 --top --seed --time-limit --tokens --price --dump -o --json",
     "llama.onnx --cluster h100:8 --dim batch=8 --dim sequence=4096 --train -o plan.json",
     run};

@@ -15,6 +15,6 @@ const command price_command = {
     "Price a plan file again, after an edit, at other sizes or on another cluster.",
     1,
     2,
-    "--cluster --memory --dim --imbalance --tokens --price -o --json",
+    "--cluster --memory --host-memory --dim --imbalance --tokens --price -o --json",
     "plan.json --cluster b200:8",
     run};

@@ -12,6 +12,6 @@ const command serve_command = {
     "Plan a decoder's prefill and decode steps, and find the largest batch.",
     1,
     1,
-    "--cluster --memory --dim --value --dtype --generate --goal --mesh --pin --json",
+    "--cluster --memory --dim --value --dtype --weights --generate --goal --mesh --pin --json",
     "llama.onnx --cluster h100:8 --dim sequence=2048 --generate 256 --goal throughput",
     run};

@@ -13,6 +13,7 @@ const command sweep_command = {
     1,
     1,
     "--cluster --memory --dim --value --dtype --document --train --loss --freeze --imbalance "
+    "--lora --weights --optimizer --offload --host-memory "
     "--search --time-limit --tokens --price --days --report --json",
     "llama.onnx --cluster h100:8x8 --dim batch=64 --dim sequence=4096 --train",
     run};

@@ -22,8 +22,6 @@ const command verify_command = {
     1,
     1,
     "--plan --devices --cluster --dim --value --dtype --document --train --loss --freeze "
-    "--optimizer --seed "
-    "--inputs "
-    "--expect",
+    "--lora --weights --optimizer --offload --seed --inputs --expect",
     "llama.onnx --devices 6 --train",
     run};

@@ -47,6 +47,10 @@ static const field device_fields[] = {
     {"host_latency_s", offsetof(sw_cluster, host_latency), 0, LONGEST_LATENCY, true},
     {"host_experts_latency_s", offsetof(sw_cluster, host_experts_latency), 0, LONGEST_LATENCY,
      true},
+    {"host_link_bytes_per_s", offsetof(sw_cluster, network.host.link), LEAST_RATE, GREATEST_RATE,
+     true},
+    {"host_update_bytes_per_s", offsetof(sw_cluster, network.host.update_rate), LEAST_RATE,
+     GREATEST_RATE, true},
     {"matrix_tile", KERNELS(matrix_tile), 1, 4096, true},
     {"matrix_depth_latency_s", KERNELS(depth_latency), 0, LONGEST_LATENCY, true},
     {"quantise_latency_s", KERNELS(quantise_latency), 0, LONGEST_LATENCY, true},
@@ -257,14 +261,14 @@ static void write_fields(sw_arena *arena, json_t *object, const field *fields, c
     }
 }
 
-static sw_status read_memory_limit(double *out, const json_t *root, sw_presence presence,
-                                   sw_error *err)
+static sw_status read_size(double *out, const json_t *root, const char *key, sw_presence presence,
+                           sw_error *err)
 {
-    const char *text = json_string_value(json_object_get(root, "memory_limit"));
+    const char *text = json_string_value(json_object_get(root, key));
     if (text)
-        SW_TRY_AT(sw_parse_bytes(out, text, err), err, "'memory_limit'");
+        SW_TRY_AT(sw_parse_bytes(out, text, err), err, "'%s'", key);
     else
-        SW_TRY(sw_json_get_number(out, root, "memory_limit", 1, 0x1p62, presence, err));
+        SW_TRY(sw_json_get_number(out, root, key, 1, 0x1p62, presence, err));
     *out = floor(*out);
     return SW_OK;
 }
@@ -344,7 +348,8 @@ static sw_status read_alike(sw_cluster *out, sw_arena *arena, json_t *root, sw_e
     if (!json_is_object(root) || json_object_get(root, "format") ||
         json_object_get(root, "version"))
         SW_TRY(sw_json_check_format(root, FORMAT, VERSION, err));
-    SW_TRY(check_keys(arena, root, "format,version,preset,device,memory_limit,fusion,levels",
+    SW_TRY(check_keys(arena, root,
+                      "format,version,preset,device,memory_limit,host_memory,fusion,levels",
                       device_fields, err));
     SW_TRY(sw_json_get_string(&preset, root, "preset", SW_OPTIONAL, err));
     if (preset)
@@ -352,7 +357,8 @@ static sw_status read_alike(sw_cluster *out, sw_arena *arena, json_t *root, sw_e
     sw_presence presence = preset ? SW_OPTIONAL : SW_REQUIRED;
     SW_TRY(sw_json_get_string(&out->device, root, "device", presence, err));
     out->device = sw_format(arena, "%s", out->device);
-    SW_TRY(read_memory_limit(&out->memory_limit, root, presence, err));
+    SW_TRY(read_size(&out->memory_limit, root, "memory_limit", presence, err));
+    SW_TRY(read_size(&out->network.host.memory, root, "host_memory", SW_OPTIONAL, err));
     const sw_cluster inherited = *out;
     SW_TRY(read_fields(out, device_fields, root, presence, err));
     follow_bases(out, &inherited, device_fields, device_dependences, root);
@@ -360,6 +366,7 @@ static sw_status read_alike(sw_cluster *out, sw_arena *arena, json_t *root, sw_e
     SW_TRY(sw_json_get(&levels, root, "levels", JSON_ARRAY, presence, err));
     if (levels)
         SW_TRY(read_levels(&out->network, arena, levels, err));
+    out->network.host.devices = out->network.level->devices;
     return SW_OK;
 }
 
@@ -401,6 +408,8 @@ json_t *sw_cluster_to_json(sw_arena *arena, const sw_cluster *cluster)
     }
     sw_json_set(arena, root, "device", sw_json_string(arena, cluster->device));
     sw_json_set(arena, root, "memory_limit", json_integer((json_int_t)cluster->memory_limit));
+    if (network->host.memory > 0)
+        sw_json_set(arena, root, "host_memory", json_integer((json_int_t)network->host.memory));
     write_fields(arena, root, device_fields, cluster);
     write_fusion(arena, root, cluster);
     json_t *levels = sw_json_set(arena, root, "levels", json_array());

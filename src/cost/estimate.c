@@ -7,8 +7,11 @@
 #include "cost/ring.h"
 #include "cost/streams.h"
 #include "cost/timeline.h"
+#include "cost/update.h"
 #include "cost/work.h"
+#include "graph/footprint.h"
 #include "layout/shard.h"
+#include "plan/chunked.h"
 
 double sw_ring_wait_seconds(const sw_program *program, const sw_instruction *instruction,
                             const sw_cluster *cluster)
@@ -21,6 +24,26 @@ double sw_ring_wait_seconds(const sw_program *program, const sw_instruction *ins
                : 0;
 }
 
+static const sw_choice *choice_of(const sw_program *program, const sw_node *parameter)
+{
+    return &program->sharding->choice[program->sharding->sgraph->info[parameter->id].place];
+}
+
+/* What a product's kernel does not show: widening its weights, and a loss in chunks. */
+static double preparing_seconds(const sw_program *program, const sw_instruction *at,
+                                const sw_cluster *cluster)
+{
+    const bool is_first =
+        at->pass == SW_FORWARD_PASS && at->site == program->sharding->sgraph->head;
+    if (at->phase != SW_FORWARD && at->phase != SW_BACKWARD)
+        return 0;
+    return sw_widening_seconds(cluster, at->node, at->split) +
+           (is_first && sw_runs_in_chunks(program, at->node) &&
+                    sw_sharding_is_chunked(program->sharding)
+                ? sw_chunking_seconds(cluster, at->node, at->split)
+                : 0);
+}
+
 double sw_instruction_seconds(const sw_program *program, const sw_instruction *instruction,
                               const sw_cluster *whole)
 {
@@ -31,17 +54,20 @@ double sw_instruction_seconds(const sw_program *program, const sw_instruction *i
     case SW_COMPUTE:
         if (instruction->phase == SW_BACKWARD && !sw_is_ring(instruction))
             return sw_gradients_seconds(cluster, instruction->node,
-                                        sw_written_gradients(instruction), instruction->split);
-        return sw_phase_seconds(cluster, instruction->node, instruction->phase,
+                                        sw_written_gradients(instruction), instruction->split) +
+                   preparing_seconds(program, instruction, cluster);
+        return preparing_seconds(program, instruction, cluster) +
+               sw_phase_seconds(cluster, instruction->node, instruction->phase,
                                 instruction->split) +
                sw_ring_wait_seconds(program, instruction, cluster);
     case SW_MOVE:
         return instruction->step->seconds;
     case SW_ADD:
-        return sw_add_seconds(cluster, result->node, &result->layout);
+        return result->is_on_host ? 0 : sw_add_seconds(cluster, result->node, &result->layout);
     case SW_UPDATE:
-        return sw_update_seconds(cluster, program->sharding->sgraph->graph, result->node,
-                                 &result->layout);
+        return sw_update_seconds(cluster, sw_chunk_network(program, instruction->chunk),
+                                 program->sharding->sgraph->graph, result->node,
+                                 choice_of(program, result->node));
     default:
         return 0;
     }
@@ -61,7 +87,7 @@ double sw_delivery_seconds(const sw_program *program, const sw_instruction *rece
     return sw_send_seconds(&cluster->network, pipeline, sw_chunk_stage(pipeline, sent->chunk),
                            sw_chunk_stage(pipeline, receive->chunk),
                            (double)sw_shard_elements(&sent->layout, &sent->node->shape) *
-                               sent->element_bytes);
+                               sw_value_bytes(sent->node));
 }
 
 /* A task's time alone. That of a collective is left to the streams. */
@@ -75,7 +101,27 @@ static double task_seconds(const sw_fused *fused, const sw_task *task, const sw_
                sw_ring_wait_seconds(fused->program, sw_kernel_ring(task->kernel), cluster);
     if (at->opcode == SW_RECEIVE && !sw_pass_is_per_microbatch(task->pass))
         return sw_delivery_seconds(fused->program, at, cluster);
-    return sw_is_collective(at) ? 0 : sw_instruction_seconds(fused->program, at, cluster);
+    return sw_is_transfer(at) ? 0 : sw_instruction_seconds(fused->program, at, cluster);
+}
+
+/* An instruction may have several products, and the first pays. */
+static void add_preparations(double *seconds, sw_arena *arena, const sw_fused *fused,
+                             const sw_cluster *cluster)
+{
+    const sw_program *program = fused->program;
+    bool *is_paid = SW_NEW(arena, bool, program->code.count);
+    for (int task = 0; task < fused->tasks.count; task++) {
+        const sw_fusion_group *kernel = fused->tasks.at[task].kernel;
+        for (int m = 0; kernel && m < kernel->member_count; m++) {
+            const sw_primitive *own = kernel->member[m].primitive;
+            const sw_instruction *at = own->frame->instruction;
+            if (own->statement->form != SW_CONTRACTION || is_paid[at - program->code.at])
+                continue;
+            is_paid[at - program->code.at] = true;
+            seconds[task] += preparing_seconds(
+                program, at, sw_chunk_devices(cluster, &program->sharding->pipeline, at->chunk));
+        }
+    }
 }
 
 /* Waits on one slot add up: what one chunk sends to another shares one connection. */
@@ -110,7 +156,7 @@ static void add_task(sw_arena *arena, stage_time *stage, sw_action_cost *actions
     }
     const int runs = per_microbatch ? sw_graph_microbatches(program->sharding->sgraph->graph) : 1;
     const double communicating =
-        is_receive || (at && sw_is_collective(at))
+        is_receive || (at && sw_is_transfer(at))
             ? seconds
             : sw_ring_wait_seconds(program, sw_kernel_ring(task->kernel), cluster);
     const double covered = estimate->pairing.covered[number],
@@ -139,6 +185,7 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
     estimate.task_seconds = SW_NEW(arena, double, estimate.fused.tasks.count);
     for (const sw_task *task = tasks; task < end; task++)
         estimate.task_seconds[task - tasks] = task_seconds(&estimate.fused, task, cluster);
+    add_preparations(estimate.task_seconds, arena, &estimate.fused, cluster);
     sw_streams *streams = sw_run_streams(estimate.task_seconds, arena, &estimate.fused, cluster);
     estimate.pairing = sw_pair_tasks(arena, &estimate.fused, estimate.task_seconds);
     estimate.overlap = cluster->overlap;
@@ -170,6 +217,7 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
     estimate.stage_peaks = sw_stack_peaks(arena, &estimate.fused, cluster);
     estimate.peak = *sw_tightest_peak(estimate.stage_peaks, cluster, pipeline);
     estimate.memory_limit = sw_stage_devices(cluster, pipeline, estimate.peak.stage)->memory_limit;
+    estimate.host = sw_host_memory(arena, program, cluster);
     return estimate;
 }
 
@@ -184,7 +232,7 @@ static double bytes_sent(const sw_program *program, const sw_instruction *send)
     if (sw_chunk_stage(pipeline, program->values.at[send->received]->chunk) ==
         sw_chunk_stage(pipeline, send->chunk))
         return 0;
-    return (double)sw_shape_elements(&value->node->shape) * value->element_bytes * copies;
+    return (double)sw_shape_elements(&value->node->shape) * sw_value_bytes(value->node) * copies;
 }
 
 double sw_instruction_bytes(const sw_program *program, const sw_instruction *instruction)
@@ -192,13 +240,17 @@ double sw_instruction_bytes(const sw_program *program, const sw_instruction *ins
     if (sw_is_ring(instruction))
         return sw_ring_bytes(program->network, instruction->node, instruction->split,
                              instruction->phase == SW_BACKWARD);
+    const sw_value *from = sw_use_value(program, instruction, 0);
+    if (instruction->opcode == SW_UPDATE)
+        return sw_update_sent_bytes(program->network, program->sharding->sgraph->graph, from->node,
+                                    choice_of(program, from->node));
     if (!sw_is_collective(instruction))
         return instruction->opcode == SW_SEND ? bytes_sent(program, instruction) : 0;
-    const sw_value *from = sw_use_value(program, instruction, 0);
+    const double bytes =
+        from->node->storage.type ? sw_value_bytes(from->node) : from->element_bytes;
     sw_shape shape = sw_value_shape(from);
     return sw_reshard_step_bytes(instruction->step,
-                                 &(sw_tensor_spec){program->network, &shape, from->element_bytes},
-                                 &from->layout);
+                                 &(sw_tensor_spec){program->network, &shape, bytes}, &from->layout);
 }
 
 double sw_program_bytes(const sw_program *program)

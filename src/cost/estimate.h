@@ -6,6 +6,7 @@
 #define SW_COST_ESTIMATE_H
 
 #include "cost/cluster.h"
+#include "cost/host.h"
 #include "cost/pairs.h"
 #include "fuse/peak.h"
 
@@ -22,8 +23,15 @@ typedef struct {
     sw_peak peak;        /* of the stage with the least to spare */
     double memory_limit; /* of that stage */
     const sw_peak *stage_peaks;
+    sw_host_use host;
     sw_fused fused;
 } sw_estimate;
+
+static inline bool sw_estimate_fits(const sw_estimate *estimate)
+{
+    return estimate->peak.bytes <= estimate->memory_limit &&
+           estimate->host.bytes <= estimate->host.limit;
+}
 
 sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
                                 const sw_cluster *cluster);

@@ -3,7 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "graph/footprint.h"
 #include "layout/shard.h"
+#include "plan/offload.h"
 
 typedef struct {
     int first, last; /* tasks; SW_NONE if there are none */
@@ -40,7 +42,7 @@ typedef struct {
     span *layers; /* by layer and pass */
     span *chunks; /* by chunk and pass */
     double shards;
-    bool has_replicas, is_wrapped;
+    bool has_replicas, is_wrapped, is_offloaded;
     bool reshards;    /* ZeRO-3 */
     bool accumulates; /* whole gradients add up over micro-batches */
 } fsdp;
@@ -155,10 +157,13 @@ static void find_settings(fsdp *f)
     const double data = sw_network_devices(f->ledger->fused->program->network) / tensor;
     f->shards = own_shards(f, largest);
     f->has_replicas = data > f->shards;
-    f->reshards = (double)sw_shard_elements(choice->layout, &node->shape) < largest->elements;
-    f->accumulates = choice->optimizer && sw_graph_microbatches(graph) > 1 &&
+    f->is_offloaded = sw_sharding_offloads(f->sharding) & SW_HOST_PARAMETERS;
+    f->reshards = f->is_offloaded ||
+                  (double)sw_shard_elements(choice->layout, &node->shape) < largest->elements;
+    f->accumulates = choice->optimizer && !f->is_offloaded && sw_graph_microbatches(graph) > 1 &&
                      (double)sw_shard_elements(choice->gradient, &node->shape) >= largest->elements;
-    f->is_wrapped = graph->loss ? data > 1 || sw_has_master_copy(node->dtype) : f->reshards;
+    f->is_wrapped =
+        graph->loss ? data > 1 || f->is_offloaded || sw_has_master_copy(node->dtype) : f->reshards;
 }
 
 /* `numbers` has each layer's group and then each chunk's root, plus 1. */
@@ -191,17 +196,18 @@ static void note_weight(fsdp *f, const weight *w, group *g)
     sw_ledger *ledger = f->ledger;
     const sw_stack *stack = &ledger->graph->stack;
     const sw_dtype dtype = w->node->dtype;
-    const double bytes = w->elements * sw_dtype_bytes(dtype),
-                 master = w->elements * sw_stack_master_bytes(stack, dtype),
+    const double bytes = w->elements * sw_value_bytes(w->node),
+                 master = w->elements * sw_master_bytes(ledger->graph, w->node),
                  summed = w->elements * sw_stack_gradient_bytes(stack, dtype);
     const double shards = is_of_experts(w) ? own_shards(f, w) : f->shards;
     const bool is_trained = sw_node_is_trained(ledger->graph, w->node);
+    const double kept = f->is_offloaded ? 0 : 1 / shards; /* of the state, on the device */
     g->weights += bytes;
-    sw_ledger_keep(ledger, w->chunk, SW_PARAMETERS, (is_trained ? master : bytes) / shards);
+    sw_ledger_keep(ledger, w->chunk, SW_PARAMETERS, (is_trained ? master : bytes) * kept);
     if (!is_trained || w->written.first == SW_NONE)
         return;
     sw_ledger_keep(ledger, w->chunk, SW_OPTIMIZER,
-                   sw_graph_optimizer(ledger->graph)->moments * master / shards);
+                   w->elements * sw_moment_bytes(ledger->graph, w->node) * kept);
     sw_ledger_hold(ledger, w->written.first, w->written.last, SW_EVERY_TURN, SW_GRADIENTS, bytes);
     if (w->written.first < w->written.last) {
         sw_ledger_hold(ledger, w->written.last, w->written.last, SW_EVERY_TURN, SW_TEMPORARIES,
@@ -213,7 +219,7 @@ static void note_weight(fsdp *f, const weight *w, group *g)
     g->made += f->accumulates ? summed : bytes;
     g->summed += summed;
     g->summed_shard += summed / shards;
-    g->reduced_shard += master / shards;
+    g->reduced_shard += master * kept;
 }
 
 /* The root's hooks are around all the others. The loss is outside them. */
@@ -385,10 +391,9 @@ void sw_note_fsdp(sw_ledger *ledger)
 
 double sw_fsdp_state_bytes(const sw_graph *graph, const sw_node *node, const sw_choice *choice)
 {
-    const double master = (double)sw_shard_elements(choice->optimizer, &node->shape) *
-                          sw_stack_master_bytes(&graph->stack, node->dtype),
+    const double state = (double)sw_shard_elements(choice->optimizer, &node->shape) *
+                         (sw_master_bytes(graph, node) + sw_moment_bytes(graph, node)),
                  gradient = (double)sw_shard_elements(choice->gradient, &node->shape) *
                             sw_stack_gradient_bytes(&graph->stack, node->dtype);
-    return (1 + sw_graph_optimizer(graph)->moments) * master +
-           (sw_graph_microbatches(graph) > 1 ? gradient : 0);
+    return choice->offload ? 0 : state + (sw_graph_microbatches(graph) > 1 ? gradient : 0);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cost/scratch.h"
+#include "cost/update.h"
 
 /* For the kernels' small tables and temporaries, so that the figure is not below the program's. */
 #define MARGIN 0.003
@@ -36,13 +37,17 @@ typedef struct {
     sw_pass_kind *last_pass; /* by value: see sw_note_reads */
     SW_VEC(storage) storages;
     profile own;
+    /* Storages: of the saved tensor that is on its way to the host; and, for a loss in chunks, of
+     * the head's inputs until the loss reads them, and then of their gradients. */
+    int offloading, of_head[2];
 } tracer;
 
 static double bytes_of(const tracer *t, int value)
 {
     const sw_value *own = t->program->values.at[value % t->program->values.count];
     const sw_node *node = own->node;
-    if (node->kind == SW_CONSTANT && sw_node_whole(node)->data.uniform)
+    if ((node->kind == SW_CONSTANT && sw_node_whole(node)->data.uniform) ||
+        (sw_runs_in_chunks(t->program, node) && node->op->kind != SW_OP_LOSS))
         return 0;
     return sw_line_value_bytes(t->program, value) *
            sw_dtype_bytes(sw_line_dtype(t->is_precise, node)) / sw_dtype_bytes(node->dtype);
@@ -109,6 +114,15 @@ static void trace_move(tracer *t, const sw_line *line)
     const double sent = bytes_of(t, *line->read), made = bytes_of(t, *line->write);
     const int source = variable_of(t, *line->read)->storage;
     variable *result = &t->variables[*line->write];
+    if (line->at->cause == SW_FOR_SAVING) {
+        release(t, &t->offloading);
+        t->offloading = share(t, source);
+        return;
+    }
+    if (sw_is_host_copy(line->at)) {
+        *result = (variable){allocate(t, made), share(t, source), 0, result->last_line};
+        return;
+    }
     if (kind == SW_ALL_REDUCE) {
         result->storage =
             line->at->cause == SW_FOR_OPTIMIZER ? share(t, source) : allocate(t, made);
@@ -137,8 +151,37 @@ static int aliased(const tracer *t, const sw_line *line, int result)
                : SW_NONE;
 }
 
+/* The loss makes the head's gradients, and the head's backward lines only hand them on. */
+static void trace_chunks(tracer *t, const sw_line *line)
+{
+    const sw_sharding *sharding = t->program->sharding;
+    const int site = sharding->sgraph->head;
+    const sw_node *head = sharding->sgraph->sites.at[site].node;
+    const bool is_loss = line->at->node->op->kind == SW_OP_LOSS && !line->gradients;
+    int made[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        if (line->at->node == head && !line->gradients)
+            t->of_head[i] = share(t, variable_of(t, line->read[i])->storage);
+        if (line->at->node == head && line->gradients & SW_OPERAND(i))
+            release(t, &t->of_head[i]);
+        if (is_loss && sw_node_gradient_inputs(head) & SW_OPERAND(i))
+            made[i] = allocate(t, sw_operand_bytes(head, sharding->choice[site].layout, i));
+    }
+    if (!is_loss)
+        return;
+    touch(t, sw_chunk_scratch_bytes(t->program));
+    for (int i = 0; i < 2; i++) {
+        release(t, &t->of_head[i]);
+        t->of_head[i] = made[i];
+    }
+}
+
 static void trace_results(tracer *t, const sw_line *line)
 {
+    const bool is_chunked =
+        sw_line_is(line, SW_COMPUTE) && sw_runs_in_chunks(t->program, line->at->node);
+    if (is_chunked)
+        trace_chunks(t, line);
     for (const int *value = line->write; value < line->write + line->write_count; value++) {
         variable *own = variable_of(t, *value);
         const int other = aliased(t, line, *value);
@@ -148,7 +191,7 @@ static void trace_results(tracer *t, const sw_line *line)
     }
     if (!sw_line_is(line, SW_COMPUTE))
         return;
-    touch(t, sw_scratch_bytes(t->program, line));
+    touch(t, is_chunked ? 0 : sw_scratch_bytes(t->program, line));
     for (const sw_value_use *use = line->at->use; use < line->at->use + line->at->use_count; use++)
         if (use->mode == SW_ADDEND && line->gradients & SW_OPERAND(use->operand) &&
             !sw_is_held(t->program, use->value))
@@ -223,20 +266,24 @@ static turns trace(tracer *t, const sw_lines *lines)
         for (int k = 0; k < line->write_count; k++)
             release_if_dead(t, line, i, line->write[k]);
     }
+    release(t, &t->offloading);
     for (int i = 0; i < sending.count; i++)
         release(t, &sending.at[i]);
     end_turn(t, &all);
     return all;
 }
 
-static double optimizer_bytes(const sw_program *program, int stage)
+/* The state that the optimizer holds, and the most that its step takes beside that. */
+static profile optimizer_bytes(const sw_program *program, int stage)
 {
-    double sum = 0;
+    profile sum = {0};
     for (int value = 0; value < program->values.count; value++) {
         const sw_value *own = program->values.at[value];
-        if (own->part == SW_OPTIMIZER_STATE && own->over == SW_NONE &&
-            sw_chunk_stage(&program->sharding->pipeline, own->chunk) == stage)
-            sum += sw_line_value_bytes(program, value);
+        if (own->part != SW_OPTIMIZER_STATE || own->over != SW_NONE ||
+            sw_chunk_stage(&program->sharding->pipeline, own->chunk) != stage)
+            continue;
+        sum.change += sw_line_value_bytes(program, value);
+        sum.rise = fmax(sum.rise, sw_update_workspace(program->sharding->sgraph->graph, own->node));
     }
     return sum;
 }
@@ -259,7 +306,8 @@ static double stage_peak(tracer *t, const sw_stage_lines *lines, int stage)
     const sw_pipeline *pipeline = &t->program->sharding->pipeline;
     const int slots = sw_pipeline_slots(pipeline),
               microbatches = sw_graph_microbatches(t->program->sharding->sgraph->graph);
-    profile total = {.change = optimizer_bytes(t->program, stage)};
+    const profile optimizer = optimizer_bytes(t->program, stage);
+    profile total = {.change = optimizer.change};
     turns *first = SW_NEW(t->arena, turns, slots), *last = SW_NEW(t->arena, turns, slots),
           paired = {0};
     follow(&total, trace(t, &lines->start), paired);
@@ -279,12 +327,11 @@ static double stage_peak(tracer *t, const sw_stage_lines *lines, int stage)
         paired = sw_action_opens_pair(&action) ? own : (turns){0};
     }
     follow(&total, trace(t, &lines->finish), paired);
-    return total.rise;
+    return fmax(total.rise, total.change + optimizer.rise);
 }
 
-bool sw_runs_as_lines(const sw_program *program, const sw_cluster *cluster)
+bool sw_runs_as_lines(const sw_graph *graph, const sw_cluster *cluster)
 {
-    const sw_graph *graph = program->sharding->sgraph->graph;
     return graph->loss && cluster->matrix_flops_16 > cluster->matrix_flops_32 &&
            !memcmp(&graph->stack, &(sw_stack){0}, sizeof graph->stack);
 }

@@ -12,7 +12,7 @@
 #include "fuse/peak.h"
 
 /* Whether a plan trains on accelerators, with no other stack named. On CPUs, `run` takes it. */
-bool sw_runs_as_lines(const sw_program *program, const sw_cluster *cluster);
+bool sw_runs_as_lines(const sw_graph *graph, const sw_cluster *cluster);
 
 /* By stage. */
 double *sw_lines_bytes(sw_arena *arena, const sw_program *program);

@@ -50,11 +50,6 @@ static void note_state(sw_ledger *ledger)
             if (at->is_resident && widening > 1 && !sw_stack_is_fused(stack))
                 sw_ledger_keep(ledger, at->chunk, SW_BUCKETS, sw_buffer_most_bytes(at) * shards);
         }
-        if (at->kind == SW_OPTIMIZER && at->element_bytes)
-            sw_ledger_scale(
-                ledger, at,
-                (double)sw_stack_state_bytes(stack, sw_graph_optimizer(ledger->graph), dtype) /
-                    at->element_bytes);
     }
 }
 
@@ -174,8 +169,9 @@ const sw_peak *sw_stack_peaks(sw_arena *arena, sw_fused *fused, const sw_cluster
     if (sw_stack_is_named(stack))
         note_stack(arena, fused, cluster);
     sw_peak *peaks = sw_copy(arena, sw_stage_peaks(arena, fused), (size_t)stages, sizeof *peaks);
-    const double *lines =
-                     sw_runs_as_lines(program, cluster) ? sw_lines_bytes(arena, program) : NULL,
+    const double *lines = sw_runs_as_lines(program->sharding->sgraph->graph, cluster)
+                              ? sw_lines_bytes(arena, program)
+                              : NULL,
                  buckets = lines || stack->value[SW_STACK_WEIGHTS]
                                ? 0
                                : round(sw_overlap_bytes(cluster, program));

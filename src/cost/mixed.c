@@ -14,7 +14,10 @@ static void weaken(sw_cluster *whole, const sw_cluster *part)
                                    offsetof(sw_cluster, vector_flops),
                                    offsetof(sw_cluster, overlap),
                                    offsetof(sw_cluster, tensor_overlap),
-                                   offsetof(sw_cluster, network.memory_bandwidth)};
+                                   offsetof(sw_cluster, network.memory_bandwidth),
+                                   offsetof(sw_cluster, network.host.memory),
+                                   offsetof(sw_cluster, network.host.link),
+                                   offsetof(sw_cluster, network.host.update_rate)};
     for (int i = 0; i < SW_COUNT(rates); i++) {
         double *own = (double *)((char *)whole + rates[i]);
         *own = fmin(*own, *(const double *)((const char *)part + rates[i]));

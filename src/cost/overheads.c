@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "cost/update.h"
+#include "graph/footprint.h"
 #include "layout/shard.h"
 
 #define MIB (SW_GIB / 1024)
@@ -34,7 +36,7 @@ typedef struct {
     SW_VEC(const sw_group *) groups;
     double largest_block, queries;
     const sw_node *reduced; /* any parameter whose gradient it reduces; or NULL */
-    double update_bytes;
+    double update_bytes, workspace;
     int first_update, last_update; /* tasks */
 } stage_facts;
 
@@ -57,10 +59,11 @@ static double shard_elements(const sw_value *value)
 }
 
 /* For each element that a device updates. FSDP has widened its gradients already. */
-static int update_bytes(const sw_stack *stack, sw_dtype dtype)
+static int update_bytes(const sw_graph *graph, const sw_node *node)
 {
-    const int master = sw_stack_master_bytes(stack, dtype);
-    const bool widens = sw_stack_gradient_bytes(stack, dtype) < master &&
+    const sw_stack *stack = &graph->stack;
+    const int master = sw_master_bytes(graph, node);
+    const bool widens = sw_stack_gradient_bytes(stack, node->dtype) < master &&
                         stack->value[SW_STACK_WEIGHTS] != SW_FSDP_WEIGHTS;
     return master * (widens + (stack->value[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE));
 }
@@ -73,10 +76,10 @@ static void add_instruction(sw_arena *arena, stage_facts *stage, const sw_progra
         add_group(arena, stage, &at->step->group);
         if (result->node->kind == SW_PARAMETER && sw_reshard_step_reduces(at->step->kind))
             stage->reduced = result->node;
-    } else if (at->opcode == SW_UPDATE) {
-        stage->update_bytes +=
-            shard_elements(result) *
-            update_bytes(&program->sharding->sgraph->graph->stack, result->node->dtype);
+    } else if (at->opcode == SW_UPDATE && !result->is_on_host) {
+        const sw_graph *graph = program->sharding->sgraph->graph;
+        stage->update_bytes += shard_elements(result) * update_bytes(graph, result->node);
+        stage->workspace = fmax(stage->workspace, sw_update_workspace(graph, result->node));
     } else if (at->opcode == SW_COMPUTE && at->phase == SW_BACKWARD &&
                at->node->op->kind == SW_OP_ATTENTION) {
         const sw_layout queries = sw_split_value(at->node, 0, at->split);
@@ -190,7 +193,7 @@ void sw_note_overheads(sw_ledger *ledger, const sw_cluster *cluster)
         for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
             sw_ledger_keep(ledger, stage->chunk, (sw_memory_kind)kind, held.by_kind[kind]);
         sw_ledger_hold(ledger, stage->first_update, stage->last_update, SW_EVERY_TURN,
-                       SW_UPDATE_TEMPORARIES, stage->update_bytes);
+                       SW_UPDATE_TEMPORARIES, stage->update_bytes + stage->workspace);
     }
 }
 

@@ -1,6 +1,7 @@
 #include "cost/overlap.h"
 
 #include "cost/query.h"
+#include "graph/footprint.h"
 #include "layout/shard.h"
 
 /* How much longer a pass takes than the arithmetic of its products and attention. */
@@ -19,6 +20,8 @@ sw_transfer sw_transfer_of(const sw_cluster *cluster, const sw_network *stage,
                            const sw_layout *from, const sw_reshard_step *step)
 {
     const bool gathers = step->kind == SW_ALL_GATHER, all_reduces = step->kind == SW_ALL_REDUCE;
+    if (step->kind == SW_OFFLOAD || step->kind == SW_RELOAD)
+        return (sw_transfer){step->seconds, cluster->overlap};
     if (!sw_may_overlap(cluster, sgraph, tensor) ||
         !(gathers || all_reduces || step->kind == SW_REDUCE_SCATTER))
         return (sw_transfer){step->seconds};
@@ -29,7 +32,7 @@ sw_transfer sw_transfer_of(const sw_cluster *cluster, const sw_network *stage,
     const double share = SW_MIN(1, (double)sw_shape_elements(&tensor->shape) /
                                        SW_MIN(sgraph->parameters, SW_BUCKET_ELEMENTS));
     const double bytes = (double)sw_shard_elements(gathers ? &step->to : from, &tensor->shape) *
-                         (gathers ? sw_dtype_bytes(tensor->dtype)
+                         (gathers ? sw_value_bytes(tensor)
                                   : sw_stack_gradient_bytes(&sgraph->graph->stack, tensor->dtype));
     return (sw_transfer){share * (all_reduces ? sw_all_reduce_seconds : sw_ring_seconds)(
                                      stage, &step->group, bytes / share),
@@ -74,17 +77,30 @@ static double share_of_traffic(const sw_strategy_graph *sgraph, const sw_node *p
 }
 
 /* In a small model, the kernels are mostly their launches. */
+static double forward_seconds(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                              sw_dtype dtype)
+{
+    double arithmetic = 0;
+    for (sw_unit unit = SW_MATRIX_UNIT; unit <= SW_ATTENTION_UNIT; unit++)
+        arithmetic += shard_seconds(cluster, unit, dtype, sgraph->flops[unit]);
+    return PASS_OVER_ARITHMETIC * arithmetic +
+           sgraph->sites.count * cluster->network.launch_latency;
+}
+
 double sw_parameter_cover(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                           const sw_node *parameter)
 {
-    double arithmetic = 0;
     if (parameter == sgraph->sites.at->node) /* it is needed first, and its gradient made last */
         return 0;
-    for (sw_unit unit = SW_MATRIX_UNIT; unit <= SW_ATTENTION_UNIT; unit++)
-        arithmetic += shard_seconds(cluster, unit, parameter->dtype, sgraph->flops[unit]);
-    return (PASS_OVER_ARITHMETIC * arithmetic +
-            sgraph->sites.count * cluster->network.launch_latency) *
-           share_of_traffic(sgraph, parameter);
+    return forward_seconds(cluster, sgraph, parameter->dtype) * share_of_traffic(sgraph, parameter);
+}
+
+double sw_saved_cover(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                      const sw_node *tensor)
+{
+    enum { FANOUTS_IN_A_LAYER = 4 }; /* the residual and its norm, twice */
+    return forward_seconds(cluster, sgraph, tensor->dtype) /
+           (FANOUTS_IN_A_LAYER * SW_MAX(sgraph->layers.count, 1));
 }
 
 double sw_link_cover(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
@@ -137,8 +153,7 @@ static double bucket_bytes(const sw_program *program, sw_pass_kind pass, sw_resh
         const sw_node *node = large->node;
         if (node->kind != SW_PARAMETER)
             continue;
-        bytes +=
-            (double)sw_shard_elements(&large->layout, &node->shape) * sw_dtype_bytes(node->dtype);
+        bytes += (double)sw_shard_elements(&large->layout, &node->shape) * sw_value_bytes(node);
         elements += (double)sw_shape_elements(&node->shape);
     }
     return bytes * second_bucket(elements);

@@ -58,6 +58,10 @@ double sw_parameter_cover(const sw_cluster *cluster, const sw_strategy_graph *sg
 double sw_link_cover(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                      const sw_link *link, bool is_source);
 
+/* Likewise, for the copy of a saved tensor to the host. */
+double sw_saved_cover(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                      const sw_node *tensor);
+
 /* Only one bucket travels ahead, or behind. So where an operator reads two weights that each fill
  * one, nothing runs beside the gather of the second, or the reduction of the first. */
 enum { SW_GATHER_WAITS = 1, SW_REDUCTION_WAITS = 2 };

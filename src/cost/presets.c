@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "cost/host.h"
 #include "fuse/fused.h"
 
 #define STALL 0.5
@@ -468,10 +469,23 @@ const char *const *sw_preset_names(sw_arena *arena)
     return names;
 }
 
+/* People write rtx4090 as often as rtx-4090. */
+static bool is_same_name(const char *a, const char *b)
+{
+    for (;; a++, b++) {
+        a += *a == '-';
+        b += *b == '-';
+        if (!*a || tolower((unsigned char)*a) != *b)
+            return *a == *b;
+    }
+}
+
 static sw_status find(sw_cluster *out, sw_arena *arena, const char *device, sw_error *err)
 {
     const char *const *names = sw_preset_names(arena);
-    int index = sw_word_index(device, names);
+    int index = DEVICES - 1;
+    while (index >= 0 && !is_same_name(device, names[index]))
+        index--;
     if (index < 0)
         return sw_fail_unknown(err, "device", device, names);
     *out = device_at(arena, index);
@@ -495,6 +509,7 @@ sw_status sw_preset_parse(sw_cluster *out, sw_arena *arena, const char *spec, sw
                        nodes * each, SW_MAX_DEVICES);
     out->network.level[0].devices = (int)each;
     out->network.level[1].devices = (int)(nodes * each);
+    out->network.host = sw_usual_host(name_of(arena, out), (int)each);
     return SW_OK;
 }
 
@@ -561,4 +576,11 @@ const char *sw_preset_doubt(sw_arena *arena, const sw_cluster *cluster)
             "times over. Give nccl-tests' output to calibrate --measured.",
             name, node->bandwidth / 1e9);
     return NULL;
+}
+
+bool sw_has_usual_host(sw_arena *arena, const sw_cluster *cluster)
+{
+    const sw_cluster *first = cluster->parts ? cluster->parts : cluster;
+    return first->network.host.memory ==
+           sw_usual_host(name_of(arena, first), first->network.host.devices).memory;
 }

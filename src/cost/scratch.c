@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "graph/footprint.h"
 #include "graph/routing.h"
+#include "plan/chunked.h"
 
 /* Bytes of a float32 temporary, where a kernel works in tiles. */
 #define TILE_BYTES 0x1p27
@@ -30,15 +32,26 @@ double sw_line_value_bytes(const sw_program *program, int value)
                : count * WIDE / loop_extent(own->node, &(sw_layout){0}, own->node->op->width_loop);
 }
 
+static double operand_elements(const sw_node *node, const sw_layout *split, int operand)
+{
+    const sw_layout layout = sw_split_value(node, operand, split);
+    return (double)sw_shard_elements(&layout, &sw_operand_node(node, operand)->shape);
+}
+
+double sw_operand_bytes(const sw_node *node, const sw_layout *split, int operand)
+{
+    return operand_elements(node, split, operand) *
+           sw_dtype_bytes(sw_operand_node(node, operand)->dtype);
+}
+
 static double elements(const sw_instruction *at, int operand)
 {
-    const sw_layout layout = sw_split_value(at->node, operand, at->split);
-    return (double)sw_shard_elements(&layout, &sw_operand_node(at->node, operand)->shape);
+    return operand_elements(at->node, at->split, operand);
 }
 
 static double bytes(const sw_instruction *at, int operand)
 {
-    return elements(at, operand) * sw_dtype_bytes(sw_operand_node(at->node, operand)->dtype);
+    return sw_operand_bytes(at->node, at->split, operand);
 }
 
 static double tile(const sw_instruction *at)
@@ -123,9 +136,35 @@ static double kernel_scratch(const sw_instruction *at, bool is_backward)
     }
 }
 
+/* A weight is widened a tile at a time, and the product runs once that is done. */
+static double widened_scratch(const sw_instruction *at, double beside)
+{
+    double wide = 0, working = 0;
+    for (int i = 0; i < at->node->input_count; i++) {
+        const sw_storage_type *type = at->node->input[i]->storage.type;
+        if (!type)
+            continue;
+        wide += bytes(at, i);
+        working = fmax(working, type->widening_bytes * fmin(elements(at, i), TILE_BYTES / WIDE));
+    }
+    return wide + fmax(working, beside);
+}
+
+/* Autograd differentiates the functions between the head and the loss, and keeps their results. */
+double sw_chunk_scratch_bytes(const sw_program *program)
+{
+    const sw_strategy_graph *sgraph = program->sharding->sgraph;
+    const sw_node *head = sgraph->sites.at[sgraph->head].node;
+    const sw_layout *split = program->sharding->choice[sgraph->head].layout;
+    const double count = operand_elements(head, split, SW_OUTPUT) / sw_chunk_count(head, split);
+    const bool has_functions = sgraph->graph->loss->input[0] != head;
+    return (has_functions ? 5 : 1) * count * sw_dtype_bytes(head->dtype) +
+           (has_functions ? 0 : 2 * fmin(TILE_BYTES, WIDE * count));
+}
+
 double sw_scratch_bytes(const sw_program *program, const sw_line *line)
 {
     const bool is_backward = line->at->phase == SW_BACKWARD;
-    return kernel_scratch(line->at, is_backward) +
-           (is_backward ? gradient_terms(program, line) : 0);
+    return widened_scratch(line->at, kernel_scratch(line->at, is_backward) +
+                                         (is_backward ? gradient_terms(program, line) : 0));
 }

@@ -11,6 +11,9 @@
 /* A small model's bucket is this share of it, so that it is never all gathered at once. */
 #define LARGEST_BUCKET_SHARE 0.125
 
+/* Each level of the network has a queue, and so has each direction of the host's link. */
+enum { TO_HOST = SW_MAX_LEVELS, FROM_HOST, QUEUES };
+
 typedef struct transfer {
     sw_transfer cost;
     int level;
@@ -44,8 +47,8 @@ struct sw_streams {
     const sw_action_cost *costs; /* by slot */
 
     double clock;
-    transfer *head[SW_MAX_LEVELS], *tail[SW_MAX_LEVELS]; /* each level's queue */
-    int late_count;                                      /* in the queues */
+    transfer *head[QUEUES], *tail[QUEUES];
+    int late_count; /* in the queues */
 };
 
 static void issue(sw_streams *s, transfer *t)
@@ -67,10 +70,10 @@ static void issue(sw_streams *s, transfer *t)
 /* Moves each level's first collective on, by `most` or until one ends, and returns by how much. */
 static double advance(sw_streams *s, double most, bool is_beside_kernel)
 {
-    for (int level = 0; level < SW_MAX_LEVELS; level++)
+    for (int level = 0; level < QUEUES; level++)
         most = s->head[level] ? fmin(most, s->head[level]->left) : most;
     s->clock += most;
-    for (int level = 0; level < SW_MAX_LEVELS; level++) {
+    for (int level = 0; level < QUEUES; level++) {
         transfer *t = s->head[level];
         if (!t)
             continue;
@@ -129,7 +132,8 @@ static const sw_node *tensor_of(const sw_streams *s, int task)
 
 static bool gathers(const sw_streams *s, int task)
 {
-    return s->fused->tasks.at[task].instruction->step->kind == SW_ALL_GATHER;
+    const sw_reshard_step_kind kind = s->fused->tasks.at[task].instruction->step->kind;
+    return kind == SW_ALL_GATHER || kind == SW_RELOAD;
 }
 
 static bool is_bucketed(const sw_streams *s, int task)
@@ -260,6 +264,18 @@ static int start_of_gather(const sw_streams *s, const phase *p, int task)
                                                                 : start;
 }
 
+/* The copy of a saved tensor runs until the next such one starts, or from when the last was due. */
+static void schedule_saved(sw_streams *s, const phase *p, int task)
+{
+    const int level = s->transfer_of[task]->level, step = level == TO_HOST ? 1 : -1;
+    int other = task + step;
+    while (other >= p->first && other < p->end &&
+           !(s->transfer_of[other] && s->transfer_of[other]->level == level &&
+             tensor_of(s, other)->kind != SW_PARAMETER))
+        other += step;
+    schedule(s, p, task, SW_MIN(task, SW_MAX(other, p->first)), SW_MAX(task, other));
+}
+
 /* From the last task back, so that each list of events is in the program's order. */
 static void schedule_phase(sw_streams *s, const phase *p)
 {
@@ -268,6 +284,8 @@ static void schedule_phase(sw_streams *s, const phase *p)
             continue;
         else if (s->transfer_of[task]->cost.overlap == 0)
             schedule(s, p, task, task, task);
+        else if (!is_bucketed(s, task) && s->transfer_of[task]->level >= TO_HOST)
+            schedule_saved(s, p, task);
         else if (!is_bucketed(s, task))
             schedule_activation(s, p, task);
         else if (gathers(s, task))
@@ -316,8 +334,11 @@ static transfer *new_transfer(const sw_streams *s, const sw_task *task)
         sw_chunk_devices(s->cluster, &program->sharding->pipeline, at->chunk);
     transfer made = {sw_transfer_of(devices, sw_chunk_network(program, at->chunk),
                                     program->sharding->sgraph, from->node, &from->layout, at->step),
-                     sw_outermost_level(program->network, &at->step->group), INT_MAX,
-                     task->pass == SW_UPDATE_PASS};
+                     at->step->kind == SW_OFFLOAD ? TO_HOST
+                     : at->step->kind == SW_RELOAD
+                         ? FROM_HOST
+                         : sw_outermost_level(program->network, &at->step->group),
+                     INT_MAX, task->pass == SW_UPDATE_PASS};
     if (sw_dispatches_ahead(at))
         made.cost.overlap = devices->overlap;
     return sw_copy(s->arena, &made, 1, sizeof made);
@@ -339,7 +360,7 @@ sw_streams *sw_run_streams(double *seconds, sw_arena *arena, const sw_fused *fus
     s->seconds = seconds;
     for (int i = 0; i < count; i++) {
         const sw_task *task = &fused->tasks.at[i];
-        if (task->instruction && sw_is_collective(task->instruction)) {
+        if (task->instruction && sw_is_transfer(task->instruction)) {
             s->transfer_of[i] = new_transfer(s, task);
             seconds[i] = s->transfer_of[i]->cost.seconds;
         }

@@ -12,6 +12,8 @@
  * 5. The update's reductions start as the last micro-batch makes their gradients. Its gathers run
  *    beside the next step's first micro-batch.
  * 6. Under a named stack, a pass takes at least as long as the host needs to start its tasks.
+ * 7. The host's link carries one copy each way at a time. A parameter's copies go as its
+ * collectives do, and a saved tensor's while the next one is made, or the last one used.
  */
 #ifndef SW_COST_STREAMS_H
 #define SW_COST_STREAMS_H

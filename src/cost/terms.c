@@ -5,7 +5,9 @@
 #include "cost/fsdp.h"
 #include "cost/query.h"
 #include "cost/ring.h"
+#include "cost/update.h"
 #include "cost/work.h"
+#include "graph/footprint.h"
 #include "layout/shard.h"
 #include "spmd/program.h"
 
@@ -20,8 +22,8 @@ sw_reshard_time sw_resharding_time(const sw_cluster *cluster, const sw_strategy_
         return (sw_reshard_time){0};
     sw_resharding resharding;
     sw_resharding_find(&resharding,
-                       &(sw_tensor_spec){&cluster->network, &tensor->shape,
-                                         sw_dtype_bytes(tensor->dtype), given, wanted},
+                       &(sw_tensor_spec){&cluster->network, &tensor->shape, sw_value_bytes(tensor),
+                                         given, wanted, tensor->storage.type != NULL},
                        from, to);
     return sw_time_resharding(cluster, sgraph, tensor, from, &resharding);
 }
@@ -35,13 +37,15 @@ static sw_reshard_time dense_time(const sw_cluster *cluster, const sw_strategy_g
 
 double sw_shard_bytes(const sw_node *tensor, const sw_layout *layout)
 {
-    return (double)sw_shard_elements(layout, &tensor->shape) * sw_dtype_bytes(tensor->dtype);
+    return (double)sw_shard_elements(layout, &tensor->shape) * sw_value_bytes(tensor);
 }
 
 double sw_working_set(const sw_site *site, const sw_choice *choice)
 {
     if (!site->is_operator)
         return sw_shard_bytes(site->node, choice->layout);
+    if (choice->is_chunked)
+        return 0;
     double bytes = choice->layout->is_ring
                        ? (double)sw_ring_room_of(site->node, choice->layout, false).bytes
                        : 0;
@@ -186,14 +190,19 @@ static sw_load operator_load(const sw_cluster *cluster, const sw_strategy_graph 
         totals.memory = 0;
     if (split->is_ring && sw_node_gradient_writes(node))
         totals.memory = statistics_bytes(node, node->op->ring.statistics, split);
-    totals.cost += pass_seconds(cluster, sgraph, node, false, split);
+    const double widening = sw_widening_seconds(cluster, node, split);
+    totals.cost += pass_seconds(cluster, sgraph, node, false, split) + widening;
+    if (choice->is_chunked && info->split == sgraph->head)
+        totals.cost += sw_chunking_seconds(cluster, node, split);
     if (info->is_completed) {
         sw_layout made = sw_split_value(node, SW_OUTPUT, split), whole = sw_layout_completed(&made);
         const sw_reshard_time completion = dense_time(cluster, sgraph, node, &made, &whole);
         totals.cost += sw_reshard_total(&completion);
         const bool is_chunked =
             node->is_output && sgraph->graph->stack.value[SW_STACK_LOSS] == SW_CHUNKED_LOSS;
-        totals.memory += sw_shard_bytes(node, &whole) / (is_chunked ? SW_LOSS_CHUNKS : 1);
+        totals.memory += choice->is_chunked
+                             ? 0
+                             : sw_shard_bytes(node, &whole) / (is_chunked ? SW_LOSS_CHUNKS : 1);
     }
     if (choice->recompute == SW_RECOMPUTE_NONE)
         totals.memory += sw_eager_saved_bytes(sgraph->graph, node, split);
@@ -208,6 +217,8 @@ static sw_load operator_load(const sw_cluster *cluster, const sw_strategy_graph 
     if (sw_node_summarises_gradient(node))
         load.seconds[SW_BACKWARD_WORK] +=
             summary_totals(cluster, node, SW_SUMMARISE_GRADIENT, split).cost;
+    if (sw_node_gradient_writes(node))
+        load.seconds[SW_BACKWARD_WORK] += widening;
     if (weight > 0)
         load.deferred = deferred_bytes(sgraph, node, split);
     if (sgraph->expects_fusion) {
@@ -235,15 +246,22 @@ static void add_update(sw_load *load, const sw_cluster *cluster, const sw_strate
                           out =
                               dense_time(cluster, sgraph, node, choice->optimizer, choice->layout);
     const double cover = sw_parameter_cover(cluster, sgraph, node);
-    load->traffic[SW_START_WORK] = out.gathering + out.reducing;
-    load->traffic[SW_UPDATE_WORK] = in.gathering + in.reducing;
+    const double copy =
+        choice->offload
+            ? sw_host_copy_seconds(&cluster->network, sw_shard_bytes(node, choice->optimizer))
+            : 0;
+    load->traffic[SW_START_WORK] =
+        out.gathering + out.reducing + (choice->offload < SW_OFFLOADS_ALL ? copy : 0);
+    load->traffic[SW_UPDATE_WORK] =
+        in.gathering + in.reducing + (choice->offload < SW_OFFLOADS_GRADIENT ? copy : 0);
     load->seconds[SW_UPDATE_WORK] =
         in.blocking + in.exchanging + out.blocking + out.exchanging +
-        sw_update_seconds(cluster, sgraph->graph, node, choice->optimizer);
+        sw_update_seconds(cluster, &cluster->network, sgraph->graph, node, choice);
     load->hidden_per_step =
         cluster->overlap * (hidden_in_update(sgraph, load->traffic[SW_START_WORK], cover) +
                             hidden_in_update(sgraph, load->traffic[SW_UPDATE_WORK], 2 * cover));
-    if (sgraph->expects_fusion && (sgraph->graph->whole || sgraph->overlap.stages > 1))
+    if (sgraph->expects_fusion && choice->offload < SW_OFFLOADS_GRADIENT &&
+        (sgraph->graph->whole || sgraph->overlap.stages > 1))
         load->seconds[SW_START_WORK] = /* which clears the gradient */
             sw_stream_seconds(&cluster->network, (1 + cluster->extra_traffic) *
                                                      sw_shard_bytes(node, choice->gradient));
@@ -253,18 +271,18 @@ static sw_load leaf_load(const sw_cluster *cluster, const sw_strategy_graph *sgr
                          const sw_node *node, const sw_choice *choice)
 {
     const sw_graph *graph = sgraph->graph;
-    sw_load load = {.state = sw_shard_bytes(node, choice->layout)};
+    sw_load load = {
+        .state = choice->offload < SW_OFFLOADS_ALL ? sw_shard_bytes(node, choice->layout) : 0};
     if (!choice->optimizer)
         return load;
     add_update(&load, cluster, sgraph, node, choice);
     if (graph->stack.value[SW_STACK_WEIGHTS] == SW_FSDP_WEIGHTS)
         load.state = sw_fsdp_state_bytes(graph, node, choice);
-    else
-        load.state +=
-            (double)sw_shard_elements(choice->gradient, &node->shape) *
-                sw_stack_gradient_bytes(&graph->stack, node->dtype) +
-            (double)sw_shard_elements(choice->optimizer, &node->shape) *
-                sw_stack_state_bytes(&graph->stack, sw_graph_optimizer(graph), node->dtype);
+    else if (choice->offload < SW_OFFLOADS_GRADIENT)
+        load.state += (double)sw_shard_elements(choice->gradient, &node->shape) *
+                          sw_stack_gradient_bytes(&graph->stack, node->dtype) +
+                      (double)sw_shard_elements(choice->optimizer, &node->shape) *
+                          (choice->offload ? 0 : sw_state_bytes(graph, node));
     return load;
 }
 
@@ -290,6 +308,35 @@ sw_totals sw_site_totals(const sw_cluster *cluster, const sw_strategy_graph *sgr
     return totals;
 }
 
+/* The link runs both ways at once, so of a weight and its gradient only the slower counts. */
+void sw_add_host_copies(sw_load *load, const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                        const sw_link *link, const sw_edge_cost *c, sw_saving saving)
+{
+    const sw_network *network = &cluster->network;
+    const bool is_weight = link->tensor->kind == SW_PARAMETER;
+    if (!is_weight && !sw_saving_offloads(saving))
+        return;
+    const double copy = c->offload == SW_OFFLOADS_ALL
+                            ? sw_host_copy_seconds(network, is_weight
+                                                                ? c->from_bytes
+                                                                : fmin(c->from_bytes, c->to_bytes))
+                            : 0,
+                 sum = is_weight && link->has_gradient
+                           ? sw_host_sum_seconds(network, c->gradient_bytes)
+                           : 0,
+                 cover = is_weight ? c->to_cover : sw_saved_cover(cluster, sgraph, link->tensor);
+    double *traffic = load->traffic;
+    const double before = fmin(traffic[SW_FORWARD_WORK], cover) +
+                          fmin(traffic[SW_BACKWARD_WORK] + traffic[SW_WEIGHT_WORK], 2 * cover);
+    traffic[SW_FORWARD_WORK] += copy;
+    traffic[SW_BACKWARD_WORK] += fmax(saving.is_saved * copy, sum);
+    load->hidden_per_microbatch +=
+        cluster->overlap *
+        (fmin(traffic[SW_FORWARD_WORK], cover) +
+         fmin(traffic[SW_BACKWARD_WORK] + traffic[SW_WEIGHT_WORK], 2 * cover) - before);
+    load->saved = load->state = 0;
+}
+
 sw_load sw_link_load(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
                      const sw_link *link, const sw_choice *from, const sw_choice *to)
 {
@@ -305,7 +352,9 @@ sw_load sw_link_load(const sw_cluster *cluster, const sw_strategy_graph *sgraph,
             sw_shard_bytes(tensor, &source.value), sw_shard_bytes(tensor, &target.value),
             sw_link_cover(cluster, sgraph, link, true), sw_link_cover(cluster, sgraph, link, false),
             sw_add_seconds(cluster, tensor, &source.gradient), from->recompute, to->recompute,
-            sw_link_waits(sgraph, link), to->layout->is_wide});
+            sw_link_waits(sgraph, link), to->layout->is_wide, from->is_chunked,
+            sw_link_offload(link, from->offload, to->offload),
+            sw_shard_bytes(tensor, &source.gradient)});
 }
 
 sw_totals sw_link_totals(const sw_cluster *cluster, const sw_strategy_graph *sgraph,

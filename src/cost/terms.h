@@ -14,7 +14,7 @@
 #include <math.h>
 
 #include "cost/overlap.h"
-#include "plan/sharding.h"
+#include "plan/offload.h"
 #include "solver/problem/problem.h"
 
 static inline sw_cluster sw_stage_cluster(const sw_cluster *whole, const sw_pipeline *pipeline)
@@ -104,8 +104,22 @@ typedef struct {
     double add;                  /* seconds to add two gradients at the source */
     sw_recompute from, to;
     unsigned waits; /* as sw_link_waits gives them */
-    bool is_read_wide;
+    bool is_read_wide, is_chunked;
+    sw_offload offload;    /* as sw_link_offload gives it */
+    double gradient_bytes; /* at the source */
 } sw_edge_cost;
+
+/* That of the parameter that a link leaves, or of the fan-out that it leads to. */
+static inline sw_offload sw_link_offload(const sw_link *link, sw_offload from, sw_offload to)
+{
+    return link->operand == SW_TO_FANOUT        ? to
+           : link->tensor->kind == SW_PARAMETER ? from
+                                                : SW_ON_DEVICE;
+}
+
+/* Adds the copies between a device and its host to the rest of a link's load. */
+void sw_add_host_copies(sw_load *load, const sw_cluster *cluster, const sw_strategy_graph *sgraph,
+                        const sw_link *link, const sw_edge_cost *c, sw_saving saving);
 
 static inline void sw_add_weight_time(sw_load *load, const sw_cluster *cluster,
                                       const sw_edge_cost *c, bool regathers)
@@ -165,12 +179,14 @@ static inline sw_load sw_edge_load(const sw_cluster *cluster, const sw_strategy_
         load.seconds[SW_WEIGHT_WORK] += /* a dense product only has to read the sum so far */
             (1 + cluster->extra_traffic) * c->to_bytes / cluster->network.memory_bandwidth *
             (link->reader_flops > 0 ? 1 : 3);
-    if (saving.is_saved || saving.is_output)
+    if ((saving.is_saved || saving.is_output) && !c->is_chunked)
         load.saved = sw_reshard_total(&c->forward) > 0 && !regathers ? c->to_bytes
                      : saving.source_is_saved                        ? 0
                                                                      : c->from_bytes;
     load.saved /= link->tensor->is_saved_in_fp8 && !c->is_read_wide ? 2 : 1;
     load.state = link->holds_copy && c->to_bytes <= c->from_bytes ? c->to_bytes : 0;
+    if (c->offload >= SW_OFFLOADS_GRADIENT)
+        sw_add_host_copies(&load, cluster, sgraph, link, c, saving);
     return load;
 }
 

@@ -3,8 +3,10 @@
 
 #include "cost/query.h"
 #include "cost/ring.h"
+#include "graph/footprint.h"
 #include "graph/routing.h"
 #include "layout/shard.h"
+#include "plan/chunked.h"
 
 typedef struct {
     const sw_cluster *cluster;
@@ -27,7 +29,7 @@ static double operand_bytes(const kernel *k, int operand)
         is_indexed |= operand != SW_OUTPUT &&
                       sw_factor_is_addressed(&k->node->rule.factor[access->factor[i]]);
     }
-    return (is_indexed ? SW_MIN(elements, k->points) : elements) * sw_dtype_bytes(tensor->dtype) *
+    return (is_indexed ? SW_MIN(elements, k->points) : elements) * sw_value_bytes(tensor) *
            sw_operand_share(k->node, operand, k->split);
 }
 
@@ -191,10 +193,38 @@ double sw_add_seconds(const sw_cluster *cluster, const sw_node *node, const sw_l
                                  (double)sw_shard_elements(layout, &node->shape));
 }
 
-double sw_update_seconds(const sw_cluster *cluster, const sw_graph *graph, const sw_node *node,
-                         const sw_layout *layout)
+static double read_elements(const sw_node *node, int input, const sw_layout *split)
 {
-    const double bytes = sw_optimizer_update_bytes(sw_graph_optimizer(graph), node->dtype);
-    return sw_stream_seconds(&cluster->network,
-                             bytes * (double)sw_shard_elements(layout, &node->shape));
+    const sw_layout layout = sw_split_value(node, input, split);
+    return (double)sw_shard_elements(&layout, &node->input[input]->shape);
+}
+
+/* The product's own time has the narrow bytes. Here they are read, and the wide ones written, and
+ * then read in their place. */
+double sw_widening_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *split)
+{
+    double seconds = 0;
+    for (int i = 0; i < node->input_count && !node->attributes.in_burst; i++) {
+        const sw_node *weight = node->input[i];
+        if (!weight->storage.type)
+            continue;
+        const double wide = sw_dtype_bytes(weight->dtype), narrow = sw_value_bytes(weight);
+        seconds += sw_stream_seconds(&cluster->network,
+                                     read_elements(node, i, split) *
+                                         (narrow + wide + weight->storage.type->widening_traffic +
+                                          cluster->matrix_stall * (wide - narrow)));
+    }
+    return seconds;
+}
+
+double sw_chunking_seconds(const sw_cluster *cluster, const sw_node *head, const sw_layout *split)
+{
+    enum { LAUNCHES = 5 }; /* three products, and the loss each way */
+    const unsigned gradients = sw_node_gradient_inputs(head);
+    const double weights = read_elements(head, 1, split) * sw_dtype_bytes(head->dtype),
+                 reads =
+                     1 + (gradients & SW_OPERAND(0) ? 1 : 0) + (gradients & SW_OPERAND(1) ? 2 : 0);
+    return (sw_chunk_count(head, split) - 1) *
+           (LAUNCHES * cluster->network.launch_latency +
+            cluster->matrix_stall * reads * weights / cluster->network.memory_bandwidth);
 }

@@ -20,13 +20,18 @@ double sw_forward_bytes(const sw_node *node, const sw_layout *split);
 double sw_phase_seconds(const sw_cluster *cluster, const sw_node *node, sw_phase phase,
                         const sw_layout *split);
 
-/* The time, on one shard of `node`, to add two gradients, and to run the optimizer's update. */
 /* The part of the backward phase that makes these inputs' gradients. It is not for a ring. */
 double sw_gradients_seconds(const sw_cluster *cluster, const sw_node *node, unsigned inputs,
                             const sw_layout *split);
 
+/* The time to add two gradients, on one shard of `node`. */
 double sw_add_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *layout);
-double sw_update_seconds(const sw_cluster *cluster, const sw_graph *graph, const sw_node *node,
-                         const sw_layout *layout);
+
+/* The time of the kernels that widen a product's stored weights, in one pass. Only training has
+ * any: for inference, libraries have products that read them as they are. */
+double sw_widening_seconds(const sw_cluster *cluster, const sw_node *node, const sw_layout *split);
+
+/* What a loss in chunks adds to its head: each chunk starts the kernels, and reads the weights. */
+double sw_chunking_seconds(const sw_cluster *cluster, const sw_node *head, const sw_layout *split);
 
 #endif

@@ -46,6 +46,10 @@ sw_status sw_export_onnx(sw_text *out, const sw_plan *plan, const char *path, sw
               *chunks = sw_site_chunks(arena, sgraph, &sharding->pipeline);
     sw_annotator *annotator;
     const bool is_program = plan->source.format != &sw_onnx_format;
+    if (plan->job.lora.rank)
+        return sw_fail(err, SW_EUNMET,
+                       "the model's file lacks the adapters that --lora adds, so it cannot be "
+                       "annotated; plan from a PEFT model");
     if (is_program)
         SW_TRY(check_converted(arena, plan, path, err));
     SW_TRY(sw_annotator_start(

@@ -5,11 +5,41 @@
 #include "base/json.h"
 #include "export/frameworks.h"
 #include "passes/microbatch.h"
+#include "plan/offload.h"
 
 /* Of one micro-batch, on one device. */
 static int64_t own_samples(const sw_export_context *plan)
 {
     return sw_graph_batch(plan->sharding->sgraph->graph) / plan->degrees.data;
+}
+
+static bool has_no_master(const sw_export_context *plan)
+{
+    return sw_optimizer_or_default(plan->job->optimizer)->has_no_master && plan->dtype == SW_BF16;
+}
+
+static void add_offload(sw_arena *arena, json_t *zero, const char *key)
+{
+    json_t *offload = sw_json_set(arena, zero, key, json_object());
+    sw_json_set(arena, offload, "device", json_string("cpu"));
+    sw_json_set(arena, offload, "pin_memory", json_true());
+}
+
+/* On one device a stage splits nothing, but these settings still need one. */
+static void add_zero(sw_arena *arena, json_t *zero, const sw_export_context *plan)
+{
+    const unsigned offloads = plan->globals.offloads;
+    const int stage = offloads & SW_HOST_PARAMETERS ? 3
+                      : offloads && plan->degrees.data == 1
+                          ? 2
+                          : SW_MAX(plan->globals.zero, has_no_master(plan));
+    sw_json_set(arena, zero, "stage", json_integer(stage));
+    if (stage)
+        sw_json_set(arena, zero, "overlap_comm", json_true());
+    if (offloads && sw_updates_on_host(sw_optimizer_or_default(plan->job->optimizer)))
+        add_offload(arena, zero, "offload_optimizer");
+    if (offloads & SW_HOST_PARAMETERS)
+        add_offload(arena, zero, "offload_param");
 }
 
 void sw_write_deepspeed(sw_text *out, const sw_export_context *plan)
@@ -23,16 +53,18 @@ void sw_write_deepspeed(sw_text *out, const sw_export_context *plan)
     if (plan->dtype == SW_BF16 || plan->dtype == SW_F16) {
         const char *type = plan->dtype == SW_BF16 ? "bf16" : "fp16",
                    *summed = sw_sums_in_f32(plan) ? "fp32" : type;
-        sw_json_set(arena, sw_json_set(arena, root, type, json_object()), "enabled", json_true());
+        json_t *precision = sw_json_set(arena, root, type, json_object());
+        sw_json_set(arena, precision, "enabled", json_true());
+        if (has_no_master(plan)) {
+            sw_json_set(arena, precision, "bf16_master_weights_and_grads", json_true());
+            sw_json_set(arena, precision, "bf16_optimizer_states", json_true());
+        }
         /* Its gradients could otherwise take twice the memory and the traffic that were planned. */
         sw_json_set(arena, sw_json_set(arena, root, "data_types", json_object()),
                     "grad_accum_dtype", json_string(summed));
         sw_json_set(arena, root, "communication_data_type", json_string(summed));
     }
-    json_t *zero = sw_json_set(arena, root, "zero_optimization", json_object());
-    sw_json_set(arena, zero, "stage", json_integer(plan->globals.zero));
-    if (plan->globals.zero)
-        sw_json_set(arena, zero, "overlap_comm", json_true());
+    add_zero(arena, sw_json_set(arena, root, "zero_optimization", json_object()), plan);
     sw_text_add(out, "%s", sw_json_text(arena, root, 2));
 }
 
@@ -46,6 +78,8 @@ void sw_write_accelerate(sw_text *out, const sw_export_context *plan)
     if (plan->microbatches > 1)
         sw_text_add(out, "# Accumulate gradients over %d batches, with sync_each_batch=True.\n",
                     plan->microbatches);
+    if (has_no_master(plan))
+        sw_text_add(out, "# Load the model in bfloat16: the plan has no master weights.\n");
     sw_text_add(out,
                 "compute_environment: LOCAL_MACHINE\n"
                 "distributed_type: FSDP\n"
@@ -59,11 +93,16 @@ void sw_write_accelerate(sw_text *out, const sw_export_context *plan)
                 "  fsdp_activation_checkpointing: %s\n"
                 "  fsdp_state_dict_type: SHARDED_STATE_DICT\n",
                 (degrees->data + node - 1) / node, degrees->data,
-                plan->dtype == SW_BF16  ? "bf16"
-                : plan->dtype == SW_F16 ? "fp16"
-                                        : "no",
+                has_no_master(plan)      ? "no"
+                : plan->dtype == SW_BF16 ? "bf16"
+                : plan->dtype == SW_F16  ? "fp16"
+                                         : "no",
                 plan->globals.zero == 3 ? "true" : "false",
                 plan->globals.recompute == SW_RECOMPUTE_FULL ? "true" : "false");
+    if (plan->globals.offloads & SW_HOST_PARAMETERS)
+        sw_text_add(out, "  fsdp_offload_params: true\n");
+    if (plan->globals.offloads & SW_HOST_ACTIVATIONS)
+        sw_text_add(out, "  fsdp_activation_checkpointing_offload: true\n");
     if (degrees->shards < degrees->data)
         sw_text_add(out,
                     "parallelism_config:\n"

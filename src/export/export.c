@@ -47,6 +47,15 @@ static bool is_ordinary_file(const char *path)
            !stat(path, &status) && S_ISREG(status.st_mode);
 }
 
+static sw_status save_beside(sw_arena *arena, const sw_plan *plan, const sw_framework *framework,
+                             sw_framework_writer *write, const char *path, sw_error *err)
+{
+    sw_text text = {.arena = arena};
+    SW_TRY(sw_plan_check_output(plan, path, err));
+    SW_TRY(sw_export_checked(&text, plan, framework, write, err));
+    return save(&text, path, err);
+}
+
 sw_status sw_export(sw_arena *arena, const sw_plan *plan, const char *target, const char *path,
                     sw_error *err)
 {
@@ -56,7 +65,7 @@ sw_status sw_export(sw_arena *arena, const sw_plan *plan, const char *target, co
     int chosen = sw_word_index(target, names);
     if (chosen < 0)
         return sw_fail_unknown(err, "target", target, names);
-    sw_text text = {.arena = arena}, environment = {.arena = arena};
+    sw_text text = {.arena = arena};
     if (targets[chosen].write) {
         SW_TRY(targets[chosen].write(&text, plan, path, err));
         return save(&text, path, err);
@@ -67,9 +76,11 @@ sw_status sw_export(sw_arena *arena, const sw_plan *plan, const char *target, co
     SW_TRY(save(&text, path, err));
     if (!targets[chosen].write_environment || !is_ordinary_file(path))
         return SW_OK;
-    const char *beside = sw_format(arena, "%s.env", path);
-    SW_TRY(sw_plan_check_output(plan, beside, err));
-    SW_TRY(
-        sw_export_checked(&environment, plan, framework, targets[chosen].write_environment, err));
-    return save(&environment, beside, err);
+    SW_TRY(save_beside(arena, plan, framework, targets[chosen].write_environment,
+                       sw_format(arena, "%s.env", path), err));
+    if (!(framework->features & SW_HAS_FINETUNING) ||
+        !(plan->job.lora.rank || plan->job.weights || plan->job.optimizer))
+        return SW_OK;
+    return save_beside(arena, plan, framework, sw_write_peft_settings,
+                       sw_format(arena, "%s.finetune.json", path), err);
 }

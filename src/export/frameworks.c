@@ -28,6 +28,7 @@ sw_status sw_export_checked(sw_text *out, const sw_plan *plan, const sw_framewor
     const sw_graph *graph = sharding->sgraph->graph;
     const sw_space space = sw_space_of_sharding(out->arena, sharding, framework);
     sw_global_settings globals;
+    SW_TRY(sw_check_finetuning(framework, &plan->job, 0, out->arena, err));
     SW_TRY(sw_check_model(framework, sw_constraints_of(&space)->structure, graph, err));
     if (sw_check_sharding(&globals, out->arena, &space, sharding, err) != SW_OK) {
         const char *reason = sw_format(out->arena, "%.2000s", err->message);
@@ -40,7 +41,7 @@ sw_status sw_export_checked(sw_text *out, const sw_plan *plan, const sw_framewor
                    sw_list_styles(out->arena, &space, sharding), sw_graph_microbatches(graph),
                    main_dtype(graph), policies_by_layer(out->arena, sharding),
                    main_dtype(graph) == SW_F32 && sw_cluster_assumes_tf32(&plan->cluster),
-                   plan->job.dtype == SW_FP8 && plan->cluster.matrix_flops_8 > 0});
+                   plan->job.dtype == SW_FP8 && plan->cluster.matrix_flops_8 > 0, &plan->job});
     return SW_OK;
 }
 

@@ -21,6 +21,7 @@ typedef struct {
     const int *recompute; /* by layer */
     bool needs_tf32;      /* to run its products as fast as they were estimated */
     bool needs_fp8;
+    const sw_job *job;
 } sw_export_context;
 
 typedef void sw_framework_writer(sw_text *out, const sw_export_context *plan);
@@ -31,6 +32,9 @@ sw_framework_writer sw_write_torch, sw_write_transformers, sw_write_jax, sw_writ
 /* For the targets whose format cannot set them: the variables that a launch needs, as NAME=VALUE
  * lines. */
 sw_framework_writer sw_write_torch_environment, sw_write_megatron_environment;
+
+/* For PATH.finetune.json. */
+sw_framework_writer sw_write_peft_settings;
 
 /* Fails, naming the node, if the framework cannot express the plan. */
 sw_status sw_export_checked(sw_text *out, const sw_plan *plan, const sw_framework *framework,

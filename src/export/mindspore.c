@@ -6,6 +6,7 @@
 #include "layout/notation.h"
 #include "layout/tiles.h"
 #include "passes/pattern.h"
+#include "plan/offload.h"
 #include "report/words.h"
 
 /* A tensor as MindSpore has it. */
@@ -296,6 +297,9 @@ sw_status sw_export_mindspore(sw_text *out, const sw_plan *plan, const char *pat
     json_t *root = sw_json_own(arena, json_object());
     writer w = {arena, &plan->sharding, sw_site_chunks(arena, sgraph, &plan->sharding.pipeline),
                 .err = err};
+    if (plan->job.lora.rank || plan->job.weights || sw_sharding_offloads(&plan->sharding))
+        return sw_fail(err, SW_EUNMET,
+                       "MindSpore's strategy file has no adapters, stored types or offloading");
     if (plan->sharding.pipeline.stride)
         return sw_fail(err, SW_EUNMET, "MindSpore's stages must be the mesh's first axis");
     sw_json_set(arena, root, "current_stage", json_integer(1));

@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "frameworks/experts.h"
 #include "frameworks/instance.h"
+#include "plan/offload.h"
 
 typedef struct {
     sw_arena *arena;
@@ -13,6 +14,39 @@ typedef struct {
     const sw_sharding *sharding;
     sw_error *err;
 } checker;
+
+sw_status sw_check_finetuning(const sw_framework *framework, const sw_job *job, unsigned offloads,
+                              sw_arena *arena, sw_error *err)
+{
+    const char *flag =
+        job->lora.rank ? "--lora"
+        : job->weights ? "--weights"
+        : framework->features & SW_NEEDS_TRAINING &&
+                sw_optimizer_or_default(job->optimizer) != sw_optimizer_or_default(NULL)
+            ? "--optimizer"
+            : NULL;
+    if (flag && !(framework->features & SW_HAS_FINETUNING))
+        return sw_fail(err, SW_EINPUT,
+                       "no export to %s carries %s; those to deepspeed and accelerate do, and so "
+                       "does a plan's own program",
+                       framework->name, flag);
+    if (job->weights && job->weights->bits < 16 && strcmp(job->weights->name, "nf4") != 0 &&
+        strcmp(job->weights->name, "fp4") != 0)
+        return sw_fail(err, SW_EINPUT,
+                       "an export to %s stores weights only in nf4 or fp4; a plan's own program "
+                       "also has %s",
+                       framework->name, job->weights->name);
+    if (flag && sw_optimizer_or_default(job->optimizer)->form != SW_ELEMENTWISE_UPDATE)
+        return sw_fail(err, SW_EINPUT,
+                       "%s updates shards, and %s needs whole matrices; a plan's own program "
+                       "gathers them",
+                       framework->name, job->optimizer->name);
+    if (offloads & ~framework->offloads)
+        return sw_fail(err, SW_EINPUT, "an export to %s can offload %s%s", framework->name,
+                       framework->offloads ? "only " : "nothing",
+                       sw_offloads_text(arena, framework->offloads));
+    return SW_OK;
+}
 
 sw_status sw_check_model(const sw_framework *framework, const sw_model_structure *structure,
                          const sw_graph *graph, sw_error *err)
@@ -164,6 +198,25 @@ static sw_status find_recompute(int *out, const checker *c)
     return SW_OK;
 }
 
+/* A parameter on the host takes its state along. Of what is saved, only layers' inputs go. */
+static sw_status find_offloads(sw_global_settings *globals, const checker *c)
+{
+    const sw_strategy_graph *sgraph = c->space->sgraph;
+    const unsigned used = sw_sharding_offloads(c->sharding);
+    globals->offloads = used & SW_HOST_PARAMETERS ? used & ~SW_HOST_OPTIMIZER : used;
+    const char *reason = sw_refuse_offloads(sw_constraints_of(c->space), globals->offloads,
+                                            globals->zero, globals->recompute);
+    if (reason)
+        return sw_fail(c->err, SW_EUNMET, "%s", reason);
+    for (int site = 0; site < sgraph->sites.count; site++) {
+        const sw_choice *choice = &c->sharding->choice[site];
+        if (choice->offload != sw_most_offload(sgraph, site, choice, globals->offloads))
+            return sw_fail(c->err, SW_EUNMET, "%s is offloaded less than others: all must be alike",
+                           name_of(c, sgraph->sites.at[site].node));
+    }
+    return SW_OK;
+}
+
 static sw_status check_styles(sw_global_settings *globals, const checker *c)
 {
     const sw_framework_constraints *constraints = sw_constraints_of(c->space);
@@ -216,6 +269,7 @@ sw_status sw_check_sharding(sw_global_settings *out, sw_arena *scratch, const sw
         SW_TRY(find_zero(&out->zero, &c));
     if (!sw_framework_has(constraints, SW_HAS_MIXED_RECOMPUTE))
         SW_TRY(find_recompute(&out->recompute, &c));
+    SW_TRY(find_offloads(out, &c));
     return check_styles(out, &c);
 }
 

@@ -3,6 +3,7 @@
 
 #include "frameworks/experts.h"
 #include "layout/shard.h"
+#include "plan/offload.h"
 
 sw_layout sw_layout_along(const sw_layout *layout, sw_axis axis)
 {
@@ -343,6 +344,19 @@ const char *sw_refuse_degrees(const sw_framework_constraints *constraints,
     return NULL;
 }
 
+const char *sw_refuse_offloads(const sw_framework_constraints *constraints, unsigned kinds,
+                               int zero, int recompute)
+{
+    const int least = kinds & SW_HOST_PARAMETERS ? 3 : kinds & SW_HOST_OPTIMIZER ? 1 : 0;
+    if (kinds & ~constraints->framework->offloads)
+        return "it cannot offload that";
+    if (constraints->degrees.data > 1 && least && zero < least)
+        return "it offloads the optimizer only under ZeRO, and parameters only at stage 3";
+    return kinds & SW_HOST_ACTIVATIONS && recompute != SW_RECOMPUTE_FULL
+               ? "it offloads only the inputs of layers that it recomputes"
+               : NULL;
+}
+
 const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *choice)
 {
     const sw_site *at = &space->sgraph->sites.at[site];
@@ -353,6 +367,10 @@ const char *sw_refuse_choice(const sw_space *space, int site, const sw_choice *c
                    : "it has no such way of recomputing this layer";
     if (choice->layout->is_wide)
         return "it keeps no product in bf16 among those in fp8";
+    if (choice->is_chunked)
+        return "its export has no loss in chunks";
+    if (sw_cut_weight(at, choice->layout))
+        return "it cuts a block of a stored weight";
     if (at->is_operator)
         return refuse_operator(space, site, choice->layout);
     const sw_framework_constraints own = sw_constraints_at(space, site);

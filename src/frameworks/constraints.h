@@ -104,4 +104,9 @@ typedef enum { SW_NOBODY, SW_ITS_PRODUCER, SW_ITS_CONSUMERS } sw_converter;
 const char *sw_refuse_link(sw_converter *converter, const sw_space *space, const sw_link *link,
                            const sw_choice *from, const sw_choice *to);
 
+/* Why the framework cannot offload all of those kinds, at that stage of ZeRO and under that policy;
+ * or NULL. */
+const char *sw_refuse_offloads(const sw_framework_constraints *constraints, unsigned kinds,
+                               int zero, int recompute);
+
 #endif

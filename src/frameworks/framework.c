@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "plan/layers.h"
+#include "plan/offload.h"
 
 enum { MOST_NODES_IN_A_TENSOR_AXIS = 4, MOST_CONTEXT = 16 };
 
@@ -72,24 +72,26 @@ const sw_framework sw_frameworks[SW_FRAMEWORKS] = {
              "torchao. On any other GPU it refuses to start, so plan with --dtype bf16.",
          .stack = {{EAGER(SW_SPLIT_LOSS, SW_FSDP_WEIGHTS)}}},
     [SW_DEEPSPEED] = {"deepspeed",
-                      SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS,
+                      SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS | SW_HAS_FINETUNING,
                       {ANY_ZERO, ANY_ZERO},
                       BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL),
                       .to_recompute =
                           "The plan recomputes every layer, which DeepSpeed's file cannot turn on. "
                           "Checkpoint each layer yourself, as with "
                           "gradient_checkpointing_enable(), or it may not fit.",
+                      .offloads = SW_HOST_OPTIMIZER | SW_HOST_PARAMETERS,
                       .stack = {{EAGER(SW_WHOLE_LOSS, SW_DEEPSPEED_WEIGHTS)}}},
     /* Without FSDP, Accelerate keeps and reduces float32 weights, which no plan in 16 bits does. */
     [SW_ACCELERATE] =
         {"accelerate",
-         SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS | SW_HAS_HYBRID_SHARDS,
+         SW_NEEDS_TRAINING | SW_NEEDS_WHOLE_LAYERS | SW_HAS_HYBRID_SHARDS | SW_HAS_FINETUNING,
          {BIT(2) | BIT(3), BIT(3)},
          BIT(SW_RECOMPUTE_NONE) | BIT(SW_RECOMPUTE_FULL),
          .to_accumulate =
              "The plan reduces each micro-batch's gradients, which Accelerate's file cannot ask "
              "for. "
              "Accumulate with sync_each_batch=True, or every device keeps them whole.",
+         .offloads = SW_HOST_PARAMETERS | SW_HOST_ACTIVATIONS,
          .stack = {{EAGER(SW_WHOLE_LOSS, SW_FSDP_WEIGHTS)}}},
 };
 

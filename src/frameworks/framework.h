@@ -39,6 +39,7 @@ typedef enum {
     SW_HAS_EXPERTS = 1 << 23,             /* split by expert: see experts.h */
     SW_HAS_EXPERT_TENSOR = 1 << 24,       /* and by hidden unit */
     SW_NEEDS_INTERLEAVED_SPLIT = 1 << 25, /* with a weight pass, a stage has several chunks */
+    SW_HAS_FINETUNING = 1 << 26,          /* adapters, stored weights and a choice of optimizer */
 } sw_feature;
 
 typedef enum {
@@ -58,6 +59,8 @@ typedef struct {
 
     /* What the user must do, since its export cannot, if a plan has that; or NULL. */
     const char *to_recompute, *to_accumulate, *to_quantise;
+
+    unsigned offloads; /* the kinds that its export can turn on, for all tensors at once */
 
     sw_stack stack; /* how it spends memory, unless a recipe says otherwise */
 } sw_framework;

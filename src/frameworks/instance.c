@@ -4,6 +4,7 @@
 #include "frameworks/conform.h"
 #include "frameworks/experts.h"
 #include "frameworks/variants.h"
+#include "graph/footprint.h"
 
 static const sw_framework_constraints *downcast(const sw_constraints *callbacks)
 {
@@ -65,9 +66,9 @@ static double least_memory(const sw_constraints *self, const sw_graph *graph,
         if (node->kind != SW_PARAMETER)
             continue;
         const bool is_trained = sw_node_is_trained(graph, node);
-        const double state = sw_optimizer_state_bytes(sw_graph_optimizer(graph), node->dtype);
+        const double state = sw_state_bytes(graph, node);
         bytes += (double)sw_shape_elements(&node->shape) *
-                 ((1.0 + is_trained) * sw_dtype_bytes(node->dtype) /
+                 ((1.0 + is_trained) * sw_value_bytes(node) /
                       SW_MAX(degrees->tensor, node->shape.rank > 2 ? group : 1) +
                   is_trained * state / (degrees->data * degrees->tensor));
     }
@@ -96,9 +97,12 @@ static bool follow_baseline(sw_problem *out, sw_arena *arena, const sw_tables *t
                             const sw_baseline *baseline)
 {
     const sw_parallel_degrees *degrees = &sw_constraints_of(tables->space)->degrees;
-    const sw_variant variant = {degrees->data > 1 ? baseline->zero : 0, (int)baseline->recompute,
+    const sw_variant variant = {degrees->data > 1 ? baseline->zero : 0,
+                                (int)baseline->recompute,
                                 degrees->tensor > 1 && baseline->splits_sequence,
-                                degrees->tensor > 1, baseline};
+                                degrees->tensor > 1,
+                                baseline,
+                                baseline->offloads};
     if (baseline->data_axes != tables->axes.data_axes ||
         baseline->context_axes != (degrees->context > 1) || degrees->shards < degrees->data ||
         !sw_variant_is_allowed(tables->space, &variant))

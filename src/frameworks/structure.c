@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "passes/linears.h"
 
 enum { ANY_TP_STYLE = (1 << SW_TP_STYLES) - 1 };
 
@@ -55,46 +56,9 @@ static bool has_factor(const sw_node *node, sw_role wanted)
     return false;
 }
 
-/* The dimension of a weight matrix that a factor lies in. */
-static int dim_of(const sw_node *node, int weight, int factor)
-{
-    return sw_access_digit(&node->rule, weight, factor).stride < node->input[weight]->shape.dim[1];
-}
-
-/* The one dimension of the weight that is all in the result, while the other is not; or SW_NONE. */
-static int find_columns(const sw_node *node, int weight)
-{
-    const sw_access *access = &node->rule.operand[weight];
-    int64_t given[2] = {1, 1};
-    for (int i = 0; i < access->count; i++) {
-        const unsigned users = sw_rule_users(&node->rule, access->factor[i]);
-        if (users & SW_OPERAND(SW_OUTPUT) && users & SW_OPERAND(1 - weight))
-            return SW_NONE;
-        if (users & SW_OPERAND(SW_OUTPUT))
-            given[dim_of(node, weight, access->factor[i])] *=
-                node->rule.factor[access->factor[i]].size;
-    }
-    for (int dim = 0; dim < 2; dim++)
-        if (given[dim] == node->input[weight]->shape.dim[dim] && given[1 - dim] == 1)
-            return dim;
-    return SW_NONE;
-}
-
 int sw_unit_column_dim(const sw_node *node, const sw_module_role *role)
 {
-    return find_columns(node, role->weight) ^ node->input[role->weight]->transposed;
-}
-
-static int find_weight(const sw_node *node)
-{
-    if (node->op->kind != SW_OP_MATMUL && node->op->kind != SW_OP_LOOKUP)
-        return SW_NONE;
-    const int weight = node->input[1]->kind == SW_PARAMETER;
-    return node->input[weight]->kind == SW_PARAMETER && node->input[weight]->shape.rank == 2 &&
-                   node->input[1 - weight]->kind != SW_PARAMETER &&
-                   find_columns(node, weight) != SW_NONE
-               ? weight
-               : SW_NONE;
+    return sw_linear_columns(node, role->weight) ^ node->input[role->weight]->transposed;
 }
 
 static const sw_node *find_bias(const structure_builder *s, const sw_node *matmul, int weight)
@@ -108,7 +72,7 @@ static const sw_node *find_bias(const structure_builder *s, const sw_node *matmu
     const sw_node *bias = sum->input[sum->input[0] == matmul];
     return bias->kind == SW_PARAMETER && bias->shape.rank == 1 &&
                    bias->shape.dim[0] ==
-                       matmul->input[weight]->shape.dim[find_columns(matmul, weight)]
+                       matmul->input[weight]->shape.dim[sw_linear_columns(matmul, weight)]
                ? sum
                : NULL;
 }
@@ -135,7 +99,7 @@ static bool is_own_module(const structure_builder *s, const sw_node *node, int w
 
 static void find_unit(const structure_builder *s, const sw_node *node)
 {
-    const int weight = find_weight(node);
+    const int weight = sw_linear_weight(node);
     const bool is_matmul = node->op->kind == SW_OP_MATMUL;
     if (weight == SW_NONE)
         return;

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "frameworks/experts.h"
 #include "layout/shard.h"
+#include "plan/offload.h"
 
 static const sw_strategy_graph *with_outputs_placed(sw_arena *arena, const sw_strategy_graph *old)
 {
@@ -66,7 +67,7 @@ const sw_space *sw_space_for_framework(sw_arena *arena, const sw_space *space)
     sw_framework_constraints *own = sw_copy(arena, sw_constraints_of(space), 1, sizeof *own);
     sw_space adapted =
         own->framework->features & SW_RETURNS_OUTPUTS
-            ? sw_space_make(arena, with_outputs_placed(arena, space->sgraph), space->pins)
+            ? sw_space_like(arena, space, with_outputs_placed(arena, space->sgraph), space->pins)
             : *space;
     own->structure = sw_model_structure_make(arena, adapted.sgraph, own->framework);
     adapted.constraints = &own->callbacks;
@@ -206,10 +207,12 @@ sw_option_list sw_list_allowed(sw_arena *arena, const sw_space *space, int site,
     const sw_site *at = &space->sgraph->sites.at[site];
     const int policies = space->recomputes && at->layer != SW_NONE ? SW_RECOMPUTE_POLICIES : 1;
     lister l = {arena, space, site, axes};
-    if (at->node->kind == SW_PARAMETER)
+    if (at->node->kind == SW_PARAMETER) {
         list_for_parameter(&l);
-    else if (sw_constraints_of(space)->structure->role[site].kind == SW_EXPERTS)
+        sw_add_offloads(arena, &l.options, space, site);
+    } else if (sw_constraints_of(space)->structure->role[site].kind == SW_EXPERTS) {
         l.options = sw_list_expert_splits(arena, space, site, policies);
+    }
     if (l.options.count)
         return l.options;
     sw_option_list all = sw_shares_kv_heads(sw_constraints_of(space), site)
@@ -257,6 +260,7 @@ bool sw_variant_is_allowed(const sw_space *space, const sw_variant *variant)
            (variant->splits_sequence < 1 ||
             (constraints->degrees.tensor > 1 &&
              sw_framework_has(constraints, SW_HAS_SEQUENCE_PARALLEL))) &&
+           !sw_refuse_offloads(constraints, variant->offloads, variant->zero, variant->recompute) &&
            (!variant->splits_layers || constraints->degrees.tensor > 1);
 }
 
@@ -269,14 +273,18 @@ sw_variants sw_list_variants(sw_arena *arena, const sw_space *space)
               sequences = sw_framework_has(constraints, SW_NEEDS_MEGATRON_LAYOUT) ? 2 : 1,
               splits = sw_framework_has(constraints, SW_NEEDS_LAYERS_ALIKE) ? 2 : 1;
     sw_variants all = {0};
-    for (int n = 0; n < zeros * policies * sequences * splits; n++) {
+    const int count = zeros * policies * sequences * splits;
+    for (int i = 0; i < count * (int)(space->offloads + 1); i++) {
+        const int n = i % count;
+        const unsigned offloads = (unsigned)(i / count);
         const sw_variant variant = {zeros > 1 ? n % zeros : SW_NONE,
                                     policies > 1 ? n / zeros / sequences % policies : SW_NONE,
                                     sequences > 1 ? n / zeros % sequences : SW_NONE,
-                                    n / zeros / sequences / policies};
+                                    n / zeros / sequences / policies, .offloads = offloads};
         const bool repeats_plain_replicas =
             !variant.zero && constraints->degrees.shards < constraints->degrees.data;
-        if (sw_variant_is_allowed(space, &variant) && !repeats_plain_replicas)
+        if (!(offloads & ~space->offloads) && sw_variant_is_allowed(space, &variant) &&
+            !repeats_plain_replicas)
             SW_PUSH(arena, all, variant);
     }
     return all;
@@ -294,6 +302,8 @@ static double deviation(const void *context, const sw_tables *tables, int number
     const bool is_whole = uses >> SW_REPLICATE & 1, is_in_layer = site->layer != SW_NONE;
     double score =
         variant->recompute != SW_NONE && (int)option->choice.recompute != variant->recompute;
+    score += option->choice.offload !=
+             sw_most_offload(tables->space->sgraph, number, &option->choice, variant->offloads);
     if (node->kind == SW_PARAMETER && variant->zero != SW_NONE) {
         const sw_framework_constraints own = sw_constraints_at(tables->space, number);
         const int stage = sw_zero_stage(&own, node, &option->choice);

@@ -25,6 +25,7 @@ typedef struct {
     int zero, recompute, splits_sequence;
     bool splits_layers;          /* every matmul in a layer is tensor-parallel */
     const sw_baseline *baseline; /* whose form of context parallelism to keep to; or NULL */
+    unsigned offloads;
 } sw_variant;
 
 typedef SW_VEC(sw_variant) sw_variants;

@@ -174,14 +174,25 @@ sw_map sw_graph_names(sw_arena *arena, const sw_graph *graph)
     return ids;
 }
 
-int64_t sw_graph_parameters(const sw_graph *graph)
+static int64_t count_parameters(const sw_graph *graph, bool only_trained)
 {
     int64_t elements = 0;
     SW_EACH_NODE (node, graph->nodes)
         if (node->kind == SW_PARAMETER && !(node->tie && node->tie->id < node->id) &&
+            (!only_trained || sw_node_is_trained(graph, node)) &&
             __builtin_add_overflow(elements, sw_parameter_count(node), &elements))
             return INT64_MAX;
     return elements;
+}
+
+int64_t sw_graph_parameters(const sw_graph *graph)
+{
+    return count_parameters(graph, false);
+}
+
+int64_t sw_graph_trained_parameters(const sw_graph *graph)
+{
+    return count_parameters(graph, true);
 }
 
 bool sw_node_matches(const sw_node *node, const char *glob, sw_arena *scratch)

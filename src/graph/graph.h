@@ -12,6 +12,7 @@
 #include "graph/dtype.h"
 #include "graph/op.h"
 #include "graph/stack.h"
+#include "graph/storage.h"
 
 typedef enum { SW_INPUT, SW_PARAMETER, SW_CONSTANT, SW_OPERATOR } sw_node_kind;
 
@@ -57,6 +58,8 @@ struct sw_node {
 
     sw_data data;
     bool frozen;
+    bool is_hidden_matrix; /* a linear layer's weight: see passes/linears.h */
+    sw_storage storage;
     bool is_running;      /* a leaf of some operator's `running` */
     bool transposed;      /* the framework stores this matrix the other way round */
     sw_node *tie;         /* the other copy of a tied matrix, one of them transposed */
@@ -138,8 +141,9 @@ static inline int64_t sw_parameter_count(const sw_node *node)
     return node->packed_count ? node->packed_count : sw_shape_elements(&node->shape);
 }
 
-/* Elements of all parameters, with ties counted once. */
+/* Elements of all parameters, and of those that are trained, with ties counted once. */
 int64_t sw_graph_parameters(const sw_graph *graph);
+int64_t sw_graph_trained_parameters(const sw_graph *graph);
 
 /* Whether a glob matches the node's name, its tensor's name, or its name with its module:
  * "mlp.linear_3" or "linear_3 in mlp". */

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "graph/stack.h"
+#include "graph/storage.h"
 
 typedef struct {
     const char *name;
@@ -31,11 +32,20 @@ typedef enum { SW_FUSED_ATTENTION, SW_STORED_ATTENTION, SW_RECOMPUTED_ATTENTION 
 enum { SW_NEWEST_PASS_SET = 2 };
 
 typedef struct {
+    int64_t rank;       /* 0 for no adapters */
+    sw_strings targets; /* globs; with none, every hidden linear layer */
+} sw_lora;
+
+enum { SW_MOST_LORA_RANK = 1 << 16 };
+
+typedef struct {
     sw_bindings dims;
     sw_dtype dtype; /* SW_NO_DTYPE keeps the file's types */
     bool train;
     const char *loss; /* an output's name, "cross-entropy", or NULL for the default */
     sw_strings freeze;
+    sw_lora lora;
+    const sw_storage_type *weights;     /* of frozen linear layers; NULL leaves it to the model */
     const sw_optimizer_spec *optimizer; /* NULL for the default */
     sw_attention_form attention;
     int64_t document; /* the length of the documents that a sequence is packed with; or 0 */

@@ -39,10 +39,16 @@
 DEFINE_STEPS(f32, float, sqrtf)
 DEFINE_STEPS(f64, double, sqrt)
 
-/* The first is the default. */
+#define AS_ADAMW .arithmetic = "adamw", 2, adamw_f32, adamw_f64
+
+/* The first is the default. In 8 bits, bitsandbytes has a float32 scale for each 256 elements. */
 static const sw_optimizer_spec optimizers[] = {
-    {"adamw", 2, adamw_f32, adamw_f64},
-    {"sgd", 0, sgd_f32, sgd_f64},
+    {"adamw", 2, AS_ADAMW},
+    {"adamw-bf16", 2, .has_no_master = true, AS_ADAMW},
+    {"adamw-8bit", 2, 1 + 4.0 / 256, AS_ADAMW},
+    {"sgd", 0, .arithmetic = "sgd", 0, sgd_f32, sgd_f64},
+    {"adafactor", 1, .form = SW_FACTORED, AS_ADAMW},
+    {"muon", 1, .form = SW_ORTHOGONALISED, AS_ADAMW},
 };
 
 const sw_optimizer_spec *sw_optimizer_or_default(const sw_optimizer_spec *optimizer)
@@ -62,16 +68,8 @@ sw_status sw_optimizer_find(const sw_optimizer_spec **out, const char *name, sw_
     return SW_OK;
 }
 
-int sw_optimizer_state_bytes(const sw_optimizer_spec *optimizer, sw_dtype weights)
+int sw_optimizer_plane_bytes(const sw_optimizer_spec *optimizer, sw_dtype weights)
 {
     return (sw_has_master_copy(weights) + optimizer->moments) *
            sw_dtype_bytes(sw_dtype_precise(weights));
-}
-
-/* An update reads the gradient, reads and writes the master weight and each moment, and writes the
- * weight again if that is narrower. */
-int sw_optimizer_update_bytes(const sw_optimizer_spec *optimizer, sw_dtype weights)
-{
-    return (1 + sw_has_master_copy(weights)) * sw_dtype_bytes(weights) +
-           2 * (1 + optimizer->moments) * sw_dtype_bytes(sw_dtype_precise(weights));
 }

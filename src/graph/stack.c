@@ -45,17 +45,3 @@ int sw_stack_gradient_bytes(const sw_stack *stack, sw_dtype weights)
                           : asked == SW_BF16_GRADIENTS ? SW_BF16
                                                        : weights);
 }
-
-int sw_stack_master_bytes(const sw_stack *stack, sw_dtype weights)
-{
-    return sw_dtype_bytes(
-        stack->value[SW_STACK_MASTER] == SW_NO_MASTER ? weights : sw_dtype_precise(weights));
-}
-
-int sw_stack_state_bytes(const sw_stack *stack, const sw_optimizer_spec *optimizer,
-                         sw_dtype weights)
-{
-    return stack->value[SW_STACK_MASTER] == SW_NO_MASTER
-               ? optimizer->moments * sw_dtype_bytes(weights)
-               : sw_optimizer_state_bytes(optimizer, weights);
-}

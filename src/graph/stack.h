@@ -44,11 +44,7 @@ bool sw_stack_is_fused(const sw_stack *stack);
 /* `own`, with the keys that it leaves at 0 taken from `defaults`. */
 sw_stack sw_stack_over(sw_stack own, const sw_stack *defaults);
 
-/* For one element of a weight: the bytes of its summed gradient; of the copy that the optimizer
- * updates, be it the weight itself; and of the optimizer's state, with any master copy. */
+/* The bytes of one element of a weight's summed gradient. */
 int sw_stack_gradient_bytes(const sw_stack *stack, sw_dtype weights);
-int sw_stack_master_bytes(const sw_stack *stack, sw_dtype weights);
-int sw_stack_state_bytes(const sw_stack *stack, const sw_optimizer_spec *optimizer,
-                         sw_dtype weights);
 
 #endif

@@ -332,3 +332,18 @@ double sw_stream_seconds(const sw_network *network, double bytes)
 {
     return network->launch_latency + bytes / network->memory_bandwidth;
 }
+
+double sw_host_copy_seconds(const sw_network *network, double bytes)
+{
+    return network->launch_latency + bytes / network->host.link;
+}
+
+double sw_host_sum_seconds(const sw_network *network, double bytes)
+{
+    return SW_MAX(sw_host_copy_seconds(network, bytes), sw_host_work_seconds(network, 3 * bytes));
+}
+
+double sw_host_work_seconds(const sw_network *network, double bytes)
+{
+    return bytes * network->host.devices / network->host.update_rate;
+}

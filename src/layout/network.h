@@ -35,10 +35,19 @@ typedef struct {
     sw_protocol ll, ll128;
 } sw_level;
 
+/* The machine that a node's devices are plugged into. Zeroed, nothing can be offloaded. */
+typedef struct {
+    double memory;      /* bytes that offloading may use */
+    double link;        /* bytes a second between it and each device, either way */
+    double update_rate; /* bytes a second that its optimizer reads and writes */
+    int devices;        /* which share its memory and that rate */
+} sw_host;
+
 typedef struct sw_network {
     int level_count;
     sw_level level[SW_MAX_LEVELS];           /* from the innermost; the last spans every device */
     double memory_bandwidth, launch_latency; /* for copies within a device */
+    sw_host host;
 
     /* Where the nodes differ: the network of each run of like ones, in order. The levels above are
      * then the slowest of theirs. */
@@ -69,5 +78,11 @@ double sw_fetch_seconds(const sw_network *network, const sw_group *group, const 
 
 /* The time of a memory-bound kernel that reads and writes `bytes` in all. */
 double sw_stream_seconds(const sw_network *network, double bytes);
+
+/* The time to copy `bytes` between a device and its host; to add them to a sum there as they come;
+ * and for the host to read and write so many for each of its devices. */
+double sw_host_copy_seconds(const sw_network *network, double bytes);
+double sw_host_sum_seconds(const sw_network *network, double bytes);
+double sw_host_work_seconds(const sw_network *network, double bytes);
 
 #endif

@@ -7,10 +7,19 @@
 #include "layout/exchange.h"
 #include "layout/shard.h"
 
-const char *const sw_reshard_step_names[SW_RESHARD_STEP_KINDS] = {
-    "slice",    "keep-once",           "all-gather",        "all-to-all",
-    "permute",  "reduce-scatter",      "all-reduce",        "halo-exchange",
-    "halo-sum", "all-to-all dispatch", "all-to-all combine"};
+const char *const sw_reshard_step_names[SW_RESHARD_STEP_KINDS] = {"slice",
+                                                                  "keep-once",
+                                                                  "offload",
+                                                                  "reload",
+                                                                  "all-gather",
+                                                                  "all-to-all",
+                                                                  "permute",
+                                                                  "reduce-scatter",
+                                                                  "all-reduce",
+                                                                  "halo-exchange",
+                                                                  "halo-sum",
+                                                                  "all-to-all dispatch",
+                                                                  "all-to-all combine"};
 
 static const sw_group no_axes = {0};
 
@@ -456,7 +465,7 @@ static void find_without_halos(sw_resharding *out, const sw_tensor_spec *spec,
     }
     if (all_reduces && out->count > 1)
         build_if_cheaper(out, spec, &start, &target, &no_axes);
-    if (!reduces && !crosses)
+    if ((!reduces && !crosses) || spec->is_in_blocks)
         return;
     sw_group used;
     used.count = 0;

@@ -19,6 +19,8 @@
 typedef enum {
     SW_SLICE,
     SW_KEEP_ONCE, /* replicas become partial results: all but the first hold the identity */
+    SW_OFFLOAD, /* a copy to the host, and one back: the plan asks for these, and no layout does */
+    SW_RELOAD,
     SW_ALL_GATHER,
     SW_ALL_TO_ALL,
     SW_PERMUTE,
@@ -76,8 +78,9 @@ typedef struct {
 typedef struct {
     const sw_network *network;
     const sw_shape *shape;
-    int element_bytes;
+    double element_bytes;
     sw_sparsity given, wanted; /* the rows written in the source, and read in the target */
+    bool is_in_blocks;         /* so it may be cut only where one of the two layouts cuts it */
 } sw_tensor_spec;
 
 /* The bytes of the tensor's largest shard under a layout. */

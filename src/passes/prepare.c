@@ -1,8 +1,11 @@
 #include "passes/prepare.h"
 
+#include "passes/adapters.h"
 #include "passes/compound.h"
 #include "passes/documents.h"
+#include "passes/linears.h"
 #include "passes/loss.h"
+#include "passes/stored.h"
 #include "passes/views.h"
 
 static void retype(sw_graph *graph, sw_dtype dtype)
@@ -43,33 +46,17 @@ static void mark_biases(sw_graph *graph)
                 is_product(node->input[i]) && node->input[1 - i]->kind == SW_PARAMETER;
 }
 
-/* The one input that is computed; or NULL. */
-static sw_node *sole_source(const sw_node *node)
-{
-    sw_node *source = NULL;
-    int count = 0;
-    for (int i = 0; i < node->input_count; i++)
-        if (node->input[i]->kind == SW_OPERATOR) {
-            source = node->input[i];
-            count++;
-        }
-    return count == 1 ? source : NULL;
-}
-
 /* Frameworks leave the layer that gives an output in 16 bits. */
 static void narrow_linear_layers(sw_graph *graph)
 {
     SW_EACH_NODE (node, graph->nodes)
         if (sw_node_is(node, "matmul") || (node->op && node->op->kind == SW_OP_EXPERTS))
             for (int i = 0; i < node->input_count; i++)
-                node->attributes.in_fp8 |= node->input[i]->kind == SW_PARAMETER;
-    SW_EACH_NODE (output, graph->outputs) {
-        sw_node *last = output;
-        while (last && !is_product(last))
-            last = sole_source(last);
-        if (last)
-            last->attributes.in_fp8 = false;
-    }
+                node->attributes.in_fp8 |=
+                    node->input[i]->kind == SW_PARAMETER && !sw_is_adapter(node->input[i]);
+    SW_EACH_NODE (output, graph->outputs)
+        if (sw_head_of(output))
+            sw_head_of(output)->attributes.in_fp8 = false;
     bool *is_quantised = SW_NEW(graph->arena, bool, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes)
         for (int i = 0;
@@ -150,6 +137,14 @@ static sw_status views_pass(const rewrite *r)
     return SW_OK;
 }
 
+static sw_status weights_pass(const rewrite *r)
+{
+    sw_mark_hidden_matrices(r->graph);
+    if (r->job->lora.rank)
+        SW_TRY(sw_add_adapters(r->graph, &r->job->lora, r->err));
+    return sw_store_weights(r->graph, r->job->weights, r->err);
+}
+
 static sw_status marks_pass(const rewrite *r)
 {
     mark_biases(r->graph);
@@ -179,8 +174,10 @@ static const struct {
     sw_status (*run)(const rewrite *r);
     int since; /* the first set that has it */
 } passes[] = {
-    {"compounds", compounds_pass, 1}, {"attention", attention_pass, 1}, {"dtype", dtype_pass, 1},
-    {"training", training_pass, 1},   {"views", views_pass, 1},         {"marks", marks_pass, 1},
+    {"compounds", compounds_pass, 1}, {"attention", attention_pass, 1},
+    {"dtype", dtype_pass, 1},         {"training", training_pass, 1},
+    {"views", views_pass, 1},         {"weights", weights_pass, 1},
+    {"marks", marks_pass, 1},
 };
 
 const char *sw_pass_name(int index)

@@ -6,6 +6,8 @@
 
 #include "base/map.h"
 #include "layout/resharding.h"
+#include "plan/chunked.h"
+#include "plan/offload.h"
 
 static json_t *layout_json(sw_arena *arena, const sw_node *node, const sw_layout *layout,
                            const sw_mesh *mesh)
@@ -48,6 +50,8 @@ static void write_tensor(sw_arena *arena, json_t *entry, const sw_node *node,
         sw_json_set(arena, entry, "optimizer", layout_json(arena, node, optimizer, mesh));
     if (choice->gradient && !sw_layout_equal(choice->gradient, optimizer))
         sw_json_set(arena, entry, "gradient", layout_json(arena, node, choice->gradient, mesh));
+    if (choice->offload)
+        sw_json_set(arena, entry, "offload", json_string(sw_offload_names[choice->offload]));
 }
 
 void sw_sharding_write(sw_arena *arena, json_t *root, const sw_sharding *sharding)
@@ -55,6 +59,8 @@ void sw_sharding_write(sw_arena *arena, json_t *root, const sw_sharding *shardin
     sw_json_set(arena, root, "mesh", sw_json_string(arena, sw_mesh_text(arena, &sharding->mesh)));
     sw_pipeline_write(arena, root, sharding);
     sw_recomputation_write(arena, root, sharding);
+    if (sw_sharding_is_chunked(sharding))
+        sw_json_set(arena, root, "chunked_loss", json_true());
     json_t *tensors = sw_json_set(arena, root, "tensors", json_object());
     json_t *operators = sw_json_set(arena, root, "operators", json_object());
     for (int i = 0; i < sharding->sgraph->sites.count; i++) {
@@ -112,8 +118,8 @@ static sw_status check_update(const reader *r, const sw_node *node, const sw_cho
 static sw_status read_tensor(sw_choice *out, const reader *r, const sw_node *node, json_t *entry)
 {
     bool is_trained = sw_node_is_trained(r->graph, node);
-    SW_TRY(sw_json_check_keys(entry, (const char *[]){"layout", "gradient", "optimizer", NULL},
-                              r->err));
+    SW_TRY(sw_json_check_keys(
+        entry, (const char *[]){"layout", "gradient", "optimizer", "offload", NULL}, r->err));
     SW_TRY(read_layout(&out->layout, r, node, entry, "layout", SW_REQUIRED));
     out->optimizer = out->layout;
     SW_TRY(read_layout(&out->optimizer, r, node, entry, "optimizer", SW_OPTIONAL));
@@ -213,6 +219,43 @@ static sw_status read_operator(sw_choice *out, const reader *r, const sw_node *n
     return check_operands(r, node, given, &split);
 }
 
+static sw_status read_offload(sw_sharding *out, int site, const json_t *entry, sw_error *err)
+{
+    const char *word = sw_offload_names[SW_ON_DEVICE];
+    SW_TRY(sw_json_get_string(&word, entry, "offload", SW_OPTIONAL, err));
+    const int level = sw_word_index(word, sw_offload_names);
+    if (level < 0)
+        return sw_fail_unknown(err, "offload", word, sw_offload_names);
+    out->choice[site].offload = (sw_offload)level;
+    if (sw_offload_levels(out->sgraph, site, &out->choice[site], SW_HOST_ALL) >> level & 1)
+        return SW_OK;
+    return sw_fail(err, SW_EINPUT, "\"offload\" cannot be \"%s\" %s", word,
+                   sw_offload_levels(out->sgraph, site, NULL, SW_HOST_ALL) >> level & 1
+                       ? "unless all that is on the host has the optimizer's layout"
+                       : "for this tensor, or with this optimizer");
+}
+
+static sw_status read_site(sw_sharding *out, const reader *r, int number, json_t *entry)
+{
+    const sw_site *site = &out->sgraph->sites.at[number];
+    sw_choice *choice = &out->choice[number];
+    SW_TRY((site->is_operator ? read_operator : read_tensor)(choice, r, site->node, entry));
+    SW_TRY(sw_check_blocks(site, choice->layout, r->err));
+    return read_offload(out, number, entry, r->err);
+}
+
+static sw_status read_chunked(sw_sharding *out, const json_t *root, sw_error *err)
+{
+    json_t *chunked = NULL;
+    SW_TRY(sw_json_get(&chunked, root, "chunked_loss", JSON_TRUE, SW_OPTIONAL, err));
+    if (json_is_true(chunked) && !sw_sharding_can_chunk(out))
+        return sw_fail(err, SW_EINPUT,
+                       "\"chunked_loss\" needs --loss cross-entropy on a linear head, whose logits "
+                       "reach the loss on the same stage and in the same layout");
+    sw_set_chunked(out, json_is_true(chunked));
+    return SW_OK;
+}
+
 static sw_status mark_named(bool *named, const reader *r, json_t *entries, const char *kind)
 {
     const sw_map ids = sw_graph_names(r->arena, r->graph);
@@ -257,9 +300,7 @@ sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *gr
             return sw_fail(err, SW_EINPUT,
                            "%s '%s' has no entry; was the plan made for another model?", kind,
                            site->node->name);
-        SW_TRY_AT((site->is_operator ? read_operator : read_tensor)(&out->choice[i], &r, site->node,
-                                                                    entry),
-                  err, "%s '%s'", kind, site->node->name);
+        SW_TRY_AT(read_site(out, &r, i, entry), err, "%s '%s'", kind, site->node->name);
     }
     SW_EACH_NODE (node, graph->nodes)
         if (split[node->id] && out->sgraph->info[node->id].split == SW_NONE)
@@ -268,5 +309,6 @@ sw_status sw_sharding_read(sw_sharding *out, sw_arena *arena, const sw_graph *gr
                            "under \"tensors\" too",
                            node->name);
     SW_TRY(sw_pipeline_read(out, arena, root, err));
+    SW_TRY(read_chunked(out, root, err));
     return sw_recomputation_read(out, arena, root, err);
 }

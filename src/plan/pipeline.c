@@ -127,7 +127,7 @@ static sw_network share_of(const sw_network *links, const sw_pipeline *pipeline,
     const int stages = sw_pipeline_stages(pipeline),
               stride = pipeline->stride ? pipeline->stride : devices;
     sw_network own = {0, .memory_bandwidth = links->memory_bandwidth,
-                      .launch_latency = links->launch_latency};
+                      .launch_latency = links->launch_latency, .host = links->host};
     for (int i = 0, joined = 0; i < links->level_count && joined < devices; i++) {
         const int all = links->level[i].devices, share = i + 1 == links->level_count ? devices
                                                          : all <= stride

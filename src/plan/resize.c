@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "plan/chunked.h"
+#include "plan/offload.h"
 
 typedef struct {
     sw_arena *arena;
@@ -102,11 +104,16 @@ sw_status sw_sharding_resize(sw_sharding *out, sw_arena *arena, const sw_shardin
         out->choice[i] =
             (sw_choice){(site->is_operator ? resize_split : resize_layout)(&c, choice->layout),
                         resize_layout(&c, choice->gradient), resize_layout(&c, choice->optimizer),
-                        choice->recompute};
+                        choice->recompute, .is_chunked = choice->is_chunked};
+        SW_TRY_AT(sw_check_blocks(site, out->choice[i].layout, err), err, "at these sizes, '%s'",
+                  site->node->name);
+        if (sw_offload_levels(sgraph, i, &out->choice[i], SW_HOST_ALL) >> choice->offload & 1)
+            out->choice[i].offload = choice->offload;
         while (found < cuts && site->is_operator && before >= old->pipeline.starts[found])
             starts[found++] = i;
     }
     if (found < cuts)
         return sw_fail(err, SW_EINPUT, "at these sizes a stage has no operators; plan again");
+    sw_set_chunked(out, sw_sharding_is_chunked(out) && sw_sharding_can_chunk(out));
     return SW_OK;
 }

@@ -17,9 +17,10 @@ sw_sharding sw_sharding_copy(sw_arena *arena, const sw_sharding *sharding)
                 (size_t)sw_pipeline_chunks(&sharding->pipeline) - 1, sizeof(int));
     for (int i = 0; i < sharding->sgraph->sites.count; i++) {
         const sw_choice *choice = &sharding->choice[i];
-        copy.choice[i] = (sw_choice){sw_layout_keep(arena, choice->layout),
-                                     sw_layout_keep(arena, choice->gradient),
-                                     sw_layout_keep(arena, choice->optimizer), choice->recompute};
+        copy.choice[i] = *choice;
+        copy.choice[i].layout = sw_layout_keep(arena, choice->layout);
+        copy.choice[i].gradient = sw_layout_keep(arena, choice->gradient);
+        copy.choice[i].optimizer = sw_layout_keep(arena, choice->optimizer);
     }
     return copy;
 }
@@ -105,6 +106,29 @@ sw_layout sw_split_statistics(const sw_node *node, sw_combiner combiner, const s
     sw_shape shape = sw_statistics_shape(node, combiner);
     return sw_rule_project(&node->rule, SW_STATISTICS, &shape, split,
                            sw_op_routes_statistics(node->op) ? SW_NO_COMBINER : combiner);
+}
+
+const sw_node *sw_cut_weight(const sw_site *site, const sw_layout *layout)
+{
+    const sw_node *node = site->node;
+    if (!site->is_operator)
+        return sw_storage_is_cut(&node->storage, layout) ? node : NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->input[i]->storage.type)
+            continue;
+        const sw_layout read = sw_split_value(node, i, layout);
+        if (sw_storage_is_cut(&node->input[i]->storage, &read))
+            return node->input[i];
+    }
+    return NULL;
+}
+
+sw_status sw_check_blocks(const sw_site *site, const sw_layout *layout, sw_error *err)
+{
+    const sw_node *weight = sw_cut_weight(site, layout);
+    return weight ? sw_fail(err, SW_EINPUT, "it cuts a block of '%s', which is %s in blocks of %d",
+                            weight->name, weight->storage.type->name, (int)weight->storage.block)
+                  : SW_OK;
 }
 
 bool sw_node_passes_sums(const sw_node *node)

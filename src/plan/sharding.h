@@ -14,6 +14,15 @@
 #include "plan/layers.h"
 #include "plan/pipeline.h"
 
+/* What lies on the host: see offload.h. Only a trained parameter has the two in the middle. */
+typedef enum {
+    SW_ON_DEVICE,
+    SW_OFFLOADS_OPTIMIZER,
+    SW_OFFLOADS_GRADIENT,
+    SW_OFFLOADS_ALL,
+    SW_OFFLOAD_LEVELS
+} sw_offload;
+
 /* The layouts chosen at one site. An operator has only `layout`: its split, whose dimensions are
  * its rule's factors, and whose partial cuts are the axes on which a partial sum passes through it.
  * A placed tensor also has the layout in which its gradient is summed, and a trained parameter that
@@ -21,6 +30,8 @@
 typedef struct {
     const sw_layout *layout, *gradient, *optimizer;
     sw_recompute recompute; /* none outside of a layer */
+    sw_offload offload;
+    bool is_chunked; /* see chunked.h */
 } sw_choice;
 
 typedef struct {
@@ -59,6 +70,12 @@ const sw_node *sw_operand_node(const sw_node *node, int operand);
 sw_layout sw_split_value(const sw_node *node, int operand, const sw_layout *split);
 sw_layout sw_split_gradient(const sw_node *node, int operand, const sw_layout *split);
 sw_layout sw_split_statistics(const sw_node *node, sw_combiner combiner, const sw_layout *split);
+
+/* The stored weight whose blocks a site's layout would cut; or NULL. */
+const sw_node *sw_cut_weight(const sw_site *site, const sw_layout *layout);
+
+/* Fails, naming it, if there is one. */
+sw_status sw_check_blocks(const sw_site *site, const sw_layout *layout, sw_error *err);
 
 bool sw_node_passes_sums(const sw_node *node);
 

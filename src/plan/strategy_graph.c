@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "plan/chunked.h"
 #include "plan/layers.h"
 #include "plan/pipeline.h"
 
@@ -44,16 +45,14 @@ static void add_sites(sw_arena *arena, sw_strategy_graph *sgraph, const bool *pi
 {
     const sw_graph *graph = sgraph->graph;
     const int *chain = measure_chains(arena, graph, pinned);
-    int *readers = SW_NEW(arena, int, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes)
         for (int i = 0; i < node->input_count; i++)
-            readers[node->input[i]->id]++;
+            sgraph->info[node->input[i]->id].readers++;
     SW_EACH_NODE (node, graph->nodes) {
         sw_node_info *info = &sgraph->info[node->id];
         bool is_split = node->kind == SW_OPERATOR && chain[node->id] > LONGEST_CHAIN;
         bool is_pinned = pinned && pinned[node->id];
-        bool is_placed =
-            node->kind == SW_PARAMETER || is_pinned || (is_split && readers[node->id] > 1);
+        bool is_placed = node->kind == SW_PARAMETER || is_pinned || (is_split && info->readers > 1);
         info->split = is_split ? add_site(arena, sgraph, node, true) : SW_NONE;
         info->place = is_placed ? add_site(arena, sgraph, node, false) : SW_NONE;
         info->fanout = info->tie = SW_NONE;
@@ -171,6 +170,7 @@ const sw_strategy_graph *sw_strategy_graph_make(sw_arena *arena, const sw_graph 
             sgraph->sites.at[site].node->op->kind == SW_OP_ATTENTION)
             sgraph->first_attention = site;
     sw_find_layers(arena, sgraph);
+    sw_find_logits(sgraph);
     sgraph->multipliers = sw_pipeline_multipliers(&(sw_pipeline){0}, sw_graph_microbatches(graph),
                                                   graph->loss != NULL);
     return sgraph;

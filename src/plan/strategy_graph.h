@@ -53,6 +53,8 @@ typedef struct {
 typedef struct {
     int split, place;
     int input[SW_MAX_INPUTS], fanout, tie;
+    int readers;               /* the inputs that it is, of any operator */
+    bool can_chunk;            /* the head, the loss, or an operator between them: see chunked.h */
     bool is_completed;         /* the operator reduces a partial result at once, and saves it */
     bool is_expert_weight;     /* a parameter with a part for each expert */
     sw_fusion fused[2];        /* forward and backward, if the strategy graph expects fusion */
@@ -78,6 +80,7 @@ typedef struct {
     int64_t experts;                                 /* the most of any layer */
     int products;                                    /* operators on the matrix unit */
     int first_attention;                             /* its site; or SW_NONE */
+    int head;                                        /* likewise, if the loss can be in chunks */
     bool expects_fusion;
 } sw_strategy_graph;
 

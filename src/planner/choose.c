@@ -4,8 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "cost/lines_peak.h"
 #include "frameworks/conform.h"
 #include "frameworks/instance.h"
+#include "plan/chunked.h"
 #include "planner/best.h"
 #include "planner/recipe_search.h"
 #include "planner/variants.h"
@@ -36,6 +38,31 @@ static void take_mesh(sw_request *request, sw_arena *arena, const sw_mesh *given
     request->mesh = mesh;
 }
 
+static sw_status check_offloads(const sw_graph *graph, const sw_cluster *cluster,
+                                const sw_plan_options *options, sw_error *err)
+{
+    const sw_optimizer_spec *optimizer = sw_graph_optimizer(graph);
+    if (options->method == SW_RECURSIVE || options->method == SW_PROPAGATE)
+        return sw_fail(err, SW_EINPUT, "--search %s offloads nothing; leave it out",
+                       sw_method_names[options->method]);
+    if (!graph->loss && options->offloads != SW_HOST_PARAMETERS)
+        return sw_fail(err, SW_EINPUT, "without --train, there are only parameters to offload");
+    if (options->offloads & SW_HOST_OPTIMIZER && !sw_updates_on_host(optimizer))
+        return sw_fail(err, SW_EINPUT,
+                       "%s cannot run on the host; offload adamw, adamw-bf16 or sgd",
+                       optimizer->name);
+    return sw_check_host(cluster, err);
+}
+
+/* The loss is in chunks only in the plan's own PyTorch program. */
+static bool may_chunk(const sw_strategy_graph *sgraph, const sw_cluster *cluster,
+                      const sw_plan_options *options)
+{
+    return sgraph->head != SW_NONE && !options->framework &&
+           sw_runs_as_lines(sgraph->graph, cluster) &&
+           sw_chunk_count(sgraph->sites.at[sgraph->head].node, &(sw_layout){0}) > 1;
+}
+
 sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *graph,
                           const sw_cluster *cluster, const sw_plan_options *options, sw_error *err)
 {
@@ -52,6 +79,10 @@ sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *grap
         take_mesh(out, arena, &options->mesh);
     SW_TRY(sw_space_with_pins(space, arena, graph, cluster, &options->pins, out->mesh, err));
     space->may_widen = options->allows_bf16;
+    space->may_chunk = may_chunk(space->sgraph, cluster, options);
+    space->offloads = options->offloads;
+    if (options->offloads)
+        SW_TRY_AT(check_offloads(graph, cluster, options, err), err, "--offload");
     if (options->allows_bf16 && (options->job.dtype != SW_FP8 || options->framework ||
                                  options->has_recipe || options->method != SW_BEST))
         return sw_fail(
@@ -60,6 +91,7 @@ sw_status sw_plan_request(sw_request *out, sw_arena *arena, const sw_graph *grap
     if (!options->framework)
         return SW_OK;
     space->constraints = &sw_framework_constraints_make(arena, options->framework)->callbacks;
+    SW_TRY(sw_check_finetuning(options->framework, &options->job, options->offloads, arena, err));
     return sw_check_model(options->framework,
                           sw_model_structure_make(arena, space->sgraph, options->framework), graph,
                           err);

@@ -12,14 +12,17 @@ sw_ideal sw_find_ideal(const sw_request *request)
     cluster.network.launch_latency = 0;
     for (int site = 0; site < sgraph->sites.count; site++) {
         bool is_trained = sw_node_is_trained(sgraph->graph, sgraph->sites.at[site].node);
-        sw_totals own = sw_site_totals(&cluster, sgraph, site,
-                                       &(sw_choice){&whole, &whole, is_trained ? &whole : NULL});
+        sw_choice choice = {&whole, &whole, is_trained ? &whole : NULL};
+        sw_totals own = sw_site_totals(&cluster, sgraph, site, &choice);
         *(sgraph->sites.at[site].is_operator ? &sum.per_microbatch : &sum.per_step) +=
             own.cost / devices;
-        if (is_trained)
+        const unsigned offloads = request->space->offloads;
+        if (is_trained && !(offloads & ~SW_HOST_ACTIVATIONS))
             sum.weights[sgraph->info[sgraph->sites.at[site].node->id].is_expert_weight] +=
                 sw_shard_bytes(sgraph->sites.at[site].node, &whole) / devices;
-        sum.memory += sgraph->sites.at[site].node->kind == SW_PARAMETER ? own.memory / devices : 0;
+        choice.offload = sw_most_offload(sgraph, site, &choice, offloads);
+        if (sgraph->sites.at[site].node->kind == SW_PARAMETER)
+            sum.memory += sw_site_totals(&cluster, sgraph, site, &choice).memory / devices;
     }
     return sum;
 }
@@ -79,7 +82,8 @@ double sw_ideal_seconds(const sw_ideal *ideal, const sw_request *request,
     const sw_constraints *constraints = request->space->constraints;
     const sw_graph *graph = request->space->sgraph->graph;
     double loop = INFINITY;
-    if (fmax(ideal->memory, constraints->least_memory(constraints, graph, config)) >
+    if (fmax(ideal->memory,
+             request->space->offloads ? 0 : constraints->least_memory(constraints, graph, config)) >
         sw_mean_limit(request->cluster, &config->pipeline))
         return INFINITY;
     for (const sw_pipeline *at = pipelines->at; at < pipelines->at + pipelines->count; at++)

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/units.h"
+
 static const char *keep(sw_arena *arena, const char *text)
 {
     return text ? sw_format(arena, "%s", text) : NULL;
@@ -31,11 +33,46 @@ sw_status sw_job_fix(sw_job *job, sw_arena *arena, const char *name, double numb
     return SW_OK;
 }
 
+/* A comma within braces belongs to a glob. */
+static sw_strings split_globs(sw_arena *arena, const char *text)
+{
+    char *marked = sw_format(arena, "%s", text);
+    int depth = 0;
+    for (char *at = marked; *at; at++) {
+        depth += (*at == '{') - (*at == '}');
+        if (*at == ',' && depth <= 0)
+            *at = '\n';
+    }
+    return sw_split(arena, marked, '\n');
+}
+
+sw_status sw_lora_parse(sw_lora *out, sw_arena *arena, const char *text, sw_error *err)
+{
+    const char *colon = text + strcspn(text, ":");
+    *out = (sw_lora){.targets = split_globs(arena, colon + !!*colon)};
+    SW_TRY_AT(sw_parse_integer(&out->rank, sw_format(arena, "%.*s", (int)(colon - text), text), 1,
+                               SW_MOST_LORA_RANK, err),
+              err, "the rank");
+    bool has_blank = *colon && !out->targets.count;
+    for (int i = 0; i < out->targets.count; i++)
+        has_blank |= !*out->targets.at[i];
+    return has_blank ? sw_fail(err, SW_EINPUT, "write RANK:GLOB,..., such as 16:q_proj,v_proj")
+                     : SW_OK;
+}
+
+const char *sw_lora_text(sw_arena *arena, const sw_lora *lora)
+{
+    return sw_format(arena, "%" PRId64 "%s%s", lora->rank, lora->targets.count ? ":" : "",
+                     sw_join(arena, &lora->targets, ","));
+}
+
 sw_status sw_job_check(const sw_job *job, sw_error *err)
 {
-    if (!job->train && (job->loss || job->freeze.count))
-        return sw_fail(err, SW_EINPUT, "%s needs --train", job->loss ? "--loss" : "--freeze");
-    return SW_OK;
+    const char *flag = job->loss           ? "--loss"
+                       : job->freeze.count ? "--freeze"
+                       : job->lora.rank    ? "--lora"
+                                           : NULL;
+    return flag && !job->train ? sw_fail(err, SW_EINPUT, "%s needs --train", flag) : SW_OK;
 }
 
 sw_job sw_job_copy(sw_arena *arena, const sw_job *job)
@@ -43,7 +80,7 @@ sw_job sw_job_copy(sw_arena *arena, const sw_job *job)
     sw_job copy = *job;
     copy.loss = keep(arena, job->loss);
     copy.dims = (sw_bindings){0};
-    copy.freeze = (sw_strings){0};
+    copy.freeze = copy.lora.targets = (sw_strings){0};
     copy.values = (sw_fixed_values){0};
     for (int i = 0; i < job->values.count; i++)
         SW_PUSH(arena, copy.values,
@@ -53,6 +90,8 @@ sw_job sw_job_copy(sw_arena *arena, const sw_job *job)
                 (sw_binding){keep(arena, job->dims.at[i].name), job->dims.at[i].size});
     for (int i = 0; i < job->freeze.count; i++)
         SW_PUSH(arena, copy.freeze, keep(arena, job->freeze.at[i]));
+    for (int i = 0; i < job->lora.targets.count; i++)
+        SW_PUSH(arena, copy.lora.targets, keep(arena, job->lora.targets.at[i]));
     return copy;
 }
 

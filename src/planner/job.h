@@ -19,4 +19,8 @@ sw_job sw_job_copy(sw_arena *arena, const sw_job *job);
 /* The bindings as text, such as "--dim batch=8 --dim sequence=128". */
 const char *sw_bindings_text(sw_arena *arena, const sw_bindings *dims, const char *before_each);
 
+/* RANK, or RANK:GLOB,... */
+sw_status sw_lora_parse(sw_lora *out, sw_arena *arena, const char *text, sw_error *err);
+const char *sw_lora_text(sw_arena *arena, const sw_lora *lora);
+
 #endif

@@ -4,8 +4,11 @@ const char *const sw_method_names[] = {"best", "recursive", "propagate", "random
 
 void sw_apply_memory(sw_cluster *cluster, const void *options)
 {
-    const double memory = ((const sw_plan_options *)options)->memory;
-    cluster->memory_limit = memory > 0 ? memory : cluster->memory_limit;
+    const sw_plan_options *given = options;
+    if (given->memory > 0)
+        cluster->memory_limit = given->memory;
+    if (given->host_memory > 0)
+        cluster->network.host.memory = given->host_memory;
 }
 
 static void apply_options(sw_cluster *cluster, const void *context)

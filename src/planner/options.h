@@ -4,6 +4,7 @@
 
 #include "cost/mixed.h"
 #include "frameworks/framework.h"
+#include "plan/offload.h"
 #include "planner/job.h"
 #include "planner/recipe.h"
 
@@ -23,6 +24,8 @@ typedef struct {
     sw_job job;
     const char *cluster; /* a preset or a file */
     double memory;       /* bytes on a device, in place of the cluster's */
+    double host_memory;  /* likewise, on a node's host */
+    unsigned offloads;   /* what may go there: see plan/offload.h */
     sw_mesh mesh;        /* may have no axes */
     sw_strings pins;
     sw_search_method method;
@@ -43,7 +46,7 @@ typedef struct {
 sw_status sw_plan_options_cluster(sw_cluster *out, sw_arena *arena, const sw_plan_options *options,
                                   sw_error *err);
 
-/* Gives a cluster the memory limit of an sw_plan_options, if that has one. For sw_cluster_change.
+/* Gives a cluster the limits on memory that an sw_plan_options has. For sw_cluster_change.
  */
 void sw_apply_memory(sw_cluster *cluster, const void *options);
 

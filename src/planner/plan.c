@@ -19,6 +19,8 @@ sw_status sw_plan_start(sw_plan *plan, const char *model_path, const sw_plan_opt
                         sw_error *err)
 {
     SW_TRY(sw_job_check(&options->job, err));
+    if (options->job.optimizer && !options->job.train)
+        return sw_fail(err, SW_EINPUT, "--optimizer needs --train");
     plan->job = sw_job_copy(plan->arena, &options->job);
     if (options->framework)
         plan->job.stack = sw_stack_over(plan->job.stack, &options->framework->stack);

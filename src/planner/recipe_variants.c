@@ -78,15 +78,18 @@ sw_status sw_add_recipe_variants(sw_recipe_variants *all, sw_searcher *s, const 
                                : only_usual          ? 1U << 1
                                                      : ~0U;
     const sw_recipe of_axes = recipe_of_axes(s, *recipe);
+    const int losses = 1 + (s->tables.space->may_chunk && !only_usual);
     unsigned roomy = 0; /* the stages of ZeRO that have been, as bits */
-    for (int n = 0; n < ZERO_STAGES * 2 * SW_RECOMPUTE_POLICIES; n++) {
+    for (int n = 0; n < ZERO_STAGES * 2 * SW_RECOMPUTE_POLICIES * losses; n++) {
         sw_baseline baseline = sw_recipe_baseline(&of_axes);
         sw_recipe own = *recipe;
         sw_problem problem;
         baseline.zero = own.value[SW_KEY_ZERO] = n % ZERO_STAGES;
         own.value[SW_KEY_SP] = n / ZERO_STAGES % 2;
         baseline.splits_sequence = own.value[SW_KEY_SP];
-        baseline.recompute = (sw_recompute)(n / ZERO_STAGES / 2);
+        baseline.recompute = (sw_recompute)(n / ZERO_STAGES / 2 % SW_RECOMPUTE_POLICIES);
+        baseline.chunks_loss = n / ZERO_STAGES / 2 / SW_RECOMPUTE_POLICIES;
+        baseline.offloads = only_usual ? 0 : s->tables.space->offloads;
         own.value[SW_KEY_RECOMPUTE] = trains ? (int)baseline.recompute : SW_NONE;
         if (!allows(recipe, SW_KEY_ZERO, baseline.zero, zeros) ||
             !allows(recipe, SW_KEY_SP, baseline.splits_sequence, sequences) ||

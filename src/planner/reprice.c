@@ -87,6 +87,8 @@ sw_status sw_plan_resize(sw_plan *plan, const sw_plan *saved, const sw_plan_opti
     SW_TRY(sw_graph_microbatch(&graph, arena, &plan->graph, microbatches, err));
     list_sizes(&resizing, saved, plan, microbatches);
     SW_TRY(sw_sharding_resize(&plan->sharding, arena, &saved->sharding, graph, &resizing, err));
+    if (sw_sharding_offloads(&plan->sharding))
+        SW_TRY(sw_check_host(&plan->cluster, err));
     for (int i = 0; i < plan->sharding.mesh.count; i++)
         plan->sharding.mesh.name[i] = sw_format(arena, "%s", plan->sharding.mesh.name[i]);
     plan->origin.method = "file";

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "plan/chunked.h"
 #include "space/cuts.h"
 
 /* Counted work, for each site. */
@@ -300,6 +301,8 @@ static sw_sharding make_sharding(sw_arena *arena, sw_searcher *s, const int *cho
     sharding.sgraph = plain->sgraph;
     sharding.pipeline.starts = starts;
     sw_tidy_recomputation(arena, &sharding);
+    if (starts && sw_sharding_is_chunked(&sharding))
+        sw_set_chunked(&sharding, sw_sharding_can_chunk(&sharding));
     s->work += (double)WORK_TO_ESTIMATE * plain->sgraph->sites.count;
     return sharding;
 }

@@ -34,6 +34,12 @@ static void write_model(sw_arena *arena, json_t *model, const sw_plan *plan, con
     sw_json_set(arena, model, "train", json_boolean(job->train));
     sw_json_set(arena, model, "loss", job->loss ? sw_json_string(arena, job->loss) : json_null());
     sw_json_set(arena, model, "freeze", sw_json_strings(arena, &job->freeze));
+    if (job->lora.rank)
+        sw_json_set(arena, model, "lora", sw_json_string(arena, sw_lora_text(arena, &job->lora)));
+    if (job->weights)
+        sw_json_set(arena, model, "weights", json_string(job->weights->name));
+    if (sw_optimizer_or_default(job->optimizer) != sw_optimizer_or_default(NULL))
+        sw_json_set(arena, model, "optimizer", json_string(job->optimizer->name));
     if (job->attention)
         sw_json_set(arena, model, "attention", json_string(sw_attention_names[job->attention]));
     if (job->document)
@@ -100,6 +106,19 @@ static sw_status read_stack(sw_stack *out, json_t *model, sw_error *err)
     return SW_OK;
 }
 
+static sw_status read_finetuning(sw_job *job, sw_arena *arena, const json_t *model, sw_error *err)
+{
+    const char *lora = NULL, *weights = NULL, *optimizer = NULL;
+    SW_TRY(sw_json_get_string(&lora, model, "lora", SW_OPTIONAL, err));
+    SW_TRY(sw_json_get_string(&weights, model, "weights", SW_OPTIONAL, err));
+    SW_TRY(sw_json_get_string(&optimizer, model, "optimizer", SW_OPTIONAL, err));
+    if (lora)
+        SW_TRY_AT(sw_lora_parse(&job->lora, arena, lora, err), err, "\"lora\"");
+    if (weights)
+        SW_TRY(sw_storage_type_find(&job->weights, weights, err));
+    return optimizer ? sw_optimizer_find(&job->optimizer, optimizer, err) : SW_OK;
+}
+
 static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, json_t *model,
                             sw_error *err)
 {
@@ -108,7 +127,8 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
     SW_TRY(sw_json_check_keys(model,
                               (const char *[]){"path", "dims", "dtype", "train", "loss", "freeze",
                                                "attention", "document", "imbalance", "passes",
-                                               "values", "stack", NULL},
+                                               "values", "stack", "lora", "weights", "optimizer",
+                                               NULL},
                               err));
     SW_TRY(sw_json_get_string(path, model, "path", SW_REQUIRED, err));
     SW_TRY(sw_json_get(&dims, model, "dims", JSON_OBJECT, SW_OPTIONAL, err));
@@ -120,6 +140,7 @@ static sw_status read_model(sw_job *job, const char **path, sw_arena *arena, jso
         SW_TRY(sw_job_bind(job, arena, json_object_iter_key(at), size, err));
     }
     SW_TRY(read_values(job, arena, model, err));
+    SW_TRY(read_finetuning(job, arena, model, err));
     SW_TRY_AT(read_stack(&job->stack, model, err), err, "\"stack\"");
     SW_TRY(sw_json_get_string(&dtype, model, "dtype", SW_OPTIONAL, err));
     if (dtype)
@@ -168,15 +189,19 @@ static sw_status check_agreement(sw_arena *arena, const sw_job *own, const sw_jo
                            "it was not made for --value %s=%.15g; plan again with it", at->name,
                            at->number);
     }
-    const char *flag = given->train && !own->train                           ? "--train"
-                       : given->dtype && given->dtype != own->dtype          ? "that --dtype"
-                       : given->document && given->document != own->document ? "that --document"
-                       : given->loss && (!own->loss || strcmp(given->loss, own->loss) != 0)
-                           ? "that --loss"
-                       : given->freeze.count && strcmp(sw_join(arena, &given->freeze, "\n"),
-                                                       sw_join(arena, &own->freeze, "\n")) != 0
-                           ? "that --freeze"
-                           : NULL;
+    const char *flag =
+        given->train && !own->train                           ? "--train"
+        : given->dtype && given->dtype != own->dtype          ? "that --dtype"
+        : given->document && given->document != own->document ? "that --document"
+        : given->weights && given->weights != own->weights    ? "those --weights"
+        : given->lora.rank &&
+                strcmp(sw_lora_text(arena, &given->lora), sw_lora_text(arena, &own->lora)) != 0
+            ? "that --lora"
+        : given->loss && (!own->loss || strcmp(given->loss, own->loss) != 0) ? "that --loss"
+        : given->freeze.count && strcmp(sw_join(arena, &given->freeze, "\n"),
+                                        sw_join(arena, &own->freeze, "\n")) != 0
+            ? "that --freeze"
+            : NULL;
     return flag ? sw_fail(err, SW_EINPUT, "it was made without %s; plan again with it", flag)
                 : SW_OK;
 }
@@ -188,9 +213,9 @@ typedef struct {
 
 static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_error *err)
 {
-    static const char *const keys[] = {"format",    "version", "model",        "cluster",
-                                       "figures",   "mesh",    "microbatches", "pipeline",
-                                       "recompute", "tensors", "operators",    NULL};
+    static const char *const keys[] = {
+        "format",   "version",   "model",        "cluster", "figures",   "mesh", "microbatches",
+        "pipeline", "recompute", "chunked_loss", "tensors", "operators", NULL};
     const sw_plan_options *options = l->options;
     sw_arena *arena = plan->arena;
     json_t *model, *cluster;
@@ -200,7 +225,8 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     SW_TRY(sw_json_get(&model, root, "model", JSON_OBJECT, SW_REQUIRED, err));
     SW_TRY_AT(read_model(&plan->job, &named_path, arena, model, err), err, "\"model\"");
     SW_TRY(check_agreement(arena, &plan->job, &options->job, err));
-    plan->job.optimizer = options->job.optimizer;
+    if (options->job.optimizer)
+        plan->job.optimizer = options->job.optimizer;
     if (options->job.imbalance > 0)
         plan->job.imbalance = options->job.imbalance;
     SW_TRY(sw_json_get(&cluster, root, "cluster", JSON_OBJECT, SW_REQUIRED, err));
@@ -215,6 +241,8 @@ static sw_status read_plan(sw_plan *plan, const loading *l, json_t *root, sw_err
     SW_TRY(sw_plan_open_model(
         plan, l->model_path ? l->model_path : sw_path_beside(arena, l->path, named_path), err));
     SW_TRY(sw_sharding_read(&plan->sharding, arena, &plan->graph, root, err));
+    if (sw_sharding_offloads(&plan->sharding))
+        SW_TRY(sw_check_host(&plan->cluster, err));
     if (sw_sharding_devices(&plan->sharding) != sw_network_devices(&plan->cluster.network))
         return sw_fail(err, SW_EINPUT, "the mesh has %d devices, but the cluster has %d",
                        sw_sharding_devices(&plan->sharding),

@@ -18,7 +18,7 @@ static sw_status add_row(bool *fits, sw_sweep *s, const sw_plan_options *options
     SW_TRY(sw_run_search(&found, plan.arena, &request, options, err));
     plan.sharding = found.sharding;
     sw_plan_evaluate(&plan);
-    *fits = plan.estimate.peak.bytes <= plan.cluster.memory_limit;
+    *fits = sw_estimate_fits(&plan.estimate);
     sw_sweep_row made = {devices,
                          *fits,
                          sw_sharding_mesh_text(s->whole.arena, &plan.sharding),

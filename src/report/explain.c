@@ -25,6 +25,14 @@ static void write_collective(sw_text *out, const sw_plan *plan, const sw_instruc
     sw_text_add(out, "    because %s\n", sw_cause_words[at->cause]);
 }
 
+static void write_host_copy(sw_text *out, const sw_plan *plan, const sw_instruction *at)
+{
+    sw_text_add(out, "  %s: %s %s the host, %s\n", sw_pass_words[at->pass],
+                sw_value_words(out->arena, sw_use_value(&plan->program, at, 0)),
+                at->step->kind == SW_OFFLOAD ? "to" : "from",
+                sw_show_seconds(out->arena, at->step->seconds));
+}
+
 static void write_ring(sw_text *out, const sw_plan *plan, const sw_instruction *at)
 {
     sw_arena *arena = out->arena;
@@ -73,7 +81,7 @@ static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space,
     bool communicates = false;
     for (int i = 0; i < own->count; i++) {
         communicates |= sw_is_collective(own->at[i]) || sw_is_ring(own->at[i]);
-        computing += sw_is_collective(own->at[i])
+        computing += sw_is_transfer(own->at[i])
                          ? 0
                          : sw_instruction_seconds(&plan->program, own->at[i], &plan->cluster) -
                                sw_ring_wait_seconds(&plan->program, own->at[i], &plan->cluster);
@@ -85,7 +93,9 @@ static void write_site(sw_text *out, const sw_plan *plan, const sw_space *space,
         computing > 0 ? sw_show_seconds(out->arena, computing) : "",
         sw_choice_words(out->arena, site, &plan->sharding.choice[number], &plan->sharding.mesh));
     for (int i = 0; i < own->count; i++)
-        if (sw_is_collective(own->at[i]))
+        if (sw_is_host_copy(own->at[i]))
+            write_host_copy(out, plan, own->at[i]);
+        else if (sw_is_collective(own->at[i]))
             write_collective(out, plan, own->at[i]);
         else if (sw_is_ring(own->at[i]))
             write_ring(out, plan, own->at[i]);

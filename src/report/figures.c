@@ -80,6 +80,8 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     sw_json_set(arena, root, "microbatches",
                 json_integer(sw_graph_microbatches(plan->sharding.sgraph->graph)));
     sw_json_set(arena, root, "parameters", json_integer(sw_graph_parameters(&plan->graph)));
+    sw_json_set(arena, root, "trainable_parameters",
+                json_integer(sw_graph_trained_parameters(&plan->graph)));
     const sw_throughput throughput = sw_plan_throughput(plan);
     sw_json_set(arena, root, "flops", sw_json_number(throughput.flops));
     sw_json_set(arena, root, "step_time_s", sw_json_number(plan->estimate.seconds));
@@ -90,8 +92,11 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
         sw_uncounted_overheads(arena, &plan->estimate.fused, &plan->estimate.peak, &plan->cluster);
     add_memory_lines(arena, root, "uncounted_memory_by_kind", &uncounted);
     sw_json_set(arena, root, "memory_limit_bytes", bytes_json(plan->estimate.memory_limit));
-    sw_json_set(arena, root, "fits",
-                json_boolean(plan->estimate.peak.bytes <= plan->estimate.memory_limit));
+    sw_json_set(arena, root, "fits", json_boolean(sw_estimate_fits(&plan->estimate)));
+    if (plan->estimate.host.bytes > 0) {
+        sw_json_set(arena, root, "host_memory_bytes", bytes_json(plan->estimate.host.bytes));
+        sw_json_set(arena, root, "host_memory_limit_bytes", bytes_json(plan->estimate.host.limit));
+    }
     sw_json_set(arena, root, "comm_bytes", bytes_json(sw_program_bytes(&plan->program)));
     sw_json_set(arena, root, "split_share",
                 sw_json_number(sw_program_split_share(&plan->program, arena)));

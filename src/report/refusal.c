@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/units.h"
 #include "report/words.h"
@@ -37,33 +38,18 @@ static void list_largest(sw_text *out, const sw_plan *plan)
                     sw_value_layout_words(out->arena, held[i].value, &plan->sharding.mesh));
 }
 
-static void advise_memory(sw_text *out, double bytes)
-{
-    static const char *const units[] = {"KiB", "MiB", "GiB"};
-    const int unit = SW_MIN(SW_MAX(ilogb(bytes) / 10, 1), SW_COUNT(units));
-    const double tenths = ceil(ldexp(bytes, -10 * unit) * 10);
-    sw_text_add(out, "\n  --memory %.0f.%.0f%s", floor(tenths / 10), fmod(tenths, 10),
-                units[unit - 1]);
-}
-
-static const char *advice_text(sw_arena *arena, double needed, sw_advice advice)
+static const char *advice_text(sw_arena *arena, const sw_advice *advice, bool trains)
 {
     sw_text out = {.arena = arena};
-    advise_memory(&out, needed);
-    if (advice.cluster)
-        sw_text_add(&out, "\n  --cluster %s", advice.cluster);
-    if (advice.mesh.count)
-        sw_text_add(&out, " --mesh %s", sw_mesh_text(arena, &advice.mesh));
-    if (advice.size.name)
-        sw_text_add(&out, "\n  %s",
-                    sw_bindings_text(arena, &(sw_bindings){&advice.size, 1}, "--dim "));
-    if (advice.drops_pins)
-        sw_text_add(&out, "\n  leaving out the pins");
-    if (advice.drops_framework)
-        sw_text_add(&out, "\n  leaving out --for");
-    if (advice.method)
-        sw_text_add(&out, "\n  --search %s", advice.method);
-    return sw_text_string(&out);
+    for (const sw_change *at = advice->at; at < advice->at + advice->count; at++)
+        sw_text_add(&out, "  %s\t\r%s%s\t%s\n", at->text, at->is_first_fit ? "at most " : "",
+                    sw_show_seconds(arena, at->seconds),
+                    !at->alters_result ? "a step"
+                    : trains           ? "a step, but changes the training"
+                                       : "a step, but changes the results");
+    char *text = sw_format(arena, "%s", sw_align_columns(arena, sw_text_string(&out)));
+    text[SW_MAX(strlen(text), 1) - 1] = '\0';
+    return text;
 }
 
 sw_status sw_fail_to_fit(const sw_plan *plan, const sw_strings *pins, const sw_advice *advice,
@@ -81,11 +67,15 @@ sw_status sw_fail_to_fit(const sw_plan *plan, const sw_strings *pins, const sw_a
         if (peak->by_kind[kind] > 0)
             sw_text_add(&why, "  \t\r%s\t%s\n", sw_show_bytes(arena, peak->by_kind[kind]),
                         sw_memory_words[kind]);
+    if (plan->estimate.host.bytes > 0)
+        sw_text_add(&why, "On each host it needs %s, of %s.\n",
+                    sw_show_bytes(arena, plan->estimate.host.bytes),
+                    sw_show_bytes(arena, plan->estimate.host.limit));
     list_largest(&why, plan);
     if (pins->count)
         sw_text_add(&why, "It obeys --pin '%s'.\n", sw_join(arena, pins, "' --pin '"));
     /* Long names must not crowd out the advice. */
-    return sw_fail(err, SW_EUNMET, "%.3000sAny one of these fits:%s",
+    return sw_fail(err, SW_EUNMET, "%.3000sAny one of these fits:\n%s",
                    sw_align_columns(arena, sw_text_string(&why)),
-                   advice_text(arena, peak->bytes, *advice));
+                   advice_text(arena, advice, plan->job.train));
 }

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cost/overheads.h"
 #include "graph/glob.h"
+#include "passes/adapters.h"
 #include "planner/throughput.h"
 #include "report/conflicts.h"
 #include "report/warnings.h"
@@ -72,7 +73,7 @@ static families find_families(sw_arena *arena, const sw_sharding *sharding)
     for (int i = sgraph->links.count - 1; i >= 0; i--) { /* links run against the forward pass */
         const sw_link *link = &sgraph->links.at[i];
         if (link->tensor->kind != SW_PARAMETER || link->operand < 0 ||
-            sw_ends_with(link->tensor->name, "bias"))
+            sw_ends_with(link->tensor->name, "bias") || sw_is_adapter(link->tensor))
             continue;
         family found = {.layouts = describe_use(arena, sharding, link), .position = all.count};
         int number = cut_name(&found, arena, link->tensor->name);
@@ -267,6 +268,7 @@ void sw_write_summary(sw_text *out, const sw_plan *plan)
         sw_text_add(out, "Recipe %s\n", plan->origin.recipe);
     sw_write_schedule(out, plan);
     sw_write_precision(out, plan);
+    sw_write_finetuning(out, plan);
     write_modules(out, plan);
     write_estimate(out, plan);
     write_headroom(out, plan);

@@ -10,6 +10,9 @@ void sw_write_summary(sw_text *out, const sw_plan *plan);
 void sw_write_schedule(sw_text *out, const sw_plan *plan);
 void sw_write_comparison(sw_text *out, const sw_plan *plan);
 
+/* What is trained, how weights are stored, and what is on the host, where any is unusual. */
+void sw_write_finetuning(sw_text *out, const sw_plan *plan);
+
 /* How many products stay in bf16, if any. */
 void sw_write_precision(sw_text *out, const sw_plan *plan);
 

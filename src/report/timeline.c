@@ -36,8 +36,8 @@ static sw_timed_task time_task(const sw_task *task, double seconds)
         return timed;
     }
     timed.site = at->site;
-    timed.communicates = sw_is_collective(at) || at->opcode == SW_RECEIVE;
-    timed.kind = sw_is_collective(at)       ? sw_reshard_step_names[at->step->kind]
+    timed.communicates = sw_is_transfer(at) || at->opcode == SW_RECEIVE;
+    timed.kind = sw_is_transfer(at)         ? sw_reshard_step_names[at->step->kind]
                  : at->opcode == SW_RECEIVE ? "send"
                  : at->opcode == SW_UPDATE  ? "optimizer"
                                             : "other kernels";

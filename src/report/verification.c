@@ -1,5 +1,7 @@
 #include "report/verification.h"
 
+#include <string.h>
+
 #include "base/units.h"
 
 static void write_table(sw_text *out, const sw_verification *v)
@@ -16,8 +18,12 @@ static void write_table(sw_text *out, const sw_verification *v)
 
 static void write_numbers(sw_text *out, const sw_verification *v)
 {
-    const char *steps = v->optimizer ? sw_format(out->arena, "two steps of %s", v->optimizer->name)
-                                     : "the forward pass";
+    const char *steps =
+        v->optimizer ? sw_format(out->arena, "two steps of %s%s", v->optimizer->arithmetic,
+                                 strcmp(v->optimizer->arithmetic, v->optimizer->name)
+                                     ? sw_format(out->arena, ", in place of %s", v->optimizer->name)
+                                     : "")
+                     : "the forward pass";
     const sw_verified_plan *p = v->plans.at;
     int shrunken = 0;
     for (int i = 0; i < v->plans.count; i++)

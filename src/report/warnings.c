@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/units.h"
 #include "cost/presets.h"
 #include "frameworks/conform.h"
 #include "passes/doubts.h"
@@ -107,6 +108,16 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
         SW_PUSH(arena, all, packs_documents);
     if (plan->sharding.sgraph) /* a sweep has no one sharding */
         add_manual_steps(&all, arena, plan);
+    if (plan->estimate.host.bytes > 0 && sw_has_usual_host(arena, &plan->cluster))
+        SW_PUSH(
+            arena, all,
+            sw_format(arena,
+                      "The host is taken to have %s free, a link of %.0f GB/s to each device, "
+                      "and an optimizer that moves %.0f GB/s, but machines differ several times "
+                      "over. Give --host-memory, or a cluster file with yours.",
+                      sw_show_bytes(arena, plan->cluster.network.host.memory),
+                      plan->cluster.network.host.link / 1e9,
+                      plan->cluster.network.host.update_rate / 1e9));
     if (plan->origin.is_cut_short || is_recorded(plan, cut_short))
         SW_PUSH(arena, all, cut_short);
     return all;

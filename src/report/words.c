@@ -2,6 +2,7 @@
 #include "report/words.h"
 
 #include "layout/notation.h"
+#include "plan/offload.h"
 
 const char *const sw_memory_words[SW_MEMORY_KINDS] = {
     "parameters",  "gradients",          "optimizer state",       "kept activations",
@@ -15,6 +16,7 @@ const char *const sw_cause_words[SW_CAUSES] = {
     [SW_FOR_FANOUT] = "its readers share it in this layout",
     [SW_FOR_COMPLETION] = "the result is partial, and is an output or is kept for the gradient",
     [SW_FOR_STATISTICS] = "the axis that they are taken over is split",
+    [SW_FOR_SAVING] = "it waits on the host for the backward pass",
     [SW_FOR_SECOND_READ] = "only its shard was kept, and a gradient reads it again",
     [SW_FOR_GRADIENT] = "it is made in one layout and needed in another",
     [SW_FOR_OPTIMIZER] = "the optimizer's state has this layout",
@@ -71,6 +73,8 @@ const char *sw_choice_words(sw_arena *arena, const sw_site *site, const sw_choic
         if (choice->optimizer && !sw_layout_equal(choice->optimizer, choice->layout))
             sw_text_add(&text, "  optimizer %s",
                         sw_layout_words(arena, node, choice->optimizer, mesh));
+        if (choice->offload)
+            sw_text_add(&text, "  offload %s", sw_offload_names[choice->offload]);
         return sw_text_string(&text);
     }
     for (int i = 0; i <= node->input_count; i++) {
@@ -83,6 +87,8 @@ const char *sw_choice_words(sw_arena *arena, const sw_site *site, const sw_choic
         sw_text_add(&text, "  as a ring");
     if (choice->layout->is_wide)
         sw_text_add(&text, "  in bf16");
+    if (choice->is_chunked)
+        sw_text_add(&text, "  in chunks");
     return sw_text_string(&text);
 }
 

@@ -50,7 +50,7 @@ sw_status sw_request_meshes(sw_axes_list *out, sw_arena *arena, const sw_request
 double sw_sharding_peak(sw_arena *scratch, const sw_sharding *sharding, const sw_cluster *cluster)
 {
     sw_program program = sw_program_make(scratch, sharding, &cluster->network);
-    if (sw_runs_as_lines(&program, cluster))
+    if (sw_runs_as_lines(sharding->sgraph->graph, cluster))
         return *sw_lines_bytes(scratch, &program);
     sw_fused fused = sw_fuse(scratch, &program, sw_cluster_fusion(cluster));
     return sw_stack_peaks(scratch, &fused, cluster)->bytes;
@@ -69,7 +69,8 @@ sw_baseline_result sw_estimate_result(const sw_estimate *estimate)
     const sw_sharding *sharding = estimate->fused.program->sharding;
     sw_baseline_result result = {.seconds = estimate->seconds,
                                  .peak = estimate->peak.bytes,
-                                 .limit = estimate->memory_limit};
+                                 .limit = estimate->memory_limit,
+                                 .overfills_host = estimate->host.bytes > estimate->host.limit};
     for (int task = 0; task < estimate->fused.tasks.count; task++)
         if (recomputes(&estimate->fused.tasks.at[task]))
             result.parts[SW_IN_RECOMPUTATION] += estimate->task_seconds[task] *

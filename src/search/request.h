@@ -52,11 +52,12 @@ typedef struct {
     const char *family, *name;
     double seconds, peak, limit; /* the last two are of the stage with the least to spare */
     double parts[SW_STEP_PARTS];
+    bool overfills_host;
 } sw_baseline_result;
 
 static inline bool sw_result_fits(const sw_baseline_result *result)
 {
-    return result->peak < INFINITY && result->peak <= result->limit;
+    return result->peak < INFINITY && result->peak <= result->limit && !result->overfills_host;
 }
 
 typedef SW_VEC(sw_baseline_result) sw_baseline_results;

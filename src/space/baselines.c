@@ -1,5 +1,7 @@
 #include "space/baselines.h"
 
+#include "plan/offload.h"
+
 enum { DATA, MIXED, MODEL };
 enum { TRAINING = 1, INFERENCE = 2 };
 
@@ -164,6 +166,9 @@ static double deviation(const void *context, const sw_tables *tables, int number
                        ? 2
                        : 0;
     score += (option->choice.recompute != baseline->recompute) + layout->is_wide;
+    score += option->choice.is_chunked != baseline->chunks_loss;
+    score += option->choice.offload !=
+             sw_most_offload(tables->space->sgraph, number, &option->choice, baseline->offloads);
     score += sw_strays_from_context_form(baseline->context_form, site, layout);
     const sw_node *experts =
         baseline->splits_experts ? experts_at(tables->space->sgraph, number) : NULL;

@@ -27,6 +27,8 @@ typedef struct {
     unsigned by_expert, by_hidden_unit;
 
     sw_context_form context_form;
+    bool chunks_loss;
+    unsigned offloads; /* the kinds of which all goes to the host that can */
 } sw_baseline;
 
 typedef SW_VEC(sw_baseline) sw_baselines;

@@ -103,7 +103,8 @@ typedef struct {
 static bool is_same_choice(const sw_choice *a, const sw_choice *b)
 {
     return a->layout == b->layout && a->gradient == b->gradient && a->optimizer == b->optimizer &&
-           a->recompute == b->recompute;
+           a->recompute == b->recompute && a->offload == b->offload &&
+           a->is_chunked == b->is_chunked;
 }
 
 static double result_bytes(const sw_strategy_graph *sgraph, const sw_node *node,

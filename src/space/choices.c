@@ -5,6 +5,8 @@
 
 #include "base/map.h"
 #include "layout/shard.h"
+#include "plan/chunked.h"
+#include "plan/offload.h"
 #include "space/constraints.h"
 
 enum { MOST_CHOICES = 250, MOST_CHOICES_OF_STACK = 350 };
@@ -84,7 +86,8 @@ static bool build_layouts(layouts *out, const choice_builder *c,
         if (pick[i]->use == SW_DEFER_SUM || pick[i]->use == SW_ZERO_1)
             legal = legal && sw_layout_pend(c->site->is_operator ? &out->layout : &out->gradient,
                                             axis[i], SW_SUM);
-    return legal && (!c->site->is_operator || sw_rule_allows(&c->site->node->rule, &out->layout));
+    return legal && !sw_cut_weight(c->site, &out->layout) &&
+           (!c->site->is_operator || sw_rule_allows(&c->site->node->rule, &out->layout));
 }
 
 static sw_choice keep(const choice_builder *c, const layouts *made)
@@ -203,6 +206,28 @@ static void add_wide(sw_arena *arena, sw_option_list *options)
     }
 }
 
+static void add_chunked(sw_arena *arena, sw_option_list *options, const sw_node *node)
+{
+    for (int i = 0, count = options->count; i < count; i++) {
+        sw_option chunked = options->at[i];
+        chunked.choice.is_chunked = true;
+        if (sw_split_can_chunk(node, chunked.choice.layout))
+            SW_PUSH(arena, *options, chunked);
+    }
+}
+
+void sw_add_offloads(sw_arena *arena, sw_option_list *options, const sw_space *space, int site)
+{
+    for (int i = 0, count = options->count; i < count && space->offloads; i++) {
+        sw_option own = options->at[i];
+        const unsigned levels =
+            sw_offload_levels(space->sgraph, site, &own.choice, space->offloads);
+        while (++own.choice.offload < SW_OFFLOAD_LEVELS)
+            if (levels >> own.choice.offload & 1)
+                SW_PUSH(arena, *options, own);
+    }
+}
+
 /* Each option is followed by itself under the other recomputation policies. On its own, an operator
  * is either run again or not. */
 static sw_option_list with_recomputation(sw_arena *arena, const sw_option_list *plain,
@@ -262,6 +287,9 @@ sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
     add_rings(arena, &options, c.site);
     if (space->may_widen && c.site->is_operator && c.site->node->attributes.in_fp8)
         add_wide(arena, &options);
+    if (space->may_chunk && space->sgraph->info[c.site->node->id].can_chunk)
+        add_chunked(arena, &options, c.site->node);
+    sw_add_offloads(arena, &options, space, site);
     return space->recomputes && c.site->layer != SW_NONE
                ? with_recomputation(arena, &options, space->recomputes)
                : options;
@@ -281,7 +309,13 @@ sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const
         }
     } while (!build_layouts(&made, &c, pick, axes->axis, axes->count));
     made.layout.is_ring = may_be_ring(c.site, &made.layout) && sw_random_below(random, 2);
-    return keep(&c, &made);
+    sw_choice choice = keep(&c, &made);
+    const unsigned levels = sw_offload_levels(space->sgraph, site, &choice, space->offloads);
+    do
+        choice.offload =
+            levels > 1 ? (sw_offload)sw_random_below(random, SW_OFFLOAD_LEVELS) : SW_ON_DEVICE;
+    while (!(levels >> choice.offload & 1));
+    return choice;
 }
 
 sw_split_candidates sw_list_uses(sw_arena *arena, const sw_space *space, int site)

@@ -23,6 +23,9 @@ typedef SW_VEC(sw_option) sw_option_list;
 sw_option_list sw_list_choices(sw_arena *arena, const sw_space *space, int site,
                                const sw_axes *axes, bool every);
 
+/* Adds each option again, at each level of offloading that the space allows it. */
+void sw_add_offloads(sw_arena *arena, sw_option_list *options, const sw_space *space, int site);
+
 /* A random legal choice, biased towards those that split. */
 sw_choice sw_draw_choice(sw_arena *arena, const sw_space *space, int site, const sw_axes *axes,
                          sw_random *random);

@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "cost/work.h"
+#include "graph/footprint.h"
 
 /* A layout that some link's end has. Its `source` caches the time to reshard it to each
  * other. */
@@ -46,7 +47,8 @@ sw_edge_costs *sw_edge_costs_make(sw_arena *arena, const sw_strategy_graph *sgra
 static int number_class(sw_edge_costs *costs, const sw_node *tensor)
 {
     bool is_new;
-    sw_key_add(&costs->key, sw_dtype_bytes(tensor->dtype));
+    const double bytes = sw_value_bytes(tensor);
+    sw_key_add_bytes(&costs->key, &bytes, sizeof bytes);
     sw_key_add(&costs->key, tensor->kind == SW_PARAMETER);
     sw_key_add_bytes(&costs->key, tensor->shape.dim,
                      (size_t)tensor->shape.rank * sizeof *tensor->shape.dim);
@@ -84,7 +86,9 @@ sw_link_end sw_link_end_of(sw_edge_costs *costs, const sw_link *link, const sw_c
                          sw_link_cover(costs->cluster, costs->sgraph, link, is_source),
                          choice->recompute,
                          sw_link_waits(costs->sgraph, link),
-                         choice->layout->is_wide};
+                         choice->layout->is_wide,
+                         choice->is_chunked,
+                         choice->offload};
 }
 
 static inline sw_reshard_time *entry_for(sw_arena *arena, source *row, int target)
@@ -124,7 +128,9 @@ sw_totals sw_edge_costs_between(sw_edge_costs *costs, const sw_link *link, const
         &(sw_edge_cost){resharding_time(costs, class, from->value, to->value),
                         resharding_time(costs, class, to->gradient, from->gradient),
                         from->value_bytes, to->value_bytes, from->cover, to->cover,
-                        from->add_seconds, from->recompute, to->recompute, to->waits, to->is_wide});
+                        from->add_seconds, from->recompute, to->recompute, to->waits, to->is_wide,
+                        from->is_chunked, sw_link_offload(link, from->offload, to->offload),
+                        from->gradient_bytes});
     return sw_load_totals(&load, costs->cluster, costs->sgraph);
 }
 

@@ -19,7 +19,8 @@ typedef struct {
     double cover;       /* as sw_link_cover gives it */
     sw_recompute recompute;
     unsigned waits; /* as sw_link_waits gives them */
-    bool is_wide;
+    bool is_wide, is_chunked;
+    sw_offload offload;
 } sw_link_end;
 
 sw_link_end sw_link_end_of(sw_edge_costs *costs, const sw_link *link, const sw_choice *choice,

@@ -21,6 +21,7 @@ static sw_status pin_node(const pin_context *p, const sw_node *node, const char 
     SW_TRY(sw_stored_layout_parse(&layout, p->arena, node, text, p->mesh, p->err));
     if (sw_layout_combiner(&layout))
         return sw_fail(p->err, SW_EINPUT, "a pinned layout cannot be partial");
+    SW_TRY(sw_check_blocks(&(sw_site){node}, &layout, p->err));
     if (p->is_pinned[node->id] && !sw_layout_equal(&layout, p->layout[node->id]))
         return sw_fail(p->err, SW_EINPUT, "--pin '%s' gives it another layout", p->by[node->id]);
     p->layout[node->id] = sw_layout_keep(p->arena, &layout);

@@ -1,5 +1,6 @@
 #include "space/runner_up.h"
 
+#include "plan/offload.h"
 #include <math.h>
 
 typedef struct {
@@ -49,8 +50,11 @@ sw_runner_up sw_find_runner_up(sw_arena *arena, const sw_space *space, const sw_
     sw_totals now = totals_with(&n, own);
     sw_option_list options = sw_list_choices(arena, space, site, meshes.at, false);
     for (const sw_option *option = options.at; option < options.at + options.count; option++) {
-        const sw_choice *other = &(sw_choice){option->choice.layout, option->choice.gradient,
-                                              option->choice.optimizer, own->recompute};
+        const bool may_offload =
+            sw_offload_levels(sgraph, site, &option->choice, SW_HOST_ALL) >> own->offload & 1;
+        const sw_choice *other =
+            &(sw_choice){option->choice.layout, option->choice.gradient, option->choice.optimizer,
+                         own->recompute, may_offload ? own->offload : SW_ON_DEVICE};
         if (same(own->layout, other->layout) && same(own->gradient, other->gradient) &&
             same(own->optimizer, other->optimizer))
             continue;

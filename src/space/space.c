@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "plan/sharding.h"
+#include "plan/offload.h"
 #include "space/constraints.h"
 
 const sw_layout *sw_space_pin(const sw_space *space, int site)
@@ -42,7 +42,9 @@ static void find_deferrals(sw_space *space)
 static void describe_tensor(sw_key *key, const sw_node *node)
 {
     sw_key_add(key, 2 * node->dtype + node->is_saved_in_fp8);
-    sw_key_add(key, node->shape.rank);
+    sw_key_add(key, 2 * node->shape.rank + node->is_hidden_matrix);
+    if (node->storage.type)
+        sw_key_add_bytes(key, &node->storage, sizeof node->storage);
     sw_key_add_bytes(key, node->shape.dim, (size_t)node->shape.rank * sizeof *node->shape.dim);
 }
 
@@ -84,7 +86,9 @@ static void describe_site(sw_key *key, const sw_space *space, int number)
                              site->layer != SW_NONE,
                              !number,
                              number == space->sgraph->first_attention,
-                             space->sgraph->info[site->node->id].is_expert_weight};
+                             space->sgraph->info[site->node->id].is_expert_weight,
+                             space->sgraph->info[site->node->id].can_chunk,
+                             sw_offload_levels(space->sgraph, number, NULL, SW_HOST_ALL)};
     sw_key_add_bytes(key, facts, sizeof facts);
     sw_key_add_bytes(key, candidates->at, (size_t)candidates->count * sizeof *candidates->at);
     describe_tensor(key, site->node);
@@ -142,6 +146,17 @@ sw_space sw_space_make(sw_arena *arena, const sw_strategy_graph *sgraph,
     return space;
 }
 
+sw_space sw_space_like(sw_arena *arena, const sw_space *space, const sw_strategy_graph *sgraph,
+                       const sw_layout *const *pins)
+{
+    sw_space like = sw_space_make(arena, sgraph, pins);
+    like.constraints = space->constraints;
+    like.may_widen = space->may_widen;
+    like.may_chunk = space->may_chunk;
+    like.offloads = space->offloads;
+    return like;
+}
+
 sw_status sw_space_microbatch(const sw_space **out, sw_arena *arena, const sw_space *space,
                               int count, sw_error *err)
 {
@@ -167,9 +182,7 @@ sw_status sw_space_microbatch(const sw_space **out, sw_arena *arena, const sw_sp
     SW_EACH_NODE (node, graph->nodes)
         memcpy(sgraph->info[node->id].fused, whole->info[node->whole->id].fused,
                sizeof sgraph->info->fused);
-    sw_space part = sw_space_make(arena, sgraph, pins);
-    part.constraints = space->constraints;
-    part.may_widen = space->may_widen;
+    const sw_space part = sw_space_like(arena, space, sgraph, pins);
     *out = sw_copy(arena, &part, 1, sizeof part);
     return SW_OK;
 }

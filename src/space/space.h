@@ -25,12 +25,18 @@ typedef struct {
     bool *defers;                    /* by site: whether SW_DEFER_SUM can pay */
     sw_classes sites, links;
     sw_recomputer recomputes;
-    bool may_widen; /* a product in fp8 may stay in 16 bits */
+    bool may_widen;    /* a product in fp8 may stay in 16 bits */
+    bool may_chunk;    /* the loss */
+    unsigned offloads; /* the kinds that may go to the host */
     const sw_constraints *constraints;
 } sw_space;
 
 /* The space is unconstrained. `pins` may be NULL. */
 sw_space sw_space_make(sw_arena *arena, const sw_strategy_graph *sgraph,
+                       const sw_layout *const *pins);
+
+/* The space of another strategy graph, with the same freedoms and constraints. */
+sw_space sw_space_like(sw_arena *arena, const sw_space *space, const sw_strategy_graph *sgraph,
                        const sw_layout *const *pins);
 
 /* The space for one of `count` micro-batches. On failure *out is NULL. */

@@ -32,6 +32,14 @@ static bool policies_agree(const sw_space *space, const sw_link *link, sw_recomp
            (sw_source_saved_under(sgraph, link) >> from & 1 || !(link->saved_under >> to & 1));
 }
 
+/* Logits in chunks are never resharded. */
+static bool chunks_agree(const sw_space *space, const sw_link *link, const sw_link_end *from,
+                         const sw_link_end *to)
+{
+    return !space->sgraph->info[link->tensor->id].can_chunk ||
+           (from->is_chunked == to->is_chunked && (!from->is_chunked || from->value == to->value));
+}
+
 static void add_link_table(sw_arena *scratch, sw_edge_costs *costs, sw_tables *tables,
                            const sw_link *link)
 {
@@ -44,7 +52,8 @@ static void add_link_table(sw_arena *scratch, sw_edge_costs *costs, sw_tables *t
     for (const sw_link_end *from = sources; from < sources + table->rows; from++)
         for (const sw_link_end *to = targets; to < targets + table->columns; to++, entry++) {
             const sw_totals totals =
-                policies_agree(tables->space, link, from->recompute, to->recompute)
+                policies_agree(tables->space, link, from->recompute, to->recompute) &&
+                        chunks_agree(tables->space, link, from, to)
                     ? sw_edge_costs_between(costs, link, from, to)
                     : (sw_totals){INFINITY};
             table->cost[entry] = totals.cost;

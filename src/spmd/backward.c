@@ -1,5 +1,6 @@
 /* Emits the backward and weight passes, by differentiating each device's local program. */
 #include "layout/shard.h"
+#include "plan/offload.h"
 #include "spmd/emit.h"
 
 static double shard_elements(const sw_emitter *e, int value)
@@ -23,6 +24,20 @@ static int saved_or_recomputed(sw_emitter *e, const sw_node *node)
     return made->result;
 }
 
+void sw_emit_saving(sw_emitter *e, int number)
+{
+    const sw_link *link = &e->sgraph->links.at[number];
+    sw_link_values *values = &e->link[number];
+    if (e->choice[link->to].offload &&
+        sw_saving_offloads(sw_link_saving(e->sgraph, link, e->choice[link->from].recompute,
+                                          e->choice[link->to].recompute)))
+        values->offloaded = sw_emit_offload(
+            e,
+            shard_elements(e, values->arrived) > shard_elements(e, values->sent) ? values->sent
+                                                                                 : values->arrived,
+            SW_FOR_SAVING);
+}
+
 int sw_emit_reread(sw_emitter *e, int number, const sw_layout *layout)
 {
     const sw_link *link = &e->sgraph->links.at[number];
@@ -34,12 +49,15 @@ int sw_emit_reread(sw_emitter *e, int number, const sw_layout *layout)
     sw_saving saving = sw_link_saving(e->sgraph, link, e->choice[link->from].recompute,
                                       e->choice[link->to].recompute);
     saving.is_saved = true;
-    if (!sw_saving_regathers(saving, shard_elements(e, values->sent),
+    if (values->offloaded == SW_NONE &&
+        !sw_saving_regathers(saving, shard_elements(e, values->sent),
                              shard_elements(e, values->arrived)))
         return values->arrived;
     const int reader = e->site;
     int source = values->sent;
-    if (is_same_chunk && info->split != SW_NONE)
+    if (values->offloaded != SW_NONE)
+        source = values->offloaded;
+    else if (is_same_chunk && info->split != SW_NONE)
         source = link->from_placed ? sw_emit_reread(e, info->fanout, e->choice[link->from].layout)
                                    : saved_or_recomputed(e, link->tensor);
     e->site = link->to;
@@ -102,6 +120,12 @@ static bool accumulates(const sw_emitter *e, const sw_link *link)
     return e->has_loop && link->tensor->kind == SW_PARAMETER;
 }
 
+static bool sums_on_host(const sw_emitter *e, const sw_link *link)
+{
+    return link->tensor->kind == SW_PARAMETER &&
+           e->choice[link->from].offload >= SW_OFFLOADS_GRADIENT;
+}
+
 /* The accumulator of the link's gradient; or NULL if that is in another chunk. */
 static int *accumulator_of(sw_emitter *e, const sw_link *link)
 {
@@ -117,6 +141,8 @@ static void propagate_gradient(sw_emitter *e, const sw_link *link, int term, boo
     int *sum = accumulator_of(e, link);
     sw_layout goal = sw_link_source(e->sgraph, link, &e->choice[link->from]).gradient;
     term = sw_emit_link_resharding(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_reread);
+    if (sums_on_host(e, link))
+        term = sw_emit_offload(e, term, SW_FOR_GRADIENT);
     if (!sum) {
         SW_PUSH(e->arena, e->node[link->tensor->id].remote_terms, term);
         return;
@@ -156,7 +182,7 @@ static void differentiate(sw_emitter *e, const sw_node *node, unsigned wanted)
         sw_layout layout = sw_split_gradient(node, i, split);
         term[i] = sw_emit_value(e, link->tensor, link->from_placed ? SW_GRADIENT_TERM : SW_GRADIENT,
                                 &layout);
-        if (sum && *sum != SW_NONE && !link->adds_separately &&
+        if (sum && *sum != SW_NONE && !link->adds_separately && !sums_on_host(e, link) &&
             sw_layout_equal(&layout, &sw_emitted(e, *sum)->layout)) {
             sw_uses_add(&uses, *sum, SW_ADDEND, i, true);
             added |= SW_OPERAND(i);

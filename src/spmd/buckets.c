@@ -41,19 +41,34 @@ static void add_bucket(orderer *o, const sw_lines *bucket)
             }
 }
 
-static void prefetch_weights(orderer *o, const sw_lines *lines)
+/* The lines that start ahead of their readers. */
+typedef enum { WEIGHT_MOVES, WEIGHT_RELOADS, SAVED_RELOADS } prefetched;
+
+/* A copy from the host first goes with the gather that reads it, and then a bucket further. */
+static bool is_prefetched(const orderer *o, const sw_line *line, prefetched kind)
+{
+    const bool *is_local = o->is_blocked; /* which is clear until the reductions are placed */
+    if (kind == WEIGHT_MOVES)
+        return moves_parameter(o, line) && subject_of(o, line)->part == SW_VALUE &&
+               (sw_is_held(o->program, *line->read) || is_local[*line->read]);
+    return sw_line_is(line, SW_MOVE) && line->at->step->kind == SW_RELOAD &&
+           line->at->cause != SW_FOR_NEXT_STEP &&
+           moves_parameter(o, line) == (kind == WEIGHT_RELOADS);
+}
+
+/* Starts each bucket when the one before it is first needed. A saved tensor is a bucket. */
+static sw_lines prefetch(orderer *o, sw_lines lines, prefetched kind)
 {
     SW_VEC(sw_lines) buckets = {0};
-    int *bucket_of = SW_NEW(o->arena, int, lines->count); /* from 1; 0 for other lines */
-    bool *is_local = o->is_blocked; /* which is clear until the reductions are placed */
+    int *bucket_of = SW_NEW(o->arena, int, lines.count); /* from 1; 0 for other lines */
+    bool *is_local = o->is_blocked;
     double elements = 0;
-    for (int i = 0; i < lines->count; i++) {
-        const sw_line *line = &lines->at[i];
-        if (!moves_parameter(o, line) || subject_of(o, line)->part != SW_VALUE ||
-            !(sw_is_held(o->program, *line->read) || is_local[*line->read]))
+    for (int i = 0; i < lines.count; i++) {
+        const sw_line *line = &lines.at[i];
+        if (!is_prefetched(o, line, kind))
             continue;
         is_local[*line->write] = !sw_is_collective(line->at);
-        if (!buckets.count || elements + elements_of(o, line) > o->limit) {
+        if (!buckets.count || kind == SAVED_RELOADS || elements + elements_of(o, line) > o->limit) {
             SW_PUSH(o->arena, buckets, (sw_lines){0});
             elements = 0;
         }
@@ -61,14 +76,18 @@ static void prefetch_weights(orderer *o, const sw_lines *lines)
         SW_PUSH(o->arena, buckets.at[buckets.count - 1], *line);
         bucket_of[i] = buckets.count;
     }
-    for (int i = 0, started = 0; i < lines->count; i++) {
+    if (!buckets.count)
+        return lines;
+    o->out = (sw_lines){0};
+    for (int i = 0, started = 0; i < lines.count; i++) {
         while (started < SW_MIN(bucket_of[i] + 1, buckets.count))
             add_bucket(o, &buckets.at[started++]);
         if (!bucket_of[i])
-            SW_PUSH(o->arena, o->out, lines->at[i]);
+            SW_PUSH(o->arena, o->out, lines.at[i]);
         else
-            is_local[*lines->at[i].write] = false;
+            is_local[*lines.at[i].write] = false;
     }
+    return o->out;
 }
 
 static void mark(orderer *o, const sw_line *line, bool is_blocked)
@@ -87,8 +106,8 @@ static bool is_blocked(const orderer *o, const sw_line *line)
 
 static void place(orderer *o, const sw_line *line)
 {
-    const bool reduces = moves_parameter(o, line) && sw_is_collective(line->at) &&
-                         subject_of(o, line)->part != SW_VALUE;
+    const bool reduces = moves_parameter(o, line) && sw_is_transfer(line->at) &&
+                         line->at->step->kind != SW_RELOAD && subject_of(o, line)->part != SW_VALUE;
     sw_lines *list = is_blocked(o, line) ? &o->waiting : reduces ? &o->filling : &o->out;
     SW_PUSH(o->arena, *list, *line);
     mark(o, line, list != &o->out);
@@ -146,10 +165,11 @@ sw_lines sw_overlap_lines(sw_arena *arena, const sw_program *program, const sw_l
     const double limit =
         SW_MIN(SW_BUCKET_ELEMENTS / 2, program->sharding->sgraph->parameters / FEWEST_BUCKETS);
     orderer o = {arena, program, limit, .is_blocked = marks};
-    prefetch_weights(&o, lines);
-    const sw_lines prefetched = o.out;
+    sw_lines early = *lines;
+    for (prefetched kind = WEIGHT_MOVES; kind <= SAVED_RELOADS; kind++)
+        early = prefetch(&o, early, kind);
     o.out = (sw_lines){0};
-    defer_reductions(&o, &prefetched);
+    defer_reductions(&o, &early);
     hasten_input_gradients(&o.out);
     return o.out;
 }

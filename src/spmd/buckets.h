@@ -4,6 +4,8 @@
  * 1. Weights are gathered in buckets, each started when the one before it is first needed.
  * 2. Gradients are reduced in buckets, each finished when the one after it has started.
  * 3. The gradient of a product's input starts to travel before that of its weight is made.
+ * 4. Weights come from the host a bucket earlier still, and a saved tensor while the one before it
+ * is in use. Gradients go there in the buckets of the reductions.
  */
 #ifndef SW_SPMD_BUCKETS_H
 #define SW_SPMD_BUCKETS_H

@@ -1,6 +1,9 @@
 /* The emitter's primitives: values, instructions, receives and reshardings. */
 #include "spmd/emit.h"
 
+#include "graph/footprint.h"
+#include "layout/shard.h"
+
 const sw_site *sw_enter_site(sw_emitter *e, int site)
 {
     e->site = site;
@@ -11,7 +14,7 @@ const sw_site *sw_enter_site(sw_emitter *e, int site)
 static int element_bytes(const sw_graph *graph, const sw_node *node, sw_value_part part)
 {
     if (part == SW_OPTIMIZER_STATE)
-        return sw_optimizer_state_bytes(sw_graph_optimizer(graph), node->dtype);
+        return sw_optimizer_plane_bytes(sw_graph_optimizer(graph), node->dtype);
     return part == SW_SUMMARY || part == SW_GRADIENT_SUMMARY ? sw_statistic_bytes(node)
                                                              : sw_dtype_bytes(node->dtype);
 }
@@ -25,9 +28,20 @@ int sw_emit_value(sw_emitter *e, const sw_node *node, sw_value_part part, const 
     value->element_bytes = element_bytes(e->sgraph->graph, node, part);
     value->over = SW_NONE;
     value->share = 1;
+    if (node->kind == SW_PARAMETER && value->element_bytes)
+        value->share = (part == SW_OPTIMIZER_STATE ? sw_state_bytes(e->sgraph->graph, node)
+                                                   : sw_value_bytes(node)) /
+                       value->element_bytes;
     value->layout = *layout;
     SW_PUSH(e->arena, e->program.values, value);
     return e->program.values.count - 1;
+}
+
+int sw_emit_on_host(sw_emitter *e, int value, bool is_on_host)
+{
+    sw_emitted(e, value)->is_on_host = is_on_host;
+    sw_emitted(e, value)->share *= !is_on_host;
+    return value;
 }
 
 static void append(sw_emitter *e, sw_instruction instruction, const sw_uses *uses)
@@ -72,7 +86,8 @@ int sw_emit_sum(sw_emitter *e, int sum, int term)
     if (sum == SW_NONE)
         return term;
     return sw_emit(e, (sw_instruction){SW_ADD}, (int[]){sum, term}, 2,
-                   sw_emit_value(e, own->node, SW_GRADIENT_TERM, &own->layout));
+                   sw_emit_on_host(e, sw_emit_value(e, own->node, SW_GRADIENT_TERM, &own->layout),
+                                   own->is_on_host));
 }
 
 void sw_write_over(sw_emitter *e, int value, int resident)
@@ -107,12 +122,40 @@ static int emit_step(sw_emitter *e, int value, const sw_reshard_step *step, sw_c
     return sw_emit(e, move, &value, 1, sw_emit_value(e, from->node, from->part, &step->to));
 }
 
+/* A gradient that leaves with each micro-batch goes no faster than the host can add it up. */
+static int emit_host_copy(sw_emitter *e, int value, sw_reshard_step_kind kind, sw_cause cause)
+{
+    const sw_value *from = sw_emitted(e, value);
+    const sw_network *network = sw_chunk_network(&e->program, e->chunk);
+    const double bytes =
+        (double)sw_shard_elements(&from->layout, &from->node->shape) * sw_value_bytes(from->node);
+    const sw_reshard_step step = {kind, .to = from->layout,
+                                  .seconds = cause == SW_FOR_GRADIENT
+                                                 ? sw_host_sum_seconds(network, bytes)
+                                                 : sw_host_copy_seconds(network, bytes)};
+    return sw_emit_on_host(e, emit_step(e, value, &step, cause), kind == SW_OFFLOAD);
+}
+
+int sw_emit_offload(sw_emitter *e, int value, sw_cause cause)
+{
+    return sw_emitted(e, value)->is_on_host ? value : emit_host_copy(e, value, SW_OFFLOAD, cause);
+}
+
+int sw_emit_reload(sw_emitter *e, int value, sw_cause cause)
+{
+    return sw_emitted(e, value)->is_on_host ? emit_host_copy(e, value, SW_RELOAD, cause) : value;
+}
+
 static void find_resharding(sw_resharding *out, const sw_emitter *e, int value, const sw_layout *to,
                             sw_sparsity given, sw_sparsity wanted)
 {
     const sw_value *from = sw_emitted(e, value);
-    const sw_tensor_spec spec = {sw_chunk_network(&e->program, e->chunk), &from->node->shape,
-                                 from->element_bytes, given, wanted};
+    const sw_tensor_spec spec = {sw_chunk_network(&e->program, e->chunk),
+                                 &from->node->shape,
+                                 sw_value_bytes(from->node),
+                                 given,
+                                 wanted,
+                                 from->node->storage.type != NULL};
     out->count = 0;
     if (!sw_layout_equal(&from->layout, to))
         sw_resharding_find(out, &spec, &from->layout, to);
@@ -159,6 +202,7 @@ int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const
     const sw_sparsity ends[] = {sparsity_at(e, link->from, SW_OUTPUT),
                                 sparsity_at(e, link->to, link->operand)};
     sw_resharding resharding;
+    value = sw_emit_reload(e, value, cause);
     find_resharding(&resharding, e, value, to, ends[start], ends[!start]);
     for (const sw_reshard_step *step = resharding.step; step < resharding.step + resharding.count;
          step++)

@@ -25,7 +25,7 @@ typedef struct {
 } sw_emitted_node;
 
 typedef struct {
-    int sent, arrived, reread;
+    int sent, arrived, reread, offloaded;
 } sw_link_values;
 
 typedef struct {
@@ -94,6 +94,13 @@ void sw_write_over(sw_emitter *e, int value, int resident);
 int sw_emit_fetch(sw_emitter *e, int value);
 int sw_emit_resharding(sw_emitter *e, int value, const sw_layout *to, sw_cause cause);
 
+/* Says that a new value lies on the host, if so. Returns it. */
+int sw_emit_on_host(sw_emitter *e, int value, bool is_on_host);
+
+/* Copies a value to the host, or back. Each returns `value` itself if it is already there. */
+int sw_emit_offload(sw_emitter *e, int value, sw_cause cause);
+int sw_emit_reload(sw_emitter *e, int value, sw_cause cause);
+
 /* Loads a leaf, or computes a cheap value that is not a site, in any layout. */
 int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layout);
 
@@ -101,6 +108,9 @@ int sw_emit_on_demand(sw_emitter *e, const sw_node *node, const sw_layout *layou
  * pass. */
 typedef int sw_link_reader(sw_emitter *e, int link, const sw_layout *layout);
 sw_link_reader sw_emit_reread;
+
+/* Once a fan-out is made, offloads what the backward pass will read of it, if its site says so. */
+void sw_emit_saving(sw_emitter *e, int link);
 
 /* Reshards a link's value or gradient. `read` gives the experts' router, if a step needs one. */
 int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,

@@ -122,10 +122,14 @@ static void emit_site(sw_emitter *e, const sw_site *site, const sw_choice *choic
     } else if (info->fanout != SW_NONE) {
         made->placed = emit_link(e, info->fanout, choice->layout);
         sw_emitted(e, made->placed)->is_output = node->is_output;
+        sw_emit_saving(e, info->fanout);
     } else {
-        made->placed = emit_load(e, node, SW_VALUE, choice->layout);
+        made->placed = sw_emit_on_host(e, emit_load(e, node, SW_VALUE, choice->layout),
+                                       choice->offload == SW_OFFLOADS_ALL);
         if (choice->optimizer)
-            made->state = emit_load(e, node, SW_OPTIMIZER_STATE, choice->optimizer);
+            made->state =
+                sw_emit_on_host(e, emit_load(e, node, SW_OPTIMIZER_STATE, choice->optimizer),
+                                choice->offload != SW_ON_DEVICE);
     }
 }
 

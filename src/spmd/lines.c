@@ -205,7 +205,7 @@ static void survey(lister *l)
 static bool reduces_gradients(const sw_stage_program *stage)
 {
     for (int i = 0; i < stage->update.count; i++)
-        if (sw_is_collective(stage->update.at[i]) && stage->update.at[i]->cause == SW_FOR_OPTIMIZER)
+        if (sw_is_transfer(stage->update.at[i]) && stage->update.at[i]->cause == SW_FOR_OPTIMIZER)
             return true;
     return false;
 }

@@ -38,8 +38,10 @@ int *sw_emit_accumulator(sw_emitter *e, const sw_node *node)
     const sw_pass_kind pass = e->pass;
     if (copy->gradient == SW_NONE) {
         e->pass = SW_START_PASS;
-        copy->gradient = sw_emit_fill(e, node, SW_GRADIENT_TERM,
-                                      e->choice[e->sgraph->info[node->id].place].gradient, 0);
+        const sw_choice *choice = &e->choice[e->sgraph->info[node->id].place];
+        copy->gradient =
+            sw_emit_on_host(e, sw_emit_fill(e, node, SW_GRADIENT_TERM, choice->gradient, 0),
+                            choice->offload >= SW_OFFLOADS_GRADIENT);
         sw_emitted(e, copy->gradient)->is_resident = true;
         e->pass = pass;
     }
@@ -84,9 +86,14 @@ static void update(sw_emitter *e, const sw_node *node)
         reads[count++] = sw_emit_resharding(e, is_same_stage ? tied : sw_emit_fetch(e, tied),
                                             &own.value, SW_FOR_TIE);
     }
+    if (choice->offload)
+        reads[1] = sw_emit_offload(e, reads[1], SW_FOR_OPTIMIZER);
     int updated = sw_emit(e, (sw_instruction){SW_UPDATE}, reads, count,
-                          sw_emit_value(e, node, SW_UPDATED, choice->optimizer));
-    updated = sw_emit_resharding(e, updated, choice->layout, SW_FOR_NEXT_STEP);
+                          sw_emit_on_host(e, sw_emit_value(e, node, SW_UPDATED, choice->optimizer),
+                                          choice->offload != SW_ON_DEVICE));
+    if (choice->offload != SW_OFFLOADS_ALL)
+        updated = sw_emit_resharding(e, sw_emit_reload(e, updated, SW_FOR_NEXT_STEP),
+                                     choice->layout, SW_FOR_NEXT_STEP);
     sw_emitted(e, updated)->over = made->placed;
 }
 

@@ -1,3 +1,4 @@
+#include "plan/chunked.h"
 #include "spmd/emit.h"
 
 sw_shape sw_value_shape(const sw_value *value)
@@ -102,6 +103,9 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
                     .key.arena = arena,
                     .demanded.arena = arena};
     e.has_loop = e.program.has_loop = sgraph->graph->whole || sharding->pipeline.stages > 1;
+    e.program.chunks_logits = (sw_sharding_is_chunked(sharding) ||
+                               sgraph->graph->stack.value[SW_STACK_LOSS] == SW_CHUNKED_LOSS) &&
+                              sw_sharding_can_chunk(sharding);
     e.chunk_of = sw_site_chunks(arena, sgraph, &sharding->pipeline);
     e.order = order_by_chunk(arena, e.chunk_of, sgraph->sites.count,
                              sw_pipeline_chunks(&sharding->pipeline));
@@ -110,7 +114,7 @@ sw_program sw_program_make(sw_arena *arena, const sw_sharding *sharding, const s
     for (int i = 0; i < sgraph->graph->nodes.count; i++)
         e.node[i] = (sw_emitted_node){SW_NONE, SW_NONE, SW_NONE, SW_NONE, SW_NONE};
     for (int i = 0; i < sgraph->links.count; i++)
-        e.link[i] = (sw_link_values){SW_NONE, SW_NONE, SW_NONE};
+        e.link[i] = (sw_link_values){SW_NONE, SW_NONE, SW_NONE, SW_NONE};
     sw_emit_forward(&e);
     sw_emit_backward(&e);
     sw_emit_update(&e);

@@ -31,7 +31,10 @@ typedef struct {
     bool is_resident; /* it holds its memory for the whole step */
     bool is_output;   /* it holds its memory to the end */
     bool has_holes;   /* a device has only the rows that were dispatched to it */
-    double share;     /* of its shard that the busiest device holds: below 1 if it is routed */
+    bool is_on_host;
+    /* The bytes that the busiest device holds, over those of its shard in the CPU runtime: below 1
+     * if it is routed or stored narrow, and 0 on the host. */
+    double share;
     int chunk, element_bytes;
     int over; /* the value whose memory it shares; or SW_NONE */
     sw_layout layout;
@@ -58,6 +61,7 @@ typedef enum {
     SW_FOR_FANOUT,
     SW_FOR_COMPLETION,
     SW_FOR_STATISTICS,
+    SW_FOR_SAVING,
     SW_FOR_SECOND_READ,
     SW_FOR_GRADIENT,
     SW_FOR_OPTIMIZER,
@@ -100,6 +104,7 @@ typedef struct {
     const sw_network *network;      /* of any stage */
     const sw_network *own_networks; /* by stage */
     bool has_loop;                  /* there are several micro-batches or stages */
+    bool chunks_logits;             /* in PyTorch: see plan/chunked.h */
     SW_VEC(sw_value *) values;
     SW_VEC(sw_instruction) code;
 } sw_program;
@@ -127,6 +132,24 @@ static inline const sw_network *sw_chunk_network(const sw_program *program, int 
 static inline bool sw_is_collective(const sw_instruction *instruction)
 {
     return instruction->opcode == SW_MOVE && sw_reshard_step_communicates(instruction->step->kind);
+}
+
+static inline bool sw_is_host_copy(const sw_instruction *instruction)
+{
+    return instruction->opcode == SW_MOVE &&
+           (instruction->step->kind == SW_OFFLOAD || instruction->step->kind == SW_RELOAD);
+}
+
+/* Whether it runs on a stream of its own, beside the kernels. */
+static inline bool sw_is_transfer(const sw_instruction *instruction)
+{
+    return sw_is_collective(instruction) || sw_is_host_copy(instruction);
+}
+
+/* Whether a node is the head, the loss or one between them, and they run in chunks. */
+static inline bool sw_runs_in_chunks(const sw_program *program, const sw_node *node)
+{
+    return program->chunks_logits && program->sharding->sgraph->info[node->id].can_chunk;
 }
 
 /* Whether the actions of a pair take turns, the backward one first. Under FSDP, PyTorch runs them

@@ -127,6 +127,7 @@ static sw_status shrink_choices(sw_sharding *out, sw_arena *arena, const sw_shar
         const sw_choice *was = &old->choice[site];
         sw_choice *choice = &out->choice[site];
         choice->recompute = was->recompute;
+        choice->offload = was->offload;
         if (!shrink_layout(&choice->layout, arena, was->layout, sizes->choice[site][0]) ||
             !shrink_layout(&choice->gradient, arena, was->gradient, sizes->choice[site][1]) ||
             !shrink_layout(&choice->optimizer, arena, was->optimizer, sizes->choice[site][2]))

@@ -44,6 +44,36 @@ def test_the_program_takes_what_the_plan_says_and_no_more(job, folders):
     assert 0.97 * plan.peak_memory_bytes <= peak <= plan.peak_memory_bytes
 
 
+FSDP, ALL = "dp=8,zero=3,microbatch=1,recompute=full", "optimizer,parameters,activations"
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        *({"lora": 16, "weights": kind, "recipe": FSDP} for kind in ("nf4", "int4", "mxfp4")),
+        *(
+            {"optimizer": k, "recipe": FSDP}
+            for k in ("adamw-bf16", "adamw-8bit", "adafactor", "muon")
+        ),
+        {"offload": "parameters", "recipe": FSDP},
+        {
+            "offload": "optimizer,activations",
+            "recipe": "pp=2,dp=4,zero=1,microbatch=1,recompute=full",
+        },
+        {"lora": 8, "cluster": "h100:1", "memory": "5GiB"},
+        {"offload": ALL, "cluster": "h100:2", "memory": "8GiB"},
+    ],
+    ids=str,
+)
+def test_fine_tuning_takes_what_the_plan_says_and_no_more(job, folders):
+    sizes = {"batch": 16, "sequence": 4096}
+    plan = shardwright.plan(folders / "llama-3.1-8b", dim=sizes, **JOB | job)
+    program = _plans.program_of(plan)
+    peak = max(_memory.stage_peak(program, stage) for stage in range(plan.stages))
+    assert 0.97 * plan.peak_memory_bytes <= peak <= plan.peak_memory_bytes
+    assert "memory" not in job or "in chunks" in str(plan)
+
+
 def test_the_command_prints_both_figures_and_fails_over_the_limit(folders, tmp_path):
     sizes, path = {"batch": 8, "sequence": 2048}, tmp_path / "plan.json"
     plan = shardwright.plan(

@@ -201,13 +201,13 @@ def test_a_name_may_have_a_revision(hub):
 def test_settings_that_are_not_read_are_warnings_of_the_saved_plan(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_CACHE", str(tmp_path / "cache"))
     sizes = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 31}
-    unread = {"quantization_config": {"quant_method": "awq", "bits": 4}, "num_hiden_layers": 3}
+    unread = {"quantization_config": {"quant_method": "awq", "bits": 3}, "num_hiden_layers": 3}
     both_ways = {"sliding_window": 8, "is_causal": False}
     config = {"model_type": "mistral", "head_dim": 2, **both_ways, **sizes, **unread}
     (tmp_path / "config.json").write_text(json.dumps(config))
     plan = shardwright.plan(tmp_path, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
     quantised, misspelt = plan.warnings
-    assert "quantization_config (awq)" in quantised and "unquantised" in quantised
+    assert "quantization_config was not read (3 bits)" in quantised and "unquantised" in quantised
     assert "not read: num_hiden_layers." in misspelt
     cached = shardwright.plan(tmp_path, cluster="cpu:1", dim={"batch": 1, "sequence": 8})
     assert cached.warnings == plan.warnings

@@ -27,7 +27,7 @@ MIXTRAL = ROOT / "examples/mixtral-8x7b.onnx.gz"
 BATCH, SEQUENCE, LAYERS = 32, 2048, 32
 
 
-def export(target, recipe, folder, dtype="bf16", model=MODEL):
+def export(target, recipe, folder, dtype="bf16", model=MODEL, **more):
     """Llama 3 8B, or the model, on 16 devices: the path, and the plan's file."""
     plan = shardwright.plan(
         model,
@@ -38,6 +38,7 @@ def export(target, recipe, folder, dtype="bf16", model=MODEL):
         for_=target,
         recipe=recipe,
         time_limit=0.01,  # of the search that the recipe is compared with
+        **more,
     )
     plan.export(target, folder / "exported")
     plan.save(folder / "plan.json")
@@ -251,14 +252,18 @@ def test_megatron_reads_fp8(megatron, tmp_path):
     assert (config.fp8, config.fp8_recipe, config.bf16) == ("hybrid", "tensorwise", True)
 
 
-@pytest.mark.parametrize(("zero", "dtype"), [(1, "bf16"), (2, "f16"), (3, "f32")])
-def test_deepspeed_reads_its_file(zero, dtype, tmp_path):
+def deepspeed(path):
     with warnings.catch_warnings(action="ignore"):
         from deepspeed.runtime.config import DeepSpeedConfig
-    path, _ = export("deepspeed", f"dp=16,microbatch=1,zero={zero},recompute=full", tmp_path, dtype)
     world = types.SimpleNamespace(get_data_parallel_world_size=lambda: 16)
     with mock.patch("deepspeed.comm.get_rank", return_value=0):
-        config = DeepSpeedConfig(str(path), world)  # which checks the batch against the world
+        return DeepSpeedConfig(str(path), world)  # which checks the batch against the world
+
+
+@pytest.mark.parametrize(("zero", "dtype"), [(1, "bf16"), (2, "f16"), (3, "f32")])
+def test_deepspeed_reads_its_file(zero, dtype, tmp_path):
+    path, _ = export("deepspeed", f"dp=16,microbatch=1,zero={zero},recompute=full", tmp_path, dtype)
+    config = deepspeed(path)
     assert (config.train_batch_size, config.gradient_accumulation_steps) == (BATCH, 2)
     assert config.zero_optimization_stage == zero
     assert config.bfloat16_config.enabled == (dtype == "bf16")
@@ -298,3 +303,40 @@ def test_accelerate_reads_shards_within_a_node(monkeypatch, tmp_path):
     plan.export("accelerate", tmp_path / "exported")
     accelerate(tmp_path / "exported", monkeypatch)
     assert (ParallelismConfig().dp_replicate_size, ParallelismConfig().dp_shard_size) == (2, 8)
+
+
+SHARDED = "dp=16,microbatch=1,zero=3,recompute=full"
+
+
+@pytest.mark.parametrize("kind", ["optimizer", "parameters"])
+def test_deepspeed_reads_what_is_offloaded(kind, tmp_path):
+    path, _ = export("deepspeed", SHARDED, tmp_path, offload=kind, optimizer="adamw-bf16")
+    config = deepspeed(path)
+    assert config.zero_config.offload_optimizer.device == "cpu"
+    assert (config.zero_config.offload_param is not None) == (kind == "parameters")
+    assert config.bfloat16_config.bf16_optimizer_states
+
+
+def test_accelerate_reads_what_is_offloaded(monkeypatch, tmp_path):
+    path, _ = export("accelerate", SHARDED, tmp_path, offload="parameters,activations")
+    _, fsdp = accelerate(path, monkeypatch)
+    assert isinstance(fsdp.cpu_offload, torch.distributed.fsdp.CPUOffloadPolicy)
+    assert fsdp.activation_checkpointing_offload
+
+
+@pytest.mark.parametrize("target", ["deepspeed", "accelerate"])
+def test_peft_and_transformers_read_the_settings_beside_the_file(target, tmp_path):
+    import peft
+
+    job = {"lora": "8:q_proj,down_proj", "weights": "nf4", "optimizer": "adamw-8bit"}
+    path, saved = export(target, SHARDED, tmp_path, **job)
+    settings = json.loads(path.with_suffix(".finetune.json").read_text())
+    config = transformers.AutoConfig.from_pretrained(ROOT / "examples/configs/llama-3.1-8b")
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(config)
+        model = peft.get_peft_model(model, peft.LoraConfig(**settings["lora"]))
+    assert model.get_nb_trainable_parameters()[0] == saved["figures"]["trainable_parameters"]
+    quantization = transformers.BitsAndBytesConfig(**settings["quantization"])
+    assert quantization.quantization_method() == "nf4"
+    assert quantization.bnb_4bit_quant_storage == torch.bfloat16
+    assert "8bit" in transformers.training_args.OptimizerNames(settings["training"]["optim"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -44,6 +45,12 @@ def refused(*words: Word, status: int = 2) -> str:
     result = subprocess.run(command_line(*words), capture_output=True, encoding="utf-8")
     assert (result.returncode, result.stdout) == (status, ""), result.stderr
     return result.stderr
+
+
+def advice(error: str) -> list[tuple[str, str, bool]]:
+    """Each change that a refusal offers, with its step time, and whether it changes the result."""
+    rows = [re.split(r"  +", line.strip()) for line in error.split("these fits:\n")[1].splitlines()]
+    return [(row[0], row[1], "changes" in row[2]) for row in rows if len(row) == 3]
 
 
 def figures(*words: Word) -> Any:

@@ -59,7 +59,7 @@ GRADIENTS = [
            "term = sw_emit_link_resharding(e, link, term, &goal, SW_FOR_GRADIENT, sw_emit_reread);",
            "(void)goal;"),
     Mutant("an accumulator starts at one", "spmd/parameters.c",
-           ".place].gradient, 0);", ".place].gradient, 1);"),
+           "choice->gradient, 0)", "choice->gradient, 1)"),
     Mutant("a tied head's gradient stays on its stage", "spmd/parameters.c",
            "if (copy->gradient != SW_NONE && copy->stage !=", "if (false && copy->stage !="),
     Mutant("RMS norm's gradient lacks its shared term", "ops/norm.c",
@@ -101,7 +101,7 @@ SCHEDULES = [
 
 UPDATE = [
     Mutant("updated weights are not gathered", "spmd/parameters.c",
-           "updated = sw_emit_resharding(e, updated, choice->layout, SW_FOR_NEXT_STEP);", ""),
+           "if (choice->offload != SW_OFFLOADS_ALL)", "if (false)"),
     Mutant("the update is not written over the weights", "spmd/parameters.c",
            "sw_emitted(e, updated)->over = made->placed;", ""),
     Mutant("vectors are never updated", "spmd/parameters.c",

@@ -1,7 +1,7 @@
 """When the answer is no, each thing that the command suggests works."""
 
 import pytest
-from command import LLAMA, figures, refused
+from command import LLAMA, advice, figures, refused
 
 PIN = "'*_proj.weight=_,_'"
 JOBS = {
@@ -19,13 +19,17 @@ def words(flags: dict[str, str]) -> str:
 def test_each_piece_of_advice_works_when_nothing_fits(name: str) -> None:
     flags = JOBS[name] | {"--dim": "sequence=256"}
     job = ("plan", LLAMA, "--train --dim batch=8")
-    why, advice = refused(*job, words(flags), status=1).split("Any one of these fits:\n")
+    why = refused(*job, words(flags), status=1)
     assert "The smallest found needs" in why and "Its largest tensors" in why
     assert (f"--pin {PIN}" in why) == ("--pin" in flags)
-    lines = [line.split() for line in advice.splitlines()]
-    offered = ["--memory", "--cluster", "--dim", *["leaving"] * ("--pin" in flags)]
-    assert [line[0] for line in lines] == offered
-    for line in lines:
+    offered = [(change.split(), alters) for change, _, alters in advice(why)]
+    harmless = [line[0] for line, alters in offered if not alters]
+    assert harmless[:2] == ["--memory", "--cluster"] and ("leaving" in harmless) == (
+        "--pin" in flags
+    )
+    assert not {"--dim", "--lora", "--optimizer"} & set(harmless)
+    assert offered[len(harmless)][0][0] == "--dim"
+    for line, _ in offered:
         if line[0] == "leaving":
             followed = {flag: value for flag, value in flags.items() if flag != "--pin"}
         else:

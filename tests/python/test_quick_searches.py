@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
+from command import EXAMPLES, LLAMA, MLP, advice, figures, plan_file, refused, run, verified
 
 JOB = "--train --dim batch=8 --dim sequence=64"
 SEARCHES = {
@@ -37,9 +37,9 @@ def test_each_piece_of_advice_works(method: str) -> None:
     error = refused("plan", LLAMA, flags, "--memory 1KiB", status=1)
     [(least, unit)] = re.findall(r"--memory ([\d.]+)(.iB)", error)
     flags += f" --memory {0.95 * float(least):.3f}{unit}"
-    lines = refused("plan", LLAMA, flags, status=1).split("these fits:\n")[1].splitlines()
-    offered = ["--memory", "--cluster", "--dim", *["--search"] * (method == "propagate")]
-    assert [line.split()[0] for line in lines][: len(offered)] == offered
+    lines = [change for change, *_ in advice(refused("plan", LLAMA, flags, status=1))]
+    offered = {"--memory", "--cluster", "--dim", *["--search"] * (method == "propagate")}
+    assert offered <= {line.split()[0] for line in lines}
     for line in lines:
         assert figures("plan", LLAMA, follow(flags, line))["fits"]
 

@@ -186,7 +186,8 @@ static sw_status check_small(sw_arena *arena, void *world, sw_error *err)
         SW_TRY(check_statistics(&t, i % 2 ? SW_MOMENTS : SW_LOG_SUM_EXP));
     }
     for (int kind = 0; kind <= SW_ALL_REDUCE && !((sw_world *)world)->place.rank; kind++)
-        printf("%s %d\n", sw_reshard_step_names[kind], seen[kind]);
+        if (kind != SW_OFFLOAD && kind != SW_RELOAD) /* no layout asks for these */
+            printf("%s %d\n", sw_reshard_step_names[kind], seen[kind]);
     return SW_OK;
 }
 

@@ -1,7 +1,7 @@
 """Runs a plan in PyTorch. In each process of torchrun:
 
 model = shardwright.torch.parallelize(model, "plan.json")
-optimizer = torch.optim.AdamW(model.parameters())
+optimizer = shardwright.torch.optimizer(model, lr=1e-4)
 loss = shardwright.torch.train_step(model, loss_fn, inputs, target)
 optimizer.step()
 """
@@ -18,10 +18,11 @@ with needs_extra("torch", "shardwright.torch"):
     from torch.nn import Module
     from torch.optim import Optimizer
 
-from . import _plans, _steps
+from . import _optimizers, _plans, _steps
 from ._checkpoints import Checkpoints
 from ._parallel import ATTRIBUTE, Parallel, device_mesh, parallel_of
 from ._program import Runner
+from ._program.weights import fixed_names
 from ._styles import ColwiseParallel, EmbeddingParallel, ReplicatedLinear, RowwiseParallel
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "full_state_dict",
     "infer",
     "load_checkpoint",
+    "optimizer",
     "parallelize",
     "samples",
     "save_checkpoint",
@@ -56,7 +58,8 @@ def _program_only(model: Module, what: str) -> Runner:
 
 def _state(model: Module) -> Checkpoints:
     if _runner(model):
-        return Checkpoints(model, {name: name for name, _ in model.named_parameters()})
+        names = {name: name for name, _ in model.named_parameters()}
+        return Checkpoints(model, names, fixed_names(model))
     return parallel_of(model)._state
 
 
@@ -70,6 +73,12 @@ def parallelize(
     InputError if the plan is for another model or number of processes.
     """
     return _plans.parallelize(model, plan, weights)
+
+
+def optimizer(model: Module, **settings: Any) -> Optimizer:
+    """The optimizer that the plan was priced with, over the trained parameters. `settings`, such as
+    `lr`, go to its constructor. Every process must call it."""
+    return _optimizers.planned(_program_only(model, "optimizer"), **settings)
 
 
 def train_step(

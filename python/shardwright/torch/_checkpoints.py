@@ -3,6 +3,8 @@
 A checkpoint names each tensor after its parameter, and holds nothing of the plan.
 """
 
+import contextlib
+from collections.abc import Collection
 from os import PathLike
 from typing import Any
 
@@ -17,15 +19,25 @@ from torch.optim import Optimizer
 from .._errors import InputError
 
 
+def portable(optimizer: Optimizer | None, is_loading: bool) -> Any:
+    """An optimizer whose state depends on the plan offers it in another form."""
+    own = getattr(optimizer, "portable", None)
+    return own(is_loading) if own else contextlib.nullcontext()
+
+
 class Checkpoints:
     """As it stands, for a model whose every rank has every parameter, if only an empty shard."""
 
-    def __init__(self, model: Module, names: dict[str, str]) -> None:
+    def __init__(self, model: Module, names: dict[str, str], fixed: Collection[str] = ()) -> None:
         self.model = model
+        self.fixed = set(fixed)  # the weights that come with the model, and are left out
         self.names = names  # of each parameter: the first of its tie, on any stage
 
     def weights(self) -> dict[str, Any]:
         return dict(self.model.state_dict())
+
+    def changing(self) -> dict[str, Any]:
+        return {name: x for name, x in self.weights().items() if name not in self.fixed}
 
     def storable(self, value: Any) -> Any:
         return value
@@ -52,8 +64,16 @@ class Checkpoints:
         ]
 
     def save(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
+        with portable(optimizer, is_loading=False):
+            self.write(folder, optimizer)
+
+    def load(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
+        with portable(optimizer, is_loading=True):
+            self.read(folder, optimizer)
+
+    def write(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
         """Each parameter carries its group's settings, since stages have different groups."""
-        state = {f"model.{name}": value for name, value in self.weights().items()}
+        state = {f"model.{name}": value for name, value in self.changing().items()}
         for name, parameter, group in self.parameters_of(optimizer) if optimizer else []:
             assert optimizer
             for key, value in optimizer.state.get(parameter, {}).items():
@@ -62,16 +82,17 @@ class Checkpoints:
                 state[f"settings.{name}:{key}"] = group[key]
         dcp.save(state, checkpoint_id=folder)
 
-    def load(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
+    def read(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
         try:
             stored = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
         except OSError as error:
             raise InputError(f"{folder} holds no checkpoint: {error.strerror}") from None
-        if missing := [name for name in self.names if f"model.{name}" not in stored]:
+        wanted = (name for name in self.names if name not in self.fixed)
+        if missing := [name for name in wanted if f"model.{name}" not in stored]:
             raise InputError(f"the checkpoint in {folder} has no {missing[0]}")
         if optimizer and not any(key.startswith("settings.") for key in stored):
             raise InputError(f"the checkpoint in {folder} was saved without an optimizer")
-        weights = self.weights()
+        weights = self.changing()
         state = {f"model.{name}": value for name, value in weights.items()}
         own = {row[0]: row[1:] for row in self.parameters_of(optimizer)} if optimizer else {}
         places = {}
@@ -84,7 +105,9 @@ class Checkpoints:
                 )
                 places[key] = kind, field, *own[name]
         dcp.load(state, checkpoint_id=folder)
-        self.model.load_state_dict({name: state[f"model.{name}"] for name in weights})
+        self.model.load_state_dict(
+            {name: state[f"model.{name}"] for name in weights}, not self.fixed
+        )
         for key, (kind, field, parameter, group) in places.items():
             assert optimizer
             value = self.restored(state[key], parameter)

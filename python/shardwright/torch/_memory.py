@@ -15,13 +15,19 @@ from torch.nn import Module, Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from . import _optimizers
 from ._program import Program, Runner, attach
+from ._program.adapters import is_adapter
 from ._program.description import Function
 from ._program.sharded import Sharded
 from ._program.step import Step
 
 INDICES = 2  # any table has this many rows
 BLOCK = 512  # bytes, to which CUDA's allocator rounds
+
+
+def has_shards(types: Any) -> bool:
+    return any(issubclass(kind, Sharded) for kind in types)
 
 
 class Tracker(TorchDispatchMode):  # type: ignore[misc]
@@ -37,7 +43,7 @@ class Tracker(TorchDispatchMode):  # type: ignore[misc]
         self.now -= size
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if Sharded in types:
+        if has_shards(types):
             return NotImplemented
         if func is torch.ops._c10d_functional.wait_tensor.default:
             return args[0]  # as on real tensors
@@ -53,6 +59,15 @@ class Tracker(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+class Guessing(TorchDispatchMode):  # type: ignore[misc]
+    """Some optimizers read numbers from their tensors. Their memory depends on none."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default:
+            return 1.0
+        return NotImplemented if has_shards(types) else func(*args, **(kwargs or {}))
+
+
 def stand_in(program: Program) -> Module:
     """A module with just the program's parameters and running statistics, on the meta device."""
     model = Module()
@@ -66,6 +81,9 @@ def stand_in(program: Program) -> Module:
         return module, own
 
     for name, weight in program.parameters.items():
+        if program.lora and is_adapter(name):
+            owner(name.rpartition(".")[0])  # `attach` adds the matrix
+            continue
         module, own = owner(name)
         blank = torch.empty(weight.layout.shape, dtype=weight.dtype, device="meta")
         module._parameters[own] = Parameter(blank, weight.role != "frozen")
@@ -116,6 +134,8 @@ class Abridged:
                 turns = turns or function(step, *arguments) or iter(())
                 is_done = next(turns, True)
                 step.finish_sends()
+                if is_done:
+                    step.let_go()
                 self.events.append((function, turn, before, tracker.peak))
                 change = tracker.peak - before, tracker.now - before
                 self.changes.setdefault(function, {})[turn] = change
@@ -138,19 +158,22 @@ class Abridged:
 
 
 def stage_peak(program: Program, stage: int) -> int:
-    """Of the stage's first device, whose shards are the largest, in a step with fused AdamW."""
+    """Of the stage's first device, whose shards are the largest, in a step with its optimizer."""
     ranks = len(program.stages) * program.devices
     first = stage * (program.stride or program.devices)
     with alone(first, ranks), FakeTensorMode(), Tracker() as tracker:
         runner, new_step = rehearsal(program, torch.device("cpu"))
         tracker.now -= sum(x.nbytes for x in new_step().inputs.values())  # they stay on the host
+        for own in runner.model.parameters():  # the host's update takes nothing of the device
+            own.requires_grad_(own.requires_grad and not own.is_meta)
         trained = [own for own in runner.model.parameters() if own.requires_grad]
-        optimizer = torch.optim.AdamW(trained, fused=True) if trained else None
-        for own in trained if optimizer else ():
-            own.grad = torch.empty_like(own)
-        if optimizer:
-            optimizer.step()
-            optimizer.zero_grad()
+        with Guessing():
+            optimizer = _optimizers.planned(runner) if trained else None
+            for own in trained:
+                own.grad = torch.empty_like(own)
+            if optimizer:
+                optimizer.step()
+                optimizer.zero_grad()
         runner.wrap = abridged = Abridged(tracker, program.microbatches - 1)
         gc.collect()
         tracker.peak, step = tracker.now, new_step()
@@ -158,5 +181,6 @@ def stage_peak(program: Program, stage: int) -> int:
         runner.run(step, trains=program.loss is not None)
         runner.hand_over(step, None)
         if optimizer:
-            optimizer.step()
+            with Guessing():
+                optimizer.step()
         return max(tracker.peak, abridged.peak())

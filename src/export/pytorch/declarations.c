@@ -117,9 +117,21 @@ const char *sw_declare_layout(sw_declarations *d, const sw_layout *layout, const
     return declare(&d->file, "layout", sw_text_string(&text));
 }
 
+const char *sw_declare_storage(sw_declarations *d, const sw_node *node)
+{
+    const sw_storage *storage = &node->storage;
+    return declare(&d->file, storage->type->name,
+                   sw_format(d->arena, "Storage(\"%s\", block=%" PRId64 ", dim=%d)",
+                             storage->type->name, storage->block, storage->depth_dim));
+}
+
 const char *sw_declare_value_layout(sw_declarations *d, const sw_value *value)
 {
-    return sw_declare_layout(d, &value->layout, &value->node->shape);
+    const char *own = sw_declare_layout(d, &value->layout, &value->node->shape);
+    if (!value->node->storage.type)
+        return own;
+    return declare(&d->file, "packed",
+                   sw_format(d->arena, "%s.packed(%s)", sw_declare_storage(d, value->node), own));
 }
 
 const char *sw_declare_microbatches(sw_declarations *d, const sw_node *node)
@@ -140,7 +152,7 @@ static void add_access(sw_text *out, const sw_access *access, const char *before
         sw_text_add(out, "%c", 'a' + access->factor[i]);
 }
 
-const char *sw_declare_kernel(sw_declarations *d, const sw_node *node, const sw_layout *split)
+static const char *declare_operator(sw_declarations *d, const sw_node *node, const sw_layout *split)
 {
     const sw_shape factors = sw_rule_shape(&node->rule);
     sw_shape loops = {node->rule.count};
@@ -166,13 +178,35 @@ const char *sw_declare_kernel(sw_declarations *d, const sw_node *node, const sw_
     return declare(&d->stage, row, sw_text_string(&text));
 }
 
+/* A kernel that reads stored weights is wrapped in one that widens them. */
+const char *sw_declare_kernel(sw_declarations *d, const sw_node *node, const sw_layout *split)
+{
+    const char *kernel = declare_operator(d, node, split);
+    sw_strings stored = {0};
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->input[i]->storage.type)
+            continue;
+        const sw_layout layout = sw_split_value(node, i, split);
+        const char *storage = sw_declare_storage(d, node->input[i]);
+        SW_PUSH(d->arena, stored,
+                sw_format(d->arena, "%d: (%s, %s)", i, storage,
+                          sw_declare_layout(d, &layout, &node->input[i]->shape)));
+    }
+    return stored.count ? declare(&d->stage, "widening",
+                                  sw_format(d->arena, "Widening(%s, {%s})", kernel,
+                                            sw_join(d->arena, &stored, ", ")))
+                        : kernel;
+}
+
 const char *sw_declare_move(sw_declarations *d, const sw_instruction *move, bool in_place)
 {
     const sw_reshard_step *step = move->step;
+    if (sw_is_host_copy(move))
+        return step->kind == SW_OFFLOAD ? "rank.host.offload" : "rank.host.reload";
     const char *name = move_names[step->kind], *class = step->sparsity.row ? "Exchange" : "Move",
                *more = in_place && step->kind == SW_ALL_REDUCE ? ", in_place=True" : "";
     if (step->sparsity.row)
-        more = sw_format(d->arena, ", %s, %" PRId64, sw_declare_kernel(d, move->node, move->split),
+        more = sw_format(d->arena, ", %s, %" PRId64, declare_operator(d, move->node, move->split),
                          step->sparsity.row);
     const char *source = sw_declare_value_layout(d, sw_use_value(d->program, move, 0)),
                *target =

@@ -32,6 +32,9 @@ const char *sw_running_dtype(const sw_declarations *d, const sw_node *node);
 
 const char *sw_declare_axes(sw_declarations *d, const sw_group *group);
 const char *sw_declare_layout(sw_declarations *d, const sw_layout *layout, const sw_shape *shape);
+const char *sw_declare_storage(sw_declarations *d, const sw_node *node);
+
+/* For a stored weight, that of its blocks' bytes. */
 const char *sw_declare_value_layout(sw_declarations *d, const sw_value *value);
 const char *sw_declare_kernel(sw_declarations *d, const sw_node *node, const sw_layout *split);
 const char *sw_declare_move(sw_declarations *d, const sw_instruction *move, bool in_place);

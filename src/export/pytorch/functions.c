@@ -189,7 +189,15 @@ static void release_dead(printer *p, const sw_line *first, const sw_line *end)
 static const char *kernel_of(printer *p, const sw_instruction *at)
 {
     const char *kernel = sw_declare_kernel(p->d, at->node, at->split);
-    return at->node == p->w->spliced ? sw_format(p->arena, "s.loss(%s)", kernel) : kernel;
+    if (!sw_runs_in_chunks(p->program, at->node))
+        return at->node == p->w->spliced ? sw_format(p->arena, "s.loss(%s)", kernel) : kernel;
+    if (at->node->op->kind != SW_OP_MATMUL)
+        return sw_format(p->arena, "s.chunked(%s)", kernel);
+    sw_strings wanted = {0};
+    for (int i = 0; i < at->node->input_count; i++)
+        if (sw_node_gradient_inputs(at->node) & SW_OPERAND(i))
+            SW_PUSH(p->arena, wanted, sw_format(p->arena, "%d", i));
+    return sw_format(p->arena, "s.chunked(%s, %s)", kernel, sw_python_tuple(p->arena, &wanted));
 }
 
 /* Experts write only their own tokens' rows if a combine is all that reads them. */
@@ -322,9 +330,9 @@ static void print_load(printer *p, const sw_line *line)
     }
     const char *layout = sw_declare_value_layout(p->d, value);
     if (number) {
-        sw_text_add(p->out, "rank.%s(%s, %s, %s)\n",
+        sw_text_add(p->out, "rank.%s(%s, %s, %s%s)\n",
                     line->at->opcode == SW_LOAD ? "uniform" : "full", layout, number,
-                    sw_running_dtype(p->d, node));
+                    sw_running_dtype(p->d, node), value->is_on_host ? ", on_host=True" : "");
         return;
     }
     const char *whole = sw_whole_expression(p->d, node);
@@ -342,6 +350,10 @@ static void print_moves(printer *p, const sw_line *first, const sw_line *end, co
                    *source = tensor_of(p, line, *line->read);
         const bool is_needed_now = end == first + 1 && (!next || reads(next, result)) &&
                                    line->at->cause != SW_FOR_NEXT_STEP;
+        if (line->at->cause == SW_FOR_SAVING) {
+            sw_text_add(p->out, INDENT "%s = s.offload(%s)\n", variable(p, result), source);
+            return;
+        }
         if (line->read_count > 1)
             source = sw_format(p->arena, "%s, %s", source, tensor_of(p, line, line->read[1]));
         const bool yields = sw_yields_turn(p->program, line->at);
@@ -351,7 +363,7 @@ static void print_moves(printer *p, const sw_line *first, const sw_line *end, co
             p->w->flight[result] = move;
             return;
         }
-        if (is_needed_now || !sw_is_collective(line->at) || line->read_count > 1) {
+        if (is_needed_now || !sw_is_transfer(line->at) || line->read_count > 1) {
             sw_text_add(p->out, INDENT "%s = %s(%s)\n", variable(p, result), move, source);
             return;
         }

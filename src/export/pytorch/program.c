@@ -5,6 +5,7 @@
 
 #include "export/python/source.h"
 #include "export/pytorch/functions.h"
+#include "graph/footprint.h"
 #include "passes/microbatch.h"
 #include "report/words.h"
 
@@ -20,6 +21,14 @@ typedef struct {
     sw_text *out;
 } exporter;
 
+/* Whether the weight is stored as --weights would store it, which is all that the program packs. */
+static bool is_usual_storage(const sw_node *node)
+{
+    const sw_storage *own = &node->storage;
+    return own->type->bits < 16 && own->rows == 1 && own->block >= own->type->least_block &&
+           own->scale_bits == own->type->scale_bits && !node->transposed;
+}
+
 static sw_status check_graph(const sw_graph *graph, sw_error *err)
 {
     SW_EACH_NODE (node, graph->nodes) {
@@ -33,6 +42,11 @@ static sw_status check_graph(const sw_graph *graph, sw_error *err)
                            "the ONNX file stores '%s' %s; for a PyTorch program, plan from the "
                            "module, its folder or a .pt2",
                            node->name, node->tie ? "twice" : "packed");
+        if (node->storage.type && !is_usual_storage(node))
+            return sw_fail(err, SW_EUNMET,
+                           "a PyTorch program cannot store '%s' as the plan prices it; plan from "
+                           "the module or its folder, with a --weights of 4 or 8 bits",
+                           node->name);
     }
     return SW_OK;
 }
@@ -101,6 +115,17 @@ static void write_stage(const exporter *e, sw_text *out, sw_function_writer *w,
                 sw_text_string(&body));
 }
 
+static const char *weight_keywords(const exporter *e, const sw_node *node, const sw_choice *choice)
+{
+    const bool is_orthogonalised =
+        choice->optimizer && sw_node_optimizer(e->graph, node)->form == SW_ORTHOGONALISED;
+    return sw_format(e->arena, "%s%s%s%s%s", node->transposed ? ", is_transposed=True" : "",
+                     choice->offload ? ", is_on_host=True" : "",
+                     is_orthogonalised ? ", is_orthogonalised=True" : "",
+                     node->storage.type ? ", storage=" : "",
+                     node->storage.type ? sw_declare_storage(e->d, node) : "");
+}
+
 static void write_parameters(const exporter *e)
 {
     const sw_sharding *sharding = e->program->sharding;
@@ -114,14 +139,15 @@ static void write_parameters(const exporter *e)
         const sw_layout *own = choice->optimizer ? choice->optimizer : choice->layout;
         const sw_layout stored = node->transposed ? sw_layout_renumber(own, (int[]){1, 0}) : *own;
         const sw_shape shape = sw_stored_shape(node);
+        const char *layout = sw_declare_layout(e->d, &stored, &shape);
         sw_text_add(e->out, "        %s: Weight(%d, %s, %s, \"%s\"%s),\n",
                     sw_python_string(e->arena, node->name),
-                    sw_chunk_stage(&sharding->pipeline, chunk_of[site]),
-                    sw_declare_layout(e->d, &stored, &shape), sw_running_dtype(e->d, node),
+                    sw_chunk_stage(&sharding->pipeline, chunk_of[site]), layout,
+                    sw_running_dtype(e->d, node),
                     !choice->optimizer     ? "frozen"
                     : node->needs_gradient ? "trained"
                                            : "unused",
-                    node->transposed ? ", is_transposed=True" : "");
+                    weight_keywords(e, node, choice));
     }
     sw_text_add(e->out, "    },\n");
 }
@@ -236,7 +262,8 @@ static void write_channels(const exporter *e, const sw_channels *channels)
             const sw_value *value = e->program->values.at[own->messages.at[i]];
             SW_PUSH(e->arena, messages,
                     sw_format(e->arena, "(%s, %s)", sw_declare_value_layout(e->d, value),
-                              sw_running_dtype(e->d, value->node)));
+                              value->node->storage.type ? "torch.uint8"
+                                                        : sw_running_dtype(e->d, value->node)));
         }
         sw_text_add(e->out, "        Channel(%d, %d, %s),\n", own->from, own->to,
                     sw_python_tuple(e->arena, &messages));
@@ -289,6 +316,10 @@ static void write_settings(const exporter *e)
                 interface ? sw_python_string(e->arena, interface) : "None");
     if (plan->sharding.pipeline.stride)
         sw_text_add(e->out, "    stride=%d,\n", plan->sharding.pipeline.stride);
+    if (plan->job.lora.rank)
+        sw_text_add(e->out, "    lora=%d,\n", (int)plan->job.lora.rank);
+    if (plan->job.optimizer)
+        sw_text_add(e->out, "    optimizer=\"%s\",\n", plan->job.optimizer->name);
 }
 
 static const char header[] =
@@ -303,7 +334,7 @@ static const char header[] =
     "from shardwright.torch._program import (\n"
     "    Axis, Channel, Constant, Cut, Exchange, Input, Layout, Loss, Move, Output, Program, "
     "Stage,\n"
-    "    Weight, add, add_into, attach, operator, start,\n)\n\n";
+    "    Storage, Weight, Widening, add, add_into, attach, operator, start,\n)\n\n";
 
 sw_status sw_export_torch_program(sw_text *out, const sw_plan *plan, const char *path,
                                   sw_error *err)

@@ -105,6 +105,24 @@ static sw_status import_input(importer *im, const json_t *entry)
     return add_leaf(&input, im, entry, SW_INPUT);
 }
 
+static sw_status read_storage(sw_storage *out, const json_t *entry, sw_error *err)
+{
+    enum { LARGEST_BLOCK = 1 << 20, MOST_SCALE_BITS = 1024 };
+    json_t *storage = NULL;
+    const sw_storage_type *type;
+    const char *name;
+    SW_TRY(sw_json_get(&storage, entry, "storage", JSON_OBJECT, SW_OPTIONAL, err));
+    if (!storage)
+        return SW_OK;
+    SW_TRY(sw_json_get_string(&name, storage, "type", SW_REQUIRED, err));
+    SW_TRY(sw_storage_type_find(&type, name, err));
+    *out = sw_storage_of(type);
+    SW_TRY(sw_json_get_integer(&out->block, storage, "block", 0, LARGEST_BLOCK, SW_OPTIONAL, err));
+    SW_TRY(sw_json_get_integer(&out->rows, storage, "rows", 1, LARGEST_BLOCK, SW_OPTIONAL, err));
+    return sw_json_get_number(&out->scale_bits, storage, "scale_bits", 0, MOST_SCALE_BITS,
+                              SW_OPTIONAL, err);
+}
+
 static sw_status import_stored(importer *im, const json_t *entry)
 {
     const sw_torch_program *program = im->program;
@@ -117,6 +135,7 @@ static sw_status import_stored(importer *im, const json_t *entry)
     const int64_t size = sw_shape_elements(&leaf->shape) * sw_dtype_bytes(leaf->dtype);
     leaf->module = sw_parent_module(im->graph->arena, leaf->name);
     leaf->frozen = json_is_true(json_object_get(entry, "frozen"));
+    SW_TRY_AT(read_storage(&leaf->storage, entry, im->err), im->err, "'%s'", leaf->name);
     leaf->data.stored_as = leaf->dtype;
     if (offset < 0)
         return SW_OK;

@@ -8,6 +8,7 @@ from .kernel import add, add_into
 from .layouts import Axis, Cut, Layout
 from .moves import Move, start
 from .runner import Runner, attach
+from .storage import Storage, Widening
 
 __all__ = [
     "Axis",
@@ -23,7 +24,9 @@ __all__ = [
     "Program",
     "Runner",
     "Stage",
+    "Storage",
     "Weight",
+    "Widening",
     "add",
     "add_into",
     "attach",

@@ -12,6 +12,7 @@ from ..._errors import InputError, UnmetError
 from .kernel import Attributes, Kernel
 from .layouts import Axis, Layout
 from .rank import Rank
+from .storage import Storage
 
 FORMAT = 1  # as in src/export/pytorch/program.c
 # Of the step, its held memory, and `saved`. A generator yields while an all-to-all is in flight.
@@ -33,6 +34,9 @@ class Weight(NamedTuple):
     dtype: torch.dtype
     role: str
     is_transposed: bool = False
+    is_on_host: bool = False
+    is_orthogonalised: bool = False  # by Muon
+    storage: Storage | None = None
 
 
 class Input(NamedTuple):
@@ -105,6 +109,8 @@ class Program:
     parameters: Mapping[str, Weight]
     loss: Loss | None = None
     stride: int = 0  # the consecutive ranks that a stage has at each of its turns; 0 for all
+    lora: int = 0  # the rank of the adapters that the plan adds
+    optimizer: str = "adamw"
 
     def __post_init__(self) -> None:
         if self.format != FORMAT:

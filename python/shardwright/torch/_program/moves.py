@@ -8,6 +8,7 @@ import torch
 import torch.distributed._functional_collectives  # noqa: F401 (it registers the operators)
 from torch import Tensor
 
+from .host import Copy, Copying
 from .layouts import Axis, Layout, members
 from .rank import Rank
 from .transfers import Irregular, Regular, identity
@@ -122,14 +123,18 @@ class Move:
         return self.finish(self.start(shard))
 
 
-def start(*pairs: tuple[Move, Tensor]) -> list[InFlight]:
+def start(*pairs: tuple[Move | Copy, Tensor]) -> list[InFlight | Copying]:
     """Starts a bucket of moves, in as few calls as their kinds and groups allow."""
-    packed = [move.pack(shard) for move, shard in pairs]
+    flights: dict[int, InFlight | Copying] = {}
     calls = collections.defaultdict(list)
-    for i, (move, _) in enumerate(pairs):
-        calls[move.bucket(packed[i]) or i].append(i)
-    results: dict[int, Tensor] = {}
-    for numbers in calls.values():
-        launched = pairs[numbers[0]][0].launch([packed[i] for i in numbers])
-        results.update(zip(numbers, launched, strict=True))
-    return [InFlight(results[i], packed[i]) for i in range(len(pairs))]
+    for i, (move, shard) in enumerate(pairs):
+        if isinstance(move, Copy):
+            flights[i] = move.start(shard)
+        else:
+            packed = move.pack(shard)
+            calls[move.bucket(packed) or i].append((i, move, packed))
+    for call in calls.values():
+        launched = call[0][1].launch([packed for _, _, packed in call])
+        for (i, _, packed), result in zip(call, launched, strict=True):
+            flights[i] = InFlight(result, packed)
+    return [flights[i] for i in range(len(pairs))]

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..._errors import InputError
+from .host import Host
 from .layouts import Axis, Layout, members
 
 
@@ -43,7 +44,7 @@ class Rank:
     ) -> None:
         self.is_stand_in = is_stand_in  # its module has the parameters alone, and no buffer
         self.stages, self.devices, self.place = stages, devices, place
-        self.stride = stride or devices
+        self.stride, self.host = stride or devices, Host(place)
         turn, within = divmod(int(dist.get_rank()), self.stride)
         self.stage, self.device = turn % stages, turn // stages * self.stride + within
         self.seeds = random.Random(0)  # for drawing weights; in the same state on every rank
@@ -94,8 +95,11 @@ class Rank:
         elif self.stage == target:
             dist.recv(torch.zeros(1, device=self.place), self.peer(source), group)
 
-    def full(self, layout: Layout, value: float, dtype: torch.dtype) -> Tensor:
-        return torch.full(layout.local_shape(self.device), value, dtype=dtype, device=self.place)
+    def full(
+        self, layout: Layout, value: float, dtype: torch.dtype, on_host: bool = False
+    ) -> Tensor:
+        place = self.host.place if on_host else self.place
+        return torch.full(layout.local_shape(self.device), value, dtype=dtype, device=place)
 
     def uniform(self, layout: Layout, value: float, dtype: torch.dtype) -> Tensor:
         """It takes no memory, and cannot be written to."""

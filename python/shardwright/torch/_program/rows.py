@@ -81,23 +81,31 @@ class CrossEntropy(Rows, rows=["cross_entropy"]):
         weight = inputs[2] if is_padded else self.attributes.scale
         return counts.to(precise(self.dtype)) * weight, place * is_here, is_here & counts
 
-    def forward(self, *inputs: Any) -> tuple[Tensor, Tensor]:
-        x = self.x(inputs[0])
+    def score(
+        self, x: Tensor, weight: Tensor, place: Tensor, is_here: Tensor
+    ) -> tuple[Tensor, Tensor]:
         shift = self.log_sum_exp(x)
-        weight, place, is_here = self.read_labels(inputs)
         picked = x.gather(1, place) if x.shape[1] else shift
-        return torch.where(is_here, (shift - picked) * weight, 0).sum().to(self.dtype), shift
+        return torch.where(is_here, (shift - picked) * weight, 0).sum(), shift
+
+    def write_slopes(
+        self, out: Tensor, x: Tensor, shift: Tensor, weight: Tensor, place: Tensor, is_here: Tensor
+    ) -> None:
+        marks = -is_here.to(shift.dtype)
+        for tile in tiles(*x.shape) if x.numel() else ():
+            shares = (x[tile] - shift[tile]).exp_().scatter_add_(1, place[tile], marks[tile])
+            out[tile] = shares.mul_(weight[tile])
+
+    def forward(self, *inputs: Any) -> tuple[Tensor, Tensor]:
+        loss, shift = self.score(self.x(inputs[0]), *self.read_labels(inputs))
+        return loss.to(self.dtype), shift
 
     def gradients(
         self, seed: Tensor, inputs: Inputs, wanted: Iterable[int], output: Any, statistics: Any
     ) -> dict[int, Tensor]:
-        x = self.x(inputs[0])
-        weight, place, is_here = self.read_labels(inputs)
-        found, weight = torch.empty_like(x), weight * seed.reshape(())
-        marks = -is_here.to(statistics.dtype)
-        for tile in tiles(*x.shape) if x.numel() else ():
-            shares = (x[tile] - statistics[tile]).exp_().scatter_add_(1, place[tile], marks[tile])
-            found[tile] = shares.mul_(weight[tile])
+        x, (weight, *places) = self.x(inputs[0]), self.read_labels(inputs)
+        found = torch.empty_like(x)
+        self.write_slopes(found, x, statistics, weight * seed.reshape(()), *places)
         return {0: self.x.back(found)}
 
 

@@ -16,6 +16,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_map_only
 
 from ..._errors import Error, InputError
+from . import adapters, saving
 from . import weights as stored
 from .calls import LABELS, Interface, check_inputs, labels_for, with_all_samples
 from .description import Function, Output, Program
@@ -72,7 +73,7 @@ class Runner:
         self.bound_to = kept(lambda sizes: Bound(self.at_sizes(sizes), rank))
         self.blank: set[str] | None = set()  # tensors to check for values; None after the check
         self.wrap: Callable[[Function], Function] | None = None  # of each action's function
-        self.is_compiled = False
+        self.is_compiled = self.has_optimizer = False
 
     def resized(self, sizes: tuple[tuple[str, int], ...]) -> Program:
         if not self.resize:
@@ -165,7 +166,7 @@ class Runner:
         return UserLoss(loss_fn, target, step.program.batch(), self.interface.result, step)
 
     def run(self, step: Step, trains: bool) -> None:
-        stage, held = step.bound.stage, Held(step)
+        stage, held, step.trains = step.bound.stage, Held(step), trains
         groups = [own if isinstance(own, list) else [own] for own in stage.actions]
         if step.program.loss and not trains:
             forward = (own for own, *_ in groups if own[0].__name__.startswith("forward"))
@@ -210,7 +211,9 @@ class Runner:
             elif weight.is_transposed:
                 gradient = gradient.reshape(own.local.shape[::-1]).mT
             gradient = shaped(gradient, own.local.shape).to(own.dtype).contiguous()
-            own.grad = Sharded(gradient if scale is None else gradient.mul_(scale), own.placement)
+            if scale is not None:
+                gradient.mul_(scale.to(gradient.device))
+            own.grad = Sharded(gradient, own.placement)
 
     def move_statistics(self, step: Step) -> None:
         for number, (mean, variance, rate) in enumerate(step.program.tracked):
@@ -230,6 +233,12 @@ class Runner:
     ) -> Tensor:
         if not self.program.loss:
             raise InputError("the plan was made without --train; plan again with it")
+        if self.program.optimizer not in ("adamw", "adamw-bf16", "sgd") and not self.has_optimizer:
+            warnings.warn(
+                f"the plan counts the memory of {self.program.optimizer}; make the optimizer with "
+                "shardwright.torch.optimizer(model), or it may not fit",
+                stacklevel=3,
+            )
         step, scale = self.prepare(inputs, target, is_local, loss_fn, trains=True), None
         step.wanted = {self.program.loss.output}
         self.model.zero_grad()
@@ -301,8 +310,10 @@ class Runner:
         dtype = functools.reduce(torch.promote_types, {x.dtype for x in gradients}, torch.float32)
         square = torch.nn.utils.get_total_norm(counted).to(self.rank.place, dtype).square()
         dist.all_reduce(square)
-        if shards := [x.local for x in gradients if x.local.numel()]:
-            torch._foreach_mul_(shards, (limit / (square.sqrt() + 1e-6)).clamp(max=1))
+        scale = (limit / (square.sqrt() + 1e-6)).clamp(max=1)
+        for place in {x.device for x in gradients}:  # some may be on the host
+            if shards := [x.local for x in gradients if x.device == place and x.local.numel()]:
+                torch._foreach_mul_(shards, scale.to(place))
         return square.sqrt()
 
 
@@ -315,6 +326,16 @@ def warn_of_type(program: Program, place: torch.device) -> None:
     if program.dtype == "f16" and program.loss:
         warnings.warn(
             "the loss is not scaled, so small gradients vanish in f16; prefer bf16", stacklevel=4
+        )
+
+
+def warn_of_random_weights(program: Program, blank: set[str]) -> None:
+    frozen = (n for n, own in program.parameters.items() if own.role == "frozen" and n in blank)
+    if any(map(adapters.is_adapter, program.parameters)) and (name := next(frozen, None)):
+        warnings.warn(
+            f"{name} is frozen and had no values, so the adapters will train on random weights; "
+            "give parallelize weights, or load them first",
+            stacklevel=5,
         )
 
 
@@ -331,7 +352,8 @@ def attach(
     place, error = place or join(len(program.stages) * program.devices), None
     rank = Rank(len(program.stages), program.devices, program.stride, place, is_stand_in)
     try:
-        stored.check_parameters(model, program.parameters)
+        stored.check_parameters(model, program)
+        adapters.check(model, program)
     except InputError as failure:
         error = failure
     facts = program.parameters, program.groups, program.channels, program.inputs
@@ -340,11 +362,13 @@ def attach(
     if program.uses_tf32:
         torch.backends.cuda.matmul.allow_tf32 = True  # as the plan assumes
     runner = Runner(model, program, rank, resize)
+    adapters.add(model, program)
     runner.blank = blank = {name for name, x in stored.tensors_of(model).items() if x.is_meta}
-    stored.shard_parameters(model, program.parameters, rank)
+    stored.shard_parameters(model, program, rank)
     stored.place_buffers(model, place)
-    if blank:
-        stored.initialise(model, blank)
+    if blank and not is_stand_in:
+        stored.initialise(model, blank, will_load=weights is not None)
+        adapters.initialise(model, blank)
     try:
         if weights is not None:
             stored.load(model, os.fspath(weights))
@@ -354,6 +378,8 @@ def attach(
     setattr(model, ATTRIBUTE, runner)
     model.forward, model.compile = runner.forward, runner.compile
     model.to_empty = lambda *listed, **named: model  # it has its memory, and buffers to lose
-    if hasattr(model, "save_pretrained"):
-        model.save_pretrained = functools.partial(stored.save_pretrained, model)
+    if hasattr(model, "save_pretrained") or program.lora:
+        model.save_pretrained = functools.partial(saving.save_pretrained, model, program)
+    if weights is None and not is_stand_in:
+        warn_of_random_weights(program, blank)
     return model

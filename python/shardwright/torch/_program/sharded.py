@@ -105,7 +105,13 @@ class Sharded(Tensor):  # type: ignore[misc]
 
     def full_tensor(self) -> Tensor:
         """All of it, on every rank. Every rank must call this."""
-        return self.placement.gather(self.local)
+        return self.placement.gather(self.to_local())
+
+    def assign(self, shard: Tensor) -> None:
+        self.local.copy_(shard)
+
+    def is_blank(self) -> bool:
+        return bool(self.local.isnan().any() if self.is_floating_point() else not self._version)
 
     def __repr__(self) -> str:
         return f"Sharded(shape={list(self.shape)}, local={self.local!r})"
@@ -176,7 +182,7 @@ class Sharded(Tensor):  # type: ignore[misc]
         for own in written(func, args, kwargs):
             if isinstance(own, Sharded) and own.origin:
                 base, whole = own.origin
-                base.local.copy_(base.placement.shard(whole))
+                base.assign(base.placement.shard(whole))
         return result
 
 
@@ -268,10 +274,11 @@ def on_wholes(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def draw(func: Any, args: Any, kwargs: dict[str, Any]) -> Sharded:
     """Every plan draws the same weights from the same seed, and copies agree."""
     x: Sharded = args[0]
-    seed, generator = x.placement.rank.seeds.getrandbits(62), torch.Generator(x.device)
+    rank = x.placement.rank
+    seed, generator = rank.seeds.getrandbits(62), torch.Generator(rank.place)
 
     def read(first: int, end: int) -> Tensor:
-        slab = x.local.new_empty(end - first, *x.shape[1:])
+        slab = x.local.new_empty(end - first, *x.shape[1:], device=rank.place)
         return func(slab, *args[1:], generator=generator.manual_seed(seed + first))
 
     x.placement.fill(x.local, read)

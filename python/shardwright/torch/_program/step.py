@@ -1,7 +1,7 @@
 """The state of one step on one rank: the `s` and `held` of a program's functions."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -10,11 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn import Module
 
+from .chunks import in_chunks
 from .description import Constant, Function, Program
+from .host import Copy, Copying
 from .kernel import Kernel
 from .layouts import Layout, indices
 from .losses import Gathering, Splice, UserLoss
-from .moves import InFlight, Move
+from .moves import Move
 from .rank import Rank
 from .rows import IGNORED_LABEL
 
@@ -24,15 +26,15 @@ class Held(dict[str, Tensor]):
 
     def __init__(self, step: "Step") -> None:
         self.step = step
-        self.expected: dict[str, tuple[Move | None, Any]] = {}
+        self.expected: dict[str, tuple[Move | Copy | None, Any]] = {}
 
-    def expect(self, name: str, move: Move | None, flight: InFlight | Tensor) -> None:
+    def expect(self, name: str, move: Move | Copy | None, flight: Any) -> None:
         self.expected[name] = move, flight
 
     def __missing__(self, name: str) -> Tensor:
         move, flight = self.expected.pop(name)
         self[name] = move.finish(flight) if move else flight
-        if move:
+        if isinstance(move, Move):
             self.step.share_memory(name, self[name], move.target)
         return self[name]
 
@@ -61,6 +63,7 @@ class Bound:
         self.stage = program.stages[rank.stage](rank)
         self.constants: dict[Constant, Tensor] = {}
         self.splice: Splice | None = None
+        self.chunked: dict[Kernel, Any] = {}
 
 
 class Step:
@@ -74,6 +77,8 @@ class Step:
             1, dtype=torch.int64
         )  # the same, in a form that is not compiled in
         self.user_loss: UserLoss | None = None
+        self.trains = False
+        self.leaving: Copying | None = None  # the last saved tensor to be offloaded
         self.wanted: set[int] = set()  # of the outputs
         self.outputs: dict[tuple[int, int], Tensor] = {}  # by number and micro-batch
         self.made: dict[int, Tensor] = {}  # those of the running action
@@ -101,6 +106,7 @@ class Step:
         for _ in function(self, held, saved) or ():
             yield
             resume()
+        self.let_go()
         self.outputs |= {(number, microbatch): x for number, x in self.made.items()}
 
     def part(self, whole: Tensor, microbatches: Layout) -> Tensor:
@@ -112,13 +118,17 @@ class Step:
 
     def parameter(self, name: str) -> Tensor:
         weight = self.program.parameters[name]
-        local = self.model.get_parameter(name).local.to(weight.dtype)
+        local = self.model.get_parameter(name).local
+        if not weight.storage and local.dtype != weight.dtype:
+            cast = self.rank.host.empty if weight.is_on_host else local.new_empty
+            local = cast(local.shape, dtype=weight.dtype).copy_(local)
         return local.mT if weight.is_transposed else local
 
     def share_memory(self, name: str, weights: Tensor, layout: Layout) -> None:
         """Float32 weights need no master copy, so the optimizer's shard becomes a part of them."""
         own, weight = self.model.get_parameter(name), self.program.parameters[name]
-        if own.dtype != weights.dtype or weight.is_transposed or not own.local.numel():
+        is_apart = own.dtype != weights.dtype or weight.is_transposed or weight.is_on_host
+        if is_apart or not own.local.numel():
             return
         dims, device = range(own.ndim), self.rank.device
         held = weight.layout.flat_runs(dims[:1], device), layout.flat_runs(dims[:1], device)
@@ -171,6 +181,26 @@ class Step:
         self.bound.splice = self.bound.splice or Splice(kernel, self.bound.gathering, self.rank)
         self.user_loss.splice = self.bound.splice
         return self.user_loss
+
+    def chunked(self, kernel: Kernel, wanted: Sequence[int] = ()) -> Any:
+        """The logits are whole after all for the user's own loss, and for evaluation."""
+        if self.user_loss or not self.trains:
+            return self.loss(kernel) if kernel.row == "cross_entropy" else kernel
+        if kernel not in self.bound.chunked:
+            self.bound.chunked[kernel] = in_chunks(kernel, wanted)
+        return self.bound.chunked[kernel]
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def offload(self, x: Tensor) -> Tensor | None:
+        """A saved tensor. Its memory is free once the next one leaves, or the action ends."""
+        self.let_go()
+        self.leaving = self.rank.host.offload.start(x) if self.trains else None
+        return self.leaving.result if self.leaving else None
+
+    def let_go(self) -> None:
+        if self.leaving:
+            self.rank.host.offload.finish(self.leaving, host_reads=False)
+        self.leaving = None
 
     def output(self, number: int, x: Tensor) -> None:
         if number in self.wanted:

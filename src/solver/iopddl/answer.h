@@ -1,6 +1,6 @@
-/* solution.h - the solver's answer to a contest instance, with its bound. */
-#ifndef SW_REPORT_SOLUTION_H
-#define SW_REPORT_SOLUTION_H
+/* answer.h - the solver's answer to a contest instance, with its bound. */
+#ifndef SW_SOLVER_IOPDDL_ANSWER_H
+#define SW_SOLVER_IOPDDL_ANSWER_H
 
 #include "base/text.h"
 #include "solver/iopddl/contest.h"

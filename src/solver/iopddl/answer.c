@@ -1,4 +1,4 @@
-#include "report/solution.h"
+#include "solver/iopddl/answer.h"
 
 /* The JSON is written by hand, since Jansson has no integers of 128 bits. */
 void sw_write_solution(sw_text *out, const sw_answer *answer, int nodes, bool as_json)
