@@ -94,6 +94,7 @@ demo: all
 bench: bench-kernels $(VENV)/installed
 	SW_BUILD=$(BUILD) $(VENV)/bin/python bench/plan.py
 	SW_BUILD=$(BUILD) $(VENV)/bin/python bench/verify.py
+	SW_BUILD=$(BUILD) $(VENV)/bin/python bench/serving.py
 	@cmake --build $(BUILD) --target bench_fuse && $(BUILD)/bench_fuse
 	@cmake --build $(BUILD) --target bench_routines
 	$(BUILD)/bench_routines

@@ -3,7 +3,7 @@
     torchrun --nproc-per-node N finetune.py MODEL TEXT PLAN FOLDER [--steps 20]
 
 MODEL is a name on the Hugging Face hub, or a folder. A run resumes from FOLDER's last checkpoint,
-even one of another plan, and leaves a model for transformers, or adapters for PEFT, in FOLDER/model.
+even one of another plan, and leaves a model for transformers, or PEFT's adapters, in FOLDER/model.
 """
 
 import argparse

@@ -128,10 +128,16 @@ sw_status sw_plan_kernels(char **out, const sw_plan *plan, const char *folder, s
 sw_status sw_verify_file(char **out, const char *model_path, const sw_options *options,
                          sw_error *err);
 
-/* Plans the prefill and the decode step of a decoder, and finds the largest batch that fits.
- * SW_EUNMET if the options' batch does not. With the option "json", the text is one JSON object. */
+/* Plans a decoder's service: a static batch, or an engine under a load, whose file the option
+ * "output" names. SW_EUNMET if nothing fits or meets the limits. With the option "json", the text
+ * is one JSON object. */
 sw_status sw_serve_file(char **out, const char *model_path, const sw_options *options,
                         sw_error *err);
+
+/* Exports the file of a plan, or of a service, as sw_plan_export does. A service's targets are its
+ * engine and "html". */
+sw_status sw_export_file(const char *plan_path, const char *target, const char *path,
+                         sw_error *err);
 
 /* Plans on ever more of the options' cluster. SW_EUNMET if nothing fits; "json" is as above. */
 sw_status sw_sweep_file(char **out, const char *model_path, const sw_options *options,

@@ -144,6 +144,7 @@ CALL(kernels, sw_plan_kernels, &c->text, c->given, c->folder)
 CALL(verify_plan, sw_plan_verify, &c->text, c->given, c->options)
 CALL(verify, sw_verify_file, &c->text, MODEL, c->options)
 CALL(serve, sw_serve_file, &c->text, DECODER, c->options)
+CALL(export_file, sw_export_file, "tests/data/service-v1.json", c->target, "/dev/null")
 CALL(sweep, sw_sweep_file, &c->text, MODEL, c->options)
 CALL(run, sw_run_file, &c->text, MODEL, NULL, c->options)
 CALL(calibrate, sw_calibrate, &c->text, NULL, c->options)
@@ -189,6 +190,9 @@ static const row rows[] = {
     {verify_plan, TEXT, "", 10},
     {verify, TEXT, "devices=2", 3},
     {serve, TEXT, "cluster=cpu:1 memory=2MiB dim=sequence=4 generate=2", 3},
+    {serve, TEXT, "cluster=cpu:2 dim=sequence=4 generate=2 rate=1 output=/dev/null", 5},
+    {export_file, NOTHING, "", 10, "vllm"},
+    {export_file, NOTHING, "", 10, "html"},
     {sweep, TEXT, "cluster=cpu:2", 10},
     {run, TEXT, "inputs=examples/tiny/mlp/test_data_set_0 threads=1", 10},
     {calibrate, TEXT, "threads=1", 3, .is_slow = true},

@@ -44,6 +44,7 @@ static const struct {
     {"cpu/runtime", "space frameworks search planner serving"},
     {"cpu/runtime/mpi", "space frameworks search planner serving"},
     {"report"},
+    {"report/serving"},
     {"export/python"},
     {"export/pytorch", "frameworks"},
     {"export"},

@@ -68,7 +68,7 @@ def compare(name: str, batches: torch.Tensor, folder: str, **job: Any) -> bool:
     wanted = alone(name, job.get("weights"), folder, batches)
     worst = max(abs(a - b) for a, b in zip(losses, wanted, strict=True))
     print(f"{plan.mesh} {job}: loss {losses[0]:.3f} to {losses[-1]:.3f}, off by {worst:.1e}")
-    return worst <= TOLERANCE
+    return bool(worst <= TOLERANCE)
 
 
 def main() -> int:

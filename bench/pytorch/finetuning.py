@@ -109,7 +109,7 @@ def report(source: str, runs: list[Run]) -> bool:
         )
     memory, step = (statistics.mean(map(abs, column)) for column in zip(*errors, strict=True))
     print(f"| {source} | mean error | | | {memory:.1%} | | {step:.1%} |")
-    return memory <= MOST_MEMORY_ERROR and step <= MOST_STEP_ERROR
+    return bool(memory <= MOST_MEMORY_ERROR and step <= MOST_STEP_ERROR)
 
 
 def main() -> int:

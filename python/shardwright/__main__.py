@@ -82,7 +82,7 @@ def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> No
     gc.disable()  # nothing that it would free matters, in a process that only converts one model
     output, purpose = path_given(words, places, "-o"), purpose_of(words, places)
     model = _models.as_file(words[places["MODEL"]], None, None, "--inputs" in places, purpose)
-    with placed(model, output) as path:
+    with placed(model, None if purpose.serves else output) as path:  # a service names no file
         words[places["MODEL"]] = os.path.join(".", path) if str(path)[0] == "-" else str(path)
         # The terminal's Ctrl-C reaches the command too, which decides what it means.
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:

@@ -39,6 +39,20 @@ class ServeOptions(LayoutOptions, total=False):
     generate: int | None
     goal: str | None
     weights: str | None
+    cache: str | None
+    concurrency: int | None
+    rate: float | None
+    trace: str | os.PathLike[str] | None
+    ttft: str | None
+    itl: str | None
+    prefix: int | None
+    speculate: str | None
+    imbalance: float | None
+    for_: str | None
+    recipe: str | Mapping[str, int] | None
+    price: float | None
+    seed: int | None
+    output: str | os.PathLike[str] | None
 
 
 class SearchOptions(JobOptions, PriceOptions, total=False):

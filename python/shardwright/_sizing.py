@@ -22,10 +22,10 @@ def serve(
     dynamic_shapes: object = None,
     **options: Unpack[ServeOptions],
 ) -> Record:
-    """Plans a decoder's prefill and decode steps; UnmetError if the batch does not fit.
+    """Plans a decoder's service; UnmetError if nothing fits, or meets the limits.
 
-    The model is as for `plan`. `options` are the flags of `shardwright serve`, and the result has
-    the keys of its --json.
+    The model is as for `plan`. `options` are the flags of `shardwright serve`, with `output` for
+    -o, and the result has the keys of its --json.
     """
     settings = _options.make(options, ServeOptions)
     purpose = Purpose(needs_onnx=bool(options.get("value")), serves=True)

@@ -6,6 +6,7 @@
 
 #include "api/entry.h"
 #include "base/units.h"
+#include "serving/load.h"
 
 static sw_status set_cluster(sw_options *options, const char *value, sw_error *err)
 {
@@ -107,7 +108,43 @@ static sw_status set_dtype(sw_options *options, const char *value, sw_error *err
 
 static sw_status set_framework(sw_options *options, const char *value, sw_error *err)
 {
-    return sw_framework_find(&options->plan.framework, value, err);
+    const sw_engine *engine = sw_engine_named(value);
+    options->serve.engine = engine;
+    options->plan.framework = NULL;
+    return engine ? SW_OK : sw_framework_find(&options->plan.framework, value, err);
+}
+
+static sw_status set_cache(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_dtype_parse_float(&options->serve.cache, value, err);
+}
+
+static sw_status set_rate(sw_options *options, const char *value, sw_error *err)
+{
+    double *rate = &options->serve.rate;
+    if (!sw_parse_real(rate, value) || *rate < 1e-6 || *rate > 1e9)
+        return sw_fail(err, SW_EINPUT, "give requests a second, from 1e-6 to 1e9");
+    return SW_OK;
+}
+
+static sw_status set_ttft(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_parse_seconds(&options->serve.first_token, value, err);
+}
+
+static sw_status set_itl(sw_options *options, const char *value, sw_error *err)
+{
+    return sw_parse_seconds(&options->serve.per_token, value, err);
+}
+
+static sw_status set_speculation(sw_options *options, const char *value, sw_error *err)
+{
+    const sw_strings parts = sw_split(options->arena, value, ':');
+    double *acceptance = &options->serve.acceptance;
+    if (parts.count != 2 || !sw_parse_real(acceptance, parts.at[1]) || *acceptance < 0 ||
+        *acceptance > 1)
+        return sw_fail(err, SW_EINPUT, "write TOKENS:ACCEPTANCE, such as 3:0.7");
+    return sw_parse_integer(&options->serve.drafts, parts.at[0], 1, SW_MOST_DRAFTS, err);
 }
 
 static sw_status set_memory(sw_options *options, const char *value, sw_error *err)
@@ -195,7 +232,9 @@ typedef struct {
 
 static const option table[] = {
     {"allow-bf16", SWITCH, FIELD(plan.allows_bf16)},
+    {"cache", PARSED, set_cache},
     {"cluster", PARSED, set_cluster},
+    {"concurrency", INTEGER, FIELD(serve.concurrency), 1, SW_MOST_CONCURRENCY},
     {"days", PARSED, set_days},
     {"devices", PARSED, set_devices},
     {"dim", PARSED, set_dim},
@@ -209,23 +248,30 @@ static const option table[] = {
     {"goal", PARSED, set_goal},
     {"host-memory", PARSED, set_host_memory},
     {"imbalance", PARSED, set_imbalance},
+    {"itl", PARSED, set_itl},
     {"lora", PARSED, set_lora},
     {"loss", TEXT, FIELD(plan.job.loss)},
     {"measured", TEXTS, FIELD(measured)},
     {"memory", PARSED, set_memory},
     {"mesh", PARSED, set_mesh},
     {"offload", PARSED, set_offload},
+    {"output", TEXT, FIELD(serve.output)},
     {"pin", TEXTS, FIELD(plan.pins)},
+    {"prefix", INTEGER, FIELD(serve.prefix), 1, MOST_STEPS},
     {"price", PARSED, set_price},
+    {"rate", PARSED, set_rate},
     {"recipe", PARSED, set_recipe},
     {"report", TEXT, FIELD(report)},
     {"rounds", SWITCH, FIELD(wants_rounds)},
     {"search", PARSED, set_search},
     {"seed", INTEGER, FIELD(plan.seed), 0, INT64_MAX},
+    {"speculate", PARSED, set_speculation},
     {"step", PARSED, set_step},
     {"time-limit", PARSED, set_time_limit},
     {"tokens", PARSED, set_tokens},
     {"top", INTEGER, FIELD(plan.top), 1, MOST_LISTED},
+    {"trace", TEXT, FIELD(serve.trace)},
+    {"ttft", PARSED, set_ttft},
     {"train", SWITCH, FIELD(plan.job.train)},
     {"value", PARSED, set_value},
     {"weights", PARSED, set_weights},

@@ -4,7 +4,7 @@
 #define SW_API_OPTIONS_H
 
 #include "planner/options.h"
-#include "serving/steps.h"
+#include "serving/options.h"
 
 /* The flags of `run`; NULL or 0 where left out. */
 typedef struct {

@@ -23,6 +23,9 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
     const plan_args *args = context;
     const sw_plan_options *options = &args->options->plan;
     bool is_refused;
+    if (args->options->serve.engine)
+        return sw_fail(err, SW_EINPUT, "--for %s: that is an engine, for `serve`",
+                       args->options->serve.engine->name);
     if (args->options->dump)
         SW_TRY(
             sw_dump_graphs(plan->arena, args->options->dump, args->model_path, &options->job, err));

@@ -1,5 +1,4 @@
-/* The public functions that only return text: summaries, explanations, lists, sweeps and serving.
- */
+/* The public functions that only return text: summaries, explanations, lists and sweeps. */
 #include "api/entry.h"
 #include "api/options.h"
 #include "base/file.h"
@@ -7,7 +6,6 @@
 #include "report/figures.h"
 #include "report/kernels.h"
 #include "report/operators.h"
-#include "report/serving.h"
 #include "report/summary.h"
 #include "report/sweep.h"
 #include "report/sweep_page.h"
@@ -88,19 +86,4 @@ sw_status sw_sweep_file(char **out, const char *model_path, const sw_options *op
                         sw_error *err)
 {
     return sw_return_text(out, sweep, &(screen_args){NULL, model_path, options}, err);
-}
-
-static sw_status serve(sw_text *out, const void *context, sw_error *err)
-{
-    const screen_args *args = context;
-    sw_serving made;
-    SW_TRY(sw_serving_plan(&made, out->arena, args->word, &args->options->plan,
-                           &args->options->serve, err));
-    return sw_write_serving(out, &made, args->options->wants_json, err);
-}
-
-sw_status sw_serve_file(char **out, const char *model_path, const sw_options *options,
-                        sw_error *err)
-{
-    return sw_return_text(out, serve, &(screen_args){NULL, model_path, options}, err);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -235,4 +236,28 @@ const char *sw_path_from(sw_arena *arena, const char *file, const char *target)
         sw_text_add(&path, "%s/", to.at[i]);
     sw_text_add(&path, "%s", sw_path_name(target));
     return path.at;
+}
+
+/* The mark of UTF-16, which Windows PowerShell writes when it redirects, begins with a byte that
+ * UTF-8 never uses. */
+sw_status sw_decode_text(sw_bytes *text, sw_arena *arena, const char *source, const char *kind,
+                         sw_error *err)
+{
+    const char *encoding = *text->at >= 0xfe ? "UTF-16" : "UTF-8";
+    size_t left = text->size, room = 2 * text->size;
+    char *utf8 = SW_NEW(arena, char, room + 1), *from = (char *)text->at, *to = utf8;
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return sw_fail_errno_of_machine(err, errno, "decode", source);
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    utf8 += sw_starts_with(utf8, "\xef\xbb\xbf") ? 3 : 0;
+    *text = (sw_bytes){(const uint8_t *)utf8, strlen(utf8)};
+    if (!left && utf8 + text->size == to)
+        return SW_OK;
+    int line = 1;
+    for (const char *at = utf8; *at; at++)
+        line += *at == '\n';
+    return sw_fail(err, SW_EINPUT, "%s:%d: not %s: it %s %s text; save it as UTF-8", source, line,
+                   kind, left ? "is not" : "has zero bytes, so it is not", encoding);
 }

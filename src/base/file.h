@@ -25,6 +25,11 @@ sw_status sw_fail_errno_of_machine(sw_error *err, int code, const char *verb, co
 sw_status sw_file_read(sw_bytes *out, sw_arena *arena, const char *path, size_t limit,
                        sw_error *err);
 
+/* Turns UTF-8 or UTF-16 into UTF-8 without a byte-order mark. A failure says that `source` is not
+ * `kind`. */
+sw_status sw_decode_text(sw_bytes *text, sw_arena *arena, const char *source, const char *kind,
+                         sw_error *err);
+
 /* A file's first byte after any gunzip; or -1 if there is none, or if reading would consume it from
  * a pipe. */
 int sw_file_first_byte(const char *path);

@@ -1,8 +1,6 @@
 #include "base/json.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <iconv.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -106,29 +104,6 @@ const char *sw_json_text(sw_arena *arena, json_t *value, int depth)
     return text.at;
 }
 
-/* Converts to UTF-8 without a byte-order mark. The mark of UTF-16, which Windows PowerShell writes
- * when it redirects, begins with a byte that UTF-8 never uses. */
-static sw_status convert_to_utf8(sw_bytes *text, sw_arena *arena, const char *source, sw_error *err)
-{
-    const char *encoding = *text->at >= 0xfe ? "UTF-16" : "UTF-8";
-    size_t left = text->size, room = 2 * text->size;
-    char *utf8 = SW_NEW(arena, char, room + 1), *from = (char *)text->at, *to = utf8;
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return sw_fail_errno_of_machine(err, errno, "decode", source);
-    iconv(converter, &from, &left, &to, &room);
-    iconv_close(converter);
-    utf8 += sw_starts_with(utf8, "\xef\xbb\xbf") ? 3 : 0;
-    *text = (sw_bytes){(const uint8_t *)utf8, strlen(utf8)};
-    if (!left && utf8 + text->size == to)
-        return SW_OK;
-    int line = 1;
-    for (const char *at = utf8; *at; at++)
-        line += *at == '\n';
-    return sw_fail(err, SW_EINPUT, "%s:%d: not valid JSON: it %s %s text; save it as UTF-8", source,
-                   line, left ? "is not" : "has zero bytes, so it is not", encoding);
-}
-
 /* A hint for a common syntax error. Jansson's position is just past the token that it stopped
  * at. */
 static const char *advice_for(const json_error_t *problem, sw_bytes text)
@@ -153,7 +128,7 @@ sw_status sw_json_parse(json_t **out, sw_arena *arena, sw_bytes text, const char
     if (text.size > LARGEST_FILE)
         return sw_fail(err, SW_EINPUT, "%s: it is larger than the limit of %d MiB", source,
                        LARGEST_FILE >> 20);
-    SW_TRY(convert_to_utf8(&text, arena, source, err));
+    SW_TRY(sw_decode_text(&text, arena, source, "valid JSON", err));
     if (strspn((const char *)text.at, " \t\r\n") == text.size)
         return sw_fail(err, SW_EINPUT, "%s: the file is empty", source);
     json_t *root = json_loadb((const char *)text.at, text.size, JSON_REJECT_DUPLICATES, &problem);

@@ -61,6 +61,18 @@ sw_status sw_parse_bytes(double *out, const char *text, sw_error *err)
     return SW_OK;
 }
 
+sw_status sw_parse_seconds(double *out, const char *text, sw_error *err)
+{
+    static const char *const units[] = {"us", "ms", "s", "min", NULL};
+    static const double seconds[] = {1e-6, 1e-3, 1, 60};
+    const double number = sw_take_real(&text);
+    const int unit = sw_word_index(text + strspn(text, " "), units);
+    if (!(number > 0) || unit < 0)
+        return sw_fail(err, SW_EINPUT, "give a positive time with its unit, such as 1s or 25ms");
+    *out = number * seconds[unit];
+    return SW_OK;
+}
+
 sw_status sw_parse_count(double *out, const char *text, sw_error *err)
 {
     static const char *const units[] = {"", "K", "M", "B", "T", NULL};

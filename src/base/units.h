@@ -19,6 +19,9 @@ bool sw_parse_real(double *out, const char *text);
 /* Parses a positive number of bytes, with an optional unit: 80GiB, 80 GB, 1e9. */
 sw_status sw_parse_bytes(double *out, const char *text, sw_error *err);
 
+/* Parses a positive time, with its unit: 1s, 25ms, 1.5 min. */
+sw_status sw_parse_seconds(double *out, const char *text, sw_error *err);
+
 /* Parses a count of at least 1, with an optional K, M, B or T: 15T, 3e11. */
 sw_status sw_parse_count(double *out, const char *text, sw_error *err);
 

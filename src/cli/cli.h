@@ -47,7 +47,4 @@ void print_help(const command *cmd);
 /* Saves the plan if asked to, describes it, and frees it. */
 sw_status save_and_summarise(char **out, sw_plan *plan, const arguments *args, sw_error *err);
 
-/* Reads a plan file, and writes it for `target`. */
-sw_status export_plan(const char *plan_path, const char *target, const char *path, sw_error *err);
-
 #endif

@@ -9,7 +9,7 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
     (void)out;
     if (!args->flag[FLAG_TARGET] || !path)
         return usage_error(err, "export needs --to TARGET and -o FILE");
-    return export_plan(args->operand[0], args->flag[FLAG_TARGET], path, err);
+    return sw_export_file(args->operand[0], args->flag[FLAG_TARGET], path, err);
 }
 
 const command export_command = {"export",

@@ -37,6 +37,7 @@ static const field device_fields[] = {
     {"memory_bytes_per_s", offsetof(sw_cluster, network.memory_bandwidth), LEAST_RATE,
      GREATEST_RATE},
     {"launch_latency_s", offsetof(sw_cluster, network.launch_latency), 0, LONGEST_LATENCY},
+    {"matrix_flops_4", offsetof(sw_cluster, matrix_flops_4), LEAST_RATE, GREATEST_RATE, true},
     {"matrix_flops_8", offsetof(sw_cluster, matrix_flops_8), LEAST_RATE, GREATEST_RATE, true},
     {"matrix_stall", offsetof(sw_cluster, matrix_stall), 0, 1, true},
     {"extra_traffic", offsetof(sw_cluster, extra_traffic), 0, 100, true},
@@ -92,6 +93,7 @@ typedef struct {
 
 static const dependence device_dependences[] = {
     {"matrix_flops_8", "matrix_flops_16"},
+    {"matrix_flops_4", "matrix_flops_8"},
     {"matrix_flops_32", "matrix_flops_16"},
     {"attention_flops_16", "matrix_flops_16"},
     {"attention_flops_32", "matrix_flops_32"},

@@ -35,6 +35,7 @@ typedef struct sw_cluster {
 
     /* Each field from here on may be 0. */
     double matrix_flops_8; /* or else fp8 runs at the 16-bit rate */
+    double matrix_flops_4; /* for serving; or else weights in fp4 are widened to 16 bits */
     double matrix_stall;   /* the share of a matmul's memory time that adds to its arithmetic */
     double extra_traffic;  /* of vector kernels, as a share of their traffic after fusion */
     double overlap;        /* the share of parameters' communication that overlaps with compute */

@@ -100,6 +100,7 @@ static const sw_cluster presets[] = {
     {.device = "b200",
      .peak_flops_16 = 2250e12,
      .memory_limit = (180 - 9) * SW_GIB,
+     .matrix_flops_4 = 5420e12,
      .matrix_flops_8 = 2710e12,
      .matrix_flops_16 = 1430e12,
      .matrix_flops_32 = 721e12,
@@ -123,6 +124,7 @@ static const sw_cluster presets[] = {
     {.device = "b300",
      .peak_flops_16 = 2250e12,
      .memory_limit = (268 - 14) * SW_GIB,
+     .matrix_flops_4 = 8160e12,
      .matrix_flops_8 = 2720e12,
      .matrix_flops_16 = 1510e12,
      .matrix_flops_32 = 752e12,
@@ -146,6 +148,7 @@ static const sw_cluster presets[] = {
     {.device = "gb200",
      .peak_flops_16 = 2500e12,
      .memory_limit = (185 - 10) * SW_GIB,
+     .matrix_flops_4 = 5500e12,
      .matrix_flops_8 = 2750e12,
      .matrix_flops_16 = 1500e12,
      .matrix_flops_32 = 750e12,
@@ -169,6 +172,7 @@ static const sw_cluster presets[] = {
     {.device = "gb300",
      .peak_flops_16 = 2500e12,
      .memory_limit = (277 - 14) * SW_GIB,
+     .matrix_flops_4 = 10080e12,
      .matrix_flops_8 = 3360e12,
      .matrix_flops_16 = 1770e12,
      .matrix_flops_32 = 883e12,
@@ -213,6 +217,7 @@ static const sw_cluster presets[] = {
     {.device = "rtx-pro-6000",
      .peak_flops_16 = 468e12,
      .memory_limit = (95 - 5) * SW_GIB,
+     .matrix_flops_4 = 1320e12,
      .matrix_flops_8 = 660e12,
      .matrix_flops_16 = 356e12,
      .matrix_flops_32 = 179e12,
@@ -336,6 +341,7 @@ typedef struct {
     double link, card;
     const char *links_like; /* the preset whose links to start from, if it is another */
     double best_tflops;     /* of one product in 16 bits, where somebody has published it */
+    bool has_fp4;
 } data_sheet;
 
 static const data_sheet data_sheets[] = {
@@ -348,7 +354,7 @@ static const data_sheet data_sheets[] = {
     {"l4", "l40s", 24, 0.3e12, 242, 121, 60, 30.3},
     {"rtx-6000-ada", "l40s", 48, 0.96e12, 728, 364, 182, 91.1},
     {"rtx-4090", "rtx-pro-6000", 24, 1.008e12, 330, 165, 83, 83, .links_like = "l40s"},
-    {"rtx-5090", "rtx-pro-6000", 32, 1.792e12, 419, 210, 105, 105},
+    {"rtx-5090", "rtx-pro-6000", 32, 1.792e12, 419, 210, 105, 105, .has_fp4 = true},
     {"a10g", "a100", 24, 0.6e12, 0, 70, 35, 35, .links_like = "l40s"},
     {"t4", "l40s", 16, 0.3e12, 0, 65, 8.1, 8.1, .link = 16e9},
     {"v100", "a100", 32, 0.9e12, 0, 125, 15.7, 15.7, .link = 150e9, .card = 6.25e9},
@@ -431,6 +437,7 @@ static sw_cluster scaled(sw_arena *arena, const data_sheet *sheet)
     out.matrix_flops_8 = sheet->tflops_8 > 0
                              ? fmax(rounded(share * share_8 * sheet->tflops_8), out.matrix_flops_16)
                              : 0;
+    out.matrix_flops_4 = sheet->has_fp4 ? 2 * out.matrix_flops_8 : 0;
     out.matrix_flops_32 = rounded(share * sheet->tflops_32);
     out.attention_flops_16 =
         rounded(like->attention_flops_16 * out.peak_flops_16 / like->peak_flops_16);

@@ -91,6 +91,7 @@ typedef SW_VEC(sw_node *) sw_nodes;
 typedef struct sw_graph {
     sw_arena *arena;
     sw_nodes nodes, outputs;
+    int cache_outputs; /* the last so many are a decoder's keys and values: see passes/serving.h */
     sw_strings at_bound; /* the file's nodes whose results' sizes are upper bounds */
     sw_strings
         warnings;  /* from import and the passes: each a sentence, with the node and what to do */

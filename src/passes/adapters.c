@@ -90,6 +90,8 @@ static sw_node *add_product(sw_builder *b, const sw_node *layer, sw_draft draft,
 /* The node keeps its readers, and becomes the sum. Its name goes to a copy of the product. */
 static void adapt(sw_builder *b, sw_node *node, int weight, adapter matrices)
 {
+    if (!sw_build_ok(b) || !matrices.down)
+        return;
     const int64_t rank = matrices.down->shape.dim[0];
     const sw_rule down = adapter_rule(node, weight, 1 - weight, rank),
                   up = adapter_rule(node, weight, SW_OUTPUT, rank);

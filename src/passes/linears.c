@@ -79,9 +79,9 @@ void sw_mark_hidden_matrices(sw_graph *graph)
     sw_arena *scratch = sw_arena_child(graph->arena);
     /* By node id: a head, or on the way from a router to its experts; a weight of one of those. */
     bool *is_apart = SW_NEW(scratch, bool, graph->nodes.count);
-    SW_EACH_NODE (output, graph->outputs)
-        if (sw_head_of(output))
-            is_apart[sw_head_of(output)->id] = true;
+    for (int i = 0; i < graph->outputs.count - graph->cache_outputs; i++)
+        if (sw_head_of(graph->outputs.at[i]))
+            is_apart[sw_head_of(graph->outputs.at[i])->id] = true;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         sw_node *node = graph->nodes.at[id];
         const int weight = node->op && node->op->kind == SW_OP_MATMUL ? sw_linear_weight(node) : -1;
@@ -90,7 +90,7 @@ void sw_mark_hidden_matrices(sw_graph *graph)
         for (int i = 0; i < node->input_count; i++) {
             sw_node *input = node->input[i];
             if (input->kind != SW_PARAMETER)
-                is_apart[input->id] |= is_apart[id] && node->op->unit == SW_VECTOR_UNIT;
+                is_apart[input->id] |= is_apart[id] && node->op && node->op->unit == SW_VECTOR_UNIT;
             else if (i == weight && !is_apart[id] && !input->tie)
                 input->is_hidden_matrix = true;
             else

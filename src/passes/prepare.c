@@ -54,9 +54,9 @@ static void narrow_linear_layers(sw_graph *graph)
             for (int i = 0; i < node->input_count; i++)
                 node->attributes.in_fp8 |=
                     node->input[i]->kind == SW_PARAMETER && !sw_is_adapter(node->input[i]);
-    SW_EACH_NODE (output, graph->outputs)
-        if (sw_head_of(output))
-            sw_head_of(output)->attributes.in_fp8 = false;
+    for (int i = 0; i < graph->outputs.count - graph->cache_outputs; i++)
+        if (sw_head_of(graph->outputs.at[i]))
+            sw_head_of(graph->outputs.at[i])->attributes.in_fp8 = false;
     bool *is_quantised = SW_NEW(graph->arena, bool, graph->nodes.count);
     SW_EACH_NODE (node, graph->nodes)
         for (int i = 0;

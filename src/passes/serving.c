@@ -368,7 +368,7 @@ static sw_node *meet_demand(rewrite *r, sw_node *node, const demand *wanted)
 
 /* Only latent attention has values of another width than its queries, and only until it is
  * absorbed. */
-static void warn_if_latent(sw_graph *graph, const sw_node *attention)
+void sw_warn_if_latent(sw_graph *graph, const sw_node *attention)
 {
     const sw_shape *query = &attention->input[QUERY]->shape,
                    *value = &attention->input[VALUE]->shape;
@@ -396,13 +396,13 @@ static sw_status survey(rewrite *r)
         }
         if (node->kind == SW_OPERATOR && node->op->kind == SW_OP_SCAN)
             return sw_fail(r->b.err, SW_EINPUT,
-                           "'%s' (%s) carries a state along the sequence, and serving plans only "
-                           "attention's cache",
+                           "'%s' (%s) carries a state along the sequence, which only an engine's "
+                           "plan counts; give --for or a load",
                            node->name, node->op->name);
         if (sw_node_is(node, "attention") && !is_causal(r, node))
             return fail_mixing(r, node);
         if (sw_node_is(node, "attention"))
-            warn_if_latent(r->b.graph, node);
+            sw_warn_if_latent(r->b.graph, node);
         attentions += sw_node_is(node, "attention");
     }
     return attentions
@@ -438,9 +438,9 @@ static void size_caches(const rewrite *r)
     }
 }
 
-sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step, sw_error *err)
+sw_status sw_keep_logits(sw_graph *graph, sw_error *err)
 {
-    sw_node *logits = graph->outputs.at[0];
+    const sw_node *logits = graph->outputs.at[0];
     const sw_shape *shape = &logits->shape;
     if (shape->rank < 3 || shape->dim[1] < 2)
         return sw_fail(err, SW_EINPUT,
@@ -452,6 +452,14 @@ sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step
         output->is_output = false;
     graph->outputs.count = 1;
     sw_graph_compact(graph);
+    return SW_OK;
+}
+
+sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step, sw_error *err)
+{
+    sw_node *logits = graph->outputs.at[0];
+    const sw_shape *shape = &logits->shape;
+    SW_TRY(sw_keep_logits(graph, err));
     if (step == SW_DECODE)
         SW_TRY(absorb_latents(graph, err));
     const int count = graph->nodes.count;
@@ -476,6 +484,7 @@ sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step
             leave_caches(&r, node);
     }
     logits->is_output = false;
+    graph->cache_outputs = graph->outputs.count - 1;
     graph->outputs.at[0] = last_of(&r, output);
     graph->outputs.at[0]->tensor = logits->tensor;
     sw_graph_compact(graph);

@@ -16,6 +16,13 @@
 
 typedef enum { SW_PREFILL, SW_DECODE } sw_serving_step;
 
+/* Recognises the compounds of a graph that is just imported, and drops all outputs but the first.
+ */
+sw_status sw_keep_logits(sw_graph *graph, sw_error *err);
+
+/* For an attention whose cache is counted as whole keys and values. */
+void sw_warn_if_latent(sw_graph *graph, const sw_node *attention);
+
 /* Rewrites a graph that is imported and not yet prepared. Fails unless positions meet only in
  * causal attention. */
 sw_status sw_graph_serve(sw_nodes *caches, sw_graph *graph, sw_serving_step step, sw_error *err);

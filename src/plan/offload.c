@@ -33,7 +33,7 @@ static unsigned parameter_levels(const sw_strategy_graph *sgraph, const sw_node 
     const bool is_lone = sgraph->info[node->id].readers == 1 && !node->tie,
                moves = kinds & SW_HOST_PARAMETERS && is_lone;
     if (!sw_node_is_trained(sgraph->graph, node))
-        return (unsigned)moves << SW_OFFLOADS_ALL;
+        return moves ? 1U << SW_OFFLOADS_ALL : 0;
     if (!(kinds & (SW_HOST_OPTIMIZER | SW_HOST_PARAMETERS)) ||
         !sw_updates_on_host(sw_graph_optimizer(sgraph->graph)))
         return 0;
@@ -41,8 +41,8 @@ static unsigned parameter_levels(const sw_strategy_graph *sgraph, const sw_node 
                       (!choice || sw_layout_equal(choice->gradient, choice->optimizer)),
                stays =
                    sums && moves && (!choice || sw_layout_equal(choice->layout, choice->optimizer));
-    return 1U << SW_OFFLOADS_OPTIMIZER | (unsigned)sums << SW_OFFLOADS_GRADIENT |
-           (unsigned)stays << SW_OFFLOADS_ALL;
+    return 1U << SW_OFFLOADS_OPTIMIZER | (sums ? 1U << SW_OFFLOADS_GRADIENT : 0) |
+           (stays ? 1U << SW_OFFLOADS_ALL : 0);
 }
 
 unsigned sw_offload_levels(const sw_strategy_graph *sgraph, int site, const sw_choice *choice,

@@ -10,10 +10,10 @@ enum { BISECTIONS = 14 };
 
 static sw_cluster slowed(sw_cluster cluster, double factor)
 {
-    double *const rates[] = {&cluster.matrix_flops_8,          &cluster.matrix_flops_16,
-                             &cluster.matrix_flops_32,         &cluster.attention_flops_16,
-                             &cluster.attention_flops_32,      &cluster.vector_flops,
-                             &cluster.network.memory_bandwidth};
+    double *const rates[] = {&cluster.matrix_flops_4,     &cluster.matrix_flops_8,
+                             &cluster.matrix_flops_16,    &cluster.matrix_flops_32,
+                             &cluster.attention_flops_16, &cluster.attention_flops_32,
+                             &cluster.vector_flops,       &cluster.network.memory_bandwidth};
     double *const latencies[] = {&cluster.network.launch_latency,
                                  &cluster.kernels.depth_latency,
                                  &cluster.kernels.quantise_latency,

@@ -1,10 +1,10 @@
 #include "serving/serve.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
-enum { DEFAULT_GENERATED = 128, MOST_GUESSES = 2, SMALLER_BATCHES = 3 };
+#include "serving/workload.h"
+
+enum { MOST_GUESSES = 2, SMALLER_BATCHES = 3 };
 
 enum { MOST_AXES = 2 };
 
@@ -98,43 +98,16 @@ static sw_status try_other_meshes(sw_service *best, batch_search *s, bool wants_
     return SW_OK;
 }
 
-static int find_dim(const sw_job *job, const char *name)
-{
-    for (int i = 0; i < job->dims.count; i++)
-        if (!strcmp(job->dims.at[i].name, name))
-            return i;
-    return -1;
-}
-
-/* Opens the model, and finds its batch and sequence sizes. A batch that the user left out is bound
- * to 1. */
 static sw_status open_decoder(sw_plan *plan, sw_service_request *request, const char *path,
                               sw_error *err)
 {
-
+    int dims[2];
     plan->job = sw_job_copy(plan->arena, &request->options->job);
-    if (plan->job.train)
-        return sw_fail(err, SW_EINPUT, "serving takes no --train");
     SW_TRY(sw_plan_options_cluster(&plan->cluster, plan->arena, request->options, err));
     SW_TRY(sw_check_alike(&plan->cluster, "serving", err));
-    SW_TRY(sw_source_open(&plan->source, plan->arena, path, err));
-    const char *batch = sw_source_size_name(&plan->source, 0),
-               *sequence = sw_source_size_name(&plan->source, 1);
-    if (!batch || !sequence || !strcmp(batch, sequence))
-        return sw_fail(err, SW_EINPUT,
-                       "%s: serving needs a first input of [batch, sequence], with both sizes "
-                       "named and symbolic; export the model with dynamic shapes",
-                       path);
-    if (find_dim(&plan->job, batch) < 0)
-        SW_TRY(sw_job_bind(&plan->job, plan->arena, batch, 1, err));
-    request->batch_dim = find_dim(&plan->job, batch);
-    request->sequence_dim = find_dim(&plan->job, sequence);
-    if (request->sequence_dim < 0 || plan->job.dims.at[request->sequence_dim].size < 2)
-        return sw_fail(err, SW_EINPUT, "give the prompt's length, at least 2, as --dim %s=N",
-                       sequence);
-    if (plan->job.dims.at[request->batch_dim].size > SW_LARGEST_SERVED_BATCH)
-        return sw_fail(err, SW_EINPUT, "--dim %s: a batch to serve is at most %d", batch,
-                       SW_LARGEST_SERVED_BATCH);
+    SW_TRY(sw_open_decoder(&plan->source, dims, &plan->job, plan->arena, path, 0, err));
+    request->batch_dim = dims[0];
+    request->sequence_dim = dims[1];
     return SW_OK;
 }
 
@@ -144,7 +117,8 @@ sw_status sw_serving_plan(sw_serving *out, sw_arena *arena, const char *model_pa
 {
     sw_plan *plan = sw_plan_new(arena);
     batch_search s = {
-        arena, {plan, options, .generated = goal->generated ? goal->generated : DEFAULT_GENERATED}};
+        arena,
+        {plan, options, .generated = goal->generated ? goal->generated : SW_USUALLY_GENERATED}};
     sw_service *service = &out->service;
     SW_TRY(open_decoder(plan, &s.request, model_path, err));
     out->request = s.request;

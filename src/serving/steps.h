@@ -9,11 +9,7 @@
 #define SW_SERVING_STEPS_H
 
 #include "planner/plan.h"
-
-typedef struct {
-    int64_t generated; /* tokens for each prompt, after the first; 0 for the default */
-    bool wants_throughput;
-} sw_serve_options;
+#include "serving/options.h"
 
 /* The plan gives the model, the cluster and the job. */
 typedef struct {

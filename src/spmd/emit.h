@@ -110,7 +110,7 @@ typedef int sw_link_reader(sw_emitter *e, int link, const sw_layout *layout);
 sw_link_reader sw_emit_reread;
 
 /* Once a fan-out is made, offloads what the backward pass will read of it, if its site says so. */
-void sw_emit_saving(sw_emitter *e, int link);
+void sw_emit_saving(sw_emitter *e, int number);
 
 /* Reshards a link's value or gradient. `read` gives the experts' router, if a step needs one. */
 int sw_emit_link_resharding(sw_emitter *e, const sw_link *link, int value, const sw_layout *to,

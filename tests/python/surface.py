@@ -57,10 +57,21 @@ def json_keys(folder):
     cluster = plan.pop("cluster")
     yield "plan file", keys(plan)
     (folder / "cluster.json").write_text(json.dumps(cluster | {"?": 0}))
-    yield "cluster file", known("plan", MLP, "--cluster", folder / "cluster.json")
+    listed = known("plan", MLP, "--cluster", folder / "cluster.json")  # a long list is cut short
+    written = plan_file(folder / "b200.json", MLP, "--cluster b200:1")["cluster"]
+    yield "cluster file", {*written, *(key.removesuffix(" and more") for key in listed)}
     (folder / "cluster.json").write_text(json.dumps(cluster | {"levels": [{"?": 0}]}))
     yield "cluster file's level", known("plan", MLP, "--cluster", folder / "cluster.json")
     yield "serve --json", keys(figures("serve", LLAMA, sizes, "--cluster cpu:1 --memory 2MiB"))
+    service = (
+        "serve",
+        LLAMA,
+        "--dim sequence=8 --cluster cpu:1 --rate 1 --price 1 -o",
+        folder / "service.json",
+    )
+    yield "serve --json, for an engine", keys(figures(*service))
+    saved = json.loads((folder / "service.json").read_text())
+    yield "service file", keys({key: saved[key] for key in saved.keys() - {"cluster", "figures"}})
     sweeps = [figures("sweep", *model, "--cluster cpu:1") for model in ([MLP], [LLAMA, sizes])]
     yield "sweep --json", keys(sweeps)
     yield "solve --json", keys(figures("solve", ROOT / "tests/data/problem.json"))

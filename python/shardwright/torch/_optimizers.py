@@ -69,10 +69,15 @@ class Muon(AdamW):  # type: ignore[misc]
     """For the hidden matrices, with AdamW for the rest. Its updates are scaled to the size of
     AdamW's, so that one rate and one decay serve both."""
 
+    param_groups: list[dict[str, Any]]
+
     def __init__(
         self, hidden: list[Sharded], others: list[Sharded], momentum: float = 0.95, **settings: Any
     ) -> None:
-        groups = [{"params": hidden, "muon": True, "muon_momentum": momentum}, {"params": others}]
+        groups: list[dict[str, Any]] = [
+            {"params": hidden, "muon": True, "muon_momentum": momentum},
+            {"params": others},
+        ]
         super().__init__([own for own in groups if own["params"]], **{"fused": True} | settings)
         self.gather = Gatherer(hidden)
 
@@ -107,6 +112,7 @@ class AdamW8bit(Optimizer):  # type: ignore[misc]
 
     MOMENTS = {"exp_avg": "1", "exp_avg_sq": "2"}  # and the numbers that bitsandbytes gives them
     BLOCK = 256
+    state: dict[Tensor, dict[str, Any]]
 
     def __init__(self, parameters: list[Sharded], **settings: Any) -> None:
         with needs_extra("finetune", "adamw-8bit"):

@@ -114,7 +114,7 @@ class Widening:
 
 
 class Stored(Sharded):
-    """A parameter whose `local` is packed. An operator reads it widened, and packs what it writes."""
+    """A parameter whose `local` is packed. Operators read it widened, and pack what they write."""
 
     kind: Storage
 

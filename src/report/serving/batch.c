@@ -1,4 +1,4 @@
-#include "report/serving.h"
+#include "report/serving/batch.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
-/* serving.h - a decoder's latency, throughput and memory, as a screen or as JSON. */
-#ifndef SW_REPORT_SERVING_H
-#define SW_REPORT_SERVING_H
+/* batch.h - a decoder's latency, throughput and memory, as a screen or as JSON. */
+#ifndef SW_REPORT_SERVING_BATCH_H
+#define SW_REPORT_SERVING_BATCH_H
 
 #include "serving/serve.h"
 
