@@ -7,6 +7,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,7 +33,10 @@ def main() -> int:
         print(f"Nothing was measured: {reason}.")
         return 0
     status = python("-m", "shardwright", "calibrate", "--gpu", "-o", CLUSTER, *sys.argv[1:])
-    return status or python(ROOT / "bench/pytorch/gpu_steps.py")
+    status = status or python(ROOT / "bench/pytorch/gpu_steps.py")
+    with tempfile.TemporaryDirectory() as folder:  # so that start-up times include compiling
+        os.environ |= dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), folder)
+        return python(ROOT / "bench/pytorch/gpu_kernels.py") or status
 
 
 if __name__ == "__main__":

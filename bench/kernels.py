@@ -122,6 +122,8 @@ def in_turns(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
 
 
 def entrants(peers: list[str], graph: Graph, folder: Path) -> list[str]:
+    if any(step.kind == "Experts" for step in graph.steps):  # the others would run every expert
+        return [peer for peer in peers if peer == "eager"]
     if "onnxruntime" not in peers or graph.labels is not None:
         return [peer for peer in peers if peer != "onnxruntime"]
     return peers + ["onnxruntime-fused"] * (folder / "fused.onnx").exists()

@@ -25,12 +25,30 @@ def segments(data: Tensor, ids: Tensor, reduction: str, shape: tuple[int, int]) 
     return data.new_full(shape, -torch.inf).scatter_reduce_(0, index, data, "amax")
 
 
+def experts(x: Tensor, router: Tensor, up: Tensor, down: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """As transformers runs them: each expert on its own tokens."""
+    tokens = x.flatten(0, 1)
+    gates, picks = (tokens @ router).softmax(-1).topk(2)
+    total = torch.zeros_like(tokens)
+    for expert in range(len(up)):
+        rows, choices = torch.where(picks == expert)
+        gate, value = functional.linear(tokens[rows], up[expert]).chunk(2, -1)
+        own = functional.linear(functional.silu(gate) * value, down[expert])
+        total.index_add_(0, rows, own * gates[rows, choices, None])
+    return total.view(shape)
+
+
+def opaque(function: Callable[..., Any], first: fx.Proxy, *inputs: Any, **settings: Any) -> Any:
+    return first.tracer.create_proxy("call_function", function, (first, *inputs), settings)
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": torch.add,
     "Attention": attention,
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Conv": lambda x, w, b, strides, pads: functional.conv2d(x, w, b, strides, pads[:2]),
     "Div": torch.div,
+    "Experts": partial(opaque, experts),
     "Flatten": lambda x: x.flatten(1),
     "Gather": lambda table, ids: functional.embedding(ids, table),
     "Gelu": functional.gelu,

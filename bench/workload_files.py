@@ -25,6 +25,11 @@ class Writer:
         self.nodes.append(helper.make_node(kind, inputs, [name], name, **settings))
         return name
 
+    def pair(self, kind: str, *inputs: str, **settings: Any) -> tuple[str, str]:
+        first = self.node(kind, *inputs, **settings)
+        self.nodes[-1].output.append(second := f"{first}_second")
+        return first, second
+
     def constant(self, values: Array | list[int]) -> str:
         tensor = numpy_helper.from_array(np.asarray(values))
         kept = self.constants.setdefault(tensor.SerializeToString(), tensor)
@@ -47,6 +52,21 @@ class Writer:
         )
         rows = self.node("Unsqueeze", ids, self.constant([1]))
         return self.node("ScatterND", base, rows, data, reduction=reduction)
+
+    def experts(self, x: str, router: str, up: str, down: str, shape: tuple[int, ...]) -> str:
+        """As exporters write it: every expert takes every token, under a mask."""
+        tokens = self.node("Reshape", x, self.constant([-1, shape[2]]))
+        scores = self.node("Softmax", self.node("MatMul", tokens, router))
+        gates, picks = self.pair("TopK", scores, self.constant([2]))
+        zeros = self.node("ConstantOfShape", self.node("Shape", scores))
+        spread = self.node("Transpose", self.node("ScatterElements", zeros, picks, gates, axis=1))
+        both = self.node("Einsum", tokens, up, equation="th,eih->eti")
+        gate, value = self.pair("Split", both, axis=2, num_outputs=2)
+        hidden = self.node("Mul", self.node("Mul", gate, self.node("Sigmoid", gate)), value)
+        each = self.node("Einsum", hidden, down, equation="eti,ehi->eth")
+        weighed = self.node("Mul", each, self.node("Unsqueeze", spread, self.constant([2])))
+        total = self.node("ReduceSum", weighed, self.constant([0]), keepdims=0)
+        return self.node("Reshape", total, self.constant(list(shape)))
 
     def attention(
         self, *qkv: str, shape: tuple[int, int, int], keys: int, heads: int, causal: bool
@@ -77,6 +97,7 @@ class Writer:
             "Slice": self.slice,
             "ReduceMean": self.mean,
             "Segments": self.segments,
+            "Experts": self.experts,
             "Attention": self.attention,
         }
         if step.kind in spellings:

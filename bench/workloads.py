@@ -1,7 +1,7 @@
 """The graphs that bench/kernels.py times. Each is written once, and every runtime gets the same.
 
-A step is an ONNX operator, or one of three that each runtime spells in the way that suits it:
-Linear, Attention (over [batch, length, heads * width]) and Segments.
+A step is an ONNX operator, or one of four that each runtime spells in the way that suits it:
+Linear, Attention (over [batch, length, heads * width]), Segments and Experts.
 """
 
 from collections.abc import Callable
@@ -185,6 +185,20 @@ def resnet50(g: Graph, batch: int) -> None:
     g.outputs.append(g.linear(g("Flatten", g("GlobalAveragePool", x)), batch, channels, 1000))
 
 
+def mixtral(g: Graph, length: int, width: int, inner: int, experts: int) -> None:
+    """Each token takes two experts. The norms and the heads are plain ones."""
+    x, shape = g.normal(1, length, width), (1, length, width)
+    normed = g.norm(x, width)
+    qkv = [g.linear(normed, length, width, width) for _ in range(3)]
+    mixed = g.attention(*qkv, shape=shape, keys=length, causal=True)
+    x = g("Add", x, g.linear(mixed, length, width, width))
+    router = g.weight(width, experts)
+    up = g.weight(experts, 2 * inner, width, spread=width**-0.5)
+    down = g.weight(experts, width, inner, spread=inner**-0.5)
+    g.flops += 2 * length * 2 * 3 * inner * width
+    g.outputs.append(g("Add", x, g("Experts", g.norm(x, width), router, up, down, shape=shape)))
+
+
 def segments(g: Graph, reduction: str, rows: int, width: int, count: int) -> None:
     """The ids are in no order."""
     data, ids = g.normal(rows, width), g.given(g.random.integers(count, size=rows))
@@ -215,14 +229,16 @@ FIVE_KERNELS = {
 }
 SEGMENTS = {"rows": 1_000_000, "width": 64, "count": 10_000}
 SMALL_GPT = {"batch": 8, "length": 128, "layers": 4, "width": 256, "vocabulary": 4096}
+MIXTRAL = {"length": 512, "width": 1024, "inner": 3584, "experts": 8}
 WORKLOADS = FIVE_KERNELS | {
-    "bert": row("BERT-base 1x128", 1.15, bert, batch=1, length=128),
-    "bert8": row("BERT-base 8x128", 1.15, bert, batch=8, length=128),
-    "gpt2": row("GPT-2 1x512", 1.15, gpt, batch=1, length=512),
-    "encoder": row("encoder, 6 x 384, 3x77", 1.15, bert, batch=3, length=77, layers=6, width=384),
+    "bert": row("BERT-base 1x128", 1.2, bert, batch=1, length=128),
+    "bert8": row("BERT-base 8x128", 1.2, bert, batch=8, length=128),
+    "gpt2": row("GPT-2 1x512", 1.2, gpt, batch=1, length=512),
+    "encoder": row("encoder, 6 x 384, 3x77", 1.2, bert, batch=3, length=77, layers=6, width=384),
     "attention": row("causal attention, 12x2048x64", 1.3, causal_attention, heads=12, length=2048),
     "decode": row("GPT-2, one token after 255", 1, gpt, batch=1, length=1, past=255),
-    "resnet": row("ResNet-50, batch 1", 1, resnet50, batch=1),
+    "resnet": row("ResNet-50, batch 1", 1.15, resnet50, batch=1),
+    "mixtral": row("Mixtral layer, a quarter as wide, 1x512", 1.5, mixtral, **MIXTRAL),
     "train": row("training step, GPT 4 x 256, 8x128", 1.15, training, **SMALL_GPT),
     "sum": row("segment sum, 1M x 64 into 10,000", 1.5, segments, reduction="add", **SEGMENTS),
     "max": row("segment max, 1M x 64 into 10,000", 1.5, segments, reduction="max", **SEGMENTS),

@@ -124,6 +124,10 @@ sw_status sw_plan_verify(char **out, const sw_plan *plan, const sw_options *opti
  */
 sw_status sw_plan_kernels(char **out, const sw_plan *plan, const char *folder, sw_error *err);
 
+/* The same for a target: "c", which NULL stands for, or "triton". */
+sw_status sw_plan_kernels_for(char **out, const sw_plan *plan, const char *target,
+                              const char *folder, sw_error *err);
+
 /* Verifies the best plan and several random ones on the options' cluster. */
 sw_status sw_verify_file(char **out, const char *model_path, const sw_options *options,
                          sw_error *err);

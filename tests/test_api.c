@@ -141,6 +141,7 @@ CALL(export, sw_plan_export, c->given, c->target, "/dev/null")
 CALL(summary, sw_plan_summary, &c->text, c->given, c->options)
 CALL(explain, sw_plan_explain, &c->text, c->given, NULL, c->options)
 CALL(kernels, sw_plan_kernels, &c->text, c->given, c->folder)
+CALL(triton_kernels, sw_plan_kernels_for, &c->text, c->given, "triton", c->folder)
 CALL(verify_plan, sw_plan_verify, &c->text, c->given, c->options)
 CALL(verify, sw_verify_file, &c->text, MODEL, c->options)
 CALL(serve, sw_serve_file, &c->text, DECODER, c->options)
@@ -187,6 +188,7 @@ static const row rows[] = {
     {explain, TEXT, "", 60},
     {explain, TEXT, "rounds", 20},
     {kernels, TEXT, "", 20},
+    {triton_kernels, TEXT, "", 20},
     {verify_plan, TEXT, "", 10},
     {verify, TEXT, "devices=2", 3},
     {serve, TEXT, "cluster=cpu:1 memory=2MiB dim=sequence=4 generate=2", 3},

@@ -43,6 +43,7 @@ static const struct {
     {"cpu/codegen", "space frameworks search planner serving"},
     {"cpu/runtime", "space frameworks search planner serving"},
     {"cpu/runtime/mpi", "space frameworks search planner serving"},
+    {"gpu", "cost space frameworks search planner serving cpu"},
     {"report"},
     {"report/serving"},
     {"export/python"},

@@ -280,6 +280,7 @@ static const option table[] = {
     {"learning-rate", PARSED, set_learning_rate, .is_for_ranks = true},
     {"optimizer", PARSED, set_optimizer, .is_for_ranks = true},
     {"outputs", TEXT, FIELD(run.outputs), .is_for_ranks = true},
+    {"overlap", SWITCH, FIELD(run.overlaps), .is_for_ranks = true},
     {"repeat", INTEGER, FIELD(run.repeat), 1, MOST_STEPS, .is_for_ranks = true},
     {"steps", INTEGER, FIELD(run.steps), 1, MOST_STEPS, .is_for_ranks = true},
     {"threads", INTEGER, FIELD(run.threads), 1, MOST_THREADS, .is_for_ranks = true},

@@ -10,6 +10,7 @@
 typedef struct {
     const char *inputs, *outputs;
     int64_t threads, repeat, steps;
+    bool overlaps;
     double learning_rate;
 
     sw_strings flags; /* all of these as they were given, for the ranks that we start */

@@ -69,7 +69,8 @@ static sw_status execute(sw_text *out, sw_world *world, sw_run_job *job, sw_erro
                                  sw_pipeline_ranks(arena, &plan->sharding.pipeline,
                                                    sw_mesh_devices(&plan->sharding.mesh)),
                                  err));
-    SW_TRY(sw_executor_make(&executor, arena, &plan->estimate.fused, world, f.threads, err));
+    const sw_fused fused = sw_plan_fusion(arena, plan, false);
+    SW_TRY(sw_executor_make(&executor, arena, &fused, world, f.threads, run->overlaps, err));
     SW_TRY(take_steps(&f, job, executor, err));
     SW_TRY(reduce_figures(&f, executor, err));
     SW_TRY(sw_results_write(&f.written, executor, &plan->source, run->outputs,

@@ -46,15 +46,26 @@ sw_status sw_plan_explain(char **out, const sw_plan *plan, const char *glob,
     return sw_return_text(out, explain, &(screen_args){plan, glob, options}, err);
 }
 
+typedef struct {
+    const sw_plan *plan;
+    const char *target, *folder;
+} kernels_args;
+
 static sw_status list_kernels(sw_text *out, const void *context, sw_error *err)
 {
-    const screen_args *args = context;
-    return sw_write_kernels(out, args->plan, args->word, err);
+    const kernels_args *args = context;
+    return sw_write_kernels(out, args->plan, args->target, args->folder, err);
+}
+
+sw_status sw_plan_kernels_for(char **out, const sw_plan *plan, const char *target,
+                              const char *folder, sw_error *err)
+{
+    return sw_return_text(out, list_kernels, &(kernels_args){plan, target, folder}, err);
 }
 
 sw_status sw_plan_kernels(char **out, const sw_plan *plan, const char *folder, sw_error *err)
 {
-    return sw_return_text(out, list_kernels, &(screen_args){plan, folder}, err);
+    return sw_plan_kernels_for(out, plan, NULL, folder, err);
 }
 
 static sw_status list_operators(sw_text *out, const void *glob, sw_error *err)

@@ -140,7 +140,7 @@ static sw_status check_subject(sw_verified_plan *row, sw_arena *arena, const sub
     SW_TRY(sw_program_simulate(&row->numbers, arena, s->program, s->oracle, err));
     if (!compiles)
         return SW_OK;
-    const sw_fused fused = sw_fuse(arena, s->program, sw_cluster_fusion(&plan->cluster));
+    const sw_fused fused = sw_fuse(arena, s->program, sw_cpu_fusion(&plan->cluster));
     return sw_check_kernels(&row->kernels, arena, &fused, s->oracle, COMPILED_DEVICES, err);
 }
 

@@ -18,7 +18,8 @@ static const flag flags[] = {
     [FLAG_OUTPUT] = {"-o", "FILE", "write the result to this file"},
     [FLAG_PLAN] = {"--plan", "PLAN", "a plan file for the model"},
     [FLAG_RESHAPE] = {"--reshape", "SHAPE", "the shape that TO is a layout of"},
-    [FLAG_EMIT] = {"--emit", "DIR", "write the kernels as C into this folder"},
+    [FLAG_EMIT] = {"--emit", "DIR", "write the kernels' source into this folder"},
+    [FLAG_LANGUAGE] = {"--target", "TARGET", "c, the default; or triton, as a GPU runs them"},
     [FLAG_TARGET] = {"--to", "TARGET",
                      "a target of --for; or mindspore, onnx, trace, html or iopddl"},
     [FLAG_GPU] = {"--gpu", NULL, "time this machine's GPU with PyTorch, and fit to that"},
@@ -83,6 +84,7 @@ static const flag flags[] = {
     {"--optimizer", "NAME", "adamw (the default), adamw-bf16, adamw-8bit, sgd, adafactor or muon"},
     {"--learning-rate", "RATE", "0.001 by default"},
     {"--threads", "N", "with --time-limit; by default one for each core, up to 8", "solve"},
+    {"--overlap", NULL, "run collectives on a thread of their own, beside the kernels"},
     {"--threads", "N", "for each process; by default its share of the cores"},
     {"--repeat", "N", "run the step N times, and report the median time"},
 };

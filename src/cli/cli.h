@@ -14,6 +14,7 @@ typedef enum {
     FLAG_PLAN,
     FLAG_RESHAPE,
     FLAG_EMIT,
+    FLAG_LANGUAGE,
     FLAG_TARGET,
     FLAG_GPU,
     OWN_FLAGS

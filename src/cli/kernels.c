@@ -1,4 +1,4 @@
-/* The `kernels` command: lists a model's or a plan's fused kernels, or writes them as C. */
+/* The `kernels` command: lists a model's or a plan's fused kernels, or writes their source. */
 #include <stddef.h>
 
 #include "cli.h"
@@ -19,7 +19,8 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
                                                             args->operand[0], args->options, err)
                                              : plan_for_one_device(&plan, args, err);
     if (status == SW_OK)
-        status = sw_plan_kernels(out, plan, args->flag[FLAG_EMIT], err);
+        status =
+            sw_plan_kernels_for(out, plan, args->flag[FLAG_LANGUAGE], args->flag[FLAG_EMIT], err);
     sw_plan_free(plan);
     return status;
 }
@@ -27,9 +28,9 @@ static sw_status run(char **out, const arguments *args, sw_error *err)
 const command kernels_command = {
     "kernels",
     "MODEL",
-    "List the fused kernels of a model or a plan, or write them as C.",
+    "List the fused kernels of a model or a plan, or write them as C or Triton.",
     1,
     1,
-    "--plan --dim --value --dtype --document --train --loss --freeze --emit",
+    "--plan --dim --value --dtype --document --train --loss --freeze --emit --target",
     "model.onnx --emit out",
     run};

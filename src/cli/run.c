@@ -13,6 +13,6 @@ const command run_command = {
     1,
     1,
     "--plan --inputs --outputs --dtype --document --train --loss --freeze --steps --optimizer "
-    "--learning-rate --threads --repeat --json",
+    "--learning-rate --threads --overlap --repeat --json",
     "model.onnx --plan plan.json --inputs in --outputs out",
     run};

@@ -58,7 +58,7 @@ const sw_strategy_graph *sw_anticipate_fusion(sw_arena *arena, const sw_strategy
             &whole, &whole, sw_node_is_trained(graph, sgraph->sites.at[site].node) ? &whole : NULL};
     const sw_network alone = {1, {{.devices = 1}}};
     sw_program program = sw_program_make(scratch, &unsplit, &alone);
-    sw_fused fused = sw_fuse(scratch, &program, sw_cluster_fusion(cluster));
+    sw_fused fused = sw_fuse(scratch, &program, sw_running_fusion(cluster));
     for (const sw_task *task = fused.tasks.at; task < fused.tasks.at + fused.tasks.count; task++)
         if (task->kernel && sw_pass_is_per_microbatch(task->pass))
             charge(copy, task);

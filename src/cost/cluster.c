@@ -41,6 +41,7 @@ static const field device_fields[] = {
     {"matrix_flops_8", offsetof(sw_cluster, matrix_flops_8), LEAST_RATE, GREATEST_RATE, true},
     {"matrix_stall", offsetof(sw_cluster, matrix_stall), 0, 1, true},
     {"extra_traffic", offsetof(sw_cluster, extra_traffic), 0, 100, true},
+    {"triton_bandwidth", offsetof(sw_cluster, triton_bandwidth), 0, 1, true},
     {"overlap", offsetof(sw_cluster, overlap), 0, 1, true},
     {"tensor_overlap", offsetof(sw_cluster, tensor_overlap), 0, 1, true},
     {"burst_gain", offsetof(sw_cluster, burst_gain), 0, 10, true},

@@ -6,6 +6,7 @@
 #define SW_COST_CLUSTER_H
 
 #include "base/json.h"
+#include "fuse/fused.h"
 #include "graph/dtype.h"
 #include "layout/network.h"
 
@@ -38,6 +39,8 @@ typedef struct sw_cluster {
     double matrix_flops_4; /* for serving; or else weights in fp4 are widened to 16 bits */
     double matrix_stall;   /* the share of a matmul's memory time that adds to its arithmetic */
     double extra_traffic;  /* of vector kernels, as a share of their traffic after fusion */
+    double
+        triton_bandwidth;  /* the share of the memory's that generated kernels reach; 0 for none */
     double overlap;        /* the share of parameters' communication that overlaps with compute */
     double tensor_overlap; /* likewise, of activations' all-gathers and reduce-scatters */
 
@@ -54,11 +57,30 @@ typedef struct sw_cluster {
      */
     bool names_fusion;
     unsigned fusion;
+    bool runs_triton; /* in the job at hand, so no file has this: see sw_choose_kernels */
 
     const struct sw_cluster *parts; /* as many as the network has: see mixed.h */
 } sw_cluster;
 
 unsigned sw_cluster_fusion(const sw_cluster *cluster);
+
+/* The same, for the kernels that the job runs. */
+static inline unsigned sw_running_fusion(const sw_cluster *cluster)
+{
+    return sw_cluster_fusion(cluster) | (cluster->runs_triton ? SW_AROUND_LIBRARIES : 0);
+}
+
+/* The same, for generated C, whatever the plan's devices are. */
+static inline unsigned sw_cpu_fusion(const sw_cluster *cluster)
+{
+    return cluster->names_fusion ? sw_cluster_fusion(cluster) : SW_ALL_PATTERNS;
+}
+
+/* A vector kernel's time, over that of copying the bytes that fusion leaves to it. */
+static inline double sw_traffic_factor(const sw_cluster *cluster)
+{
+    return cluster->runs_triton ? 1 / cluster->triton_bandwidth : 1 + cluster->extra_traffic;
+}
 
 /* Whether float32 products are estimated at a rate that needs TF32: above the peak of the vector
  * units, and below the rate of 16 bits, which a CPU's equals. */

@@ -177,7 +177,7 @@ sw_estimate sw_program_estimate(sw_arena *arena, const sw_program *program,
     const sw_pipeline *pipeline = &program->sharding->pipeline;
     const sw_graph *graph = program->sharding->sgraph->graph;
     const int count = sw_pipeline_stages(pipeline);
-    sw_estimate estimate = {.fused = sw_fuse(arena, program, sw_cluster_fusion(cluster))};
+    sw_estimate estimate = {.fused = sw_fuse(arena, program, sw_running_fusion(cluster))};
     stage_time *stages = SW_NEW(arena, stage_time, count), *busiest = stages;
     sw_action_cost *actions = SW_NEW(arena, sw_action_cost, sw_pipeline_slots(pipeline));
     double *clock = SW_NEW(arena, double, count);

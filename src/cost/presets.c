@@ -16,6 +16,10 @@
 /* Fitted to whole runs: see docs/accuracy/training.md. */
 #define PYTHON_HOST .host_latency = 100e-6, .host_experts_latency = 500e-6
 
+/* No GPU has timed the generated kernels. At this share, a Llama's step on the H100 is as long as
+ * with the `extra_traffic` that was fitted to Megatron's runs. */
+#define TRITON_BANDWIDTH 0.6
+
 /* InfiniBand or RoCE, at `card` bytes a second for each device. The hops and the protocols' shares
  * are those of NCCL's tuning, which uses LL128 only between nodes that have NVLink. */
 // clang-format off
@@ -39,6 +43,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 9.75e12,
      .matrix_stall = 0.57,
      .extra_traffic = 1.9,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.2,
      PYTHON_HOST,
@@ -62,6 +67,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 33.5e12,
      .matrix_stall = 0.29,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.9,
      PYTHON_HOST,
@@ -85,6 +91,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 33.5e12,
      .matrix_stall = 0.25,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.9,
      PYTHON_HOST,
@@ -109,6 +116,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 40e12,
      .matrix_stall = 0.40,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.9,
      PYTHON_HOST,
@@ -133,6 +141,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 40e12,
      .matrix_stall = 0.40,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.9,
      PYTHON_HOST,
@@ -157,6 +166,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 40e12,
      .matrix_stall = 0.36,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.9,
      PYTHON_HOST,
@@ -181,6 +191,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 40e12,
      .matrix_stall = 0.43,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .tensor_overlap = 0.9,
      PYTHON_HOST,
@@ -204,6 +215,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 45.8e12,
      .matrix_stall = 0.29,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      PYTHON_HOST,
      .burst_gain = 0.2,
@@ -226,6 +238,7 @@ static const sw_cluster presets[] = {
      .vector_flops = 58.5e12,
      .matrix_stall = 0.54,
      .extra_traffic = 1.0,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      PYTHON_HOST,
      .burst_gain = 0.2,
@@ -249,6 +262,7 @@ static const sw_cluster presets[] = {
      PYTHON_HOST,
      .matrix_stall = STALL,
      .extra_traffic = EXTRA_TRAFFIC,
+     .triton_bandwidth = TRITON_BANDWIDTH,
      .overlap = OVERLAP,
      .network = {2,
                  {{8, 46e9, 7e-6, 7e-6, 0, SW_FULL_MESH, 7, .ll = {23e9, 1e-6}},
@@ -341,7 +355,7 @@ typedef struct {
     double link, card;
     const char *links_like; /* the preset whose links to start from, if it is another */
     double best_tflops;     /* of one product in 16 bits, where somebody has published it */
-    bool has_fp4;
+    bool has_fp4, lacks_triton;
 } data_sheet;
 
 static const data_sheet data_sheets[] = {
@@ -356,12 +370,13 @@ static const data_sheet data_sheets[] = {
     {"rtx-4090", "rtx-pro-6000", 24, 1.008e12, 330, 165, 83, 83, .links_like = "l40s"},
     {"rtx-5090", "rtx-pro-6000", 32, 1.792e12, 419, 210, 105, 105, .has_fp4 = true},
     {"a10g", "a100", 24, 0.6e12, 0, 70, 35, 35, .links_like = "l40s"},
-    {"t4", "l40s", 16, 0.3e12, 0, 65, 8.1, 8.1, .link = 16e9},
-    {"v100", "a100", 32, 0.9e12, 0, 125, 15.7, 15.7, .link = 150e9, .card = 6.25e9},
+    {"t4", "l40s", 16, 0.3e12, 0, 65, 8.1, 8.1, .link = 16e9, .lacks_triton = true},
+    {"v100", "a100", 32, 0.9e12, 0, 125, 15.7, 15.7, .link = 150e9, .card = 6.25e9,
+     .lacks_triton = true},
     {"mi325x", "mi300x", 256, 6.0e12, 2610, 1307, 654, 163.4, .best_tflops = 785},
     {"mi355x", "mi300x", 288, 8.0e12, 5000, 2500, 157.3, 157.3, .best_tflops = 1565},
     {"gaudi3", "mi300x", 128, 3.7e12, 1677, 1677, 459, 28, .link = 75e9, .card = 75e9,
-     .best_tflops = 1243},
+     .best_tflops = 1243, .lacks_triton = true},
     {"trainium2", "tpu-v5p", 96, 2.9e12, 1299, 667, 667, 14, 16, 512e9, 25e9, "a100"},
     {"tpu-v6e", "tpu-v5e", 32, 1.6e12, 0, 918, 459, 14, .link = 90e9, .card = 12.5e9},
     {"tpu-v7", "tpu-v5p", 192, 7.4e12, 4614, 2307, 1153, 28, 9216, .card = 12.5e9},
@@ -432,6 +447,7 @@ static sw_cluster scaled(sw_arena *arena, const data_sheet *sheet)
     sw_cluster out = *like;
     out.device = sw_format(arena, "%s (data sheet)", sheet->device);
     out.memory_limit = (sheet->gib - ceil(sheet->gib * SW_MEMORY_RESERVE)) * SW_GIB;
+    out.triton_bandwidth = sheet->lacks_triton ? 0 : like->triton_bandwidth;
     out.peak_flops_16 = sheet->tflops_16 * 1e12;
     out.matrix_flops_16 = rounded(share * sheet->tflops_16);
     out.matrix_flops_8 = sheet->tflops_8 > 0

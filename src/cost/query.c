@@ -161,9 +161,8 @@ double sw_query_seconds(const sw_cluster *cluster, const sw_kernel_query *query)
     roofline r = {query->is_launched ? cluster->network.launch_latency : 0,
                   query->flops / rate_of(cluster, query),
                   query->bytes / cluster->network.memory_bandwidth};
-    /* Frameworks fuse less than we do, and add casts and dropout that an export leaves out. */
     if (query->unit == SW_VECTOR_UNIT)
-        return r.fixed + SW_MAX(r.computing, (1 + cluster->extra_traffic) * r.moving);
+        return r.fixed + SW_MAX(r.computing, sw_traffic_factor(cluster) * r.moving);
     /* Without a cost of quantising, the 8-bit rate includes it, and operands are read in 16 bits.
      */
     if (query->dtype == SW_FP8 && cluster->matrix_flops_8 > 0 &&

@@ -263,8 +263,8 @@ static void add_update(sw_load *load, const sw_cluster *cluster, const sw_strate
     if (sgraph->expects_fusion && choice->offload < SW_OFFLOADS_GRADIENT &&
         (sgraph->graph->whole || sgraph->overlap.stages > 1))
         load->seconds[SW_START_WORK] = /* which clears the gradient */
-            sw_stream_seconds(&cluster->network, (1 + cluster->extra_traffic) *
-                                                     sw_shard_bytes(node, choice->gradient));
+            sw_stream_seconds(&cluster->network,
+                              sw_traffic_factor(cluster) * sw_shard_bytes(node, choice->gradient));
 }
 
 static sw_load leaf_load(const sw_cluster *cluster, const sw_strategy_graph *sgraph,

@@ -174,10 +174,10 @@ static inline sw_load sw_edge_load(const sw_cluster *cluster, const sw_strategy_
     if (link->accumulates &&
         (sw_reshard_total(&c->backward) > 0 || (link->adds_separately && !sgraph->expects_fusion)))
         load.seconds[link->tensor->kind == SW_PARAMETER ? SW_WEIGHT_WORK : SW_BACKWARD_WORK] +=
-            c->add * (sgraph->expects_fusion ? 1 + cluster->extra_traffic : 1);
+            c->add * (sgraph->expects_fusion ? sw_traffic_factor(cluster) : 1);
     else if (link->accumulates && link->tensor->kind == SW_PARAMETER && sgraph->expects_fusion)
         load.seconds[SW_WEIGHT_WORK] += /* a dense product only has to read the sum so far */
-            (1 + cluster->extra_traffic) * c->to_bytes / cluster->network.memory_bandwidth *
+            sw_traffic_factor(cluster) * c->to_bytes / cluster->network.memory_bandwidth *
             (link->reader_flops > 0 ? 1 : 3);
     if ((saving.is_saved || saving.is_output) && !c->is_chunked)
         load.saved = sw_reshard_total(&c->forward) > 0 && !regathers ? c->to_bytes

@@ -181,7 +181,7 @@ static void extend_live_intervals(sw_fused *fused)
 
 sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns)
 {
-    sw_fusion_graph graph = sw_lower_program(arena, program);
+    sw_fusion_graph graph = sw_lower_program(arena, program, patterns & SW_AROUND_LIBRARIES);
     sw_fused fused = {program, .buffer_of = SW_NEW(arena, int, program->values.count)};
     scheduler s = {arena, &graph, &fused,
                    SW_NEW(arena, const sw_instruction *, program->values.count)};

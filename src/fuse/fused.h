@@ -80,7 +80,11 @@ typedef struct {
 
 /* `patterns` is a bit set of fusion patterns, numbered as in sw_pattern_name. A cluster names the
  * set that applies to it. */
-#define SW_ALL_PATTERNS (~0U)
+#define SW_ALL_PATTERNS (~SW_AROUND_LIBRARIES)
+
+/* Among `patterns`: nothing merges with what a GPU's libraries run. See fuse/library.h. */
+#define SW_AROUND_LIBRARIES (1U << 31)
+
 sw_fused sw_fuse(sw_arena *arena, const sw_program *program, unsigned patterns);
 
 /* The name of a fusion pattern; NULL past the last. */

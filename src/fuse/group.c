@@ -3,8 +3,9 @@
 
 #include <assert.h>
 
-const char *const sw_class_names[SW_CLASSES] = {"virtual", "reshape", "elementwise", "broadcast",
-                                                "reduce",  "scatter", "contract",    "routine"};
+const char *const sw_class_names[SW_CLASSES] = {"virtual",   "reshape", "elementwise",
+                                                "broadcast", "reduce",  "scatter",
+                                                "contract",  "grouped", "routine"};
 
 sw_fusion_group *sw_fusion_group_of(sw_fusion_group *merged)
 {
@@ -16,22 +17,44 @@ sw_fusion_group *sw_fusion_group_of(sw_fusion_group *merged)
     return merged;
 }
 
+static bool has_one_stride(const sw_ref *ref, const sw_address *address)
+{
+    sw_factors left = address->target;
+    for (int i = 0; i < ref->access.count; i++)
+        if (1U << ref->access.factor[i] == (left & -left))
+            left &= left - 1;
+        else if (left && left != address->target)
+            return false;
+    return !left;
+}
+
 /* The matmul routine (sw_contract) takes one stride for each window, and no data-dependent
  * address. */
 static bool has_plain_windows(const sw_ref *ref)
 {
     for (const sw_address *address = ref->address; address < ref->address + ref->address_count;
-         address++) {
-        sw_factors left = address->target;
-        for (int i = 0; i < ref->access.count; i++)
-            if (1U << ref->access.factor[i] == (left & -left))
-                left &= left - 1;
-            else if (left && left != address->target)
-                return false;
-        if (left || address->by)
+         address++)
+        if (!has_one_stride(ref, address) || address->by)
             return false;
-    }
     return true;
+}
+
+int sw_stack_ref(const sw_primitive *primitive)
+{
+    const sw_statement *s = primitive->statement;
+    int found = SW_NONE;
+    if (s->form != SW_CONTRACTION || s->ref_count != 4)
+        return SW_NONE;
+    for (int i = 0; i < 3; i++) {
+        const sw_ref *ref = &s->ref[i];
+        if (sw_dtype_precise(primitive->tensor[i]->dtype) != SW_F32 ||
+            !sw_dtype_is_float(primitive->tensor[i]->dtype) ||
+            (ref->address_count && (found != SW_NONE || ref->address_count > 1 ||
+                                    !ref->address->by || !has_one_stride(ref, ref->address))))
+            return SW_NONE;
+        found = ref->address_count ? i : found;
+    }
+    return found;
 }
 
 static bool is_matrix_product(const sw_statement *s)

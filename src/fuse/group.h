@@ -19,7 +19,8 @@ typedef struct {
     const sw_node *node;
     const sw_layout *split;
     sw_shape factors, extents; /* global sizes, and those on the first device */
-    double share; /* of the points that the device works on: experts skip the tokens of others */
+    double share;    /* of the points that the device works on: experts skip the tokens of others */
+    bool is_library; /* see fuse/library.h */
 } sw_frame;
 
 /* A tensor in SSA form: a program value, one component of a statistic, or a temporary. */
@@ -60,6 +61,7 @@ typedef enum {
     SW_CLASS_REDUCE,
     SW_CLASS_SCATTER,
     SW_CLASS_CONTRACT,
+    SW_CLASS_GROUPED, /* an expert's product, alone, for the routine that sorts the choices */
     SW_CLASS_ROUTINE, /* or, with no members, an instruction for the runtime */
     SW_CLASSES
 } sw_class;
@@ -88,6 +90,10 @@ typedef struct {
     int count;
     uint8_t axis[SW_MAX_RANK];
 } sw_axis_list;
+
+/* The reference of a contraction in floats that picks a matrix from a stack, by one index and in no
+ * other way; or SW_NONE. */
+int sw_stack_ref(const sw_primitive *primitive);
 
 /* The group that this one has ended up in, as in union-find. */
 sw_fusion_group *sw_fusion_group_of(sw_fusion_group *merged);

@@ -135,6 +135,10 @@ static bool renumber(overlay *o)
 bool sw_fusion_group_overlay(sw_fusion_candidate *out, const sw_fusion_group *first,
                              const sw_fusion_group *second)
 {
+    const sw_frame *own = first->member->primitive->frame,
+                   *other = second->member->primitive->frame;
+    if (own != other && (own->is_library || other->is_library))
+        return false;
     overlay o = {out, first->member_count};
     out->group = (sw_fusion_group){.class = SW_MAX(first->class, second->class),
                                    .axis_count = first->axis_count + second->axis_count,

@@ -25,14 +25,16 @@ typedef struct {
 } pattern;
 
 static void remove_alias(sw_fusion_graph *graph, sw_fusion_group *group, int self);
+static void set_apart(sw_fusion_graph *graph, sw_fusion_group *group, int self);
 static void fuse_into_all_readers(sw_fusion_graph *graph, sw_fusion_group *group, int self);
 static void duplicate(sw_fusion_graph *graph, sw_fusion_group *group, int self);
 
-enum { VIRTUAL_PATTERN, FIRST_MERGING_PATTERN };
+enum { VIRTUAL_PATTERN, GROUPED_PATTERN, FIRST_MERGING_PATTERN };
 
 /* Extents are arguments of a kernel, so the dynamic forms do not ask whether two are equal. */
 static const pattern patterns[] = {
     [VIRTUAL_PATTERN] = {"virtual", CLASS(VIRTUAL), .apply = remove_alias},
+    [GROUPED_PATTERN] = {"grouped product", ~CLASS(ROUTINE), .apply = set_apart},
     {"reshape", CLASS(RESHAPE), CLASS(RESHAPE) | MAPS, SW_PRODUCERS | SW_READERS},
     {"elementwise forward", CLASS(ELEMENTWISE), CLASS(ELEMENTWISE), SW_PRODUCERS,
      HAS_DEPTH_FORM | INJECTIVE},
@@ -63,6 +65,8 @@ static void remove_alias(sw_fusion_graph *graph, sw_fusion_group *group, int sel
     sw_fusion_tensor *alias = group->member->primitive->tensor[0],
                      *source = group->member->primitive->tensor[1];
     (void)self;
+    if (group->member->primitive->frame->is_library)
+        return;
     alias->same = source;
     source->is_live_out |= alias->is_live_out;
     group->merged_into = source->producer;
@@ -74,6 +78,13 @@ static void remove_alias(sw_fusion_graph *graph, sw_fusion_group *group, int sel
             if (reader->member->primitive->tensor[i] == alias)
                 reader->member->primitive->tensor[i] = source;
     }
+}
+
+static void set_apart(sw_fusion_graph *graph, sw_fusion_group *group, int self)
+{
+    (void)graph, (void)self;
+    if (sw_stack_ref(group->member->primitive) != SW_NONE)
+        group->class = SW_CLASS_GROUPED;
 }
 
 static double points_of(const sw_fusion_group *group)
@@ -222,8 +233,9 @@ static void sweep(sw_fusion_graph *graph, int self, bool is_depth, int first, in
 void sw_merge_groups(sw_fusion_graph *graph, unsigned chosen)
 {
     const int lag = SW_FARTHEST_MERGE + 1;
-    if (chosen >> VIRTUAL_PATTERN & 1) /* it rewires groups that must not have merged yet */
-        sweep(graph, VIRTUAL_PATTERN, false, 0, graph->groups.count);
+    for (int self = 0; self < FIRST_MERGING_PATTERN; self++) /* these need groups as they began */
+        if (chosen >> self & 1)
+            sweep(graph, self, false, 0, graph->groups.count);
     for (int front = 0; front < graph->groups.count + 2 * SW_COUNT(patterns) * lag; front += lag)
         for (int self = FIRST_MERGING_PATTERN, first = front; self < SW_COUNT(patterns); self++)
             for (int is_depth = (patterns[self].conditions & HAS_DEPTH_FORM) != 0;

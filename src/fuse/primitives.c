@@ -1,6 +1,7 @@
 /* Lowers a program's instructions to statements, and links them into the fusion graph. */
 #include "fuse/primitives.h"
 
+#include "fuse/library.h"
 #include "layout/shard.h"
 
 static void make_tensors(sw_fusion_graph *graph, int number)
@@ -51,9 +52,25 @@ static void add_instruction(sw_fusion_graph *graph, const sw_instruction *instru
             connect(graph, group, &graph->tensors[use->value][i], use->mode == SW_WRITE);
 }
 
-static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, const sw_frame *frame,
+/* A library may read operands that its statements do not. */
+static void add_library_reads(sw_fusion_graph *graph, const sw_instruction *instruction, int first)
+{
+    if (first == graph->groups.count) {
+        add_instruction(graph, instruction);
+        return;
+    }
+    for (const sw_value_use *use = instruction->use;
+         use < instruction->use + instruction->use_count; use++)
+        if (use->mode != SW_WRITE && graph->tensors[use->value]->width == 1)
+            connect(graph, graph->groups.at[first], graph->tensors[use->value], false);
+}
+
+static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, sw_frame *frame,
                            sw_fusion_tensor *const *slots)
 {
+    const int first = graph->groups.count;
+    frame->is_library =
+        graph->has_libraries && sw_is_for_library(graph->program, frame->instruction, l);
     sw_fusion_tensor *temporaries = SW_NEW(graph->arena, sw_fusion_tensor, l->temporaries.count);
     for (int i = 0; i < l->temporaries.count; i++) {
         const sw_temporary *t = &l->temporaries.at[i];
@@ -80,10 +97,12 @@ static void add_statements(sw_fusion_graph *graph, const sw_lowering *l, const s
         }
         sw_fusion_group_begin(group, graph->arena, primitive);
     }
+    if (frame->is_library)
+        add_library_reads(graph, frame->instruction, first);
 }
 
-static const sw_frame *make_frame(sw_fusion_graph *graph, const sw_instruction *instruction,
-                                  const sw_node *node, const sw_layout *split, sw_shape factors)
+static sw_frame *make_frame(sw_fusion_graph *graph, const sw_instruction *instruction,
+                            const sw_node *node, const sw_layout *split, sw_shape factors)
 {
     sw_frame *frame = SW_NEW(graph->arena, sw_frame, 1);
     *frame = (sw_frame){instruction, node, split, factors, sw_shard_shape(split, &factors, 0)};
@@ -150,10 +169,10 @@ static void lower_plain(sw_fusion_graph *graph, const sw_instruction *instructio
         make_frame(graph, instruction, result->node, &result->layout, result->node->shape), slots);
 }
 
-sw_fusion_graph sw_lower_program(sw_arena *arena, const sw_program *program)
+sw_fusion_graph sw_lower_program(sw_arena *arena, const sw_program *program, bool has_libraries)
 {
-    sw_fusion_graph graph = {arena, program,
-                             SW_NEW(arena, sw_fusion_tensor *, program->values.count)};
+    sw_fusion_graph graph = {
+        arena, program, SW_NEW(arena, sw_fusion_tensor *, program->values.count), has_libraries};
     for (int i = 0; i < program->values.count; i++)
         make_tensors(&graph, i);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "cost/lines_peak.h"
 #include "passes/adapters.h"
 #include "planner/choose.h"
 
@@ -36,10 +37,14 @@ static trial search(const sw_plan *plan, const sw_plan_options *options, bool wa
     trial result = {0};
     if (options->framework)
         other.job.stack = sw_stack_over(other.job.stack, &options->framework->stack);
-    if (sw_source_graph(&other.graph, scratch, &plan->source, &other.job, &ignored) == SW_OK &&
-        sw_plan_options_cluster(&other.cluster, scratch, options, &ignored) == SW_OK &&
-        sw_plan_request(&request, scratch, &other.graph, &other.cluster, options, &ignored) ==
-            SW_OK) {
+    if (sw_source_graph(&other.graph, scratch, &plan->source, &other.job, &ignored) != SW_OK ||
+        sw_plan_options_cluster(&other.cluster, scratch, options, &ignored) != SW_OK) {
+        sw_arena_free(scratch);
+        return result;
+    }
+    sw_choose_kernels(&other.cluster, scratch, &other.graph);
+    if (sw_plan_request(&request, scratch, &other.graph, &other.cluster, options, &ignored) ==
+        SW_OK) {
         request.any_fit = result.is_first_fit =
             !wants_best || sw_network_devices(&other.cluster.network) > MOST_DEVICES_TO_SEARCH;
         request.report = NULL;

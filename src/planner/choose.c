@@ -178,6 +178,8 @@ static sw_status estimate_restriction(sw_plan *plan, sw_request request, sw_plan
     request.cluster = &unrestricted_plan.cluster;
     SW_TRY(sw_plan_options_cluster(&unrestricted_plan.cluster, unrestricted_plan.arena, &options,
                                    err));
+    sw_choose_kernels(&unrestricted_plan.cluster, unrestricted_plan.arena,
+                      &unrestricted_plan.graph);
     SW_TRY(sw_search_best(&found, unrestricted_plan.arena, &request, err));
     unrestricted_plan.sharding = found.sharding;
     sw_plan_evaluate(&unrestricted_plan);

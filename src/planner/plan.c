@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/file.h"
+#include "cost/lines_peak.h"
 
 sw_plan *sw_plan_new(sw_arena *arena)
 {
@@ -12,7 +13,9 @@ sw_plan *sw_plan_new(sw_arena *arena)
 sw_status sw_plan_open_model(sw_plan *plan, const char *path, sw_error *err)
 {
     SW_TRY(sw_source_open(&plan->source, plan->arena, path, err));
-    return sw_source_graph(&plan->graph, plan->arena, &plan->source, &plan->job, err);
+    SW_TRY(sw_source_graph(&plan->graph, plan->arena, &plan->source, &plan->job, err));
+    sw_choose_kernels(&plan->cluster, plan->arena, &plan->graph);
+    return SW_OK;
 }
 
 sw_status sw_plan_start(sw_plan *plan, const char *model_path, const sw_plan_options *options,
@@ -42,4 +45,13 @@ void sw_plan_evaluate(sw_plan *plan)
 {
     plan->program = sw_program_make(plan->arena, &plan->sharding, &plan->cluster.network);
     plan->estimate = sw_program_estimate(plan->arena, &plan->program, &plan->cluster);
+}
+
+sw_fused sw_plan_fusion(sw_arena *arena, const sw_plan *plan, bool is_for_triton)
+{
+    const unsigned patterns = is_for_triton
+                                  ? sw_cluster_fusion(&plan->cluster) | SW_AROUND_LIBRARIES
+                                  : sw_cpu_fusion(&plan->cluster);
+    return patterns == sw_running_fusion(&plan->cluster) ? plan->estimate.fused
+                                                         : sw_fuse(arena, &plan->program, patterns);
 }

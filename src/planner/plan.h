@@ -51,4 +51,7 @@ sw_status sw_plan_check_output(const sw_plan *plan, const char *path, sw_error *
 /* Makes the sharding's program, and estimates its time and memory. */
 void sw_plan_evaluate(sw_plan *plan);
 
+/* The program's kernels, for Triton or for C. The estimate is of one of the two. */
+sw_fused sw_plan_fusion(sw_arena *arena, const sw_plan *plan, bool is_for_triton);
+
 #endif

@@ -137,7 +137,8 @@ static void drain(orderer *o)
 static void defer_reductions(orderer *o, const sw_lines *lines)
 {
     for (const sw_line *line = lines->at; line < lines->at + lines->count; line++) {
-        const bool can_wait = !sw_line_is(line, SW_COMPUTE) && !sw_line_is(line, SW_SEND);
+        const bool can_wait = !sw_line_is(line, SW_COMPUTE) && !sw_line_is(line, SW_KERNEL) &&
+                              !sw_line_is(line, SW_SEND);
         if (!can_wait && is_blocked(o, line))
             drain(o);
         place(o, line);

@@ -22,9 +22,28 @@ static int result_of(const sw_instruction *at)
     return at->use[at->use_count - 1].value;
 }
 
+/* Attention adds its statistics to the instruction's operands. */
+static sw_line new_line(const lister *l, const sw_instruction *at)
+{
+    const int most = at->use_count + 1;
+    int *values = SW_NEW(l->arena, int, 2 * most);
+    return (sw_line){SW_LINE_RUN, at, .read = values, .write = values + most};
+}
+
+/* A line that only reads a value, or only writes one. */
+static void add_single(const lister *l, sw_lines *lines, sw_line_kind kind,
+                       const sw_instruction *at, int value)
+{
+    const bool writes = kind == SW_LINE_MASTER || kind == SW_LINE_ZERO;
+    int *own = sw_copy(l->arena, &value, 1, sizeof value);
+    SW_PUSH(l->arena, *lines,
+            (sw_line){kind, at, .read_count = !writes, .write_count = writes, own, own});
+}
+
 static void add_forward(lister *l, sw_lines *lines, const sw_instruction *at)
 {
-    sw_line line = {SW_LINE_RUN, at, .write_count = 1, .write = {result_of(at)}};
+    sw_line line = new_line(l, at);
+    line.write[line.write_count++] = result_of(at);
     for (const sw_value_use *use = at->use; use < at->use + at->use_count - 1; use++)
         if (use->operand == SW_STATISTICS)
             line.write[line.write_count++] = use->value;
@@ -55,7 +74,8 @@ static void add_hand_over(const lister *l, sw_line *line, const sw_value_use *sl
 static sw_line backward_line(const lister *l, const sw_instruction *at, unsigned gradients,
                              unsigned operands)
 {
-    sw_line line = {SW_LINE_RUN, at, gradients};
+    sw_line line = new_line(l, at);
+    line.gradients = gradients;
     for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++) {
         const bool is_wanted = (use->is_gradient ? gradients | SW_OPERAND(SW_OUTPUT) : operands) &
                                SW_OPERAND(use->operand);
@@ -91,7 +111,7 @@ static void add_backward(lister *l, sw_lines *lines, const sw_instruction *at)
 
 static void add_plain(lister *l, sw_lines *lines, const sw_instruction *at)
 {
-    sw_line line = {SW_LINE_RUN, at};
+    sw_line line = new_line(l, at);
     const bool updates = at->opcode == SW_UPDATE;
     for (const sw_value_use *use = at->use + updates; use < at->use + at->use_count - updates;
          use++)
@@ -101,8 +121,7 @@ static void add_plain(lister *l, sw_lines *lines, const sw_instruction *at)
             line.read[line.read_count++] = use->value;
     SW_PUSH(l->arena, *lines, line);
     if (at->opcode == SW_MOVE && sw_is_held(l->program, *line.write))
-        SW_PUSH(l->arena, *lines,
-                (sw_line){SW_LINE_STORE, at, .read_count = 1, .read = {*line.write}});
+        add_single(l, lines, SW_LINE_STORE, at, *line.write);
 }
 
 /* The optimizer's own, and what makes a trained parameter's weights: see add_weights. */
@@ -129,9 +148,9 @@ static void add_lines(lister *l, sw_lines *lines, const sw_instruction *at, bool
         if (use->mode != SW_WRITE)
             continue;
         if (l->program->values.at[use->value]->is_output)
-            SW_PUSH(l->arena, *lines,
-                    (sw_line){SW_LINE_OUTPUT, at, .read_count = 1, .read = {use->value}});
-        if (is_last && l->writer[memory] == at && l->follower[memory]) {
+            add_single(l, lines, SW_LINE_OUTPUT, at, use->value);
+        if (is_last && l->writer[memory] == at && l->follower[memory] &&
+            !l->is_early[l->follower[memory] - l->program->code.at]) {
             l->is_early[l->follower[memory] - l->program->code.at] = true;
             add_lines(l, lines, l->follower[memory], true);
         }
@@ -154,8 +173,7 @@ static sw_lines list_start(lister *l, const sw_stage_program *stage)
     for (const sw_instruction *const *at = stage->update.at;
          at < stage->update.at + stage->update.count; at++)
         if ((*at)->opcode == SW_UPDATE)
-            SW_PUSH(l->arena, lines,
-                    (sw_line){SW_LINE_MASTER, *at, .write_count = 1, .write = {result_of(*at)}});
+            add_single(l, &lines, SW_LINE_MASTER, *at, result_of(*at));
         else if ((*at)->opcode == SW_MOVE && (*at)->cause == SW_FOR_NEXT_STEP)
             add_plain(l, &lines, *at);
     lines = sw_overlap_lines(l->arena, l->program, &lines, l->marks);
@@ -166,8 +184,7 @@ static sw_lines list_start(lister *l, const sw_stage_program *stage)
         if (!l->program->has_loop && sw_is_held(l->program, value) && writer &&
             writer->pass == SW_BACKWARD_PASS &&
             sw_chunk_stage(pipeline, writer->chunk) == stage->stage)
-            SW_PUSH(l->arena, lines,
-                    (sw_line){SW_LINE_ZERO, writer, .write_count = 1, .write = {value}});
+            add_single(l, &lines, SW_LINE_ZERO, writer, value);
     }
     return lines;
 }
@@ -248,6 +265,14 @@ void sw_note_reads(sw_pass_kind *last_pass, const sw_stage_lines *lines, int slo
     for (const sw_line *line = own->at; line < own->at + own->count; line++)
         for (int i = 0; i < line->read_count; i++)
             last_pass[line->read[i]] = (sw_pass_kind)(slot % SW_MICROBATCH_PASSES);
+}
+
+bool sw_is_number(const sw_node *node)
+{
+    node = sw_node_whole(node);
+    return node->kind == SW_CONSTANT && !node->data.is_tally && !node->data.counts_steps &&
+           !node->data.path && sw_node_has_values(node) &&
+           (node->data.uniform || sw_shape_elements(&node->shape) == 1);
 }
 
 bool *sw_find_precise(sw_arena *arena, const sw_program *program)

@@ -28,7 +28,7 @@ typedef struct {
     unsigned gradients; /* of a backward phase: the inputs whose gradients this line makes */
     bool joins;         /* it starts in one bucket with the line before */
     int read_count, write_count;
-    int read[3 * SW_OPERANDS], write[SW_MAX_INPUTS];
+    int *read, *write;
 } sw_line;
 
 typedef SW_VEC(sw_line) sw_lines;
@@ -74,6 +74,16 @@ static inline sw_dtype sw_line_dtype(const bool *is_precise, const sw_node *node
     return sw_dtype_is_float(node->dtype) && is_precise[sw_node_whole(node)->id]
                ? sw_dtype_precise(node->dtype)
                : node->dtype;
+}
+
+/* Whether a constant has one number in every element, which a program can write as such. */
+bool sw_is_number(const sw_node *node);
+
+/* Such a constant of one element is written where it is read, and is no variable. */
+static inline bool sw_is_literal(const sw_value *value)
+{
+    return !value->layout.count && sw_shape_elements(&value->node->shape) == 1 &&
+           sw_is_number(value->node);
 }
 
 /* Whether a value keeps its memory from one micro-batch to the next. */

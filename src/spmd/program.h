@@ -53,6 +53,7 @@ typedef enum {
     SW_UPDATE,  /* reads the optimizer's state, the gradient and perhaps a tied copy's gradient */
     SW_SEND,    /* to the peer that runs another chunk; it need not block */
     SW_RECEIVE, /* its first operand is the value that was sent */
+    SW_KERNEL,  /* a fusion group: see gpu/program.h */
 } sw_opcode;
 
 /* Why a value is resharded. */
@@ -97,6 +98,7 @@ typedef struct {
 
     double fill;
     int received; /* SW_SEND: the value that it becomes */
+    const struct sw_fusion_group *kernel;
 } sw_instruction;
 
 typedef struct {

@@ -370,6 +370,8 @@ static sw_status execute(const execution *x, sw_error *err)
     case SW_UPDATE:
         update(x);
         break;
+    case SW_KERNEL:
+        return sw_fail(err, SW_EUNMET, "a fused program cannot be simulated");
     }
     return SW_OK;
 }

@@ -269,6 +269,8 @@ static const char *check_instruction(prover *p, const sw_instruction *at)
         return is_same_tensor(value_at(p, at, 0), p->program->values.at[at->received])
                    ? NULL
                    : "it is sent as another tensor";
+    case SW_KERNEL:
+        return "it is fused already";
     }
     return NULL;
 }

@@ -9,6 +9,7 @@ import warnings
 
 import forked
 import pytest
+import random_modules
 import small_models
 import test_programs as operators
 import torch
@@ -75,6 +76,8 @@ def convolutions():
 def build(name):
     """A model, its inputs, and its labels if it has any."""
     torch.manual_seed(0)
+    if name.startswith("graph-"):
+        return random_modules.build(int(name.removeprefix("graph-")))
     if name in BODIES:
         model, (x, ids) = operators.Model(getattr(operators, name)), operators.examples(6)
         dtype = torch.float64 if name == "functions" else torch.float32  # it divides by nearly 0
@@ -154,17 +157,17 @@ def reference(model, inputs, labels):
     return two_steps(model, step, lambda limit: nn.utils.clip_grad_norm_(model.parameters(), limit))
 
 
-def check(model, inputs, labels, plan, wanted, loss_fn):
+def check(model, inputs, labels, plan, wanted, loss_fn, kernels=None):
     for sentence in plan.warnings:
         warnings.filterwarnings("ignore", re.escape(sentence))
-    model = st.parallelize(copy.deepcopy(model), plan)
+    model = st.parallelize(copy.deepcopy(model), plan, kernels=kernels)
     step = functools.partial(st.train_step, model, loss_fn, inputs, labels)
     found = two_steps(model, step, functools.partial(st.clip_grad_norm_, model))
     for own, right in zip(found, wanted(), strict=True):
         assert_alike(own, right)
 
 
-def make_cases(names):
+def make_cases(names, seeds=SEEDS, kernels=None):
     cases = collections.defaultdict(dict)
     for number, name in enumerate(names):
         model, inputs, labels = build(name)
@@ -172,7 +175,7 @@ def make_cases(names):
         # Only the ranks may run autograd, whose threads do not survive a fork.
         wanted = functools.cache(functools.partial(reference, model, inputs, labels))
         job = {"train": True, "loss": None if labels is None else "cross-entropy"}
-        for seed in SEEDS:
+        for seed in seeds:
             devices = 3 + (number + seed) % 2
             plan = shardwright.plan(
                 file.path, cluster=f"cpu:{devices}", search="random", seed=seed, **job
@@ -182,7 +185,7 @@ def make_cases(names):
             loss_fn = [None, lambda output, labels: 1 * loss_of(output, labels)][
                 (number // 2 + seed) % 2
             ]
-            case = functools.partial(check, model, inputs, labels, plan, wanted, loss_fn)
+            case = functools.partial(check, model, inputs, labels, plan, wanted, loss_fn, kernels)
             cases[devices][f"{name}:{seed} on {plan.mesh}"] = case
     return cases
 

@@ -94,6 +94,33 @@ def test_training_follows_the_optimizer_and_saves_a_model(
     np.testing.assert_array_equal(got["w"], got["turned"].T)
 
 
+@pytest.mark.parametrize(
+    ("name", "job"),
+    [
+        ("mlp", "--recipe dp=2,zero=0"),
+        ("llama", "--recipe dp=2,zero=3,microbatch=1"),
+        ("gpt2", "--recipe dp=2,pp=2,zero=1,microbatch=1"),
+        *(("mixtral", f"--search random --seed {seed}") for seed in (1, 2)),
+    ],
+)
+def test_overlapping_collectives_change_no_bit(name: str, job: str, tmp_path: Path) -> None:
+    path, plan = EXAMPLES / "tiny" / name / "model.onnx", tmp_path / "plan.json"
+    plan_file(
+        plan, path, f"--train --cluster cpu:{2 if 'zero' in job and 'pp' not in job else 4}", job
+    )
+    words = (
+        "run",
+        path,
+        "--plan",
+        plan,
+        "--train --steps 3 --inputs",
+        path.with_name("test_data_set_0"),
+    )
+    plain, beside = (figures(*words, "--outputs", tmp_path, flag) for flag in ("", "--overlap"))
+    assert beside["losses"] == plain["losses"] and plain["losses"][2] < plain["losses"][0]
+    assert beside["comm_bytes"] == plain["comm_bytes"] > 0
+
+
 def test_twenty_steps_on_four_ranks_follow_one_rank(tmp_path: Path) -> None:
     path, plan = EXAMPLES / "tiny" / "gpt2" / "model.onnx", tmp_path / "plan.json"
     data = path.with_name("test_data_set_0")

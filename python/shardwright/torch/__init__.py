@@ -64,15 +64,20 @@ def _state(model: Module) -> Checkpoints:
 
 
 def parallelize(
-    model: Module, plan: Plan | str | PathLike[str], *, weights: str | PathLike[str] | None = None
+    model: Module,
+    plan: Plan | str | PathLike[str],
+    *,
+    weights: str | PathLike[str] | None = None,
+    kernels: str | None = None,
 ) -> Module:
     """Splits `model` in place as the plan says, and returns it.
 
     Parameters keep their names and shapes. Every process must hold the same weights, or none, on
     the meta device. `weights` names safetensors to read instead: a file, a folder or "hf:NAME".
+    `kernels` is "triton", the default on a GPU; "tuned", to time their tiles first; or "torch".
     InputError if the plan is for another model or number of processes.
     """
-    return _plans.parallelize(model, plan, weights)
+    return _plans.parallelize(model, plan, weights, kernels)
 
 
 def optimizer(model: Module, **settings: Any) -> Optimizer:

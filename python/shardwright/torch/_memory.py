@@ -19,6 +19,7 @@ from . import _optimizers
 from ._program import Program, Runner, attach
 from ._program.adapters import is_adapter
 from ._program.description import Function
+from ._program.fused import chosen_kernels
 from ._program.sharded import Sharded
 from ._program.step import Step
 
@@ -100,9 +101,13 @@ def alone(rank: int, ranks: int) -> Iterator[None]:
         dist.destroy_process_group()
 
 
-def rehearsal(program: Program, place: torch.device) -> tuple[Runner, Callable[[], Step]]:
+def rehearsal(
+    program: Program, place: torch.device, kernels: str | None = None
+) -> tuple[Runner, Callable[[], Step]]:
     """A stand-in under the program, and a maker of steps on random inputs of small values."""
-    runner: Runner = attach(stand_in(program), program, place=place, is_stand_in=True)._shardwright
+    runner: Runner = attach(
+        stand_in(program), program, place=place, is_stand_in=True, kernels=kernels
+    )._shardwright
     inputs = {
         name: torch.randint(INDICES, own.shape).to(own.dtype)
         for name, own in program.inputs.items()
@@ -157,12 +162,14 @@ class Abridged:
         return peak
 
 
-def stage_peak(program: Program, stage: int) -> int:
-    """Of the stage's first device, whose shards are the largest, in a step with its optimizer."""
+def stage_peak(program: Program, stage: int, kernels: str | None = None) -> int:
+    """Of the stage's first device, whose shards are the largest, in a step with its optimizer. The
+    kernels are by default those that a GPU would take."""
+    kernels = kernels or chosen_kernels(None, torch.device("cuda"))
     ranks = len(program.stages) * program.devices
     first = stage * (program.stride or program.devices)
     with alone(first, ranks), FakeTensorMode(), Tracker() as tracker:
-        runner, new_step = rehearsal(program, torch.device("cpu"))
+        runner, new_step = rehearsal(program, torch.device("cpu"), kernels)
         tracker.now -= sum(x.nbytes for x in new_step().inputs.values())  # they stay on the host
         for own in runner.model.parameters():  # the host's update takes nothing of the device
             own.requires_grad_(own.requires_grad and not own.is_meta)

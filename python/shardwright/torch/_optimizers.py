@@ -184,4 +184,8 @@ def planned(runner: Runner, **settings: Any) -> Optimizer:
     kinds = {"sgd": SGD, "adafactor": Adafactor, "adamw-8bit": AdamW8bit}
     if program.optimizer in kinds:
         return kinds[program.optimizer](trained, **settings)
+    if runner.rank.kernels != "torch":
+        from ._triton import adamw
+
+        return adamw.AdamW(trained, runner.rank.place, **settings)
     return AdamW(trained, **{"fused": True} | settings)

@@ -44,7 +44,9 @@ def warn(fact: str) -> None:
     )
 
 
-def parallelize(model: Module, plan: Plan | StrPath, weights: StrPath | None) -> Module:
+def parallelize(
+    model: Module, plan: Plan | StrPath, weights: StrPath | None, kernels: str | None
+) -> Module:
     saved = Saved(plan)
     # An ONNX file has lost what only training does, so the model's own code is the better guide.
     if saved.plan._target or saved.is_onnx:
@@ -54,9 +56,10 @@ def parallelize(model: Module, plan: Plan | StrPath, weights: StrPath | None) ->
             if saved.plan._target == "torch":
                 raise
         else:
-            if weights is not None:
+            if weights is not None or kernels not in (None, "torch"):
                 raise InputError(
-                    "weights= needs a plan that was made from the module, without --for"
+                    f"{'kernels' if weights is None else 'weights'}= needs a plan that was made "
+                    "from the module, without --for"
                 )
             if saved.plan._target != "torch":
                 warn("the model runs on DTensor and FSDP")
@@ -65,4 +68,4 @@ def parallelize(model: Module, plan: Plan | StrPath, weights: StrPath | None) ->
         warnings.warn(sentence, stacklevel=3)
     if saved.stack:
         warn(f"the plan's own program ignores the setting {', '.join(saved.stack)}")
-    return attach(model, program_of(saved.plan), weights, saved.resized)
+    return attach(model, program_of(saved.plan), weights, saved.resized, kernels=kernels)

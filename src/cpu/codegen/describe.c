@@ -1,5 +1,5 @@
 /* Describes a kernel's loops and tensors as the sw_nest that the routines in cpu/routines take. */
-#include "cpu/codegen/loops.h"
+#include "cpu/codegen/describe.h"
 
 static sw_routine_args start(const sw_loops *loops)
 {
@@ -173,4 +173,46 @@ sw_routine_args sw_describe_product(const sw_loops *loops, const sw_member *prod
          loops->continuing >> loop & 1 && d.nest.axis[loop - 1].loop == SW_CONTRACT_COLUMNS; loop--)
         d.nest.joined_columns++;
     return d;
+}
+
+/* The far side is the result's; or, for a stack's gradient, that along which the stack runs. */
+sw_routine_args sw_describe_grouped(const sw_loops *loops)
+{
+    enum { NEAR, STACK, FAR, EXPERT_NUMBERS };
+    const sw_member *member = loops->group->member;
+    const sw_ref *ref = member->primitive->statement->ref;
+    const int stack = sw_stack_ref(member->primitive);
+    const sw_dimensions matrix = sw_ref_dimensions(loops, member, &ref[stack]);
+    const int innermost = matrix.count ? matrix.at[matrix.count - 1].loop : SW_NONE;
+    const unsigned in_stack = sw_loops_of(loops, member, sw_ref_walks(&ref[stack])),
+                   in_first = sw_loops_of(loops, member, sw_ref_walks(&ref[1]));
+    const int far = stack ? 0 : innermost != SW_NONE && in_first >> innermost & 1 ? 1 : 2;
+    const unsigned in_far = sw_loops_of(loops, member, sw_ref_walks(&ref[far]));
+    sw_routine_args d = start(loops);
+    for (int loop = 0; loop < loops->count; loop++)
+        d.nest.axis[loop].loop = !(in_stack >> loop & 1) ? SW_GROUPED_CHOICES
+                                 : in_far >> loop & 1    ? SW_GROUPED_FAR
+                                                         : SW_GROUPED_NEAR;
+    add_tensor(&d, loops, member, 3 - stack - far, NEAR);
+    add_tensor(&d, loops, member, stack, STACK);
+    add_tensor(&d, loops, member, far, FAR);
+    add_tensor(&d, loops, member, 3, EXPERT_NUMBERS);
+    d.nest.window_count = 0;
+    d.nest.window[0].bound = 1;
+    for (int i = 0; i < matrix.count; i++)
+        d.nest.window[0].bound *= matrix.at[i].loop == SW_NONE ? matrix.at[i].extent : 1;
+    return d;
+}
+
+sw_span sw_member_span(const sw_member *member, int device)
+{
+    const sw_holding held = sw_member_holding(member, device);
+    sw_span span = {held.count};
+    for (int i = 0; i < held.count; i++) {
+        span.digit[i].stride = held.range[i].digit.stride;
+        span.digit[i].extent = held.range[i].digit.extent;
+        span.digit[i].first = held.range[i].first;
+        span.digit[i].count = held.range[i].end - held.range[i].first;
+    }
+    return span;
 }

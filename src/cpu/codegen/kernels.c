@@ -27,7 +27,7 @@ struct sw_kernels {
     sw_arena *workspace_arena;
     void *const *addresses;
     int threads;
-    sw_any_fn *pack, *share;
+    sw_any_fn *share;
 };
 
 static sw_strings write_units(sw_arena *arena, const sw_sources *sources)
@@ -151,12 +151,17 @@ void sw_kernels_pack_weights(sw_kernels *kernels, sw_arena *arena)
     const sw_fused *fused = kernels->fused;
     const int *uses = count_uses(arena, fused);
     for (int task = 0; task < fused->tasks.count; task++) {
-        if (!kernels->launch[task].run || fused->tasks.at[task].kernel->class != SW_CLASS_CONTRACT)
+        const char *routine =
+            kernels->launch[task].run ? kernels->launch[task].code->routine : NULL;
+        sw_any_fn *pack =
+            routine ? sw_library_function(kernels->library, sw_format(arena, "%s_pack", routine))
+                    : NULL;
+        if (!pack)
             continue;
         sw_routine_args *d = &kernels->launch[task].code->routine_args;
         if (uses[d->buffer[1]] == 1 && d->nest.tensor[1].element == SW_ELEMENT_F32 &&
             never_changes(fused, &fused->buffers.at[d->buffer[1]]))
-            pack_right(&d->nest, (sw_pack_fn *)kernels->pack, arena);
+            pack_right(&d->nest, (sw_pack_fn *)pack, arena);
     }
     share_workspace(kernels, arena);
 }
@@ -182,7 +187,6 @@ sw_status sw_kernels_make(sw_kernels **out, sw_arena *arena, const sw_fused *fus
                                                 fused->tasks.at[task].chunk) == stage))
             SW_TRY(prepare(&kernels->launch[task], kernels, arena, &sources.code[task],
                            sources.function[task], threads, err));
-    SW_TRY(find_function(&kernels->pack, kernels, "sw_contract_pack", err));
     SW_TRY(find_function(&kernels->share, kernels, "sw_share", err));
     share_workspace(kernels, arena);
     *out = kernels;

@@ -2,7 +2,7 @@
 #ifndef SW_CPU_CODEGEN_KERNELS_H
 #define SW_CPU_CODEGEN_KERNELS_H
 
-#include "cpu/codegen/loops.h"
+#include "cpu/codegen/describe.h"
 
 typedef struct sw_kernels sw_kernels;
 

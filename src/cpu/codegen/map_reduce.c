@@ -29,32 +29,13 @@ static bool accumulates(const map_reduce *s, int member)
 
 static bool walks_all(const map_reduce *s, int member)
 {
-    return sw_loops_of(&s->w->loops, &s->group->member[member], ~0U) ==
-           (1U << s->w->loops.count) - 1;
+    return sw_member_walks_all(&s->w->loops, &s->group->member[member]);
 }
 
 static bool is_root(const map_reduce *s, int member, int pass)
 {
     return s->pass[member] == pass && walks_all(s, member) &&
            (accumulates(s, member) || sw_fusion_group_stores(s->group, &s->group->member[member]));
-}
-
-static void assign_passes(map_reduce *s)
-{
-    for (int m = 0; m < s->group->member_count; m++) {
-        const sw_member *member = &s->group->member[m];
-        for (int i = 1; i < statement_of(s, m)->ref_count; i++) {
-            const sw_member *source =
-                member->primitive->tensor[i]
-                    ? sw_fusion_group_source(s->group, member, member->primitive->tensor[i])
-                    : NULL;
-            int from = source ? (int)(source - s->group->member) : SW_NONE;
-            if (source)
-                s->pass[m] = SW_MAX(s->pass[m], s->pass[from] + accumulates(s, from));
-        }
-        if (walks_all(s, m))
-            s->count = SW_MAX(s->count, s->pass[m] + 1);
-    }
 }
 
 /* Whether two members compute the same term. Only a function call is worth caching. */
@@ -347,7 +328,7 @@ void sw_write_map_reduce(sw_writer_state *w)
     map_reduce s = {sw_loop_nest_make(w), w, w->loops.group};
     const int outer = sw_outer_loop_count(&s.nest);
     s.has_threads = outer > 0;
-    assign_passes(&s);
+    s.count = sw_loops_passes(s.pass, &w->loops);
     find_cached_term(&s);
     if (outer)
         sw_write_line(w, "#pragma omp parallel for collapse(%d) %s", outer,

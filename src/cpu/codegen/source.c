@@ -60,6 +60,9 @@ static sw_status write_source(sw_source_code *out, sw_arena *arena, const sw_fus
     if (group->class == SW_CLASS_ROUTINE) {
         out->routine = first->statement->formula;
         out->routine_args = sw_describe_routine(&w.loops);
+    } else if (group->class == SW_CLASS_GROUPED) {
+        out->routine = sw_stack_ref(first) ? "sw_grouped" : "sw_grouped_gradient";
+        out->routine_args = sw_describe_grouped(&w.loops);
     } else if (group->class == SW_CLASS_CONTRACT) {
         write_epilogue(&w);
     } else if (group->class == SW_CLASS_SCATTER) {

@@ -6,7 +6,7 @@
 #ifndef SW_CPU_CODEGEN_SOURCE_H
 #define SW_CPU_CODEGEN_SOURCE_H
 
-#include "cpu/codegen/loops.h"
+#include "cpu/codegen/describe.h"
 
 typedef struct {
     const char *body;    /* of the kernel; or, for a matmul, of its epilogue */

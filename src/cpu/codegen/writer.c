@@ -333,28 +333,6 @@ static sw_expression read_ref(sw_writer_state *w, const sw_member *member, int n
     return define(w, value.type, value.text);
 }
 
-/* Integers stay integers under a formula that cannot make a fraction. */
-sw_c_type sw_statement_type(const sw_primitive *p)
-{
-    const sw_statement *s = p->statement;
-    bool is_whole =
-        (!s->formula[strspn(s->formula, "ABCDEFGHIMNPQRSTUWYZ0123456789+-*<>=!?:&|() ")] ||
-         sw_starts_with(s->formula, "bits_") || sw_starts_with(s->formula, "whole_"));
-    bool is_wide = strpbrk(s->formula, "$@") != NULL, is_logic = s->ref_count > 1 && !s->combiner;
-    for (int i = 0; i < s->ref_count; i++) {
-        if (i && !strchr(s->formula, s->ref[i].letter))
-            continue;
-        sw_dtype dtype = p->tensor[i] ? p->tensor[i]->dtype : SW_I16;
-        is_wide |= dtype != SW_F32 && sw_dtype_bytes(dtype) > 2;
-        is_whole &= !i || !sw_dtype_is_float(dtype);
-        is_logic &= !i || dtype == SW_BOOL;
-    }
-    for (int i = 1; i < s->ref_count && is_whole; i++)
-        if (p->tensor[i] && p->tensor[i]->dtype == SW_U64 && strchr(s->formula, s->ref[i].letter))
-            return SW_C_UINT64;
-    return is_whole ? (is_logic ? SW_C_INT : SW_C_INT64) : is_wide ? SW_C_DOUBLE : SW_C_FLOAT;
-}
-
 static const char *span_argument(sw_writer_state *w, const sw_member *member)
 {
     const char *name;

@@ -6,8 +6,6 @@
 #include "base/map.h"
 #include "cpu/codegen/source.h"
 
-typedef enum { SW_C_INT, SW_C_INT64, SW_C_UINT64, SW_C_FLOAT, SW_C_DOUBLE } sw_c_type;
-
 extern const char *const sw_c_type_names[];
 
 typedef struct {
@@ -48,8 +46,6 @@ void sw_close_scope(sw_writer_state *w);
 /* These declare a kernel argument and return its name. Calls with the same `key` share one. */
 const char *sw_number_argument(sw_writer_state *w, const char *key, int64_t value);
 const char *sw_extent_argument(sw_writer_state *w, int loop);
-
-sw_c_type sw_statement_type(const sw_primitive *primitive);
 
 /* The member's formula at the current point, before any reduction. */
 sw_expression sw_term_of(sw_writer_state *w, const sw_member *member);

@@ -146,6 +146,19 @@ sw_workspace_fn sw_contract_workspace;
 typedef bool sw_pack_fn(const sw_nest *nest, float *into);
 sw_pack_fn sw_contract_pack;
 
+/* sw_grouped: the products of a mixture of experts. Tensor 1 is a stack of matrices [near, far],
+ * and tensor 3 has each choice's place in it, or a negative number, as int64. Tensor 2 is
+ * overwritten with each choice's row of tensor 0 times its matrix, summed over any axis that it
+ * lacks. The stack's length and stride are the first window's bound and stride, though the count of
+ * windows is 0.
+ *
+ * sw_grouped_gradient: tensor 1 is overwritten with the sums of the outer products of tensors 0 and
+ * 2. sw_grouped_pack is as sw_contract_pack. */
+enum { SW_GROUPED_CHOICES, SW_GROUPED_NEAR, SW_GROUPED_FAR };
+sw_kernel_fn sw_grouped, sw_grouped_gradient;
+sw_workspace_fn sw_grouped_workspace, sw_grouped_gradient_workspace;
+sw_pack_fn sw_grouped_pack;
+
 /* sw_attend: fused attention. Loops are heads, rows (queries), keys, depth (the query's head size)
  * and width (the value's). Tensors are the query, key, value, mask, sinks and output; the mask
  * and the sinks may be absent. Settings are the scale, whether it is causal, and, or else 0, the

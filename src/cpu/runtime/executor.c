@@ -196,10 +196,10 @@ static sw_status prepare_outputs(sw_executor *x, sw_error *err)
     return SW_OK;
 }
 
-static sw_status prepare(sw_executor *x, int threads, sw_error *err)
+static sw_status prepare(sw_executor *x, int threads, bool overlaps, sw_error *err)
 {
     const int rank = x->world->place.rank;
-    SW_TRY(sw_rank_schedule_make(&x->schedule, x->arena, x->fused, rank, err));
+    SW_TRY(sw_rank_schedule_make(&x->schedule, x->arena, x->fused, rank, overlaps, err));
     x->mover = (sw_mover){x->arena, x->world, SW_ROUND_BYTES, x->schedule.stage};
     SW_TRY(sw_p2p_make(&x->p2p, x->arena, x->world, &x->schedule, err));
     SW_TRY(prepare_tasks(x, err));
@@ -208,17 +208,20 @@ static sw_status prepare(sw_executor *x, int threads, sw_error *err)
     SW_TRY(sw_kernels_make(&x->kernels, x->arena, x->fused, x->schedule.stage, x->schedule.device,
                            x->schedule.addresses[0], threads, err));
     sw_kernels_pack_weights(x->kernels, x->arena);
-    return SW_OK;
+    if (overlaps && !x->world->place.allows_turns)
+        return sw_fail(err, SW_EINPUT,
+                       "--overlap needs MPI to be initialised with MPI_THREAD_SERIALIZED or more");
+    return overlaps ? sw_stream_make(&x->stream, &x->mover, err) : SW_OK;
 }
 
 sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *fused,
-                           sw_world *world, int threads, sw_error *err)
+                           sw_world *world, int threads, bool overlaps, sw_error *err)
 {
     sw_executor *x = *out = SW_NEW(arena, sw_executor, 1);
     *x = (sw_executor){arena, fused, world,
                        .io_buffers = SW_NEW(arena, char *, fused->program->values.count),
                        .prepared = SW_NEW(arena, sw_prepared_task, fused->tasks.count)};
-    SW_TRY(sw_world_agree(world, prepare(x, threads, err), 0, err));
+    SW_TRY(sw_world_agree(world, prepare(x, threads, overlaps && world->transport, err), 0, err));
     return sw_mover_connect(&x->mover, err);
 }
 
@@ -253,6 +256,42 @@ static void update_part(const void *context, int worker, int64_t part)
     sw_update_run(u->update, part, u->rate, u->step);
 }
 
+static sw_memory memory_of(const sw_executor *x, int buffer, int microbatch)
+{
+    return (sw_memory){x->schedule.addresses[microbatch][buffer],
+                       sw_buffer_bytes(&x->fused->buffers.at[buffer], x->schedule.device)};
+}
+
+static sw_status run_move(sw_executor *x, sw_scheduled_task item, sw_error *err)
+{
+    const sw_instruction *at = x->fused->tasks.at[item.task].instruction;
+    const int uses[SW_MOVE_MEMORIES] = {0, at->use_count - 1, at->node ? 1 : 0};
+    sw_bound_move bound = {x->prepared[item.task].move};
+    for (int i = 0; i < SW_MOVE_MEMORIES; i++)
+        bound.memory[i] =
+            memory_of(x, x->fused->buffer_of[at->use[uses[i]].value], item.microbatch);
+    if (!x->stream || !sw_is_collective(at))
+        return sw_bound_move_run(&x->mover, &bound, err);
+    sw_stream_start(x->stream, &bound);
+    return SW_OK;
+}
+
+/* A task waits for the collectives that use its memory; or for all, if it calls MPI itself. An
+ * update also reads weights that are not among its operands. */
+static sw_status wait_for_stream(const sw_executor *x, sw_scheduled_task item, sw_error *err)
+{
+    const sw_instruction *at = x->fused->tasks.at[item.task].instruction;
+    const sw_buffer_list *buffers = &x->schedule.buffers[item.task];
+    if (x->prepared[item.task].ring ||
+        (at && (at->opcode == SW_SEND || at->opcode == SW_RECEIVE ||
+                (at->opcode == SW_UPDATE && x->prepared[item.task].move))))
+        return sw_stream_drain(x->stream, err);
+    for (int i = 0; i < buffers->count && !(at && sw_is_collective(at)); i++)
+        if (x->schedule.addresses[item.microbatch][buffers->at[i]])
+            sw_stream_release(x->stream, memory_of(x, buffers->at[i], item.microbatch));
+    return SW_OK;
+}
+
 static sw_status run_instruction(sw_executor *x, sw_scheduled_task item, double rate, sw_error *err)
 {
     const sw_instruction *instruction = x->fused->tasks.at[item.task].instruction;
@@ -264,14 +303,7 @@ static sw_status run_instruction(sw_executor *x, sw_scheduled_task item, double 
     case SW_RECEIVE:
         return sw_p2p_receive(&x->p2p, instruction, item.microbatch, err);
     case SW_MOVE:
-        sw_move_bind(prepared->move,
-                     sw_rank_schedule_address(&x->schedule, use[0].value, item.microbatch),
-                     sw_rank_schedule_address(&x->schedule, use[instruction->use_count - 1].value,
-                                              item.microbatch));
-        if (instruction->node)
-            sw_move_bind_router(prepared->move, sw_rank_schedule_address(&x->schedule, use[1].value,
-                                                                         item.microbatch));
-        return sw_move_run(&x->mover, prepared->move, err);
+        return run_move(x, item, err);
     case SW_UPDATE:
         if (prepared->move)
             SW_TRY(sw_move_run(&x->mover, prepared->move, err));
@@ -299,6 +331,8 @@ static void copy_outputs(const sw_executor *x, sw_scheduled_task item)
     const sw_prepared_task *prepared = &x->prepared[item.task];
     for (int i = 0; i < prepared->outputs_to_copy.count; i++) {
         int value = prepared->outputs_to_copy.at[i];
+        if (x->stream)
+            sw_stream_release(x->stream, memory_of(x, x->fused->buffer_of[value], item.microbatch));
         memcpy(io_address(x, value, item.microbatch),
                sw_rank_schedule_address(&x->schedule, value, item.microbatch),
                (size_t)sw_rank_schedule_bytes(&x->schedule, value));
@@ -322,6 +356,8 @@ sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, 
     for (const sw_scheduled_task *item = schedule->items.at;
          item < schedule->items.at + schedule->items.count; item++) {
         int timestamp = item->microbatch * executor->fused->tasks.count + item->task;
+        if (executor->stream)
+            SW_TRY(wait_for_stream(executor, *item, err));
         if (!executor->fused->tasks.at[item->task].kernel) {
             SW_TRY(run_instruction(executor, *item, rate, err));
         } else if (executor->prepared[item->task].ring) {
@@ -333,8 +369,11 @@ sw_status sw_executor_step(double *seconds, sw_executor *executor, double rate, 
             failed_at = own == SW_OK ? failed_at : timestamp;
         }
         copy_outputs(executor, *item);
-        SW_TRY(sw_p2p_advance(&executor->p2p, err));
+        if (!executor->stream || sw_stream_is_idle(executor->stream))
+            SW_TRY(sw_p2p_advance(&executor->p2p, err));
     }
+    if (executor->stream)
+        SW_TRY(sw_stream_drain(executor->stream, err));
     SW_TRY(sw_p2p_finish(&executor->p2p, err));
     int64_t nanoseconds = llround((sw_now() - start) * 1e9);
     SW_TRY(sw_world_agree(executor->world, status, failed_at, err));

@@ -8,6 +8,7 @@
 #include "cpu/codegen/kernels.h"
 #include "cpu/runtime/move.h"
 #include "cpu/runtime/p2p.h"
+#include "cpu/runtime/stream.h"
 #include "cpu/runtime/update.h"
 
 typedef struct sw_prepared_task sw_prepared_task;
@@ -26,11 +27,12 @@ typedef struct {
     int launches;               /* of kernels, in a step */
     int64_t steps_taken;
     SW_VEC(int) counters; /* the values that count steps */
+    sw_stream *stream;    /* if collectives overlap kernels; or NULL */
 } sw_executor;
 
 /* Loads the leaves, and compiles the kernels. */
 sw_status sw_executor_make(sw_executor **out, sw_arena *arena, const sw_fused *fused,
-                           sw_world *world, int threads, sw_error *err);
+                           sw_world *world, int threads, bool overlaps, sw_error *err);
 
 /* Loads the graph's inputs, tallies and running statistics again, from the data that their nodes
  * now have. */

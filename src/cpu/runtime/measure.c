@@ -128,9 +128,9 @@ static sw_status time_workload(timing *out, const bench *b, workload *build, sw_
     sw_sharding sharding = sw_sharding_whole(arena, &graph);
     sw_program program = sw_program_make(arena, &sharding, &one_device);
     sw_fused fused = sw_fuse(arena, &program, SW_ALL_PATTERNS);
-    SW_TRY(sw_world_agree(b->world,
-                          sw_executor_make(&executor, arena, &fused, &alone, b->threads, b->err), 0,
-                          b->err));
+    SW_TRY(sw_world_agree(
+        b->world, sw_executor_make(&executor, arena, &fused, &alone, b->threads, false, b->err), 0,
+        b->err));
     *out = (timing){.launches = executor->launches};
     SW_EACH_NODE (node, graph.nodes) {
         sw_shape extents = sw_rule_shape(&node->rule);

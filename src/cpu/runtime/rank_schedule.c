@@ -1,5 +1,6 @@
 #include "cpu/runtime/rank_schedule.h"
 
+#include "cpu/runtime/hoisting.h"
 #include "cpu/runtime/machine.h"
 #include "cpu/runtime/packing.h"
 #include "fuse/turns.h"
@@ -91,13 +92,29 @@ static int alignment_of(const sw_buffer *buffer, int64_t bytes)
     return SW_MIN(SW_MAX(buffer->element_bytes & -buffer->element_bytes, 1), (int)sizeof(double));
 }
 
+/* A collective that overlaps kernels keeps its operands for as long as its result. */
+static int last_item(const sw_rank_schedule *schedule, const sw_buffer *buffer,
+                     const task_list *items, int copy)
+{
+    const sw_fused *fused = schedule->fused;
+    const sw_instruction *at = fused->tasks.at[buffer->last].instruction;
+    const int own = items[buffer->last].at[copy];
+    if (!schedule->buffers || !at || !sw_is_collective(at))
+        return own;
+    const sw_buffer *result =
+        &fused->buffers.at[fused->buffer_of[at->use[at->use_count - 1].value]];
+    return result->is_resident || copy >= items[result->last].count
+               ? own
+               : SW_MAX(own, items[result->last].at[copy]);
+}
+
 static sw_slot block_of(const sw_rank_schedule *schedule, const sw_buffer *buffer,
                         const task_list *items, int copy)
 {
     int64_t bytes = sw_buffer_bytes(buffer, schedule->device);
     return (sw_slot){
         bytes, alignment_of(buffer, bytes), buffer->is_resident ? 0 : items[buffer->first].at[copy],
-        buffer->is_resident ? schedule->items.count - 1 : items[buffer->last].at[copy]};
+        buffer->is_resident ? schedule->items.count - 1 : last_item(schedule, buffer, items, copy)};
 }
 
 static sw_status allocate(sw_rank_schedule *schedule, sw_arena *arena, sw_arena *scratch,
@@ -129,7 +146,7 @@ static sw_status allocate(sw_rank_schedule *schedule, sw_arena *arena, sw_arena 
 }
 
 sw_status sw_rank_schedule_make(sw_rank_schedule *out, sw_arena *arena, const sw_fused *fused,
-                                int rank, sw_error *err)
+                                int rank, bool overlaps, sw_error *err)
 {
     const sw_sharding *sharding = fused->program->sharding;
     const int devices = sw_network_devices(fused->program->network);
@@ -137,6 +154,10 @@ sw_status sw_rank_schedule_make(sw_rank_schedule *out, sw_arena *arena, const sw
     *out = (sw_rank_schedule){fused, sw_pipeline_stages(&sharding->pipeline), rank / devices,
                               rank % devices, sw_graph_microbatches(sharding->sgraph->graph)};
     unroll(out, arena, scratch);
+    if (overlaps) {
+        out->buffers = sw_task_buffers(arena, fused);
+        sw_hoist_moves(out, scratch);
+    }
     sw_status status = allocate(out, arena, scratch, err);
     sw_arena_free(scratch);
     return status;

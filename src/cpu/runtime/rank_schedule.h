@@ -13,17 +13,20 @@ typedef struct {
     int task, microbatch;
 } sw_scheduled_task;
 
+typedef SW_VEC(int) sw_buffer_list;
+
 typedef struct {
     const sw_fused *fused;
     int stages, stage, device, microbatches;
     SW_VEC(sw_scheduled_task) items;
     void ***addresses; /* by micro-batch, then by buffer; NULL for another stage's buffer */
     int64_t memory_bytes;
+    const sw_buffer_list *buffers; /* by task, if collectives overlap kernels; or NULL */
 } sw_rank_schedule;
 
 /* Gives every buffer a place in one allocation, which lives as long as the arena. */
 sw_status sw_rank_schedule_make(sw_rank_schedule *out, sw_arena *arena, const sw_fused *fused,
-                                int rank, sw_error *err);
+                                int rank, bool overlaps, sw_error *err);
 
 static inline int sw_rank_schedule_stage(const sw_rank_schedule *schedule, int chunk)
 {

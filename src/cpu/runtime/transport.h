@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SW_TRANSPORT_SYMBOL "sw_transport_3"
+#define SW_TRANSPORT_SYMBOL "sw_transport_4"
 
 enum { SW_LARGEST_TAG = 32767 }; /* that every MPI must allow */
 
@@ -29,6 +29,7 @@ typedef struct {
     int node_size, node_first; /* the ranks that share this machine, and the lowest of them */
     int started_here;          /* MPI was not yet initialised, so it is ours to finalise */
     int allows_threads;        /* false if the caller initialised it for a single thread */
+    int allows_turns;          /* any thread may call it, one at a time */
 } sw_membership;
 
 /* Each member's piece of a buffer: the counts and displacements of MPI_Alltoallv. */

@@ -8,6 +8,7 @@
 
 #include "export/python/source.h"
 #include "export/pytorch/attributes.h"
+#include "gpu/activation.h"
 #include "graph/tally.h"
 #include "spmd/lines.h"
 
@@ -40,7 +41,8 @@ sw_declarations sw_declarations_make(sw_arena *arena, const sw_program *program,
                              .file = {{.arena = arena}, "", {.arena = arena}},
                              .is_precise = sw_find_precise(arena, program),
                              .is_counted = SW_NEW(arena, bool, whole_graph(program)->nodes.count),
-                             .err = err};
+                             .err = err,
+                             .uneven_kernels.arena = arena};
 }
 
 void sw_declarations_begin_stage(sw_declarations *d)
@@ -48,12 +50,17 @@ void sw_declarations_begin_stage(sw_declarations *d)
     d->stage = (sw_scope){{.arena = d->arena}, "    ", {.arena = d->arena}};
 }
 
-const char *sw_running_dtype(const sw_declarations *d, const sw_node *node)
+const char *sw_dtype_expression(sw_arena *arena, sw_dtype dtype)
 {
-    return sw_format(d->arena, "torch.%s", dtype_names[sw_line_dtype(d->is_precise, node)]);
+    return sw_format(arena, "torch.%s", dtype_names[dtype]);
 }
 
-static const char *declare(sw_scope *scope, const char *stem, const char *definition)
+const char *sw_running_dtype(const sw_declarations *d, const sw_node *node)
+{
+    return sw_dtype_expression(d->arena, sw_line_dtype(d->is_precise, node));
+}
+
+const char *sw_declare(sw_scope *scope, const char *stem, const char *definition)
 {
     sw_arena *arena = scope->text.arena;
     bool is_new;
@@ -77,8 +84,8 @@ static const char *axis_text(sw_declarations *d, sw_axis axis)
         if (named.step == axis.step && named.size == axis.size)
             stem = sw_format(d->arena, "axis_%s", mesh->name[i]);
     }
-    return declare(&d->file, stem,
-                   sw_format(d->arena, "Axis(step=%d, size=%d)", axis.step, axis.size));
+    return sw_declare(&d->file, stem,
+                      sw_format(d->arena, "Axis(step=%d, size=%d)", axis.step, axis.size));
 }
 
 const char *sw_declare_axes(sw_declarations *d, const sw_group *group)
@@ -114,15 +121,15 @@ const char *sw_declare_layout(sw_declarations *d, const sw_layout *layout, const
         sw_text_add(&text, ", partial=%s, combiner=\"%s\"", sw_declare_axes(d, &partial),
                     sw_combiners[sw_layout_combiner(layout)].name);
     sw_text_add(&text, ")");
-    return declare(&d->file, "layout", sw_text_string(&text));
+    return sw_declare(&d->file, "layout", sw_text_string(&text));
 }
 
 const char *sw_declare_storage(sw_declarations *d, const sw_node *node)
 {
     const sw_storage *storage = &node->storage;
-    return declare(&d->file, storage->type->name,
-                   sw_format(d->arena, "Storage(\"%s\", block=%" PRId64 ", dim=%d)",
-                             storage->type->name, storage->block, storage->depth_dim));
+    return sw_declare(&d->file, storage->type->name,
+                      sw_format(d->arena, "Storage(\"%s\", block=%" PRId64 ", dim=%d)",
+                                storage->type->name, storage->block, storage->depth_dim));
 }
 
 const char *sw_declare_value_layout(sw_declarations *d, const sw_value *value)
@@ -130,8 +137,9 @@ const char *sw_declare_value_layout(sw_declarations *d, const sw_value *value)
     const char *own = sw_declare_layout(d, &value->layout, &value->node->shape);
     if (!value->node->storage.type)
         return own;
-    return declare(&d->file, "packed",
-                   sw_format(d->arena, "%s.packed(%s)", sw_declare_storage(d, value->node), own));
+    return sw_declare(
+        &d->file, "packed",
+        sw_format(d->arena, "%s.packed(%s)", sw_declare_storage(d, value->node), own));
 }
 
 const char *sw_declare_microbatches(sw_declarations *d, const sw_node *node)
@@ -139,10 +147,10 @@ const char *sw_declare_microbatches(sw_declarations *d, const sw_node *node)
     if (!node->batch.axis.size)
         return "None";
     const char *axis = sw_format(d->arena, "Axis(step=1, size=%d)", node->batch.axis.size);
-    return declare(&d->file, "microbatches",
-                   sw_format(d->arena, "Layout(%s, (%s,))",
-                             sw_python_shape(d->arena, &node->whole->shape),
-                             cut_text(d->arena, &node->batch, axis)));
+    return sw_declare(&d->file, "microbatches",
+                      sw_format(d->arena, "Layout(%s, (%s,))",
+                                sw_python_shape(d->arena, &node->whole->shape),
+                                cut_text(d->arena, &node->batch, axis)));
 }
 
 static void add_access(sw_text *out, const sw_access *access, const char *before)
@@ -150,6 +158,15 @@ static void add_access(sw_text *out, const sw_access *access, const char *before
     sw_text_add(out, "%s", before);
     for (int i = 0; i < access->count; i++)
         sw_text_add(out, "%c", 'a' + access->factor[i]);
+}
+
+static const char *activation_of(sw_declarations *d, const sw_node *experts)
+{
+    const sw_activation *own = &experts->attributes.activation;
+    const char *source = own->step_count ? sw_triton_activation(d->arena, own) : NULL;
+    return source ? sw_declare(&d->file, "triton_activation",
+                               sw_format(d->arena, "'''\n%s'''", source))
+                  : NULL;
 }
 
 static const char *declare_operator(sw_declarations *d, const sw_node *node, const sw_layout *split)
@@ -174,8 +191,12 @@ static const char *declare_operator(sw_declarations *d, const sw_node *node, con
                 sw_declare_layout(d, split, &factors), sw_python_tuple(d->arena, &dtypes));
     if (!d->status)
         d->status = sw_add_attribute_arguments(&text, node, split, d->err);
+    const char *activation =
+        d->gpu && node->op->kind == SW_OP_EXPERTS ? activation_of(d, node) : NULL;
+    if (activation)
+        sw_text_add(&text, ", triton_activation=%s", activation);
     sw_text_add(&text, ")");
-    return declare(&d->stage, row, sw_text_string(&text));
+    return sw_declare(&d->stage, row, sw_text_string(&text));
 }
 
 /* A kernel that reads stored weights is wrapped in one that widens them. */
@@ -192,9 +213,9 @@ const char *sw_declare_kernel(sw_declarations *d, const sw_node *node, const sw_
                 sw_format(d->arena, "%d: (%s, %s)", i, storage,
                           sw_declare_layout(d, &layout, &node->input[i]->shape)));
     }
-    return stored.count ? declare(&d->stage, "widening",
-                                  sw_format(d->arena, "Widening(%s, {%s})", kernel,
-                                            sw_join(d->arena, &stored, ", ")))
+    return stored.count ? sw_declare(&d->stage, "widening",
+                                     sw_format(d->arena, "Widening(%s, {%s})", kernel,
+                                               sw_join(d->arena, &stored, ", ")))
                         : kernel;
 }
 
@@ -211,18 +232,16 @@ const char *sw_declare_move(sw_declarations *d, const sw_instruction *move, bool
     const char *source = sw_declare_value_layout(d, sw_use_value(d->program, move, 0)),
                *target =
                    sw_declare_value_layout(d, sw_use_value(d->program, move, move->use_count - 1));
-    return declare(&d->stage, name,
-                   sw_format(d->arena, "%s(rank, \"%s\", %s, %s, %s%s)", class, name, source,
-                             target, sw_declare_axes(d, &step->group), more));
+    return sw_declare(&d->stage, name,
+                      sw_format(d->arena, "%s(rank, \"%s\", %s, %s, %s%s)", class, name, source,
+                                target, sw_declare_axes(d, &step->group), more));
 }
 
 const char *sw_constant_number(const sw_declarations *d, const sw_node *node)
 {
     uint64_t bits;
     node = sw_node_whole(node);
-    if (node->kind != SW_CONSTANT || node->data.is_tally || node->data.counts_steps ||
-        node->data.path || !sw_node_has_values(node) ||
-        (!node->data.uniform && sw_shape_elements(&node->shape) != 1))
+    if (!sw_is_number(node))
         return NULL;
     if (node->dtype == SW_BOOL)
         return sw_constant_at(node, 0) != 0 ? "True" : "False";
@@ -259,7 +278,7 @@ static const char *constant_expression(sw_declarations *d, const sw_node *node)
     const char *values = "None";
     if (sw_node_has_values(node) && !d->status)
         d->status = packed_values(&values, d->arena, node, d->err);
-    const char *name = declare(
+    const char *name = sw_declare(
         &d->file, "constant",
         sw_format(d->arena, "Constant(%s, %s, %s, %s)", sw_python_string(d->arena, node->tensor),
                   sw_python_shape(d->arena, &node->shape), sw_running_dtype(d, node), values));

@@ -6,7 +6,7 @@
 #define SW_EXPORT_PYTORCH_DECLARATIONS_H
 
 #include "base/map.h"
-#include "spmd/program.h"
+#include "gpu/program.h"
 
 typedef struct {
     sw_text text;
@@ -23,11 +23,18 @@ typedef struct {
     bool *is_counted;     /* likewise: the inputs that a tally reads */
     sw_status status;     /* the first failure */
     sw_error *err;
+
+    const sw_gpu_program *gpu; /* while that is the program being written; or NULL */
+    sw_map uneven_kernels;     /* whose arguments differ by device, numbering their tables */
+    sw_strings uneven_calls;
 } sw_declarations;
 
 sw_declarations sw_declarations_make(sw_arena *arena, const sw_program *program, sw_error *err);
 void sw_declarations_begin_stage(sw_declarations *d);
 
+const char *sw_declare(sw_scope *scope, const char *stem, const char *definition);
+
+const char *sw_dtype_expression(sw_arena *arena, sw_dtype dtype);
 const char *sw_running_dtype(const sw_declarations *d, const sw_node *node);
 
 const char *sw_declare_axes(sw_declarations *d, const sw_group *group);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "export/python/source.h"
+#include "export/pytorch/kernels.h"
 
 #define INDENT "        "
 
@@ -13,7 +14,7 @@ enum { LONGEST_NAME = 40 };
 static const char reserved[] =
     "and as assert async await break class continue def del elif else except finally for from "
     "global if import in is lambda nonlocal not or pass raise return try while with yield "
-    "s saved held rank torch add add_into start inf nan operator";
+    "s saved held rank torch add add_into start inf nan operator own_call";
 
 /* One function on its way out. */
 typedef struct {
@@ -43,7 +44,8 @@ sw_function_writer sw_function_writer_make(sw_declarations *declarations,
                             SW_NEW(arena, int, count),
                             SW_NEW(arena, int, count),
                             .reader_count = SW_NEW(arena, int, count),
-                            .reader = SW_NEW(arena, const sw_instruction *, count)};
+                            .reader = SW_NEW(arena, const sw_instruction *, count),
+                            .writer = SW_NEW(arena, const sw_instruction *, count)};
     for (int i = 0; i < words.count; i++)
         sw_map_add(&w.taken, words.at[i], strlen(words.at[i]), NULL);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
@@ -52,8 +54,17 @@ sw_function_writer sw_function_writer_make(sw_declarations *declarations,
             if (use->mode != SW_WRITE) {
                 w.reader_count[use->value]++;
                 w.reader[use->value] = at;
+            } else {
+                w.writer[use->value] = at;
             }
     return w;
+}
+
+void sw_function_writer_take_names(sw_function_writer *w, const sw_function_writer *other,
+                                   int values)
+{
+    w->taken = other->taken;
+    memcpy(w->name, other->name, (size_t)values * sizeof *w->name);
 }
 
 static const sw_value *value_of(const printer *p, int value)
@@ -101,12 +112,10 @@ static const char *held_key(printer *p, int value)
                       : sw_format(p->arena, "%s%s", own->node->name, is_gradient ? ".grad" : ""));
 }
 
-/* A constant of one element is written where it is read. */
 static const char *number_of(const printer *p, int value)
 {
     const sw_value *own = value_of(p, value);
-    return value < p->program->values.count && !own->layout.count &&
-                   sw_shape_elements(&own->node->shape) == 1
+    return value < p->program->values.count && sw_is_literal(own)
                ? sw_constant_number(p->d, own->node)
                : NULL;
 }
@@ -254,6 +263,18 @@ static void print_sum(printer *p, int result, const char *term)
         sw_text_add(p->out, INDENT "%s = add(%s, %s)\n", place, place, term);
 }
 
+/* Whether a product adds its gradient into the addend's own memory, which another product made. */
+static bool adds_in_place(const printer *p, const sw_line *line, const sw_value_use *result)
+{
+    if (result == line->at->use || result[-1].mode != SW_ADDEND ||
+        line->at->node->op->kind != SW_OP_MATMUL || sw_is_held(p->program, result->value))
+        return false;
+    const int addend = result[-1].value;
+    const sw_instruction *writer = p->w->writer[addend];
+    return p->w->reader_count[addend] == 1 && !sw_is_held(p->program, addend) &&
+           writer->opcode == SW_COMPUTE && writer->node->op->kind == SW_OP_MATMUL;
+}
+
 static void print_backward(printer *p, const sw_line *line)
 {
     const sw_instruction *at = line->at;
@@ -262,7 +283,10 @@ static void print_backward(printer *p, const sw_line *line)
     sw_strings inputs = {0}, wanted = {0}, results = {0};
     for (const sw_value_use *use = at->use; use < at->use + at->use_count && use != slopes; use++)
         if (use->mode == SW_WRITE && line->gradients & SW_OPERAND(use->operand)) {
-            const bool is_held = sw_is_held(p->program, use->value);
+            const bool is_held = sw_is_held(p->program, use->value) || adds_in_place(p, line, use);
+            if (adds_in_place(p, line, use))
+                sw_text_add(p->out, INDENT "%s = %s.contiguous()\n", variable(p, use->value),
+                            variable(p, use[-1].value));
             SW_PUSH(p->arena, wanted,
                     sw_format(p->arena, "%d: %s", use->operand,
                               is_held ? place_of(p, use->value) : "None"));
@@ -294,8 +318,29 @@ static void print_backward(printer *p, const sw_line *line)
         operand[SW_STATISTICS] ? operand[SW_STATISTICS] : "", handed, compact_argument(p, line));
     for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++)
         if (use->mode == SW_ADDEND && line->gradients & SW_OPERAND(use->operand) &&
-            !sw_is_held(p->program, use->value))
+            !sw_is_held(p->program, use->value) && !adds_in_place(p, line, use + 1))
             print_sum(p, use[1].value, variable(p, use->value));
+}
+
+/* A held gradient is written where it lies. */
+static void print_kernel(printer *p, const sw_line *line)
+{
+    sw_strings inputs = {0}, held = {0}, results = {0};
+    for (int i = 0; i < line->read_count; i++)
+        SW_PUSH(p->arena, inputs, place_of(p, line->read[i]));
+    for (int i = 0; i < line->write_count; i++) {
+        const int value = line->write[i];
+        if (sw_is_held(p->program, value) && value_of(p, value)->part != SW_VALUE)
+            SW_PUSH(p->arena, held, sw_format(p->arena, "%d: %s", i, place_of(p, value)));
+        else
+            SW_PUSH(p->arena, results, place_of(p, value));
+    }
+    if (held.count)
+        SW_PUSH(p->arena, inputs, sw_format(p->arena, "into={%s}", sw_join(p->arena, &held, ", ")));
+    sw_text_add(p->out, INDENT "%s%s%s(%s)\n",
+                results.count ? sw_python_tuple(p->arena, &results) : "",
+                results.count ? " = " : "", sw_declare_fused(p->d, line->at),
+                sw_join(p->arena, &inputs, ", "));
 }
 
 /* Held memory is added to, and already has its own earlier value. */
@@ -420,6 +465,8 @@ static void print_line(printer *p, const sw_line *line)
         print_load(p, line);
     else if (at->opcode == SW_COMPUTE)
         (at->phase == SW_FORWARD ? print_forward : print_backward)(p, line);
+    else if (at->opcode == SW_KERNEL)
+        print_kernel(p, line);
     else if (at->opcode == SW_ADD || at->opcode == SW_ALIAS)
         print_addition(p, line);
     else if (at->opcode == SW_UPDATE)
@@ -432,9 +479,13 @@ static void print_line(printer *p, const sw_line *line)
 
 static void print_module(printer *p, const sw_line *line)
 {
-    if (!sw_line_is(line, SW_COMPUTE) || !strcmp(line->at->node->module, p->module))
+    const sw_fusion_group *group = sw_line_is(line, SW_KERNEL) ? line->at->kernel : NULL;
+    const sw_node *node = group ? group->member[group->member_count - 1].primitive->frame->node
+                          : sw_line_is(line, SW_COMPUTE) ? line->at->node
+                                                         : NULL;
+    if (!node || !strcmp(node->module, p->module))
         return;
-    p->module = line->at->node->module;
+    p->module = node->module;
     sw_text_add(p->out, INDENT "# %s\n",
                 *p->module ? sw_python_comment(p->arena, p->module) : "(the model's own code)");
 }

@@ -21,12 +21,16 @@ typedef struct {
     sw_pass_kind *last_pass; /* by value: see sw_note_reads */
     int *first_line, *last_line, lines; /* by value, counted through all functions from 1 */
     int *reader_count;
-    const sw_instruction **reader;   /* by value: the last */
-    SW_VEC(const sw_node *) tracked; /* the norms with running statistics */
+    const sw_instruction **reader, **writer; /* by value: the last */
+    SW_VEC(const sw_node *) tracked;         /* the norms with running statistics */
 } sw_function_writer;
 
 sw_function_writer sw_function_writer_make(sw_declarations *declarations,
                                            const sw_channels *channels, const sw_node *spliced);
+
+/* Gives the first `values` the names that they have in another program of the same plan. */
+void sw_function_writer_take_names(sw_function_writer *w, const sw_function_writer *other,
+                                   int values);
 
 void sw_write_function(sw_text *out, sw_function_writer *w, const char *name,
                        const sw_lines *lines);

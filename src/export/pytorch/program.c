@@ -111,8 +111,24 @@ static void write_stage(const exporter *e, sw_text *out, sw_function_writer *w,
     }
     sw_write_function(&body, w, "end", &lines->finish);
     write_actions(e, &body, lines, stage);
-    sw_text_add(out, "\n\ndef stage_%d(rank):\n%s%s", stage, sw_text_string(&e->d->stage.text),
-                sw_text_string(&body));
+    sw_text_add(out, "\n\ndef %sstage_%d(rank):\n%s%s", e->d->gpu ? "fused_" : "", stage,
+                sw_text_string(&e->d->stage.text), sw_text_string(&body));
+}
+
+/* The same stages with generated kernels, whose variables have the same names. */
+static void write_fused_stages(const exporter *e, sw_text *out, const sw_function_writer *plain)
+{
+    const sw_fused fused = sw_plan_fusion(e->arena, e->plan, true);
+    const sw_gpu_program gpu = sw_gpu_program_make(e->arena, &fused);
+    const sw_stage_lines *lines = sw_program_lines(e->arena, &gpu.program);
+    e->d->gpu = &gpu;
+    e->d->program = &gpu.program;
+    sw_function_writer w = sw_function_writer_make(e->d, plain->channels, plain->spliced);
+    sw_function_writer_take_names(&w, plain, e->program->values.count);
+    for (int stage = 0; stage < sw_pipeline_stages(&e->program->sharding->pipeline); stage++)
+        write_stage(e, out, &w, &lines[stage], stage);
+    e->d->gpu = NULL;
+    e->d->program = e->program;
 }
 
 static const char *weight_keywords(const exporter *e, const sw_node *node, const sw_choice *choice)
@@ -291,14 +307,16 @@ static void write_settings(const exporter *e)
     const sw_model_format *format = plan->source.format;
     const char *interface = format->interface ? format->interface(plan->source.model) : NULL;
     const int stages = sw_pipeline_stages(&plan->sharding.pipeline);
-    sw_strings names = {0}, sizes = {0};
+    sw_strings names = {0}, fused_names = {0}, sizes = {0};
     bool draws = false, has_wide_products = false;
     SW_EACH_NODE (node, e->graph->nodes) {
         draws |= node->data.counts_steps || node->attributes.dropout > 0;
         has_wide_products |= node->op && node->op->unit == SW_MATRIX_UNIT && node->dtype == SW_F32;
     }
-    for (int stage = 0; stage < stages; stage++)
+    for (int stage = 0; stage < stages; stage++) {
         SW_PUSH(e->arena, names, sw_format(e->arena, "stage_%d", stage));
+        SW_PUSH(e->arena, fused_names, sw_format(e->arena, "fused_stage_%d", stage));
+    }
     for (const sw_binding *at = plan->job.dims.at; at < plan->job.dims.at + plan->job.dims.count;
          at++)
         SW_PUSH(
@@ -314,6 +332,7 @@ static void write_settings(const exporter *e)
                 has_wide_products && sw_cluster_assumes_tf32(&plan->cluster) ? "True" : "False",
                 draws ? "True" : "False",
                 interface ? sw_python_string(e->arena, interface) : "None");
+    sw_text_add(e->out, "    fused_stages=[%s],\n", sw_join(e->arena, &fused_names, ", "));
     if (plan->sharding.pipeline.stride)
         sw_text_add(e->out, "    stride=%d,\n", plan->sharding.pipeline.stride);
     if (plan->job.lora.rank)
@@ -328,13 +347,14 @@ static const char header[] =
     "# below does what shardwright.torch.parallelize does, at the plan's sizes. It runs on the\n"
     "# version of the package that wrote it.\n"
     "#\n"
+    "# Each stage is here twice: with PyTorch's own operators, and `fused`, with Triton kernels.\n"
     "# A kernel is declared with its rule, as in einsum, and the split of the rule's factors.\n"
     "# Cut(dim, axis, stride, extent) deals out `index // stride % extent` along a mesh axis.\n\n"
     "from math import inf, nan\n\nimport torch\n\n"
     "from shardwright.torch._program import (\n"
-    "    Axis, Channel, Constant, Cut, Exchange, Input, Layout, Loss, Move, Output, Program, "
-    "Stage,\n"
-    "    Storage, Weight, Widening, add, add_into, attach, operator, start,\n)\n\n";
+    "    Axis, Call, Channel, Constant, Cut, Exchange, Fused, Input, Layout, Loss, Move, Output,\n"
+    "    Program, Source, Stage, Storage, Weight, Widening, add, add_into, attach, operator,\n"
+    "    own_call, start,\n)\n\n";
 
 sw_status sw_export_torch_program(sw_text *out, const sw_plan *plan, const char *path,
                                   sw_error *err)
@@ -352,6 +372,7 @@ sw_status sw_export_torch_program(sw_text *out, const sw_plan *plan, const char 
     sw_function_writer w = sw_function_writer_make(&d, &channels, added_loss(&e));
     for (int stage = 0; stage < sw_pipeline_stages(&plan->sharding.pipeline); stage++)
         write_stage(&e, &stages, &w, &lines[stage], stage);
+    write_fused_stages(&e, &stages, &w);
     SW_TRY(d.status);
     write_settings(&e);
     write_groups(&e);
@@ -361,11 +382,11 @@ sw_status sw_export_torch_program(sw_text *out, const sw_plan *plan, const char 
     write_loss(&e);
     write_tracked(&e, &w);
     write_parameters(&e);
-    sw_text_add(
-        out,
-        "# The mesh is %s.%s%s%s\n\nPROGRAM = Program(\n%s)\n\n\n"
-        "def parallelize(model, weights=None):\n    return attach(model, PROGRAM, weights)\n",
-        sw_python_comment(arena, sw_sharding_mesh_text(arena, &plan->sharding)), header,
-        sw_text_string(&d.file.text), sw_text_string(&stages), sw_text_string(&settings));
+    sw_text_add(out,
+                "# The mesh is %s.%s%s%s\n\nPROGRAM = Program(\n%s)\n\n\n"
+                "def parallelize(model, weights=None, kernels=None):\n"
+                "    return attach(model, PROGRAM, weights, kernels=kernels)\n",
+                sw_python_comment(arena, sw_sharding_mesh_text(arena, &plan->sharding)), header,
+                sw_text_string(&d.file.text), sw_text_string(&stages), sw_text_string(&settings));
     return SW_OK;
 }

@@ -4,6 +4,7 @@
 from . import along, attention, indexing, maps, products, ring, rows, scans, windows  # noqa: F401
 from .description import Channel, Constant, Input, Loss, Output, Program, Stage, Weight, operator
 from .dispatch import Exchange
+from .fused import Call, Fused, Source, own_call
 from .kernel import add, add_into
 from .layouts import Axis, Cut, Layout
 from .moves import Move, start
@@ -12,10 +13,12 @@ from .storage import Storage, Widening
 
 __all__ = [
     "Axis",
+    "Call",
     "Channel",
     "Constant",
     "Cut",
     "Exchange",
+    "Fused",
     "Input",
     "Layout",
     "Loss",
@@ -23,6 +26,7 @@ __all__ = [
     "Output",
     "Program",
     "Runner",
+    "Source",
     "Stage",
     "Storage",
     "Weight",
@@ -31,5 +35,6 @@ __all__ = [
     "add_into",
     "attach",
     "operator",
+    "own_call",
     "start",
 ]

@@ -111,6 +111,7 @@ class Program:
     stride: int = 0  # the consecutive ranks that a stage has at each of its turns; 0 for all
     lora: int = 0  # the rank of the adapters that the plan adds
     optimizer: str = "adamw"
+    fused_stages: Sequence[Callable[[Rank], Stage]] = ()  # the same, with Triton kernels
 
     def __post_init__(self) -> None:
         if self.format != FORMAT:
@@ -136,4 +137,5 @@ def operator(
 ) -> Kernel:
     if row not in Kernel.rows:
         raise UnmetError(f"the operator {row} has no PyTorch kernel; plan with --for torch")
-    return Kernel.rows[row](rank, row, rule, loops, split, dtypes, Attributes(**attributes))
+    kind = rank.routines.get(row, Kernel.rows[row])
+    return kind(rank, row, rule, loops, split, dtypes, Attributes(**attributes))

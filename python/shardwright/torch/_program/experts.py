@@ -5,7 +5,7 @@ that is the dense shard, so the count of rows tells the two forms apart.
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -102,21 +102,28 @@ class Experts(Kernel, rows=["routed_mlp", "experts"]):
         rows = (is_used.cumsum(0) - 1)[tokens]
         return Routing(choices[:served], experts[:served], ends, tokens, rows, used)
 
+    def pick(self, x: Tensor, rows: Tensor) -> Tensor:
+        return x.index_select(0, rows)
+
+    def add_up(self, parts: Tensor, rows: Tensor, count: int, routing: Routing) -> Tensor:
+        """Adds each choice's part to its one of `count` rows."""
+        return parts.new_zeros(count, parts.shape[1]).index_add_(0, rows, parts)
+
     def spread(self, x: Tensor, operand: int, routing: Routing) -> Tensor:
         """A row for each of the device's choices."""
         view = self.views[operand]
         if x.numel() == torch.Size(view.stored).numel():
-            return view(x.to(self.dtype)).index_select(0, routing.tokens)
+            return self.pick(view(x.to(self.dtype)), routing.tokens)
         columns = [f for f in self.operands[operand] if f in self.width]
         x = x.reshape(-1, *(self.extents[f] for f in columns))
         x = x.permute(0, *(1 + columns.index(f) for f in self.width)).reshape(-1, view.shape[1])
-        return x.index_select(0, routing.rows)
+        return self.pick(x, routing.rows)
 
     def collect(self, parts: Tensor, operand: int, routing: Routing, compact: bool) -> Tensor:
         view = self.views[operand]
         if not compact:
-            return view.back(parts.new_zeros(view.shape).index_add_(0, routing.tokens, parts))
-        y = parts.new_zeros(routing.used, view.shape[1]).index_add_(0, routing.rows, parts)
+            return view.back(self.add_up(parts, routing.tokens, view.shape[0], routing))
+        y = self.add_up(parts, routing.rows, routing.used, routing)
         y = y.view(routing.used, *(self.extents[f] for f in self.width))
         columns = (f for f in self.operands[operand] if f in self.width)
         return y.permute(0, *(1 + self.width.index(f) for f in columns))
@@ -131,16 +138,26 @@ class Experts(Kernel, rows=["routed_mlp", "experts"]):
             y.add_(self.weight(inputs, bias).index_select(0, routing.experts))
         return found
 
+    def halves_of(self, projections: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not self.has_halves:
+            return projections
+        both, half = projections[0], projections[0].shape[1] // 2
+        shape, dim = ((half, 2), 2) if self.is_interleaved else ((2, half), 1)
+        return list(both.unflatten(1, shape).unbind(dim))
+
     def activate(self, gates: Tensor, *projections: Tensor) -> Tensor:
-        if self.has_halves:
-            both, half = projections[0], projections[0].shape[1] // 2
-            shape, dim = ((half, 2), 2) if self.is_interleaved else ((2, half), 1)
-            projections = both.unflatten(1, shape).unbind(dim)
-        values = [*projections, gates][:2]
+        values = [*self.halves_of(projections), gates][:2]
         for function, *inputs in self.attributes.activation:
             given = (values[i] if isinstance(i, int) else gates.new_full((), i) for i in inputs)
             values.append(FUNCTIONS[function](*given))
         return values[-1].to(gates.dtype) * gates
+
+    def with_gradient(
+        self, gates: Tensor, projections: list[Tensor]
+    ) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        """The activation; and from its gradient, those of the gates and the projections."""
+        hidden, pull = torch.func.vjp(self.activate, gates, *projections)
+        return hidden, pull
 
     def gates(self, inputs: Inputs, routing: Routing) -> Tensor:
         return self.weight(inputs, GATE).flatten()[routing.choices, None]
@@ -169,7 +186,7 @@ class Experts(Kernel, rows=["routed_mlp", "experts"]):
     ) -> dict[int, Tensor]:
         routing, found = self.route(inputs[CHOSEN]), {}
         projections = statistics or self.project(inputs, routing)
-        hidden, pull = torch.func.vjp(self.activate, self.gates(inputs, routing), *projections)
+        hidden, pull = self.with_gradient(self.gates(inputs, routing), projections)
         seed = self.spread(seed, OUT, routing)
         if DOWN in wanted:
             found[DOWN] = self.weight_gradient(DOWN, seed, hidden, routing)
@@ -225,7 +242,7 @@ class Experts(Kernel, rows=["routed_mlp", "experts"]):
         gradients, and then the projections if it was not given them."""
         routing = self.route(inputs[CHOSEN])
         projections = statistics or self.project(inputs, routing)
-        pull = torch.func.vjp(self.activate, self.gates(inputs, routing), *projections)[1]
+        pull = self.with_gradient(self.gates(inputs, routing), projections)[1]
         gates, *slopes = pull(
             grouped(self.spread(seed, OUT, routing), self.weight(inputs, DOWN), routing.ends)
         )

@@ -42,6 +42,7 @@ class Attributes:
     projections: int = 0
     matrices: int = 0
     activation: tuple[tuple[Any, ...], ...] = ()
+    triton_activation: str = ""  # see src/gpu/activation.h
     shares: tuple[float, float] = (1, 1)  # expected of the tokens and choices, for fake tensors
 
 

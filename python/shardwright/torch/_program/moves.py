@@ -59,6 +59,7 @@ class Move:
         self.kind, self.in_place, self.target = kind, in_place, target
         self.combiner = target.combiner if kind == "keep_once" else source.combiner
         self.shape = target.local_shape(rank.device)
+        self.dense = rank.dense
         group = members(axes, rank.device)
         self.is_first = group[0] == rank.device
         if kind in ("slice", "keep_once"):
@@ -74,7 +75,7 @@ class Move:
 
     def pack(self, shard: Tensor) -> Tensor:
         if self.transfer:
-            return self.transfer.pack(shard)
+            return self.transfer.pack(shard, self.dense)
         if self.kind == "keep_once":
             if self.is_first:
                 return shard
@@ -117,7 +118,7 @@ class Move:
 
     def finish(self, flight: InFlight) -> Tensor:
         result = flight.result if self.group is None else c10d.wait_tensor(flight.result)
-        return self.transfer.unpack(result) if self.transfer else result
+        return self.transfer.unpack(result, self.dense) if self.transfer else result
 
     def __call__(self, shard: Tensor) -> Tensor:
         return self.finish(self.start(shard))

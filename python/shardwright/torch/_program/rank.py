@@ -2,8 +2,8 @@
 
 import os
 import random
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,9 @@ from torch import Tensor
 from ..._errors import InputError
 from .host import Host
 from .layouts import Axis, Layout, members
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
 
 
 def join(processes: int) -> torch.device:
@@ -51,6 +54,17 @@ class Rank:
         self.action = 0, 0  # the step's seed, and the micro-batch
         self.groups: dict[tuple[int, ...], Any] = {}  # by the members that device 0 has
         self.channels: dict[tuple[int, int, int], Any] = {}  # by two stages and a number
+        self.use_kernels("torch")
+
+    def use_kernels(self, kernels: str) -> None:
+        """For the stages that are made from now on."""
+        self.kernels = kernels
+        self.routines: Mapping[str, type[Kernel]] = {}  # by row, in place of PyTorch's operators
+        self.dense: Callable[[Tensor], Tensor] = Tensor.contiguous
+        if kernels != "torch":
+            from .._triton import ROWS, dense
+
+            self.routines, self.dense = ROWS, dense
 
     def make_group(self, axes: Sequence[Axis]) -> None:
         """Every rank calls this and `make_channel` alike, as PyTorch asks."""

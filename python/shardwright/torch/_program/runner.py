@@ -20,6 +20,7 @@ from . import adapters, saving
 from . import weights as stored
 from .calls import LABELS, Interface, check_inputs, labels_for, with_all_samples
 from .description import Function, Output, Program
+from .fused import chosen_kernels
 from .kernel import shaped
 from .layouts import indices
 from .losses import LossFunction, UserLoss, is_plans_own
@@ -301,7 +302,10 @@ class Runner:
         return self.interface.result(outputs)
 
     def compile(self, **options: Any) -> None:
-        self.is_compiled = True
+        """The compiler makes its own kernels, from PyTorch's operators."""
+        self.rank.use_kernels("torch")
+        self.planned, self.is_compiled = Bound(self.program, self.rank), True
+        self.bound_to.cache_clear()
         self.wrap = functools.cache(lambda function: torch.compile(function, **options))
 
     def clip_grad_norm_(self, limit: float) -> Tensor:
@@ -346,17 +350,19 @@ def attach(
     resize: Resize | None = None,
     place: torch.device | None = None,
     is_stand_in: bool = False,
+    kernels: str | None = None,
 ) -> Module:
     if hasattr(model, ATTRIBUTE):
         raise InputError(f"this {type(model).__name__} is parallel already")
     place, error = place or join(len(program.stages) * program.devices), None
     rank = Rank(len(program.stages), program.devices, program.stride, place, is_stand_in)
     try:
+        rank.use_kernels(chosen_kernels(kernels, place) if program.fused_stages else "torch")
         stored.check_parameters(model, program)
         adapters.check(model, program)
     except InputError as failure:
         error = failure
-    facts = program.parameters, program.groups, program.channels, program.inputs
+    facts = program.parameters, program.groups, program.channels, program.inputs, rank.kernels
     rank.seeds = random.Random(agree(rank, "plans", facts, error, drawn_seed()))
     warn_of_type(program, place)
     if program.uses_tf32:

@@ -60,7 +60,8 @@ class Bound:
             rank.make_group(axes)
         for link in self.links:
             rank.make_channel(link)
-        self.stage = program.stages[rank.stage](rank)
+        stages = program.stages if rank.kernels == "torch" else program.fused_stages
+        self.stage = stages[rank.stage](rank)
         self.constants: dict[Constant, Tensor] = {}
         self.splice: Splice | None = None
         self.chunked: dict[Kernel, Any] = {}

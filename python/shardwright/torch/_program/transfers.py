@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .layouts import Axis, Box, Cut, Layout, Runs, members, shared
 
+Dense = Callable[[Tensor], Tensor]  # makes a view contiguous
 COMBINERS = {"sum": torch.add, "product": torch.mul, "min": torch.minimum, "max": torch.maximum}
 
 
@@ -74,7 +75,7 @@ class Side:
         # A cut that does not divide is padded: what comes before its digit, and the two lengths.
         self.padding: tuple[int, int, int] | None = None
 
-    def pack(self, shard: Tensor) -> Tensor:
+    def pack(self, shard: Tensor, dense: Dense) -> Tensor:
         if self.padding:
             outer, own, padded = self.padding
             shard = torch.nn.functional.pad(shard.reshape(outer, own), (0, padded - own))
@@ -82,16 +83,16 @@ class Side:
             shard = shard.reshape(self.spread).permute(self.outward)
         # A collective cuts or joins along the first dimension, whatever the others are.
         is_fit = not self.permutes and shard.ndim and not len(shard) % self.members
-        return shard.contiguous() if is_fit else shard.contiguous().view(self.count)
+        return dense(shard) if is_fit else dense(shard).view(self.count)
 
-    def unpack(self, buffer: Tensor, shape: Sequence[int]) -> Tensor:
+    def unpack(self, buffer: Tensor, shape: Sequence[int], dense: Dense) -> Tensor:
         if not self.permutes and not self.padding:
             return buffer
         shard = buffer.view(self.blocks).permute(self.inward) if self.permutes else buffer
         if self.padding:
             outer, own, padded = self.padding
             shard = shard.reshape(outer, padded)[:, :own]
-        return shard.reshape(shape).contiguous()
+        return dense(shard).view(shape)
 
 
 class Regular:
@@ -139,11 +140,11 @@ class Regular:
             part.padding = outer, own * inner, sizes[at] * inner
         return cls(sent, received, target.local_shape(device))
 
-    def pack(self, shard: Tensor) -> Tensor:
-        return self.sent.pack(shard)
+    def pack(self, shard: Tensor, dense: Dense) -> Tensor:
+        return self.sent.pack(shard, dense)
 
-    def unpack(self, buffer: Tensor) -> Tensor:
-        return self.received.unpack(buffer, self.shape)
+    def unpack(self, buffer: Tensor, dense: Dense) -> Tensor:
+        return self.received.unpack(buffer, self.shape, dense)
 
 
 def holding(layout: Layout, device: int) -> tuple[Runs, ...]:
@@ -181,12 +182,12 @@ class Irregular:
         self.sent = [box(device, member, True) for member in group]
         self.received = [box(member, device, False) for member in group]
 
-    def pack(self, shard: Tensor) -> Tensor:
+    def pack(self, shard: Tensor, dense: Dense) -> Tensor:
         shard = shard.reshape(self.source)
-        pieces = [shard[box.index].reshape(-1) for box in self.sent if box.count]
+        pieces = [dense(shard[box.index]).view(-1) for box in self.sent if box.count]
         return torch.cat(pieces) if pieces else shard.new_empty(0)
 
-    def unpack(self, buffer: Tensor) -> Tensor:
+    def unpack(self, buffer: Tensor, dense: Dense) -> Tensor:
         shard = buffer.new_empty(self.target)
         if self.combiner:
             shard.fill_(identity(self.combiner, buffer.dtype))

@@ -45,12 +45,13 @@ static int join(sw_membership *out)
         return ALREADY_FINALISED;
     out->started_here = !is_started;
     int code = is_started ? MPI_Query_thread(&threading)
-                          : MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
+                          : MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threading);
     if (code || (code = MPI_Is_thread_main(&is_main)) != 0)
         return code;
     if (!is_main && threading < MPI_THREAD_SERIALIZED)
         return WRONG_THREAD;
     out->allows_threads = threading >= MPI_THREAD_FUNNELED;
+    out->allows_turns = threading >= MPI_THREAD_SERIALIZED;
     code = MPI_Comm_dup(MPI_COMM_WORLD, &all);
     if (code)
         return code;
@@ -164,7 +165,7 @@ static int test_request(sw_send_request *handle, int *is_done)
     return code;
 }
 
-const sw_transport sw_transport_3 = {join,           leave,      describe,    split,
+const sw_transport sw_transport_4 = {join,           leave,      describe,    split,
                                      release,        all_gather, all_to_all,  reduce_scatter_sum,
                                      all_reduce_sum, tally,      broadcast,   send_bytes,
                                      receive_bytes,  isend,      test_request};

@@ -2,11 +2,11 @@
  *
  * Neighbouring axes that are contiguous in every tensor coalesce into one loop. That depends on the
  * kernel's structure alone, so every device and every size gets the same loops. */
-#ifndef SW_CPU_CODEGEN_LOOPS_H
-#define SW_CPU_CODEGEN_LOOPS_H
+#ifndef SW_FUSE_LOOPS_H
+#define SW_FUSE_LOOPS_H
 
-#include "cpu/routines/abi.h"
 #include "fuse/group.h"
+#include "layout/shard.h"
 
 /* Loops are numbered from the outermost. Sets of loops are bit sets. */
 typedef struct {
@@ -44,20 +44,21 @@ bool sw_ref_streams(const sw_loops *loops, const sw_member *member, int ref, uns
 /* Where a window is split over space, offsets and bounds differ from device to device. */
 sw_address sw_member_address(const sw_member *member, const sw_ref *ref, int number, int device);
 
-sw_span sw_member_span(const sw_member *member, int device);
+/* The digits of the statement's `span` that are cut, major first, and what the device holds. */
+sw_holding sw_member_holding(const sw_member *member, int device);
 
-/* Attention's tensors: the inputs and the output, and then their gradients. */
-enum { SW_ATTENTION_OUTPUT = 5, SW_ATTENTION_GRADIENTS };
+typedef enum { SW_C_INT, SW_C_INT64, SW_C_UINT64, SW_C_FLOAT, SW_C_DOUBLE } sw_c_type;
 
-/* A routine's arguments, without the tensors' addresses. buffer[t] is tensor t's, or SW_NONE. */
-typedef struct {
-    sw_nest nest;
-    int buffer[SW_NEST_TENSORS];
-    int run_loop; /* of a matmul: the loop along which the epilogue gets its sums */
-    int64_t key_stride[SW_NEST_TENSORS]; /* of a ring's step: in the tensors that have all keys */
-} sw_routine_args;
+/* The type that a statement's formula is evaluated in. */
+sw_c_type sw_statement_type(const sw_primitive *primitive);
 
-sw_routine_args sw_describe_routine(const sw_loops *loops);
-sw_routine_args sw_describe_product(const sw_loops *loops, const sw_member *product);
+/* A member's pass over the reduction loops comes after those of the reductions that it reads. Fills
+ * in `pass` by member, and returns the number of passes. */
+int sw_loops_passes(int *pass, const sw_loops *loops);
+
+static inline bool sw_member_walks_all(const sw_loops *loops, const sw_member *member)
+{
+    return sw_loops_of(loops, member, ~0U) == (1U << loops->count) - 1;
+}
 
 #endif

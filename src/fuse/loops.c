@@ -1,9 +1,7 @@
 /* Coalesces a fusion group's axes into loops, and finds their extents on one device. */
-#include "cpu/codegen/loops.h"
+#include "fuse/loops.h"
 
 #include <string.h>
-
-#include "layout/shard.h"
 
 /* The device's extent along one digit of a factor. Only an even cut can lie partly outside it. */
 static int64_t held_extent(const sw_frame *frame, int factor, sw_digit digit, int device)
@@ -176,23 +174,64 @@ bool sw_ref_streams(const sw_loops *loops, const sw_member *member, int ref, uns
            sw_loops_of(loops, member, sw_ref_walks(own)) == walked;
 }
 
-sw_span sw_member_span(const sw_member *member, int device)
+sw_holding sw_member_holding(const sw_member *member, int device)
 {
     const sw_frame *frame = member->primitive->frame;
     sw_access factors = sw_factors_access(member->primitive->statement->span);
-    sw_span span = {0};
+    sw_holding all = {0};
     int64_t inner = 1;
     for (int f = factors.count - 1; f >= 0; inner *= frame->factors.dim[factors.factor[f--]]) {
         sw_holding held = sw_shard_holding(frame->split, factors.factor[f], device);
-        for (const sw_digit_range *range = held.range; range < held.range + held.count; range++) {
-            int at = span.count++;
-            for (; at && span.digit[at - 1].stride < range->digit.stride * inner; at--)
-                span.digit[at] = span.digit[at - 1];
-            span.digit[at].stride = range->digit.stride * inner;
-            span.digit[at].extent = range->digit.extent;
-            span.digit[at].first = range->first;
-            span.digit[at].count = range->end - range->first;
+        for (sw_digit_range *range = held.range; range < held.range + held.count; range++) {
+            int at = all.count++;
+            range->digit.stride *= inner;
+            for (; at && all.range[at - 1].digit.stride < range->digit.stride; at--)
+                all.range[at] = all.range[at - 1];
+            all.range[at] = *range;
         }
     }
-    return span;
+    return all;
+}
+
+/* Integers stay integers under a formula that cannot make a fraction. */
+sw_c_type sw_statement_type(const sw_primitive *p)
+{
+    const sw_statement *s = p->statement;
+    bool is_whole =
+        (!s->formula[strspn(s->formula, "ABCDEFGHIMNPQRSTUWYZ0123456789+-*<>=!?:&|() ")] ||
+         sw_starts_with(s->formula, "bits_") || sw_starts_with(s->formula, "whole_"));
+    bool is_wide = strpbrk(s->formula, "$@") != NULL, is_logic = s->ref_count > 1 && !s->combiner;
+    for (int i = 0; i < s->ref_count; i++) {
+        if (i && !strchr(s->formula, s->ref[i].letter))
+            continue;
+        sw_dtype dtype = p->tensor[i] ? p->tensor[i]->dtype : SW_I16;
+        is_wide |= dtype != SW_F32 && sw_dtype_bytes(dtype) > 2;
+        is_whole &= !i || !sw_dtype_is_float(dtype);
+        is_logic &= !i || dtype == SW_BOOL;
+    }
+    for (int i = 1; i < s->ref_count && is_whole; i++)
+        if (p->tensor[i] && p->tensor[i]->dtype == SW_U64 && strchr(s->formula, s->ref[i].letter))
+            return SW_C_UINT64;
+    return is_whole ? (is_logic ? SW_C_INT : SW_C_INT64) : is_wide ? SW_C_DOUBLE : SW_C_FLOAT;
+}
+
+int sw_loops_passes(int *pass, const sw_loops *loops)
+{
+    const sw_fusion_group *group = loops->group;
+    int count = 0;
+    for (int m = 0; m < group->member_count; m++) {
+        const sw_member *member = &group->member[m];
+        const sw_primitive *p = member->primitive;
+        pass[m] = 0;
+        for (int i = 1; i < p->statement->ref_count; i++) {
+            const sw_member *source =
+                p->tensor[i] ? sw_fusion_group_source(group, member, p->tensor[i]) : NULL;
+            if (source)
+                pass[m] = SW_MAX(pass[m], pass[source - group->member] +
+                                              (source->primitive->statement->combiner != 0));
+        }
+        if (sw_member_walks_all(loops, member))
+            count = SW_MAX(count, pass[m] + 1);
+    }
+    return count;
 }
