@@ -122,7 +122,7 @@ UPDATE = [
 ]
 
 CODE_GENERATION = [
-    Mutant("a loop runs over the first device's extent", "cpu/codegen/loops.c",
+    Mutant("a loop runs over the first device's extent", "fuse/loops.c",
            "sw_shard_holding(frame->split, factor, device)",
            "sw_shard_holding(frame->split, factor, 0 * device)"),
     Mutant("a strip's remainder is left out", "cpu/codegen/map_reduce.c",

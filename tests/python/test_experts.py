@@ -159,8 +159,8 @@ def mixture(folder: Path, nodes: list[onnx.NodeProto], sizes: dict[str, int]) ->
     return folder / "model.onnx"
 
 
-def check_outputs(path: Path) -> None:
-    first = normal(SMALL["t"], SMALL["w"]) / 3
+def check_outputs(path: Path, sizes: dict[str, int] = SMALL, spread: float = 1 / 3) -> None:
+    first = normal(sizes["t"], sizes["w"]) * spread
     write_inputs(path.parent, first)
     run("run", path, "--inputs", path.parent, "--outputs", path.parent / "out")
     (got,) = read_tensors(path.parent / "out", "output").values()
@@ -175,6 +175,18 @@ def test_any_form_of_experts_is_one_operator(form: str, choices: int, tmp_path: 
     assert run("explain", tmp_path / "plan.json").count(": routed_mlp") == 1
     check_outputs(path)
     verified(path, "--devices 4 --train")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_experts_of_many_tiles_run_on_the_matrix_routine(form: str, tmp_path: Path) -> None:
+    sizes = {"t": 99, "c": 2, "e": 5, "w": 70, "h": 140}
+    path = mixture(tmp_path, FORMS[form], sizes)
+    products = 3 if form == "separate" else 2
+    assert run("kernels", path).count(", grouped: ") == products
+    assert run("kernels", path, "--train").count(", grouped: ") >= 3 * products
+    check_outputs(path, sizes, 0.002)
+    for dtype in "f32", "bf16":
+        verified(path, "--devices 3 --train --dtype", dtype, compiles=True)
 
 
 @pytest.mark.parametrize(

@@ -47,10 +47,10 @@ enum { SW_STRIP = 32 };
 #define SW_WHOLE_STRIP SW_PART_OF_STRIP _Pragma("GCC unroll 8")
 #endif
 
-/* How many lanes to run for a row's last few terms: whole vectors, where masks are cheap. */
+/* How many lanes to run for a row's last few terms: whole vectors, where loads have masks. */
 SW_INLINE int sw_strip_part(int terms)
 {
-    return SW_LANES == 16 ? (terms + SW_LANES - 1) & -SW_LANES : terms;
+    return SW_LANES >= 8 ? (terms + SW_LANES - 1) & -SW_LANES : terms;
 }
 
 SW_INLINE void sw_strip_fill(float *strip, float value)
