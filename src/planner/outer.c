@@ -314,10 +314,6 @@ double sw_search_configurations(sw_searcher *s, const sw_ideal *ideal)
             try_finer_meshes(&o);
         if (!sw_searcher_is_spent(s, INFINITY))
             try_for_headroom(&o.field);
-        if (s->shortlist.by_mesh.count < request->top) { /* that too can show two to be one */
-            set_budgets(&o, 1);
-            run(&o, -1);
-        }
     }
     s->found->bound = fmin(s->found->bound, least_bound(&o.field));
     return least_plain_bound(&o.field);

@@ -36,9 +36,9 @@ void sw_searcher_finish(sw_searcher *s)
         most = sw_result_fits(at) ? fmin(most, at->seconds) : most;
     if (!found->fits)
         return;
-    found->sharding = sw_shortlist_pick(&s->shortlist, most)->sharding;
-    found->top = s->shortlist.by_mesh;
-    found->top.count = SW_MIN(found->top.count, s->request->top);
+    const sw_finalist *answer = sw_shortlist_pick(&s->shortlist, most);
+    found->sharding = answer->sharding;
+    found->top = sw_shortlist_top(&s->shortlist, answer);
 }
 
 static sw_status find_space(const sw_space **out, sw_searcher *s, int microbatches, sw_error *err)

@@ -112,18 +112,33 @@ static void note_mesh(sw_shortlist *list, sw_alternative own)
     all->at[at] = own;
 }
 
+static sw_alternative alternative_of(const sw_finalist *plan)
+{
+    const sw_pipeline *pipeline = &plan->sharding.pipeline;
+    return (sw_alternative){
+        plan->sharding.mesh,
+        {pipeline->stages, pipeline->interleave, pipeline->schedule, NULL, pipeline->stride},
+        sw_graph_microbatches(plan->sharding.sgraph->graph),
+        plan->seconds,
+        plan->peak};
+}
+
+/* The answer may be a finer mesh that gained too little to be listed. */
+sw_alternatives sw_shortlist_top(sw_shortlist *list, const sw_finalist *answer)
+{
+    sw_alternatives top = list->by_mesh;
+    if (top.at->seconds > answer->seconds)
+        *top.at = alternative_of(answer);
+    top.count = SW_MIN(top.count, list->request->top);
+    return top;
+}
+
 void sw_shortlist_offer(sw_shortlist *list, const sw_sharding *sharding,
                         const sw_baseline_result *result)
 {
     const double seconds = result->seconds, peak = result->peak;
-    const sw_pipeline *pipeline = &sharding->pipeline;
     sw_finalist own = {NULL, *sharding, seconds, peak, result->limit, complexity_of(sharding)};
-    note_mesh(list, (sw_alternative){sharding->mesh,
-                                     {pipeline->stages, pipeline->interleave, pipeline->schedule,
-                                      NULL, pipeline->stride},
-                                     sw_graph_microbatches(sharding->sgraph->graph),
-                                     seconds,
-                                     peak});
+    note_mesh(list, alternative_of(&own));
     list->fastest = fmin(list->fastest, seconds);
     const double most = list->fastest * (1 + fmax(list->request->tolerance, LEAST_MARGIN));
     bool is_worth_keeping = seconds <= most;
@@ -156,12 +171,22 @@ const sw_finalist *sw_shortlist_pick(const sw_shortlist *list, double most)
     return best;
 }
 
+/* A finer mesh loses its place if a coarser one catches up, so it holds none against others. */
+static bool holds_place(const sw_alternatives *all, const sw_alternative *plan)
+{
+    for (const sw_alternative *other = all->at; other < all->at + all->count; other++)
+        if (other != plan && refines(plan, other) && !other->pipeline.stride)
+            return false;
+    return true;
+}
+
 double sw_seconds_to_beat(const sw_shortlist *list, const sw_configuration *config)
 {
     const sw_alternatives *all = &list->by_mesh;
     const int top = SW_MAX(list->request->top, 1);
-    for (int i = 0; i < all->count && top > 1; i++)
-        if (i + 1 == top || has_axes(&all->at[i], &config->pipeline, &config->axes))
+    for (int i = 0, places = 0; i < all->count && top > 1; i++)
+        if ((places += holds_place(all, &all->at[i])) == top ||
+            has_axes(&all->at[i], &config->pipeline, &config->axes))
             return all->at[i].seconds;
     return top > 1 ? INFINITY : list->fastest;
 }

@@ -40,4 +40,7 @@ double sw_seconds_to_beat(const sw_shortlist *list, const sw_configuration *conf
 /* Orders plans by how hard they are to read and to run. */
 int64_t sw_complexity(const sw_pipeline *pipeline, int microbatches, int axes);
 
+/* The fastest meshes, as many as were asked for. The first is no slower than `answer`. */
+sw_alternatives sw_shortlist_top(sw_shortlist *list, const sw_finalist *answer);
+
 #endif
