@@ -45,6 +45,7 @@ static const struct {
     {"cpu/runtime/mpi", "space frameworks search planner serving"},
     {"gpu", "cost space frameworks search planner serving cpu"},
     {"report"},
+    {"report/summary"},
     {"report/serving"},
     {"export/python"},
     {"export/pytorch", "frameworks"},

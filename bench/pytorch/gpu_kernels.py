@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -19,13 +20,16 @@ import layers
 import torch
 from torch import Tensor
 
-from shardwright.torch import _memory
+import shardwright
+from shardwright.torch import _memory, _plans
 from shardwright.torch._program import Fused, Program, attach
 
 IS_TINY = "--tiny" in sys.argv
 PLACE = torch.device("cpu") if IS_TINY else torch.device("cuda", 0)
 BATCH, LENGTH, REPEATS = (2, 6, 1) if IS_TINY else (2, 4096, 20)
 TOLERANCE = 1e-4 if IS_TINY else 3e-2  # of a tensor's norm
+TINY_MODELS = Path(__file__).resolve().parents[2] / "examples/tiny"
+EXAMPLES = "llama gpt2 bert t5 vit mixtral resnet unet gnn dlrm mlp".split()
 LEAST_BANDWIDTH, MOST_START_UP = 0.85, 0.1  # of a copy's; and of torch.compile's
 
 
@@ -76,13 +80,27 @@ def variables(program: Program, place: torch.device, kernels: str) -> dict[str, 
 def errors(program: Program, place: torch.device) -> dict[str, float]:
     """Of each variable that both programs have. A gradient that cancels has no scale of its own."""
     plain, fused = (variables(program, place, kernels) for kernels in ("torch", "triton"))
-    pairs = {n: (x.double(), plain[n].double()) for n, x in fused.items() if n in plain}
-    norms = {name: float(right.nan_to_num(0, 0, 0).norm()) for name, (_, right) in pairs.items()}
+    norms, misses = {}, {}
+    for name in fused.keys() & plain.keys():
+        x, right = fused.pop(name).double(), plain.pop(name).double()
+        norms[name] = float(right.nan_to_num(0, 0, 0).norm())
+        misses[name] = float((x - right)[x != right].norm())
     least = 0.01 * statistics.median(norms.values())
-    return {
-        name: float((x - right)[x != right].norm()) / max(norms[name], least)
-        for name, (x, right) in pairs.items()
-    }
+    return {name: miss / max(norms[name], least) for name, miss in misses.items()}
+
+
+def is_right(name: str, program: Program) -> bool:
+    found = errors(program, PLACE)
+    wrong = {name: error for name, error in found.items() if not error <= TOLERANCE}
+    print(f"  {name}: {len(found)} tensors are checked; wrong: {wrong or 'none'}")
+    return not wrong
+
+
+def check_examples() -> list[bool]:
+    """These have the scatters, the experts and the convolutions that the layers lack."""
+    paths = [TINY_MODELS / name / "model.onnx" for name in (["gnn"] if IS_TINY else EXAMPLES)]
+    plans = {path: shardwright.plan(path, cluster="h100:1", train=True) for path in paths}
+    return [is_right(path.parent.name, _plans.program_of(plan)) for path, plan in plans.items()]
 
 
 def time_kernels(program: Program) -> None:
@@ -158,17 +176,15 @@ def time_layer(kind: str) -> None:
 
 
 def main() -> int:
-    is_right = True
+    verdicts = []
     for kind in layers.SIZES:
         print(kind)
         time_layer(kind)  # first, while no kernel is compiled
         program = layers.program(kind, 2, BATCH, LENGTH, IS_TINY)
-        found = errors(program, PLACE)
-        wrong = {name: error for name, error in found.items() if not error <= TOLERANCE}
-        print(f"  {len(found)} tensors are checked; wrong: {wrong or 'none'}")
-        is_right &= not wrong
+        verdicts.append(is_right("two layers", program))
         time_kernels(program)
-    return int(not is_right)
+    print("examples")
+    return int(not all(verdicts + check_examples()))
 
 
 if __name__ == "__main__":

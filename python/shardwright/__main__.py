@@ -75,7 +75,8 @@ def purpose_of(words: list[str], places: dict[str, int]) -> Purpose:
     if words[0] == "serve":
         return Purpose(needs_onnx=needs_onnx, serves=True)
     dims = dict(re.findall(r"(?<![^ =,])(\w+)=(\d+)", " ".join(words)))
-    return Purpose("--train" in places, needs_onnx, image_sizes=image_sizes(dims))
+    purpose = Purpose("--train" in places, needs_onnx, image_sizes=image_sizes(dims))
+    return purpose.of_first_plan(dims) if words[0] == "plan" else purpose
 
 
 def run_on_export(program: Path, words: list[str], places: dict[str, int]) -> None:

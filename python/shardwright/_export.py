@@ -155,9 +155,11 @@ def write(
     with_weights: bool = False,
     doubts: Callable[[], dict[str, str]] = dict,
     fixed: Mapping[str, int] | None = None,
+    usual: dict[str, int] | None = None,
 ) -> Written:
     """`doubts` gives warnings by topic, once the module has been traced. `fixed` has the sizes
-    that went into the inputs' shapes as numbers, but which a job may still name."""
+    that went into the inputs' shapes as numbers, but which a job may still name, and `usual`
+    those that a job may leave out."""
     arguments = as_arguments(model, inputs)
     with (
         in_mode(model, purpose.train) as own_doubts,
@@ -171,7 +173,7 @@ def write(
                 program, axes = traced(model, arguments, shapes)
             found = own_doubts | unread | doubts() | _program.unseen_backward(applied)
             walk = functools.partial(_layers.LayerWalk, paths=paths)
-            source = _program.Source(axes, found, walk, dict(fixed or {}), storages)
+            source = _program.Source(axes, found, walk, dict(fixed or {}), storages, usual)
             return _program.write(program, with_weights, source)
 
         with _layers.copied(model) as paths:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,10 @@ class Purpose:
     def of_job(options: Mapping[str, Any]) -> "Purpose":
         train, sizes = bool(options.get("train")), image_sizes(options.get("dim"))
         return Purpose(train, needs_onnx=bool(options.get("value")), image_sizes=sizes)
+
+    def of_first_plan(self, dims: object) -> "Purpose":
+        """For a model with the usual inputs. Without a batch, the library plans its training."""
+        return self if isinstance(dims, Mapping) and "batch" in dims else replace(self, train=True)
 
     @staticmethod
     def of_plan(path: str | os.PathLike[str]) -> "Purpose":

@@ -170,8 +170,11 @@ def plan(
     Once the search has begun, Ctrl-C returns its best plan so far, with a warning.
     """
     settings = _options.make(options, PlanOptions)
-    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=Purpose.of_job(options))
-    if options.get("train"):
+    purpose = Purpose.of_job(options)
+    if example_inputs is None:
+        purpose = purpose.of_first_plan(options.get("dim"))
+    file = _models.as_file(model, example_inputs, dynamic_shapes, purpose=purpose)
+    if purpose.train:
         freeze_as_in_module(settings, file)
     return Plan(_library.search(file.path, settings), file)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The sizes that are traced. None is 0 or 1, which PyTorch would take for a constant.
 TRACED = {"batch": 3, "sequence": 13, "decoder_sequence": 11}
 DEFAULT_IMAGE_SIZE = 224
+USUAL_LENGTH, USUAL_PAIR_LENGTH = 4096, 512
 
 
 def model_class(config: Any) -> Any:
@@ -85,6 +86,15 @@ def usual_inputs(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, dict[in
     return inputs, symbols
 
 
+def usual_sizes(model: Any) -> dict[str, int]:
+    """The lengths of a first plan: as long as is usual, if the model has so many positions."""
+    usual = USUAL_PAIR_LENGTH if model.config.is_encoder_decoder else USUAL_LENGTH
+    most = getattr(model.config.get_text_config(), "max_position_embeddings", None) or usual
+    length = min(usual, 1 << max(most, 1).bit_length() - 1)  # RoBERTa's 514 hold 512
+    sizes = {size for shape in input_shapes(model).values() for size in shape}
+    return {name: length for name in ("sequence", "decoder_sequence") if name in sizes}
+
+
 @contextlib.contextmanager
 def unpadded(model: Any) -> Iterator[None]:
     """Gives the model a mask of ones if it gets none.
@@ -123,6 +133,7 @@ def write_with_images(
     model: Any, inputs: Any, shapes: Any, purpose: Purpose, with_weights: bool
 ) -> _export.Written:
     sizes: dict[str, int] = {}
+    usual = usual_sizes(model) if inputs is None else None
     left_out = _settings.idle_towers(model, has_images=True) if inputs is None else {}
     if inputs is None:
         sizes = _images.usual_sizes(model) | dict(purpose.image_sizes)
@@ -144,7 +155,7 @@ def write_with_images(
         _mixers.fused(model),
         _images.apart(model, grid) as more,
     ):
-        how = purpose, with_weights, lambda: left_out | doubts() | more(), sizes
+        how = purpose, with_weights, lambda: left_out | doubts() | more(), sizes, usual
         return _export.write(model, given, shapes, *how)
 
 
@@ -161,9 +172,10 @@ def write(
             if has_pixels and _images.is_packed(model):
                 raise
     with prepared(model, inputs) as doubts, _mixers.fused(model):
+        usual = None
         if inputs is None:
-            inputs, shapes = usual_inputs(model)
-        return _export.write(model, inputs, shapes, purpose, with_weights, doubts)
+            (inputs, shapes), usual = usual_inputs(model), usual_sizes(model)
+        return _export.write(model, inputs, shapes, purpose, with_weights, doubts, usual=usual)
 
 
 def trace_layers(model: Any, inputs: Any, dynamic_shapes: Any) -> "onnx.ModelProto":

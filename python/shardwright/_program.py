@@ -39,6 +39,7 @@ class Source:
     walk: Callable[[Any], Walk]
     fixed: dict[str, int] = dataclasses.field(default_factory=dict)
     storages: dict[str, Entry] = dataclasses.field(default_factory=dict)  # by parameter
+    usual: dict[str, int] | None = None
 
 
 def has_values(tensor: torch.Tensor) -> bool:
@@ -310,7 +311,7 @@ class Writer:
             ],
             "fixed": self.source.fixed,
             "interface": json.dumps(self.interface()),
-        }
+        } | ({} if self.source.usual is None else {"usual": self.source.usual})
 
 
 def fingerprint(tensor: torch.Tensor) -> list[float]:

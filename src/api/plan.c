@@ -18,22 +18,17 @@ typedef struct {
     const sw_plan *saved;
 } plan_args;
 
-static sw_status search(sw_plan *plan, const void *context, sw_error *err)
+static sw_status choose(sw_plan *plan, const sw_plan_options *options, const char *dump,
+                        sw_error *err)
 {
-    const plan_args *args = context;
-    const sw_plan_options *options = &args->options->plan;
     bool is_refused;
-    if (args->options->serve.engine)
-        return sw_fail(err, SW_EINPUT, "--for %s: that is an engine, for `serve`",
-                       args->options->serve.engine->name);
-    if (args->options->dump)
-        SW_TRY(
-            sw_dump_graphs(plan->arena, args->options->dump, args->model_path, &options->job, err));
-    SW_TRY(sw_plan_start(plan, args->model_path, options, err));
+    if (dump)
+        SW_TRY(sw_dump_graphs(plan->arena, dump, plan->source.path, &options->job, err));
+    SW_TRY(sw_plan_take_job(plan, options, err));
     SW_TRY(sw_plan_set_budget(plan, options, err));
     SW_TRY(sw_plan_choose(&is_refused, plan, options, err));
-    if (args->options->dump)
-        SW_TRY(sw_dump_programs(plan->arena, args->options->dump, &plan->program, err));
+    if (dump)
+        SW_TRY(sw_dump_programs(plan->arena, dump, &plan->program, err));
     if (!is_refused)
         return SW_OK;
     if (plan->origin.is_cut_short)
@@ -42,6 +37,23 @@ static sw_status search(sw_plan *plan, const void *context, sw_error *err)
     const sw_strings warnings = sw_plan_warnings(plan->arena, plan);
     return sw_refuse_with_warnings(sw_fail_to_fit(plan, &options->pins, &advice, err), plan->arena,
                                    &warnings, err);
+}
+
+static sw_status search(sw_plan *plan, const void *context, sw_error *err)
+{
+    const plan_args *args = context;
+    sw_plan_options options = args->options->plan;
+    if (args->options->serve.engine)
+        return sw_fail(err, SW_EINPUT, "--for %s: that is an engine, for `serve`",
+                       args->options->serve.engine->name);
+    SW_TRY(sw_plan_open(plan, args->model_path, &options, err));
+    sw_plan_assume(plan, &options.job);
+    const char *assumed = plan->origin.assumed;
+    const sw_status status = choose(plan, &options, args->options->dump, err);
+    if (status == SW_OK || !assumed)
+        return status;
+    return sw_fail(err, status, "assuming %s: %s", assumed,
+                   sw_format(plan->arena, "%s", err->message));
 }
 
 sw_status sw_plan_search(sw_plan **out, const char *model_path, const sw_options *options,

@@ -6,7 +6,7 @@
 #include "report/figures.h"
 #include "report/kernels.h"
 #include "report/operators.h"
-#include "report/summary.h"
+#include "report/summary/summary.h"
 #include "report/sweep.h"
 #include "report/sweep_page.h"
 
@@ -24,7 +24,7 @@ static sw_status summarise(sw_text *out, const void *context, sw_error *err)
         sw_text_add(out, "%s",
                     sw_json_text(out->arena, sw_plan_figures(out->arena, args->plan), 2));
     else
-        sw_write_summary(out, args->plan);
+        sw_write_summary(out, args->plan, args->options ? args->options->serve.output : NULL);
     return SW_OK;
 }
 

@@ -87,6 +87,22 @@ const char *sw_join(sw_arena *arena, const sw_strings *strings, const char *sepa
     return sw_text_string(&text);
 }
 
+const char *sw_shell_word(sw_arena *arena, const char *string)
+{
+    sw_text quoted = {.arena = arena};
+    bool is_plain = *string;
+    for (const char *at = string; *at; at++) {
+        is_plain &= isalnum((unsigned char)*at) || strchr("_-./:@+,", *at);
+        sw_text_add(&quoted, *at == '\'' ? "'\\%c'" : "%c", *at);
+    }
+    return is_plain ? string : sw_format(arena, "'%s'", sw_text_string(&quoted));
+}
+
+const char *sw_shell_path(sw_arena *arena, const char *path)
+{
+    return sw_shell_word(arena, *path == '-' ? sw_format(arena, "./%s", path) : path);
+}
+
 bool sw_starts_with(const char *string, const char *prefix)
 {
     return !strncmp(string, prefix, strlen(prefix));

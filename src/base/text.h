@@ -26,6 +26,10 @@ char *sw_format(sw_arena *arena, const char *format, ...) SW_PRINTF(2, 3);
 sw_strings sw_split(sw_arena *arena, const char *string, char separator);
 const char *sw_join(sw_arena *arena, const sw_strings *strings, const char *separator);
 
+/* The string as one word of a POSIX shell; and a path likewise, which is not taken for a flag. */
+const char *sw_shell_word(sw_arena *arena, const char *string);
+const char *sw_shell_path(sw_arena *arena, const char *path);
+
 bool sw_starts_with(const char *string, const char *prefix);
 bool sw_ends_with(const char *string, const char *suffix);
 

@@ -43,8 +43,10 @@ static bool on_progress(void *context, const sw_progress *made)
 
 sw_status save_and_summarise(char **out, sw_plan *plan, const arguments *args, sw_error *err)
 {
-    sw_status status =
-        args->flag[FLAG_OUTPUT] ? sw_plan_save(plan, args->flag[FLAG_OUTPUT], err) : SW_OK;
+    const char *path = args->flag[FLAG_OUTPUT];
+    sw_status status = path ? sw_plan_save(plan, path, err) : SW_OK;
+    if (status == SW_OK)
+        status = sw_options_set(args->options, "output", path ? path : "", err);
     if (status == SW_OK)
         status = sw_plan_summary(out, plan, args->options, err);
     sw_plan_free(plan);

@@ -355,7 +355,7 @@ typedef struct {
     double link, card;
     const char *links_like; /* the preset whose links to start from, if it is another */
     double best_tflops;     /* of one product in 16 bits, where somebody has published it */
-    bool has_fp4, lacks_triton;
+    bool has_fp4, lacks_triton, lacks_bf16;
 } data_sheet;
 
 static const data_sheet data_sheets[] = {
@@ -370,9 +370,10 @@ static const data_sheet data_sheets[] = {
     {"rtx-4090", "rtx-pro-6000", 24, 1.008e12, 330, 165, 83, 83, .links_like = "l40s"},
     {"rtx-5090", "rtx-pro-6000", 32, 1.792e12, 419, 210, 105, 105, .has_fp4 = true},
     {"a10g", "a100", 24, 0.6e12, 0, 70, 35, 35, .links_like = "l40s"},
-    {"t4", "l40s", 16, 0.3e12, 0, 65, 8.1, 8.1, .link = 16e9, .lacks_triton = true},
+    {"t4", "l40s", 16, 0.3e12, 0, 65, 8.1, 8.1, .link = 16e9, .lacks_triton = true,
+     .lacks_bf16 = true},
     {"v100", "a100", 32, 0.9e12, 0, 125, 15.7, 15.7, .link = 150e9, .card = 6.25e9,
-     .lacks_triton = true},
+     .lacks_triton = true, .lacks_bf16 = true},
     {"mi325x", "mi300x", 256, 6.0e12, 2610, 1307, 654, 163.4, .best_tflops = 785},
     {"mi355x", "mi300x", 288, 8.0e12, 5000, 2500, 157.3, 157.3, .best_tflops = 1565},
     {"gaudi3", "mi300x", 128, 3.7e12, 1677, 1677, 459, 28, .link = 75e9, .card = 75e9,
@@ -599,6 +600,17 @@ const char *sw_preset_doubt(sw_arena *arena, const sw_cluster *cluster)
             "times over. Give nccl-tests' output to calibrate --measured.",
             name, node->bandwidth / 1e9);
     return NULL;
+}
+
+bool sw_lacks_bf16(sw_arena *arena, const sw_cluster *cluster)
+{
+    for (int part = 0; part < SW_MAX(cluster->network.part_count, 1); part++) {
+        const char *name = name_of(arena, cluster->parts ? &cluster->parts[part] : cluster);
+        for (int i = 0; i < SW_COUNT(data_sheets); i++)
+            if (data_sheets[i].lacks_bf16 && !strcmp(data_sheets[i].device, name))
+                return true;
+    }
+    return false;
 }
 
 bool sw_has_usual_host(sw_arena *arena, const sw_cluster *cluster)

@@ -23,6 +23,9 @@ const char *sw_preset_named_in(sw_arena *arena, const char *device);
  * or over PCIe; or NULL. */
 const char *sw_preset_doubt(sw_arena *arena, const sw_cluster *cluster);
 
+/* Whether some device is named after a preset whose rates in 16 bits are only those of f16. */
+bool sw_lacks_bf16(sw_arena *arena, const sw_cluster *cluster);
+
 /* Whether the cluster's hosts have the memory that its preset guesses. */
 bool sw_has_usual_host(sw_arena *arena, const sw_cluster *cluster);
 

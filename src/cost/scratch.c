@@ -116,6 +116,25 @@ static double gradient_terms(const sw_program *program, const sw_line *line)
     return sum;
 }
 
+/* PyTorch's kernels take whole rows, and a gain that is the same for each. Any other norm, such as
+ * one of groups, spreads its gain and bias, and has three float32 copies in its gradient. */
+static double norm_scratch(const sw_instruction *at, bool is_backward)
+{
+    const sw_rule *rule = &at->node->rule;
+    bool is_split = false;
+    double spread = 0;
+    SW_EACH_CUT (cut, at->split)
+        is_split |= !cut->combiner && !sw_access_has(&rule->operand[SW_STATISTICS], cut->dim);
+    for (int i = 1; i < at->node->input_count; i++) {
+        bool varies = false;
+        for (int f = 0; f < rule->operand[i].count; f++)
+            varies |= sw_access_has(&rule->operand[SW_STATISTICS], rule->operand[i].factor[f]);
+        spread += varies ? bytes(at, SW_OUTPUT) : 0;
+    }
+    const bool is_whole_pass = is_backward && (is_split || spread > 0);
+    return spread + fmax(2 * tile(at), is_whole_pass * 3.0 * WIDE * elements(at, SW_OUTPUT));
+}
+
 static double kernel_scratch(const sw_instruction *at, bool is_backward)
 {
     switch (at->node->op->kind) {
@@ -123,8 +142,9 @@ static double kernel_scratch(const sw_instruction *at, bool is_backward)
         return attention_scratch(at, is_backward);
     case SW_OP_EXPERTS:
         return experts_scratch(at, is_backward);
-    case SW_OP_LOSS:
     case SW_OP_NORM:
+        return norm_scratch(at, is_backward);
+    case SW_OP_LOSS:
     case SW_OP_SOFTMAX:
         return 2 * tile(at);
     case SW_OP_LOOKUP:

@@ -11,6 +11,13 @@
 #include "import/onnx/feed.h"
 #include "import/onnx/write/write.h"
 
+/* What a model says of the jobs that are usual for it. */
+typedef struct {
+    sw_bindings sizes; /* not the batch */
+    int64_t length;    /* of its sequences, if that is fixed */
+    bool gives_logits;
+} sw_usual_job;
+
 /* Each function's `model` is what `read` gave. */
 typedef struct {
     const char *suffix; /* of its files' names; "" takes any */
@@ -21,6 +28,9 @@ typedef struct {
 
     /* The name of a size of the first input; NULL unless it is symbolic and has one. */
     const char *(*size_name)(const void *model, int axis);
+
+    /* False if nothing is known. */
+    bool (*usual_job)(sw_usual_job *out, sw_arena *arena, const void *model);
 
     /* A run's inputs, as in onnx/feed.h. */
     sw_status (*settle_feed)(const void **out, sw_arena *arena, const sw_feed *feed,

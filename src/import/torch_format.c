@@ -1,4 +1,6 @@
 /* A torch.export program as a model format, behind the functions of source.h. */
+#include <string.h>
+
 #include "import/source.h"
 #include "import/torch/program.h"
 
@@ -23,6 +25,19 @@ static sw_status make_graph(sw_graph *graph, const void *model, const sw_job *jo
 static const char *size_name(const void *model, int axis)
 {
     return sw_onnx_size_name(&program_of(model)->signature, axis);
+}
+
+static bool usual_job(sw_usual_job *out, sw_arena *arena, const void *model)
+{
+    const sw_torch_program *program = model;
+    const char *name,
+        *output = json_string_value(json_object_get(json_array_get(program->outputs, 0), "name"));
+    json_t *size;
+    json_object_foreach(program->usual, name, size)
+        SW_PUSH(arena, out->sizes,
+                (sw_binding){sw_printable(arena, (char *)name), json_integer_value(size)});
+    out->gives_logits = output && !strcmp(output, "logits");
+    return program->usual;
 }
 
 /* No input of a program gives a shape. */
@@ -71,8 +86,8 @@ static const char *interface(const void *model)
 }
 
 const sw_model_format sw_torch_format = {
-    ".aten",     read_program, make_graph,  size_name,   settle_feed,           feed_sizes,
-    attach_feed, output_count, output_type, stored_name, .interface = interface};
+    ".aten",    read_program, make_graph,   size_name,   usual_job,   settle_feed,
+    feed_sizes, attach_feed,  output_count, output_type, stored_name, .interface = interface};
 
 static sw_status refuse_archive(const void **out, sw_arena *arena, const char *path, sw_error *err)
 {

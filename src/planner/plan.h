@@ -14,6 +14,7 @@ typedef struct {
     double bound;       /* NaN where the method has none */
     sw_baseline_results baselines;
     sw_alternatives top;
+    const char *assumed;           /* the flags that stood in for those left out; or NULL */
     const char *recipe;            /* with every key that was chosen; or NULL */
     const sw_plan *searched;       /* what a recipe is compared with, if anything fits */
     const sw_framework *framework; /* that the search kept to; or NULL */
@@ -44,6 +45,12 @@ sw_status sw_plan_open_model(sw_plan *plan, const char *path, sw_error *err);
 /* Takes the job and the cluster from the options, and opens the model. */
 sw_status sw_plan_start(sw_plan *plan, const char *model_path, const sw_plan_options *options,
                         sw_error *err);
+
+/* Its two halves. Between them, sw_plan_assume may fill in what a job leaves out. */
+sw_status sw_plan_open(sw_plan *plan, const char *model_path, const sw_plan_options *options,
+                       sw_error *err);
+void sw_plan_assume(sw_plan *plan, sw_job *job);
+sw_status sw_plan_take_job(sw_plan *plan, const sw_plan_options *options, sw_error *err);
 
 /* Fails if writing there would replace a file that the plan was made from. */
 sw_status sw_plan_check_output(const sw_plan *plan, const char *path, sw_error *err);

@@ -111,6 +111,8 @@ json_t *sw_plan_figures(sw_arena *arena, const sw_plan *plan)
     const sw_strings warnings = sw_plan_warnings(arena, plan);
     sw_add_warnings(arena, root, &warnings);
     add_search(arena, root, plan);
+    if (plan->origin.assumed)
+        sw_json_set(arena, root, "assumed", sw_json_string(arena, plan->origin.assumed));
     if (plan->origin.top.count)
         add_top(arena, root, &plan->origin.top);
     if (plan->origin.framework) {

@@ -118,6 +118,10 @@ sw_strings sw_plan_warnings(sw_arena *arena, const sw_plan *plan)
                       sw_show_bytes(arena, plan->cluster.network.host.memory),
                       plan->cluster.network.host.link / 1e9,
                       plan->cluster.network.host.update_rate / 1e9));
+    if (sw_job_tensor_dtype(&plan->job) == SW_BF16 && sw_lacks_bf16(arena, &plan->cluster))
+        SW_PUSH(arena, all,
+                "The device has no matrix unit for bf16, which is priced here as f16 but would "
+                "run several times more slowly. Give --dtype f16.");
     if (plan->origin.is_cut_short || is_recorded(plan, cut_short))
         SW_PUSH(arena, all, cut_short);
     return all;

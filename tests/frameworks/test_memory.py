@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import torch
 import transformers
 from installed import ROOT, SHARDWRIGHT, attempt, complaint
 from test_programs import COMMAND
+from torch import nn
 
 import shardwright
 from shardwright.torch import _memory, _plans
@@ -24,6 +26,26 @@ def folders(tmp_path_factory):
     return folder
 
 
+def counted(plan, kernels):
+    program = _plans.program_of(plan)
+    return max(_memory.stage_peak(program, stage, kernels) for stage in range(plan.stages))
+
+
+def assert_as_planned(plan):
+    """The plan counts PyTorch's kernels, which a job may fall back on."""
+    assert 0.97 * plan.peak_memory_bytes <= counted(plan, "torch") <= plan.peak_memory_bytes
+    assert counted(plan, "triton") <= plan.peak_memory_bytes
+
+
+def test_a_norm_of_groups_stays_within_the_plan():
+    with torch.device("meta"):
+        layers = [nn.Conv2d(3, 64, 3), nn.GroupNorm(8, 64), nn.SiLU(), nn.Conv2d(64, 8, 3)]
+        images = (torch.empty(1, 3, 1024, 1024),)
+    job = {"cluster": "h100:1", "train": True, "dtype": "bf16"}
+    plan = shardwright.plan(nn.Sequential(*layers), example_inputs=images, **job)
+    assert 0.8 * plan.peak_memory_bytes <= counted(plan, "torch") <= plan.peak_memory_bytes
+
+
 @pytest.mark.parametrize(
     "job",
     [
@@ -39,9 +61,7 @@ def test_the_program_takes_what_the_plan_says_and_no_more(job, folders):
     plan = shardwright.plan(
         folders / name, dim={"batch": 16, "sequence": 4096}, recipe=recipe, **JOB
     )
-    program = _plans.program_of(plan)
-    peak = max(_memory.stage_peak(program, stage) for stage in range(plan.stages))
-    assert 0.97 * plan.peak_memory_bytes <= peak <= plan.peak_memory_bytes
+    assert_as_planned(plan)
 
 
 FSDP, ALL = "dp=8,zero=3,microbatch=1,recompute=full", "optimizer,parameters,activations"
@@ -68,9 +88,7 @@ FSDP, ALL = "dp=8,zero=3,microbatch=1,recompute=full", "optimizer,parameters,act
 def test_fine_tuning_takes_what_the_plan_says_and_no_more(job, folders):
     sizes = {"batch": 16, "sequence": 4096}
     plan = shardwright.plan(folders / "llama-3.1-8b", dim=sizes, **JOB | job)
-    program = _plans.program_of(plan)
-    peak = max(_memory.stage_peak(program, stage) for stage in range(plan.stages))
-    assert 0.97 * plan.peak_memory_bytes <= peak <= plan.peak_memory_bytes
+    assert_as_planned(plan)
     assert "memory" not in job or "in chunks" in str(plan)
 
 
@@ -83,5 +101,6 @@ def test_the_command_prints_both_figures_and_fails_over_the_limit(folders, tmp_p
     done = attempt(*SHARDWRIGHT, "check-memory --json", path)
     figures = json.loads(done.stdout)
     assert done.returncode == 1 and "over the limit" in done.stderr and not figures["fits"]
-    assert figures["counted_peak_bytes"] == pytest.approx(plan.peak_memory_bytes, rel=0.03)
+    assert figures["counted_peak_bytes"] == counted(plan, "triton")
+    assert_as_planned(plan)
     assert "pip install" in complaint(COMMAND, "check-memory", path, status=2)

@@ -72,7 +72,8 @@ def test_a_plan_says_and_writes_what_the_command_does(plan, tmp_path):
 def test_the_options_are_the_flags(name, kind):
     flags = re.findall(r"^  --(\S+)", output(*SHARDWRIGHT, name, "--help"), re.MULTILINE)
     keywords = [keyword.rstrip("_").replace("_", "-") for keyword in kind.__annotations__]
-    assert sorted([*keywords, "json"]) == sorted(flags)
+    saves = ["output"] if name == "serve" else []  # its -o; a plan has `save`
+    assert sorted([*keywords, "json"]) == sorted(flags + saves)
 
 
 def test_the_model_is_found_among_the_words_of_every_command():

@@ -21,7 +21,8 @@ from triton.runtime.jit import JITFunction, MockTensor
 
 import shardwright
 from shardwright.torch import _memory, _plans
-from shardwright.torch._triton import launch
+from shardwright.torch._program.fused import chosen_kernels
+from shardwright.torch._triton import functions, launch
 
 TARGETS = {"sm_90": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
 JOB = {"train": True, "loss": "cross-entropy", "dtype": "bf16", "time_limit": 0.1}
@@ -116,3 +117,36 @@ def test_a_norm_loads_each_operand_once_in_whole_vectors(checked):
         if own.name == "add_rms_norm_forward"
     }
     assert re.findall(r"ld\.global\.(\S+)", norm) == ["v4.b32"] * 3
+
+
+class MaskedSoftmax(torch.nn.Module):
+    def forward(self, x, mask):
+        return (x.masked_fill(mask, -1e30) * 0.3).softmax(-1)
+
+
+def test_a_softmax_subtracts_its_maximum_from_rounded_values(checked):
+    """Unrounded, a masked row's values would be 1e21 from their own maximum, and give NaN."""
+    inputs = torch.randn(4, 32), torch.zeros(4, 32, dtype=torch.bool)
+    plan = test_triton.planned(MaskedSoftmax(), inputs, train=False)
+    (kernel,) = compiled_for("sm_90", launches_of(plan).values())
+    assert "fma." not in kernel.asm["ptx"]
+
+
+def test_formulas_call_only_functions_that_exist():
+    listed = re.search(r"functions\[\] =([^;]*);", (ROOT / "src/fuse/library.c").read_text())[1]
+    writer = (ROOT / "src/gpu/formula.c").read_text()
+    missing = [name for name in re.findall(r"\w+", listed) if not hasattr(functions, name)]
+    assert not [name for name in missing if not re.search(rf"\b{name}\b", writer)]
+
+
+def test_a_machine_where_triton_cannot_start_gets_pytorchs_kernels():
+    driver = mock.Mock(get_current_target=mock.Mock(side_effect=RuntimeError("no C compiler")))
+    with (
+        mock.patch.object(triton.runtime.driver, "_active", driver),
+        mock.patch("torch.cuda.is_available", lambda: True),
+        mock.patch("torch.cuda.get_device_capability", lambda _: (9, 0)),
+    ):
+        with pytest.warns(UserWarning, match="no C compiler"):
+            assert chosen_kernels(None, torch.device("cuda")) == "torch"
+        with pytest.raises(shardwright.InputError, match="no C compiler"):
+            chosen_kernels("triton", torch.device("cuda"))

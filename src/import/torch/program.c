@@ -130,6 +130,7 @@ static sw_status read_lists(sw_torch_program *p, sw_arena *arena, const json_t *
     SW_TRY(sw_json_get(&p->guards, root, "guards", JSON_ARRAY, SW_REQUIRED, err));
     SW_TRY(sw_json_get(&p->warnings, root, "warnings", JSON_ARRAY, SW_REQUIRED, err));
     SW_TRY(sw_json_get(&p->fixed, root, "fixed", JSON_OBJECT, SW_OPTIONAL, err));
+    SW_TRY(sw_json_get(&p->usual, root, "usual", JSON_OBJECT, SW_OPTIONAL, err));
     SW_TRY(sw_json_get_string(&p->interface, root, "interface", SW_OPTIONAL, err));
     if (!json_array_size(p->inputs) || !json_array_size(p->outputs))
         return sw_fail(err, SW_EINPUT, "the program must take a tensor, and return one");

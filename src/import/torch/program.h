@@ -12,7 +12,7 @@
 typedef struct {
     const char *path;
     json_t *inputs, *stored, *operators, *outputs, *guards, *warnings;
-    json_t *fixed;                 /* NULL if the file has none */
+    json_t *fixed, *usual;         /* NULL if the file has none */
     const char *interface;         /* NULL if the file has none */
     int64_t data_start, data_size; /* of the stored tensors' bytes */
 

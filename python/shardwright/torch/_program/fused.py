@@ -2,13 +2,14 @@
 
 import importlib.util
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._errors import InputError
+from ..._errors import InputError, first_line
 from .kernel import add_into, is_fake, precise
 from .layouts import Axis, members
 from .rank import Rank
@@ -43,10 +44,26 @@ def is_old(place: torch.device) -> bool:
     return bool(is_nvidia and torch.cuda.get_device_capability(place) < (8, 0))
 
 
+def start_up_fault() -> str | None:
+    """Triton builds its driver with the machine's C compiler, which a container may lack."""
+    from triton.runtime import driver
+
+    try:
+        if torch.cuda.is_available():
+            driver.active.get_current_target()
+    except Exception as error:  # the compiler's, or the loader's
+        return f"Triton cannot start: {first_line(error)}"
+    return None
+
+
 def chosen_kernels(kernels: str | None, place: torch.device) -> str:
     has_triton = importlib.util.find_spec("triton") is not None
     if kernels is None:
-        return "triton" if place.type == "cuda" and has_triton and not is_old(place) else "torch"
+        if place.type != "cuda" or not has_triton or is_old(place):
+            return "torch"
+        if fault := start_up_fault():
+            warnings.warn(f"{fault}. PyTorch's own kernels run, more slowly.", stacklevel=2)
+        return "torch" if fault else "triton"
     if kernels not in CHOICES:
         raise InputError(f"kernels is {kernels!r}, but must be one of {', '.join(CHOICES)}")
     if kernels != "torch" and not has_triton:
@@ -56,6 +73,8 @@ def chosen_kernels(kernels: str | None, place: torch.device) -> str:
         raise InputError(
             f"kernels={kernels!r} needs a GPU; or TRITON_INTERPRET=1, which is only for testing"
         )
+    if kernels != "torch" and place.type == "cuda" and (fault := start_up_fault()):
+        raise InputError(fault)
     return kernels
 
 

@@ -59,13 +59,13 @@ def function_of(source: str) -> Any:
 def launch(kernel: Any, grid: Any, *arguments: Any, **settings: Any) -> None:
     """Every launch passes here. Fake tensors have no values to compute."""
     if not is_fake(arguments[0]):
-        kernel[grid](*arguments, **settings, enable_fp_fusion=True)
+        kernel[grid](*arguments, **{"enable_fp_fusion": True} | settings)
 
 
 @functools.cache
-def tuned(source: Source, tile: Tiling, is_whole: bool, updated: tuple[str, ...]) -> Any:
+def tuned(source: Source, tile: Tiling, updated: tuple[str, ...]) -> Any:
     """Triton times the rule's tile and its neighbours once, and keeps the winner on disk."""
-    widths = [tile.columns] if is_whole else [tile.columns // 2, tile.columns, tile.columns * 2]
+    widths = tile.columns // 2, tile.columns, tile.columns * 2
     heights = tile.rows // 2, tile.rows, tile.rows * 2
     tiles = [Tiling(r, c) for r in heights for c in widths if 0 < r * c <= WHOLE_ROW]
     tuner = triton.autotune(
@@ -78,14 +78,15 @@ class Launcher:
     """A generated kernel at one device's sizes. See src/gpu/kernel.h."""
 
     def __init__(self, source: Source, call: Call, tunes: bool) -> None:
-        self.source, self.call, self.tunes = source, call, tunes
+        # A tile decides the order of a sum, so ranks that chose their own would drift apart.
+        self.source, self.call, self.tunes = source, call, tunes and source.form == "map"
         rows, columns = call.rows, call.columns
         longest = TILE if source.form == "map" else WHOLE_ROW
         self.tile = tile = tile_for(rows, columns, source.is_across, longest)
         self.is_whole = source.form == "rows" and columns <= tile.columns
         self.shares, self.span = 1, max(columns, 1)
         if source.form == "sums" and rows:
-            step = 2 * tile.columns  # the widest tile that tuning tries
+            step = 2 * tile.columns
             shares = triton.cdiv(PROGRAMS, triton.cdiv(rows, tile.rows))
             self.span = step * max(triton.cdiv(columns, step * shares), 2)
             self.shares = max(triton.cdiv(columns, self.span), 1)
@@ -104,11 +105,12 @@ class Launcher:
         if source.checks:
             settings |= {"debug": True, "sanitize_overflow": False}
         if source.form == "rows":
-            settings["IS_WHOLE"] = self.is_whole
+            # A fused multiply-add is not rounded as the row's maximum was, so exp could overflow.
+            settings |= {"IS_WHOLE": self.is_whole, "enable_fp_fusion": False}
         kernel = plain = function_of(source.text)
         sizes = {"ROWS": tile.rows, "COLUMNS": tile.columns, "num_warps": tile.warps()}
         if self.tunes:
-            kernel = tuned(source, tile, self.is_whole, tuple(f"out{i}" for i in updated))
+            kernel = tuned(source, tile, tuple(f"out{i}" for i in updated))
         arguments = [*tensors, call.rows, call.columns, *call.numbers]
         is_shared, finishing = self.shares > 1, {"READS_PARTS": True, "WRITES_PARTS": False}
         if source.form == "sums":

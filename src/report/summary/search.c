@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "planner/best_recipe.h"
-#include "report/summary.h"
+#include "report/summary/summary.h"
 
 /* A smaller gain, or part of one, is not worth a reader's time. */
 #define WORTH_NAMING 0.005

@@ -1,6 +1,6 @@
 /* The lines of the summary that concern stages, recomputation and recipes. */
 #include "base/units.h"
-#include "report/summary.h"
+#include "report/summary/summary.h"
 #include "report/words.h"
 
 static void write_stages(sw_text *out, const sw_plan *plan)

@@ -3,7 +3,7 @@
 
 #include "base/units.h"
 #include "graph/footprint.h"
-#include "report/summary.h"
+#include "report/summary/summary.h"
 
 static void write_training(sw_text *out, const sw_plan *plan)
 {
