@@ -2,6 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
+
+from ._versions import shortfall
 
 
 class Error(Exception):
@@ -29,12 +32,29 @@ class MachineError(Error):
 
 
 class MissingExtraError(MachineError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed, or is too old."""
+
+
+def needs_recent(purpose: str, *packages: str) -> None:
+    """Refuses the first package that is too old. One that is absent passes."""
+    for package in packages:
+        if lack := shortfall(package):
+            raise MissingExtraError(f"{purpose} needs {lack}; pip install --upgrade {package}")
+
+
+def needs_recent_for(model: Any) -> None:
+    """Only the libraries that a module is made of: an old one that it never uses does no harm."""
+    kinds = {type(part) for part in model.modules()}
+    used = {base.__module__.partition(".")[0] for kind in kinds for base in kind.__mro__}
+    libraries = (name for name in ("torch", "transformers", "peft") if name in used)
+    needs_recent(f"sharding a {type(model).__name__}", *libraries)
 
 
 @contextlib.contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turns a failed import into advice on which extra to install."""
+    """Turns a failed import into advice on which extra to install. An extra that is named after a
+    package, as torch is, also needs that to be recent."""
+    needs_recent(purpose, extra)
     try:
         yield
     except ModuleNotFoundError as error:

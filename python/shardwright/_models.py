@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _hub, _modules
-from ._errors import InputError, needs_extra
+from ._errors import InputError, needs_extra, needs_recent, needs_recent_for
 from ._files import append, is_special, pack, replace
 from ._modules import Purpose, is_instance
 
@@ -72,6 +72,7 @@ def as_file(
 ) -> File:
     """`with_weights` keeps the parameters' values, which only a run on real inputs needs."""
     if is_instance(model, "torch.nn", "Module"):
+        needs_recent_for(model)
         contents = _modules.convert(model, example_inputs, dynamic_shapes, purpose, with_weights)
         file = converted_file(type(model).__name__, contents)
         if _modules.is_onnx(contents):
@@ -82,6 +83,7 @@ def as_file(
     if is_instance(model, "onnx", "ModelProto"):
         return TemporaryFile(model.graph.name, pack(model))
     if is_instance(model, "torch.export", "ExportedProgram"):
+        needs_recent("planning an ExportedProgram", "torch")
         from . import _program
 
         return program_file("program", *_program.write(model, with_weights))
@@ -91,6 +93,7 @@ def as_file(
             f"torch.export.ExportedProgram, not a {type(model).__name__}"
         )
     if _hub.names_one(name := os.fsdecode(model)):
+        needs_recent(name, "torch", "transformers")
         return converted_file(_hub.short_name(name), _hub.converted(name, purpose))
     if name.endswith(ARCHIVE):
         with needs_extra("torch", name):

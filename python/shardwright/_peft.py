@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from ._errors import InputError, first_line, needs_extra
+from ._errors import InputError, first_line, needs_extra, needs_recent
 
 PREFIX = "base_model.model."
 
@@ -38,6 +38,7 @@ def wrap(model: Any, adapter_file: Path) -> Any:
     """On the meta device, and ready to train."""
     import torch
 
+    needs_recent(adapter_file.name, "peft")
     with needs_extra("finetune", adapter_file.name):
         import peft
     try:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
-from .._errors import InputError, needs_extra
+from .._errors import InputError, needs_extra, needs_recent_for
 from .._plan import Plan
 
 with needs_extra("torch", "shardwright.torch"):
@@ -77,6 +77,7 @@ def parallelize(
     `kernels` is "triton", the default on a GPU; "tuned", to time their tiles first; or "torch".
     InputError if the plan is for another model or number of processes.
     """
+    needs_recent_for(model)
     return _plans.parallelize(model, plan, weights, kernels)
 
 

@@ -1,6 +1,6 @@
 """A program's generated kernels, as it declares them. See src/gpu/kernel.h."""
 
-import importlib.util
+import importlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._errors import InputError, first_line
+from ..._versions import shortfall
 from .kernel import add_into, is_fake, precise
 from .layouts import Axis, members
 from .rank import Rank
@@ -44,37 +45,38 @@ def is_old(place: torch.device) -> bool:
     return bool(is_nvidia and torch.cuda.get_device_capability(place) < (8, 0))
 
 
-def start_up_fault() -> str | None:
-    """Triton builds its driver with the machine's C compiler, which a container may lack."""
-    from triton.runtime import driver
-
+def triton_lack(place: torch.device) -> str | None:
+    """Triton builds its driver with the machine's C compiler, which a container may not have."""
+    try:  # its distribution's name differs by vendor, so only the module knows its version
+        triton = importlib.import_module("triton")
+    except ImportError:
+        return "Triton, which PyTorch's builds for GPUs bring"
+    if (old := shortfall("triton")) or place.type != "cuda" or not torch.cuda.is_available():
+        return old
     try:
-        if torch.cuda.is_available():
-            driver.active.get_current_target()
+        triton.runtime.driver.active.get_current_target()
     except Exception as error:  # the compiler's, or the loader's
-        return f"Triton cannot start: {first_line(error)}"
+        return f"a Triton that can start ({first_line(error)})"
     return None
 
 
 def chosen_kernels(kernels: str | None, place: torch.device) -> str:
-    has_triton = importlib.util.find_spec("triton") is not None
+    if kernels == "torch" or (kernels is None and (place.type != "cuda" or is_old(place))):
+        return "torch"
+    lack = triton_lack(place)
     if kernels is None:
-        if place.type != "cuda" or not has_triton or is_old(place):
-            return "torch"
-        if fault := start_up_fault():
-            warnings.warn(f"{fault}. PyTorch's own kernels run, more slowly.", stacklevel=2)
-        return "torch" if fault else "triton"
+        if lack:
+            warnings.warn(f"the planned kernels need {lack}; slower ones run", stacklevel=2)
+        return "torch" if lack else "triton"
     if kernels not in CHOICES:
         raise InputError(f"kernels is {kernels!r}, but must be one of {', '.join(CHOICES)}")
-    if kernels != "torch" and not has_triton:
-        raise InputError(f"kernels={kernels!r} needs Triton, which PyTorch's builds for GPUs bring")
+    if lack:
+        raise InputError(f"kernels={kernels!r} needs {lack}")
     can_run = place.type == "cuda" or is_fake(torch.empty(0))
-    if kernels != "torch" and not can_run and os.environ.get("TRITON_INTERPRET") != "1":
+    if not can_run and os.environ.get("TRITON_INTERPRET") != "1":
         raise InputError(
             f"kernels={kernels!r} needs a GPU; or TRITON_INTERPRET=1, which is only for testing"
         )
-    if kernels != "torch" and place.type == "cuda" and (fault := start_up_fault()):
-        raise InputError(fault)
     return kernels
 
 
