@@ -3,13 +3,16 @@
 They run on a GPU where there is one, and so take its fused kernels.
 """
 
+import types
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 from shardwright.torch import _memory
-from shardwright.torch._program import Axis, Cut, Layout, operator
+from shardwright.torch._program import Axis, Cut, Layout, experts, fused_attention, operator
 from shardwright.torch._program.rank import Rank
+from shardwright.torch._program.spans import Span, causal_spans
 
 PLACE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DTYPE = torch.bfloat16 if PLACE.type == "cuda" else torch.float32
@@ -125,3 +128,57 @@ def test_experts_take_any_count_of_tokens(cut):
         *((0, 1, 2, 3, 4, 5), Layout((37, 2, 7, 2, 48, 32), (cut,))),
         **{"projections": 2, "matrices": 1, "activation": (("silu", 0), ("mul", 2, 1))},
     )
+
+
+def on_a_gpu(*shape):
+    """As much of a tensor as the choice of a kernel reads."""
+    facts = {"is_cuda": True, "is_cpu": False, "dtype": torch.bfloat16, "element_size": lambda: 2}
+    return types.SimpleNamespace(shape=shape, **facts)
+
+
+def test_cudnn_is_asked_about_the_operands_that_it_would_get(monkeypatch):
+    asked = []
+    monkeypatch.setattr(fused_attention, "sdpa_choice", lambda shapes, *_: asked.append(shapes))
+    monkeypatch.setattr(fused_attention, "flash_trains", lambda *_: True)
+    operands = torch.empty(2, 4, 4, 16), torch.empty(2, 2, 8, 16), torch.empty(2, 2, 8, 8)
+    spans = list(causal_spans(((1, 2), (3, 4), (5, 6), (7, 8)), 8, 0, 0))
+    for span in spans:
+        fused_attention.choose(*(on_a_gpu(*x.shape) for x in operands), span, 0)
+    assert asked == [tuple(x.shape for x in span.cut(*operands)) for span in spans]
+    assert asked[0][1] == (8, 2, 1, 16)  # a single key, which cuDNN refuses
+
+
+@pytest.mark.parametrize("answer", [True, False])
+def test_flash_attention_is_taken_only_if_pytorch_would_train_with_it(answer, monkeypatch):
+    def can_use(question):
+        assert question.query.requires_grad and torch.is_grad_enabled()
+        assert (question.query.shape[3], question.dropout) == (256, 0.25)
+        return answer
+
+    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", can_use)
+    monkeypatch.setattr(torch, "empty", lambda size, dtype, device: torch.zeros(size, dtype=dtype))
+    monkeypatch.setattr(fused_attention, "flash_trains", fused_attention.flash_trains.__wrapped__)
+    x, rows = on_a_gpu(1, 2, 16, 256), slice(0, 16)
+    with torch.no_grad():
+        kernel = fused_attention.choose(x, x, x, Span(rows, rows), 0.25)
+    assert isinstance(kernel, fused_attention.Flash) if answer else kernel is None
+
+
+def test_a_grouped_product_gets_only_what_cuda_takes():
+    def zeros(*shape):
+        return torch.zeros(shape, dtype=torch.bfloat16)
+
+    rows, stack = zeros(24, 16), zeros(3, 16, 8)
+    for a, b in (rows, stack), (rows, zeros(3, 8, 16).mT), (rows.mT, rows), (rows[:1].mT, rows[:1]):
+        assert experts.is_one_product(a, b, 3)
+    for reason, (a, b) in {
+        "the first element": (rows, zeros(385)[1:].view(3, 16, 8)),
+        "the second matrix": (rows, zeros(3, 129)[:, :128].view(3, 16, 8)),
+        "the second row": (rows, zeros(3, 16, 12)),
+        "rows that overlap": (zeros(16).expand(24, 16), stack),
+        "a run of rows": (zeros(16, 24).mT, stack),
+        "a run that is summed": (zeros(16, 24), rows),
+        "a run that is summed, on the right": (rows.mT, zeros(16, 24).mT),
+    }.items():
+        assert not experts.is_one_product(a, b, 3), reason
+    assert not experts.is_one_product(rows, zeros(1024, 16, 8), 1024)

@@ -17,6 +17,7 @@ from .maps import FUNCTIONS
 X, CHOSEN, GATE, UP, DOWN = range(5)
 TOKENS, CHOICES, EXPERTS, HALVES, HIDDEN, WIDTH = range(6)
 ALIGNMENT = 16  # bytes, of the rows of a grouped product's matrices
+MOST_GROUPS = 1023  # in one such product on CUDA
 
 
 def counted(counts: Tensor, expected: list[int]) -> list[int]:
@@ -25,8 +26,21 @@ def counted(counts: Tensor, expected: list[int]) -> list[int]:
 
 
 def is_aligned(x: Tensor) -> bool:
-    steps = sorted(x.stride()[-2:])
-    return steps[0] == 1 and not steps[1] * x.element_size() % ALIGNMENT
+    """Each matrix, and each of its rows or each of its columns, starts on a boundary."""
+    *outer, down, across = x.stride()
+    step, length = (down, x.shape[-1]) if across == 1 else (across, x.shape[-2])
+    first = 0 if torch.compiler.is_compiling() else x.storage_offset()  # it cannot be traced
+    starts = first, step, *outer
+    is_dense = 1 in (down, across) and step >= length
+    return is_dense and not any(start * x.element_size() % ALIGNMENT for start in starts)
+
+
+def is_one_product(a: Tensor, b: Tensor, groups: int) -> bool:
+    """Whether CUDA's grouped product takes them. An expert may have any count of tokens, so its
+    run starts on a boundary only if the tokens are not the innermost dimension."""
+    token_steps = [a.stride(0)] if b.ndim == 3 else [a.stride(1), b.stride(0)]
+    is_taken = a.dtype == torch.bfloat16 and groups <= MOST_GROUPS and 1 not in token_steps
+    return is_taken and is_aligned(a) and is_aligned(b)
 
 
 def grouped(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
@@ -34,7 +48,7 @@ def grouped(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
     shape = (len(a), b.shape[2]) if b.ndim == 3 else (len(ends), len(a), b.shape[1])
     if not a.numel() or not b.numel() or is_fake(a):
         return a.new_zeros(shape)
-    if has_gpu_kernels(a) and a.dtype == torch.bfloat16 and is_aligned(a) and is_aligned(b):
+    if has_gpu_kernels(a) and is_one_product(a, b, len(ends)):
         return torch._grouped_mm(a, b, ends)
     y, limits = a.new_empty(shape), [0, *ends.tolist()]
     for expert, own in enumerate(map(slice, limits, limits[1:])):

@@ -103,13 +103,28 @@ class Cudnn:
         )
 
 
+def stand_ins(shapes: Sequence[Sequence[int]], dtype: torch.dtype) -> list[Tensor]:
+    """Operands to ask PyTorch about, as in training. They take one row of memory."""
+    row = torch.empty(max(shape[3] for shape in shapes), dtype=dtype, device="cuda")
+    return [row[: shape[3]].expand(shape).requires_grad_() for shape in shapes]
+
+
 @functools.cache
 def sdpa_choice(shapes: tuple[tuple[int, ...], ...], dtype: torch.dtype, is_causal: bool) -> int:
     """What scaled_dot_product_attention would take for such operands, in training."""
-    row = torch.empty(max(shape[3] for shape in shapes), dtype=dtype, device="cuda")
     with torch.enable_grad():
-        operands = (row[: shape[3]].expand(shape).requires_grad_() for shape in shapes)
+        operands = stand_ins(shapes, dtype)
         return int(torch._fused_sdp_choice(*operands, None, 0.0, is_causal, enable_gqa=True))
+
+
+@functools.cache
+def flash_trains(depth: int, dtype: torch.dtype, dropout: float) -> bool:
+    """It depends on the GPU: those with little shared memory have no backward pass for some depths
+    over 192, and PyTorch's builds for AMD leave some out altogether."""
+    with torch.enable_grad():
+        operands = stand_ins([(1, 1, 8, depth)] * 3, dtype)
+        question = torch.backends.cuda.SDPAParams(*operands, None, dropout, False, False)
+        return bool(torch.backends.cuda.can_use_flash_attention(question))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -117,9 +132,18 @@ def prefers_cudnn(*question: Any) -> bool:
     return bool(sdpa_choice(*question) == SDPBackend.CUDNN_ATTENTION.value)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def has_flash(*question: Any) -> bool:
+    return flash_trains(*question)
+
+
 def choose(q: Tensor, k: Tensor, v: Tensor, span: Span, dropout: float) -> Fused | None:
-    depth, shapes = q.shape[3], (tuple(q.shape), tuple(k.shape), tuple(v.shape))
-    is_plain = not span.window and not dropout
+    # cuDNN is asked about the span, not the whole: it refuses a single key, for one.
+    shapes = tuple(
+        (x.shape[0] * span.groups, x.shape[1], own.stop - own.start, x.shape[3])
+        for x, own in zip((q, k, v), span.ranges(), strict=True)
+    )
+    depth, is_plain = q.shape[3], not span.window and not dropout
     if q.is_cuda and is_plain and prefers_cudnn(shapes, q.dtype, span.is_causal):
         return Cudnn()
     if (
@@ -127,7 +151,7 @@ def choose(q: Tensor, k: Tensor, v: Tensor, span: Span, dropout: float) -> Fused
         and q.element_size() == 2
         and v.shape[3] <= depth <= FLASH_DEPTH
         and not depth % 8
-        and (not q.is_cuda or torch.cuda.get_device_properties(q.device).major >= 8)
+        and (not q.is_cuda or has_flash(depth, q.dtype, dropout))
     ):
         return Flash(dropout)
     return Cpu() if q.is_cpu and is_plain and v.shape[3] == depth else None
