@@ -25,6 +25,24 @@ static void add_offload(sw_arena *arena, json_t *zero, const char *key)
     sw_json_set(arena, offload, "pin_memory", json_true());
 }
 
+/* Stage 0 has neither master weights in bf16 nor gradients that are wider than the weights. Asked
+ * for both, stage 1 keeps its masters and moments in float32 regardless. */
+static int least_stage(const sw_export_context *plan)
+{
+    return has_no_master(plan) + (plan->dtype != SW_F32 && sw_sums_in_f32(plan));
+}
+
+/* ZeRO refuses an optimizer that is not on its list. When it offloads, it also wants DeepSpeed's
+ * own Adam, which Accelerate then puts in the place of SGD without a word. */
+static void allow_optimizer(sw_arena *arena, json_t *root, const sw_export_context *plan)
+{
+    const sw_optimizer_spec *optimizer = sw_optimizer_or_default(plan->job->optimizer);
+    if (!optimizer->moments || optimizer->moment_bytes > 0)
+        sw_json_set(arena, root, "zero_allow_untested_optimizer", json_true());
+    if (!optimizer->moments && plan->globals.offloads)
+        sw_json_set(arena, root, "zero_force_ds_cpu_optimizer", json_false());
+}
+
 /* On one device a stage splits nothing, but these settings still need one. */
 static void add_zero(sw_arena *arena, json_t *zero, const sw_export_context *plan)
 {
@@ -32,7 +50,7 @@ static void add_zero(sw_arena *arena, json_t *zero, const sw_export_context *pla
     const int stage = offloads & SW_HOST_PARAMETERS ? 3
                       : offloads && plan->degrees.data == 1
                           ? 2
-                          : SW_MAX(plan->globals.zero, has_no_master(plan));
+                          : SW_MAX(plan->globals.zero, least_stage(plan));
     sw_json_set(arena, zero, "stage", json_integer(stage));
     if (stage)
         sw_json_set(arena, zero, "overlap_comm", json_true());
@@ -65,6 +83,7 @@ void sw_write_deepspeed(sw_text *out, const sw_export_context *plan)
         sw_json_set(arena, root, "communication_data_type", json_string(summed));
     }
     add_zero(arena, sw_json_set(arena, root, "zero_optimization", json_object()), plan);
+    allow_optimizer(arena, root, plan);
     sw_text_add(out, "%s", sw_json_text(arena, root, 2));
 }
 

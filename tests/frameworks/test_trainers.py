@@ -271,6 +271,36 @@ def test_deepspeed_reads_its_file(zero, dtype, tmp_path):
     assert config.grad_accum_dtype == {"bf16": "bf16", "f16": "fp16", "f32": None}[dtype]
 
 
+def deepspeeds_wrapper(config, kind):
+    """What its engine would put round an optimizer of that kind, if it takes it at all."""
+    from deepspeed.runtime.engine import DeepSpeedEngine
+
+    class Unstarted(DeepSpeedEngine):
+        _config, global_rank, pipeline_parallelism = config, 1, False
+        __init__ = __del__ = lambda self: None
+
+    with mock.patch("deepspeed.comm.get_rank", return_value=1):
+        return Unstarted()._do_optimizer_sanity_check(kind([torch.zeros(1)]))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "wrapper"), [("adamw", "bf16"), ("adamw-bf16", "zero_optimization")]
+)
+def test_deepspeeds_engine_takes_gradients_in_float32(optimizer, wrapper, tmp_path):
+    """Its wrapper for bf16 always has master weights in float32."""
+    recipe = "dp=16,microbatch=1,zero=0,recompute=full,gradients=f32"
+    path, _ = export("deepspeed", recipe, tmp_path, optimizer=optimizer, lora="8")
+    assert deepspeeds_wrapper(deepspeed(path), torch.optim.AdamW) == wrapper
+
+
+def test_deepspeeds_engine_keeps_an_offloaded_sgd(tmp_path):
+    config = deepspeed(
+        export("deepspeed", SHARDED, tmp_path, optimizer="sgd", offload="optimizer")[0]
+    )
+    assert deepspeeds_wrapper(config, torch.optim.SGD) == "zero_optimization"
+    assert not config.zero_force_ds_cpu_optimizer
+
+
 def accelerate(path, monkeypatch):
     """What a process sees that `accelerate launch` starts with the file."""
     from accelerate import FullyShardedDataParallelPlugin
