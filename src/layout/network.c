@@ -278,7 +278,7 @@ double sw_all_reduce_seconds(const sw_network *network, const sw_group *group, d
 }
 
 /* NCCL's defaults: the host's time to post one message to the network, and the largest message
- * that is sent with LL. */
+ * that is sent with LL on one channel. Over several, NCCL's limit is so many times that. */
 #define POSTING_SECONDS 1e-6
 #define LARGEST_LL_MESSAGE 16384
 
