@@ -57,6 +57,13 @@ static void write_vllm(sw_text *out, const launch *l)
                              l->role == SW_PREFILL_ONLY ? "producer" : "consumer"));
 }
 
+/* A prompt must leave 6 positions of its context free, and an output may take only one of them.
+ * EAGLE's drafts take positions too. */
+static int64_t sglang_context(const launch *l)
+{
+    return l->longest + 5 + (l->drafts ? l->drafts + 1 : 0);
+}
+
 /* Its tensor degree, and its limits, are those of all the replicas of attention together. */
 static void write_sglang(sw_text *out, const launch *l)
 {
@@ -69,7 +76,7 @@ static void write_sglang(sw_text *out, const launch *l)
     flag(out, "--max-running-requests", l->sequences * l->dp * l->pp);
     flag(out, "--chunked-prefill-size", l->tokens * l->dp);
     flag(out, "--max-prefill-tokens", l->tokens);
-    flag(out, "--context-length", l->longest + 1);
+    flag(out, "--context-length", sglang_context(l));
     if (l->cache == SW_FP8)
         words(out, "--kv-cache-dtype fp8_e4m3");
     if (l->role)
@@ -162,6 +169,18 @@ static void write_pool(sw_text *out, const launch *l)
                 l->replicas, devices, devices > 1 ? "s" : "");
     if (devices > l->node)
         sw_text_add(out, "# Each spans nodes, so %s.\n", writers[kind].nodes);
+    if (l->engine->decodes_in_one_stage && l->role == SW_DECODE_ONLY && l->pp > 1)
+        sw_text_add(out, "# %s does not start a decoding pool that has a pipeline; serve again.\n",
+                    l->engine->name);
+    if (kind == SW_SGLANG)
+        sw_text_add(out,
+                    "# If MODEL has fewer than %" PRId64
+                    " positions, add --context-length with its own number.\n",
+                    sglang_context(l));
+    if (kind == SW_SGLANG && l->drafts && l->pp > 1 && l->role != SW_PREFILL_ONLY)
+        sw_text_add(out,
+                    "# SGLang drafts in a pipeline only with SGLANG_ENABLE_PP_SPEC=1: by EAGLE, "
+                    "in a single pool, and with no replicas of attention.\n");
     sw_text_add(out, "%s() {\n", l->role ? sw_pool_role_names[l->role] : "serve");
     writers[kind].write(out, l);
     sw_text_add(out, " \\\n        \"$@\"\n}\n");

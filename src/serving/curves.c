@@ -189,9 +189,11 @@ sw_curves sw_trace_curves(sw_arena *arena, const sw_workload *w, const sw_replic
 {
     sw_curves all = {0};
     sw_pool best[RETRIED];
+    const bool may_pipeline = role != SW_DECODE_ONLY || !w->model.engine->decodes_in_one_stage;
     for (int i = 0; i < replicas->count; i++)
-        add_curve(&all, (tracer){arena, w, replicas->at[i], role,
-                                 role == SW_DECODE_ONLY ? *sw_step_sizes : 0});
+        if (may_pipeline || replicas->at[i]->layout.pp == 1)
+            add_curve(&all, (tracer){arena, w, replicas->at[i], role,
+                                     role == SW_DECODE_ONLY ? *sw_step_sizes : 0});
     const int count = role == SW_DECODE_ONLY ? 0 : SW_MIN(all.count, RETRIED);
     for (int i = 0; i < count; i++)
         best[i] = all.at[i].best->pool;

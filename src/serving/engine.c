@@ -5,15 +5,17 @@
 #include "base/units.h"
 #include "cost/presets.h"
 
-/* The defaults are those of vLLM 0.36, SGLang 1.0 and TensorRT-LLM's PyTorch back end. */
+/* The defaults are those of vLLM 0.36, SGLang 1.0 and TensorRT-LLM's PyTorch back end, but
+ * for which steps are replayed from graphs: `eager_layer` was fitted with those as they are. */
 const sw_engine sw_engines[SW_ENGINES] = {
     [SW_VLLM] = {"vllm",
-                 {2048, 8192, 16384},
+                 {{0, 2048}, {70, 8192}, {160, 16384}},
                  64,
                  512,
                  .mixes = true,
                  .graphs_prefills = true,
                  .splits_experts_one_way = true,
+                 .decodes_in_one_stage = true,
                  .held_back = 0.04,
                  .step = 30e-6,
                  .sequence = 19e-6,
@@ -29,7 +31,7 @@ const sw_engine sw_engines[SW_ENGINES] = {
                  .widening = 0,
                  .skew = 1.3},
     [SW_SGLANG] = {"sglang",
-                   {4096, 8192, 16384},
+                   {{0, 2048}, {20, 4096}, {60, 8192}, {160, 16384}},
                    1,
                    512,
                    .shares_tokens = true,
@@ -49,7 +51,7 @@ const sw_engine sw_engines[SW_ENGINES] = {
                    .widening = 0.1,
                    .skew = 0.5},
     [SW_TRTLLM] = {"trtllm",
-                   {8192, 8192, 8192},
+                   {{0, 8192}},
                    32,
                    2048,
                    .mixes = true,
@@ -84,8 +86,10 @@ int64_t sw_engine_tokens(const sw_engine *engine, const sw_cluster *cluster, int
 {
     enum { FEWEST = 512 };
     const double gib = cluster->memory_limit / SW_GIB / (1 - SW_MEMORY_RESERVE);
-    const bool is_small =
-        gib < 70 || (engine == &sw_engines[SW_VLLM] && cluster->matrix_flops_8 == 0);
-    const int64_t tokens = engine->tokens[is_small ? 0 : gib < 160 ? 1 : 2];
+    const bool is_small = engine == &sw_engines[SW_VLLM] && cluster->matrix_flops_8 == 0;
+    int64_t tokens = engine->tiers[0].tokens;
+    for (int i = 1; i < SW_COUNT(engine->tiers) && !is_small; i++)
+        if (engine->tiers[i].tokens && gib >= engine->tiers[i].gib)
+            tokens = engine->tiers[i].tokens;
     return engine->shares_tokens ? SW_MAX(tokens / replicas, FEWEST) : tokens;
 }

@@ -10,8 +10,11 @@ typedef enum { SW_VLLM, SW_SGLANG, SW_TRTLLM, SW_ENGINES } sw_engine_kind;
 typedef struct {
     const char *name;
 
-    /* A step's tokens on a small device, on one of 70 GiB, and on one of 160. */
-    int64_t tokens[3];
+    /* A step's tokens on a device of at least so much memory, in rising order. */
+    struct {
+        double gib;
+        int64_t tokens;
+    } tiers[4];
     int64_t page;         /* positions in a block of the cache */
     int64_t graph_tokens; /* the most in a step that is replayed from a CUDA graph */
     bool mixes;           /* a step decodes beside its prefills; or else prefills go first, alone */
@@ -19,6 +22,7 @@ typedef struct {
     bool shares_tokens;   /* replicas of attention divide a step's tokens among them */
     bool splits_experts_one_way; /* all by expert, or all by hidden unit */
     bool has_plain_replicas;     /* a replica of attention is one device */
+    bool decodes_in_one_stage;   /* a pool that receives its caches has no pipeline */
     double reserved;             /* the share of a request's output that admitting it sets aside */
     double held_back;            /* the share of the memory limit that it never uses */
 

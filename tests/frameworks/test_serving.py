@@ -1,6 +1,7 @@
 """Caches of today's decoders, beside transformers' own; and launch commands, beside the engines'
 definitions of their options."""
 
+import ast
 import json
 import re
 import shlex
@@ -86,3 +87,23 @@ def test_the_engine_defines_every_flag_of_its_script(engine, options, tmp_path):
     flags, words = set(re.findall(r"--[\w-]+", script)), shlex.split(script, comments=True)
     assert len(flags) > 12 and flags <= known
     assert f'"{words[words.index("--kv-cache-dtype") + 1]}"' in choices
+
+
+def sglangs_limits(context, reserved):
+    """Its own function, cut out of a module that needs a GPU's packages."""
+    tree = ast.parse((SOURCES / "sglang/srt/managers/utils.py").read_text())
+    name, scope = "get_request_length_limits", {}
+    tree.body = [node for node in tree.body if getattr(node, "name", "") == name]
+    exec(compile(tree, name, "exec"), scope)
+    return scope[name](context, 10**9, dllm_block_size=0, num_reserved_tokens=reserved)
+
+
+@pytest.mark.parametrize(("drafting", "reserved"), [({}, 0), ({"speculate": "3:0.5"}, 4)])
+def test_sglang_admits_the_planned_prompt_and_no_longer(drafting, reserved, tmp_path):
+    (tmp_path / "trace.csv").write_text("input_tokens,output_tokens\n100,1\n")
+    path = tmp_path / "service.json"
+    job = {"cluster": "h100:1", "concurrency": 1, "trace": tmp_path / "trace.csv"} | drafting
+    shardwright.serve(ROOT / "examples/llama-3-8b.onnx.gz", for_="sglang", output=path, **job)
+    output(*SHARDWRIGHT, "export", path, "--to sglang -o", tmp_path / "launch.sh")
+    context = re.search(r"--context-length (\d+)", (tmp_path / "launch.sh").read_text())[1]
+    assert sglangs_limits(int(context), reserved)[1] == 100

@@ -64,6 +64,21 @@ def test_no_hand_layout_serves_more_within_the_limits(engine):
     assert 0 < max(rates) <= 1.02 * best["tokens_per_s"] / best["devices"]
 
 
+@pytest.mark.parametrize(
+    ("engine", "gib", "tokens"),
+    [("sglang", 16, 2048), ("sglang", 24, 4096), ("sglang", 64, 8192), ("vllm", 64, 2048)],
+)
+def test_a_step_has_the_engines_default_tokens_for_the_memory(engine, gib, tokens):
+    job = f"--cluster h100:1 --memory {gib}GiB --weights fp8 --concurrency 1 --for {engine}"
+    assert serve(job, LENGTHS)["pools"][0]["max_tokens"] == tokens
+
+
+def test_vllm_gets_no_pipeline_in_a_pool_that_only_decodes():
+    job = "--weights fp8 --dim sequence=4000 --generate 500 --itl 150ms --for vllm"
+    pools = serve("--cluster l4:16", job, model=LARGE)["pools"]
+    assert pools and all(pool["pp"] == 1 for pool in pools if pool["role"] == "decode")
+
+
 def test_a_rate_gets_the_fewest_devices_and_their_price():
     job = f"{LENGTHS} --rate 30 {LIMITS} --price 2"
     found = serve(job, "--cluster h100:8")
