@@ -1,8 +1,8 @@
 """Checks and times the Triton kernels of a Llama and a Qwen3 layer on a GPU. `make gpu` runs this.
 
 Each kernel's results are held to the same variables of the plain program, and its bandwidth is set
-beside a copy's. Then a layer's step is timed beside eager PyTorch, `torch.compile`, and Liger if that
-is installed. The status is 1 on a wrong result. `--tiny` tries this script under the interpreter.
+beside a copy's. Then a layer's step is timed beside eager PyTorch, `torch.compile`, and Liger if
+that is installed. The status is 1 on a wrong result. `--tiny` tries it under the interpreter.
 """
 
 import functools
@@ -164,14 +164,14 @@ def time_layer(kind: str) -> None:
                 starts.append(seconds(step, 1))
                 steps.append(seconds(step))
         found[name] = steps[1] - steps[0], starts[0]
-        print(
-            f"  {name:14} a layer in {found[name][0] * 1e3:.2f} ms; a first step in {starts[0]:.1f} s"
-        )
+        layer = f"a layer in {found[name][0] * 1e3:.2f} ms"
+        print(f"  {name:14} {layer}; a first step in {starts[0]:.1f} s")
     step_share, start_share = (
         a / b for a, b in zip(found["ours"], found["torch.compile"], strict=True)
     )
     print(
-        f"  Of torch.compile's: the step {step_share:.2f} (the target is 1), the start {start_share:.2f} ({MOST_START_UP})"
+        f"  Of torch.compile's: the step {step_share:.2f} (the target is 1), "
+        f"the start {start_share:.2f} ({MOST_START_UP})"
     )
 
 

@@ -17,7 +17,7 @@ VOCABULARY = 256
 
 
 def causal_attention(module: Any, q: Any, k: Any, v: Any, mask: Any, **named: Any) -> Any:
-    """What transformers calls on a GPU. While tracing, it would build a mask and repeat the heads."""
+    """What transformers calls on a GPU. A trace would build a mask and repeat the heads."""
     y = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
     return y.transpose(1, 2).contiguous(), None
 

@@ -142,7 +142,8 @@ def main() -> int:
             base = base or (launches, moved)
             shares = launches / base[0], moved / base[1]
             print(
-                f"| {kind} | {name} | {launches} | {moved >> 20:,} | {shares[0]:.2f}, {shares[1]:.2f} |",
+                f"| {kind} | {name} | {launches} | {moved >> 20:,} | "
+                f"{shares[0]:.2f}, {shares[1]:.2f} |",
                 flush=True,
             )
         is_met &= max(shares) <= 0.5

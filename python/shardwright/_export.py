@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -18,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import _layers, _program, _quantised
 from ._errors import InputError, first_line
-from ._modules import Purpose
+from ._modules import Purpose, unlogged
 
 Written = tuple[bytes, Iterator[memoryview]]
 LAYERDROP = (
@@ -79,8 +78,7 @@ def in_mode(module: torch.nn.Module, train: bool) -> Iterator[dict[str, str]]:
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
-        undo.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.CRITICAL)
+        undo.enter_context(unlogged())
         undo.enter_context(mock.patch.object(torch.fx.config, "do_not_emit_stack_traces", True))
         undo.enter_context(warnings.catch_warnings(action="ignore"))
         undo.enter_context(contextlib.redirect_stderr(io.StringIO()))  # a failed trace's graph

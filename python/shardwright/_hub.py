@@ -105,9 +105,10 @@ def export(files: list[Path], versions: list[str], purpose: Purpose) -> bytes:
     with contextlib.suppress(OSError, zlib.error):  # absent or damaged
         if not _rules.RULES:  # a key cannot cover a function
             return zlib.decompress(entry.read_bytes())
-    from . import _pretrained
+    with _modules.unlogged():  # the libraries' notes to their own developers
+        from . import _pretrained
 
-    model = _pretrained.build(files[0])
+        model = _pretrained.build(files[0])
     if files[1:]:
         model = _peft.wrap(model, files[1])
     contents = _modules.convert(model, None, None, purpose)

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import gzip
 import json
+import logging
 import os
 import re
 import sys
@@ -85,6 +86,14 @@ def uncollected() -> Iterator[None]:
         if gc.isenabled():
             undo.callback(gc.enable)
             gc.disable()
+        yield
+
+
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
         yield
 
 

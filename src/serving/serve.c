@@ -128,5 +128,8 @@ sw_status sw_serving_plan(sw_serving *out, sw_arena *arena, const char *model_pa
     if (goal->wants_throughput && out->largest)
         SW_TRY(find_best_throughput(
             service, &s, has_batch ? SW_MIN(service->batch, out->largest) : out->largest, err));
-    return service->fits ? try_other_meshes(service, &s, goal->wants_throughput, err) : SW_OK;
+    if (service->fits)
+        SW_TRY(try_other_meshes(service, &s, goal->wants_throughput, err));
+    sw_note_prompt(&service->doubts, arena, &options->job, &plan->source);
+    return SW_OK;
 }

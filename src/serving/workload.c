@@ -7,6 +7,7 @@
 #include "serving/trace.h"
 
 enum { BATCH, SEQUENCE };
+enum { USUAL_PROMPT = 768 }; /* with the tokens that are usually generated, it suits GPT-2 too */
 
 static int find_dim(const sw_job *job, const char *name)
 {
@@ -33,11 +34,12 @@ sw_status sw_open_decoder(sw_model_source *source, int dims[2], sw_job *job, sw_
         SW_TRY(sw_job_bind(job, arena, batch, 1, err));
     if (positions && find_dim(job, sequence) >= 0)
         return sw_fail(err, SW_EINPUT, "a trace has its own lengths; leave out --dim %s", sequence);
-    if (positions)
-        SW_TRY(sw_job_bind(job, arena, sequence, SW_MAX(positions, 2), err));
+    if (find_dim(job, sequence) < 0)
+        SW_TRY(sw_job_bind(job, arena, sequence, positions ? SW_MAX(positions, 2) : USUAL_PROMPT,
+                           err));
     dims[BATCH] = find_dim(job, batch);
     dims[SEQUENCE] = find_dim(job, sequence);
-    if (dims[SEQUENCE] < 0 || job->dims.at[dims[SEQUENCE]].size < 2)
+    if (job->dims.at[dims[SEQUENCE]].size < 2)
         return sw_fail(err, SW_EINPUT, "give the prompt's length, at least 2, as --dim %s=N",
                        sequence);
     if (job->dims.at[dims[BATCH]].size > SW_MOST_CONCURRENCY)
@@ -47,6 +49,16 @@ sw_status sw_open_decoder(sw_model_source *source, int dims[2], sw_job *job, sw_
     if (job->dtype == SW_FP8 && !job->weights)
         SW_TRY(sw_storage_type_find(&job->weights, "fp8", err));
     return SW_OK;
+}
+
+void sw_note_prompt(sw_strings *doubts, sw_arena *arena, const sw_job *given,
+                    const sw_model_source *source)
+{
+    const char *sequence = sw_source_size_name(source, SEQUENCE);
+    if (find_dim(given, sequence) < 0)
+        SW_PUSH(arena, *doubts,
+                sw_format(arena, "Prompts are assumed to have %d tokens. Give yours as --dim %s=N.",
+                          USUAL_PROMPT, sequence));
 }
 
 static sw_status check_flags(const sw_plan_options *shared, const sw_serve_options *own,
@@ -156,6 +168,8 @@ sw_status sw_workload_open(sw_workload *out, sw_arena *arena, const char *path,
     batch->size = 1;
     sequence->size = SW_MAX(out->load.longest, 2);
     SW_TRY(sw_decoder_read(&out->decoder, arena, &source, &out->job, sequence->size, err));
+    if (!own->trace)
+        sw_note_prompt(&out->decoder.doubts, arena, &shared->job, &source);
     out->model = (sw_served_model){&out->decoder,
                                    &out->cluster,
                                    own->engine ? own->engine : &sw_engines[SW_VLLM],

@@ -27,8 +27,13 @@ sw_status sw_workload_open(sw_workload *out, sw_arena *arena, const char *path,
                            sw_error *err);
 
 /* Opens a decoder's file, and gives the places of its batch and its sequence among the job's sizes.
- * A batch that was left out is bound to 1, and a sequence to `positions` unless that is 0. */
+ * A batch that was left out is bound to 1, and a sequence to `positions`, or if that is 0 to a
+ * usual length. */
 sw_status sw_open_decoder(sw_model_source *source, int dims[2], sw_job *job, sw_arena *arena,
                           const char *path, int64_t positions, sw_error *err);
+
+/* Warns of that usual length, if the job that was given has none. */
+void sw_note_prompt(sw_strings *doubts, sw_arena *arena, const sw_job *given,
+                    const sw_model_source *source);
 
 #endif

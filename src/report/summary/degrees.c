@@ -135,6 +135,16 @@ static int kind_of(const sw_node *node)
                                                                   : KINDS;
 }
 
+/* Attention's tensor parallelism is by its heads, whatever the products around it do. */
+static const char *own_words(sw_arena *arena, int kind, const char *way)
+{
+    const char *tensor = kind == ATTENTION ? strstr(way, way_words[TENSOR]) : NULL;
+    return tensor ? sw_format(arena, "%.*sheads%s", (int)(tensor - way), way,
+                              tensor + strlen(way_words[TENSOR]))
+           : *way ? way
+                  : "not split";
+}
+
 void sw_write_degrees(sw_text *out, const sw_plan *plan)
 {
     sw_arena *arena = out->arena;
@@ -164,6 +174,6 @@ void sw_write_degrees(sw_text *out, const sw_plan *plan)
     for (int kind = ATTENTION; kind < KINDS; kind++)
         if (work[kind].commonest && strcmp(work[kind].commonest, main_way) != 0)
             sw_text_add(out, "In %s: %s%s\n", kind_words[kind],
-                        *work[kind].commonest ? work[kind].commonest : "not split",
+                        own_words(arena, kind, work[kind].commonest),
                         share_words(arena, &work[kind], "work"));
 }

@@ -1,5 +1,5 @@
-"""What a program runs on under Triton: its generated kernels' launcher, and the routines whose sizes
-depend on data. Only a rank that uses them imports this."""
+"""What a program runs on under Triton: its generated kernels' launcher, and the routines whose
+sizes depend on data. Only a rank that uses them imports this."""
 
 from .copies import dense
 from .experts import Experts

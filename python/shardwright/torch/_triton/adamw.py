@@ -8,13 +8,13 @@ import triton.language as tl
 from torch import Tensor
 
 from . import functions as sw
-from .functions import Scalar, Tile
+from .functions import Scalar, Tile, jit
 from .launch import TILE, launch
 
 LARGE = 1 << 20  # elements
 
 
-@triton.jit
+@jit
 def adamw(
     weights: Tile,
     gradients: Tile,

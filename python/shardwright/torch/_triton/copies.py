@@ -4,13 +4,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .functions import Scalar, Tile
+from .functions import Scalar, Tile, jit
 from .launch import index_type, launch, tile_for
 
 LEVELS = 3  # of strides, outside the runs that are copied
 
 
-@triton.jit
+@jit
 def copy_runs(
     source: Tile,
     target: Tile,

@@ -12,11 +12,11 @@ from .._program import experts
 from .._program.kernel import precise
 from . import functions as sw
 from .copies import dense
-from .functions import Scalar, Tile
+from .functions import Scalar, Tile, jit
 from .launch import function_of, launch, tile_for
 
 
-@triton.jit
+@jit
 def add_picked_rows(
     x: Tile,
     picks: Tile,
@@ -39,7 +39,7 @@ def add_picked_rows(
     tl.store(out + row * columns + column, total, (row < rows) & (column < columns))
 
 
-@triton.jit
+@jit
 def gated_activation(
     a: Tile,
     b: Tile,

@@ -12,13 +12,13 @@ from .._program.kernel import precise
 from .._program.moves import all_reduce
 from . import functions as sw
 from .copies import dense
-from .functions import Scalar, Tile
+from .functions import Scalar, Tile, jit
 from .launch import launch, tile_for
 
 LONGEST = 2048
 
 
-@triton.jit
+@jit
 def log_sum_exp(
     x: Tile, out: Tile, rows: Scalar, columns: Scalar, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> None:
@@ -35,7 +35,7 @@ def log_sum_exp(
     tl.store(out + row, tl.log(sw.add_rows(total)) + largest, row < rows)
 
 
-@triton.jit
+@jit
 def cross_entropy_gradient(
     x: Tile,
     out: Tile,
@@ -61,7 +61,7 @@ class CrossEntropy(rows.CrossEntropy):
     def log_sum_exp(self, x: Tensor) -> Tensor:
         own, tile = (
             x.new_empty((len(x), 1), dtype=precise(x.dtype)),
-            tile_for(*x.shape, longest=LONGEST),
+            tile_for(len(x), x.shape[1], longest=LONGEST),
         )
         if len(x):
             grid = (triton.cdiv(len(x), tile.rows),)
