@@ -130,7 +130,8 @@ def save_checkpoint(
     folder: str | PathLike[str], model: Module, optimizer: Optimizer | None = None
 ) -> None:
     """Writes a distributed checkpoint, which any plan for the model can load. Every process must
-    call it."""
+    call it. One that is in the folder stays until the new one is whole. MachineError if the folder
+    cannot be written."""
     _state(model).save(folder, optimizer)
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from .._errors import InputError
+from . import _folders
+from ._disk import together
 
 
 def portable(optimizer: Optimizer | None, is_loading: bool) -> Any:
@@ -80,21 +81,19 @@ class Checkpoints:
                 state[f"optimizer.{name}:{key}"] = self.storable(value)
             for key in group.keys() - {"params", "param_names"}:
                 state[f"settings.{name}:{key}"] = group[key]
-        dcp.save(state, checkpoint_id=folder)
+        _folders.save(state, folder)
 
     def read(self, folder: str | PathLike[str], optimizer: Optimizer | None) -> None:
-        try:
-            stored = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
-        except OSError as error:
-            raise InputError(f"{folder} holds no checkpoint: {error.strerror}") from None
-        wanted = (name for name in self.names if name not in self.fixed)
-        if missing := [name for name in wanted if f"model.{name}" not in stored]:
-            raise InputError(f"the checkpoint in {folder} has no {missing[0]}")
-        if optimizer and not any(key.startswith("settings.") for key in stored):
-            raise InputError(f"the checkpoint in {folder} was saved without an optimizer")
+        with together(lambda error: _folders.unreadable(folder, error)):
+            stored = _folders.metadata_of(folder).state_dict_metadata
+            wanted = (name for name in self.names if name not in self.fixed)
+            if missing := [name for name in wanted if f"model.{name}" not in stored]:
+                raise InputError(f"the checkpoint in {folder} has no {missing[0]}")
+            if optimizer and not any(key.startswith("settings.") for key in stored):
+                raise InputError(f"the checkpoint in {folder} was saved without an optimizer")
+            own = {row[0]: row[1:] for row in self.parameters_of(optimizer)} if optimizer else {}
         weights = self.changing()
         state = {f"model.{name}": value for name, value in weights.items()}
-        own = {row[0]: row[1:] for row in self.parameters_of(optimizer)} if optimizer else {}
         places = {}
         for key, entry in stored.items():
             kind, _, rest = key.partition(".")
@@ -104,7 +103,7 @@ class Checkpoints:
                     entry, own[name][0], kind == "optimizer" and field != "step"
                 )
                 places[key] = kind, field, *own[name]
-        dcp.load(state, checkpoint_id=folder)
+        _folders.load(state, folder)
         self.model.load_state_dict(
             {name: state[f"model.{name}"] for name in weights}, not self.fixed
         )
