@@ -70,7 +70,6 @@ def write(model: Module, program: Program, trained: Mapping[str, Tensor], folder
     }
     if type(model).__name__.endswith(("ForCausalLM", "LMHeadModel")):
         settings["task_type"] = "CAUSAL_LM"
-    path, draft = (folder / f"adapter_model.safetensors{end}" for end in ("", ".new"))
-    save_file({PREFIX + name: x for name, x in trained.items()}, draft, {"format": "pt"})
-    draft.replace(path)
+    path = folder / "adapter_model.safetensors"
+    save_file({PREFIX + name: x for name, x in trained.items()}, path, {"format": "pt"})
     (folder / "adapter_config.json").write_text(json.dumps(settings, indent=2) + "\n")
