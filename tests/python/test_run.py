@@ -1,11 +1,14 @@
 """`run` and `calibrate`: results, counters, launching and failures."""
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -152,22 +155,69 @@ def descendants(pid: int) -> list[int]:
     return children + [below for child in children for below in descendants(child)]
 
 
-def test_a_killed_rank_stops_the_run_with_one_message(tmp_path: Path) -> None:
-    words = save(tmp_path, LOOKUP, ints(0, 1, 2, 3))
-    plan = lookup_plan(tmp_path, "--cluster cpu:2 --search random")
-    command = command_line(*words, *plan, "--repeat 10000000")
-    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as process:
+def is_alive(pid: int) -> bool:
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+def segments(pid: int) -> list[str]:
+    """The paths of the memory that a rank shares with the others."""
+    return re.findall(r"/SYSV\w+|/\S*vader_segment\S*", Path(f"/proc/{pid}/maps").read_text())
+
+
+def wait_until(is_so: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 120
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def endless_run(folder: Path, *flags: Word) -> Iterator[tuple[subprocess.Popen[str], list[int]]]:
+    """The command, and the ids of its launcher and two ranks. None may last, nor leave results."""
+    words = save(folder, LOOKUP, ints(0, 1, 2, 3))
+    plan = lookup_plan(folder, "--cluster cpu:2 --search random")
+    with subprocess.Popen(
+        command_line(*words, *plan, "--repeat 10000000", *flags),
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as in the foreground
+    ) as process:
         try:
-            while len(started := descendants(process.pid)) < 3:  # the launcher, and two ranks
+            while len(started := descendants(process.pid)[:3]) < 3:
                 assert process.poll() is None
                 time.sleep(0.05)
-            os.kill(started[2], signal.SIGKILL)
-            message = process.communicate(timeout=120)[1]
+            yield process, started
         finally:
             process.kill()
+    wait_until(lambda: not any(map(is_alive, started)))
+    assert not os.listdir(folder / "out")
+
+
+@pytest.mark.parametrize("launcher_hangs", [False, True])
+def test_a_killed_rank_stops_the_run_with_one_message(launcher_hangs: bool, tmp_path: Path) -> None:
+    with endless_run(tmp_path) as (process, (launcher, _, rank)):
+        if launcher_hangs:
+            os.kill(launcher, signal.SIGSTOP)
+        os.kill(rank, signal.SIGKILL)
+        message = process.communicate(timeout=120)[1]
     assert process.returncode == 3
     assert "on signal 9" in message and message.count("\n") == 1
-    assert not os.listdir(tmp_path / "out")
+    assert "mpiexec hung" in message or not launcher_hangs
+
+
+@pytest.mark.parametrize("flags", ["", "--overlap"])
+def test_ctrl_c_ends_every_rank(flags: str, tmp_path: Path) -> None:
+    with endless_run(tmp_path, flags) as (process, (_, *ranks)):
+        wait_until(lambda: all(len(segments(rank)) >= 2 for rank in ranks))
+        shared = segments(ranks[0])
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate(timeout=120)[1] == ""
+    assert process.returncode == -signal.SIGINT
+    assert not any(map(os.path.exists, shared))
 
 
 def test_only_several_ranks_need_mpi(tmp_path: Path) -> None:

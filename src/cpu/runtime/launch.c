@@ -15,6 +15,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cpu/runtime/machine.h"
+#include "cpu/runtime/watchdog.h"
 #include "cpu/runtime/world.h"
 
 #ifndef SW_MPIEXEC
@@ -37,6 +38,8 @@ static const char *const settings[] = {
     "OMPI_MCA_plm=isolated", "OMPI_MCA_ras=^slurm,gridengine", "OMPI_MCA_pml=ob1",
     "OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo",
     "OMPI_MCA_odls_base_sigkill_timeout=0",
+    /* Memory that goes with its last user. Files in /dev/shm would outlast a Ctrl-C. */
+    "OMPI_MCA_shmem_sysv_priority=100",
 #ifdef __SANITIZE_ADDRESS__
     "LSAN_OPTIONS=detect_leaks=0", /* MPI leaks, from plugins that it has unloaded */
 #endif
@@ -114,8 +117,8 @@ static _Noreturn void become_launcher(const sw_strings *command, const sw_string
     _exit(CANNOT_EXECUTE);
 }
 
-static sw_status run_launcher(int *ending, sw_arena *arena, const sw_strings *command,
-                              const launch_files *files, sw_error *err)
+static sw_status run_launcher(sw_ending *ending, sw_arena *arena, const sw_strings *command,
+                              int ranks, const launch_files *files, sw_error *err)
 {
     sw_strings environment = make_environment(arena, files);
     pid_t parent = getpid(), child = fork();
@@ -123,8 +126,7 @@ static sw_status run_launcher(int *ending, sw_arena *arena, const sw_strings *co
         become_launcher(command, &environment, files->log, parent);
     if (child < 0)
         return sw_fail_errno_of_machine(err, errno, "start", command->at[0]);
-    while (waitpid(child, ending, 0) < 0 && errno == EINTR)
-        continue;
+    *ending = sw_watchdog_wait(arena, child, ranks);
     return SW_OK;
 }
 
@@ -148,7 +150,7 @@ static const char *quote_log(sw_arena *arena, const launch_files *files)
 }
 
 /* As shells do, a launcher gives the signal that ended a rank as its own status, plus 128. */
-static const char *describe_ending(sw_arena *arena, int ending)
+static const char *describe_status(sw_arena *arena, int ending)
 {
     enum { SIGNALLED = 128 };
     const int status = WIFEXITED(ending) ? WEXITSTATUS(ending) : SIGNALLED + WTERMSIG(ending);
@@ -157,15 +159,26 @@ static const char *describe_ending(sw_arena *arena, int ending)
                : sw_format(arena, "with status %d", status);
 }
 
+static const char *describe_ending(sw_arena *arena, sw_ending ending, const char *quote)
+{
+    const char *status = describe_status(arena, ending.status);
+    if (!ending.has_hung)
+        return sw_format(arena, "%s%s", status, quote);
+    /* If the launcher saw a rank die, our status may be of another, which it then ended. */
+    if (!ending.status || strstr(quote, "on signal"))
+        return sw_format(arena, "and mpiexec hung%s", quote);
+    return sw_format(arena, "%s, and mpiexec hung%s", status, quote);
+}
+
 /* A report is the status as a digit, the text, and a zero byte to show that it is whole. */
-static sw_status read_report(sw_text *out, sw_arena *arena, const launch_files *files, int ending,
-                             sw_error *err)
+static sw_status read_report(sw_text *out, sw_arena *arena, const launch_files *files,
+                             sw_ending ending, sw_error *err)
 {
     sw_bytes report = {0};
     SW_TRY(sw_file_read(&report, arena, files->report, LARGEST_FILE, err));
     if (!memchr(report.at, 0, report.size))
-        return sw_fail(err, SW_EMACHINE, "the ranks stopped before they were done, %s%s",
-                       describe_ending(arena, ending), quote_log(arena, files));
+        return sw_fail(err, SW_EMACHINE, "the ranks stopped before they were done, %s",
+                       describe_ending(arena, ending, quote_log(arena, files)));
     const char *text = (const char *)report.at + 1;
     if (*report.at != '0')
         return sw_fail(err, (sw_status)(*report.at - '0'), "%s", text);
@@ -177,9 +190,9 @@ sw_status sw_launch(sw_text *out, int ranks, const sw_strings *words, sw_error *
 {
     sw_arena *arena = out->arena;
     const char *plugin, *program = sw_machine_own_file(arena, "shardwright");
-    launch_files files = {0};
+    launch_files files = {"", ""};
     sw_strings command = {0};
-    int ending = 0;
+    sw_ending ending = {0};
     SW_TRY(sw_world_find_plugin(&plugin, arena, err));
     if (!program)
         return sw_fail(
@@ -198,7 +211,7 @@ sw_status sw_launch(sw_text *out, int ranks, const sw_strings *words, sw_error *
     SW_PUSH(arena, command, NULL);
     SW_TRY(open_unlinked(&files.report, arena, err));
     SW_TRY(open_unlinked(&files.log, arena, err));
-    SW_TRY(run_launcher(&ending, arena, &command, &files, err));
+    SW_TRY(run_launcher(&ending, arena, &command, ranks, &files, err));
     return read_report(out, arena, &files, ending, err);
 }
 
