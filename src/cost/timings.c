@@ -6,11 +6,15 @@
 #include "base/units.h"
 #include "cost/nccl_tests.h"
 
+#define FORMAT "shardwright-timings"
 #define LONGEST_SECONDS 1e4
 #define LARGEST_FILE ((size_t)1 << 28)
 
 /* A node of more devices than this is a rack, whose fast links join several hosts. */
 enum { LARGEST_HOST = 16 };
+
+/* The fit predicts each one thousands of times. */
+enum { MOST_TIMINGS = 100000 };
 
 const char *const sw_timed_kind_names[] = {"matmul",         "attention",  "experts",
                                            "stream",         "all_reduce", "all_gather",
@@ -146,6 +150,14 @@ sw_timing sw_collective_timing(sw_arena *arena, sw_timed_kind kind, int ranks, i
                        .hosts = hosts};
 }
 
+sw_status sw_timings_add(sw_timings *timings, sw_arena *arena, sw_timing timing, sw_error *err)
+{
+    if (timings->rows.count == MOST_TIMINGS)
+        return sw_fail(err, SW_EINPUT, "there are more than the limit of %d timings", MOST_TIMINGS);
+    SW_PUSH(arena, timings->rows, timing);
+    return SW_OK;
+}
+
 static sw_status read_row(sw_timing *out, sw_arena *arena, json_t *object, sw_error *err)
 {
     row r = {arena, object, .err = err};
@@ -181,7 +193,7 @@ static sw_status read_document(sw_timings *timings, sw_arena *arena, json_t *roo
     static const char *const keys[] = {"format",       "version", "device", "devices",
                                        "memory_bytes", "timings", NULL};
     json_t *rows;
-    SW_TRY(sw_json_check_format(root, "shardwright-timings", 1, err));
+    SW_TRY(sw_json_check_format(root, FORMAT, 1, err));
     SW_TRY(sw_json_check_keys(root, keys, err));
     SW_TRY(sw_json_get_string(&timings->device, root, "device", SW_OPTIONAL, err));
     SW_TRY(
@@ -194,7 +206,7 @@ static sw_status read_document(sw_timings *timings, sw_arena *arena, json_t *roo
     for (size_t i = 0; i < json_array_size(rows); i++) {
         sw_timing timing;
         SW_TRY_AT(read_row(&timing, arena, json_array_get(rows, i), err), err, "timings[%zu]", i);
-        SW_PUSH(arena, timings->rows, timing);
+        SW_TRY(sw_timings_add(timings, arena, timing, err));
     }
     return SW_OK;
 }
@@ -204,8 +216,10 @@ sw_status sw_timings_read(sw_timings *timings, sw_arena *arena, const char *path
     sw_bytes bytes;
     json_t *root;
     SW_TRY(sw_file_read(&bytes, arena, path, LARGEST_FILE, err));
+    SW_TRY(sw_decode_text(&bytes, arena, path, "a file of timings", err));
     const char *text = (const char *)bytes.at;
-    if (text[strspn(text, " \t\r\n")] != '{')
+    const char first = text[strspn(text, " \t\r\n")];
+    if (first && first != '{' && !strstr(text, "\"" FORMAT "\""))
         return sw_read_nccl_tests(timings, arena, text, path, err);
     SW_TRY(sw_json_parse(&root, arena, bytes, path, err));
     SW_TRY_AT(read_document(timings, arena, root, err), err, "%s", path);

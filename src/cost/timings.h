@@ -45,6 +45,9 @@ typedef struct {
 /* Adds the rows of a timings file, or of nccl-tests' output. */
 sw_status sw_timings_read(sw_timings *timings, sw_arena *arena, const char *path, sw_error *err);
 
+/* Fails past the limit on rows. */
+sw_status sw_timings_add(sw_timings *timings, sw_arena *arena, sw_timing timing, sw_error *err);
+
 sw_timing sw_collective_timing(sw_arena *arena, sw_timed_kind kind, int ranks, int hosts,
                                double bytes, double seconds);
 

@@ -44,6 +44,48 @@ def nccl_tests(name: str, hosts: int, each: int, bus_rate: float, latency: float
     return "\n".join([*lines, "# Avg bus bandwidth    : 1.0", ""])
 
 
+LOG = nccl_tests("all_reduce", 1, 8, 10e9, 30e-6)
+LOGS = {
+    "PowerShell": LOG.replace("\n", "\r\n").encode("utf-16"),
+    "carriage returns": LOG.replace("\n", "\r"),
+    "a web page": LOG.replace(" ", "\xa0"),
+    "mpirun --tag-output": re.sub("(?m)^", "[1,0]<stdout>: ", LOG).replace(": #", ":#"),
+    "srun --label": re.sub("(?m)^", " 0: ", LOG),
+    "kubectl --timestamps": re.sub("(?m)^", "2024-05-01T09:30:00.25Z ", LOG),
+    "no root": LOG.replace(" root", "").replace(" -1 ", " "),
+    "a blank reduction": LOG.replace(" sum ", " "),
+    "neither column": LOG.replace(" redop root", "").replace(" sum -1 ", " "),
+    "a row commented out": LOG + "# 8192 2048 float sum -1 99999 1.0 1.0 0\n",
+    "a row cut short": LOG + "8192 2048 float sum -1 9",
+    "a message in a row": LOG + "8192 2048 float sum -1host-0:7:7 [0] NCCL INFO 8 Bytes\n",
+    "another table": LOG + "0 1 2 3 4 5 6 7\n1 2 3 4 5 6 7 8\n",
+}
+
+
+def screen_for(contents: str | bytes, folder: Path) -> str:
+    (folder / "log").write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return run("calibrate --cluster l40s:8 --measured", folder / "log", "-o", folder / "out.json")
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_output_as_people_save_it_gives_what_the_clean_one_does(name, tmp_path):
+    clean = screen_for(LOG, tmp_path)
+    assert re.search("1 KiB, 8 ranks on 1 host +30.2 us", clean)
+    assert screen_for(LOGS[name], tmp_path) == clean
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_timings_file_may_have_a_byte_order_mark(encoding, tmp_path):
+    text = timings(tmp_path, [product(4096, 1e14)]).read_text()
+    assert screen_for(text.encode(encoding), tmp_path) == screen_for(text, tmp_path)
+
+
+def test_the_timings_of_all_files_count_towards_the_limit(tmp_path):
+    (tmp_path / "log").write_text(LOG + "8 2 float sum -1 30 1.0\n" * 50000)
+    twice = ("--measured", tmp_path / "log") * 2
+    assert "limit of 100000 timings" in refused("calibrate --cluster h100:8", *twice)
+
+
 def test_the_fit_tells_bursts_from_long_runs_and_ignores_a_stray_timing(tmp_path):
     rows = [product(side, 500e12) for side in (16384, 24576, 32768)] + [product(16384, 50e12)]
     rows += [product(32768, 400e12, sustained=True)]
@@ -87,6 +129,13 @@ def test_output_that_names_no_collective_takes_it_from_the_file_name(tmp_path):
         (nccl_tests("broadcast", 1, 8, 1e9, 0), "out.txt:14: the test must be"),
         (nccl_tests("alltoall", 1, 8, 1e9, 0).replace("7 Group  0", "7 Group  1"), "one group"),
         ("Segmentation fault", "neither a timings file nor"),
+        (re.sub("Rank +.", "Rank 0", LOG), "8 ranks are listed, numbered up to 0; each process"),
+        (re.sub(".*Rank  3.*", "...", LOG), "7 ranks are listed, numbered up to 7; keep every"),
+        (LOG.replace("30.18", "30,18"), "out.txt:14: the size '1024' or the time '30,18' is"),
+        (LOG.replace("\n4096 ", "\n4,096 "), "out.txt:16: the size '4,096' or the time"),
+        (LOG.replace("Connected", "\0"), "out.txt:15: not a file of timings: it has zero bytes"),
+        ('// mine\n{"format": "shardwright-timings"}', "JSON has no comments"),
+        ("\n", "the file is empty"),
     ],
 )
 def test_output_that_cannot_be_used_is_refused(text, message, tmp_path):
