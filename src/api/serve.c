@@ -1,4 +1,6 @@
 /* The public functions that plan a decoder's service, and export a saved plan of either kind. */
+#include <string.h>
+
 #include "api/entry.h"
 #include "api/options.h"
 #include "export/engines.h"
@@ -53,6 +55,13 @@ typedef struct {
     bool is_done;
 } export_args;
 
+/* As an editor saves it: perhaps after a byte-order mark, or a blank line. */
+static bool may_be_json(const char *path)
+{
+    const int first = sw_file_first_byte(path);
+    return first > 0 && strchr("{ \t\r\n\xef\xfe\xff", first);
+}
+
 /* A pipe can be read only once, so there only the target can say that the plan is a service's. */
 static sw_status export_service(sw_arena *arena, void *context, sw_error *err)
 {
@@ -62,7 +71,7 @@ static sw_status export_service(sw_arena *arena, void *context, sw_error *err)
     json_t *document;
     if (sw_file_same(args->path, args->plan_path))
         return sw_fail(err, SW_EINPUT, "%s is the plan; export to another file", args->path);
-    if (!is_for_engine && sw_file_first_byte(args->plan_path) != '{')
+    if (!is_for_engine && !may_be_json(args->plan_path))
         return SW_OK;
     SW_TRY(sw_json_read(&document, arena, args->plan_path, err));
     if (!is_for_engine && !sw_is_service(document))

@@ -69,7 +69,10 @@ sw_status sw_parse_seconds(double *out, const char *text, sw_error *err)
     const int unit = sw_word_index(text + strspn(text, " "), units);
     if (!(number > 0) || unit < 0)
         return sw_fail(err, SW_EINPUT, "give a positive time with its unit, such as 1s or 25ms");
-    *out = number * seconds[unit];
+    const double time = number * seconds[unit];
+    if (time < 1e-9 || time > 1e9)
+        return sw_fail(err, SW_EINPUT, "the time must be from 1e-9 to 1e9 seconds");
+    *out = time;
     return SW_OK;
 }
 

@@ -14,7 +14,7 @@
 #define LATEST_TIME 1e11 /* seconds; a clock's milliseconds since 1970 are more */
 
 enum { TIME, PROMPT, OUTPUT, COLUMNS, ABSENT = -1 };
-enum { LONGEST_FIELD = 64, MOST_TITLE_ROWS = 20 };
+enum { LONGEST_FIELD = 64, MOST_TITLE_ROWS = 20, LONGEST_ROW = 1 << 24 };
 
 /* In lower case, and with only their letters. They include those of the Azure, BurstGPT, Mooncake
  * and Vidur traces. */
@@ -224,6 +224,12 @@ static void on_row(int end, void *context)
     *r->field[TIME] = *r->field[PROMPT] = *r->field[OUTPUT] = 0;
 }
 
+static sw_status fail_too_long(int row, sw_error *err)
+{
+    return sw_fail(err, SW_EINPUT, "row %d is longer than the limit of %d MiB", row,
+                   LONGEST_ROW >> 20);
+}
+
 static void free_parser(void *parser)
 {
     csv_free(parser);
@@ -236,17 +242,25 @@ static sw_status read_csv(reader *r, sw_arena *scratch, sw_bytes text, char sepa
     struct csv_parser *parser = SW_NEW(scratch, struct csv_parser, 1);
     csv_init(parser, CSV_APPEND_NULL);
     sw_arena_defer(scratch, free_parser, parser);
+    csv_set_blk_size(parser, PIECE);
     csv_set_delim(parser, (unsigned char)separator);
     r->separator = separator;
     r->row = 0;
     start_header(r);
-    for (size_t at = 0; at < text.size && !r->status && (r->columns || r->row < MOST_TITLE_ROWS);
-         at += PIECE) {
+    for (size_t at = 0, row_start = 0;
+         at < text.size && !r->status && (r->columns || r->row < MOST_TITLE_ROWS); at += PIECE) {
         const size_t size = SW_MIN(text.size - at, PIECE);
+        const int row = r->row;
         if (csv_parse(parser, text.at + at, size, on_field, on_row, r) != size)
             sw_arena_exhausted(scratch);
+        row_start = r->row > row ? at + size : row_start;
+        if (at + size - row_start > LONGEST_ROW)
+            return fail_too_long(r->row + 1, r->err);
     }
-    csv_fini(parser, on_field, on_row, r);
+    /* A quote that is left open has swallowed the rows after it. */
+    csv_set_opts(parser, CSV_APPEND_NULL | (r->columns ? CSV_STRICT | CSV_STRICT_FINI : 0));
+    if (!r->status && csv_fini(parser, on_field, on_row, r))
+        return sw_fail(r->err, SW_EINPUT, "row %d opens a quote that is never closed", r->row + 1);
     return r->status;
 }
 
@@ -288,6 +302,8 @@ static sw_status read_json_lines(reader *r, sw_arena *scratch, sw_bytes text)
         r->row++;
         if (line + strspn(line, " \t\r") >= end)
             continue;
+        if (end - line > LONGEST_ROW)
+            return fail_too_long(r->row, r->err);
         json_t *object = json_loadb(line, (size_t)(end - line), JSON_REJECT_DUPLICATES, &problem);
         if (!object)
             return sw_fail(r->err, SW_EINPUT, "row %d is not valid JSON: %s", r->row, problem.text);

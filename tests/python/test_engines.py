@@ -187,6 +187,7 @@ HEADER = "time_s,input_tokens,output_tokens\n"
         (HEADER + "0,5,", "row 2: output_tokens is ''"),
         (HEADER + "0,5,1,024,5", "row 2 has 5 fields"),
         (HEADER, "it has no requests"),
+        (HEADER[:-1] + ',note\n0,5,5,a\n1,5,5,"b\n2,5,5,c', "row 3 opens a quote that is never"),
         ("a,b\n1,2", "it has no header"),
         ("input_tokens,prompt_tokens,output_tokens\n1,2,3", "two columns could be input_tokens"),
         ('{"input_tokens": 1}', "row 1 has no output_tokens"),
@@ -198,10 +199,19 @@ def test_a_wrong_trace_is_named_with_its_row(text, words, tmp_path):
     assert words in refused("serve", SMALL, "--cluster h100:1 --trace", tmp_path / "trace")
 
 
+@pytest.mark.parametrize("start", [HEADER + "0,5,5", HEADER + '0,5,"', '{"input_tokens": ['])
+def test_a_row_of_a_trace_has_a_limit(start, tmp_path):
+    (tmp_path / "trace").write_text(start + "," * 17 * 2**20)
+    message = refused("serve", SMALL, "--cluster h100:1 --trace", tmp_path / "trace")
+    assert "is longer than the limit of 16 MiB" in message
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         ("--itl 25", "with its unit"),
+        ("--ttft 1e308min", "from 1e-9 to 1e9 seconds"),
+        ("--itl 1e-320us", "from 1e-9 to 1e9 seconds"),
         ("--rate 1 --concurrency 2", "not both"),
         ("--rate 1 --dim batch=2", "makes its own batches"),
         ("--for torch", "vllm, sglang or trtllm"),
@@ -241,6 +251,14 @@ def test_a_released_file_launches_its_engine_with_the_model_as_one_word(tmp_path
     assert "serve -o" in refused(
         "export", ROOT / "tests/data/plan-v1.json", "--to vllm -o", tmp_path / "x"
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_service_that_an_editor_has_saved_gives_the_same_page(encoding, tmp_path):
+    saved, edited = ROOT / "tests/data/service-v1.json", tmp_path / "service.json"
+    edited.write_text("\r\n" + saved.read_text(), encoding=encoding)
+    page = "--to html -o /dev/stdout"
+    assert run("export", edited, page) == run("export", saved, page)
 
 
 def test_the_page_has_every_point_and_a_frontier_and_keeps_a_name_as_text(tmp_path):
