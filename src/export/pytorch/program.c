@@ -342,14 +342,16 @@ static void write_settings(const exporter *e)
 }
 
 static const char header[] =
-    "\n# A plan of Shardwright, as one program for every rank. Under torchrun, "
+    "# A plan of Shardwright, as one program for every rank. Under torchrun, "
     "`parallelize(model)`\n"
     "# below does what shardwright.torch.parallelize does, at the plan's sizes. It runs on the\n"
     "# version of the package that wrote it.\n"
     "#\n"
     "# Each stage is here twice: with PyTorch's own operators, and `fused`, with Triton kernels.\n"
     "# A kernel is declared with its rule, as in einsum, and the split of the rule's factors.\n"
-    "# Cut(dim, axis, stride, extent) deals out `index // stride % extent` along a mesh axis.\n\n"
+    "# Cut(dim, axis, stride, extent) deals out `index // stride % extent` along a mesh axis.\n";
+
+static const char imports[] =
     "from math import inf, nan\n\nimport torch\n\n"
     "from shardwright.torch._program import (\n"
     "    Axis, Call, Channel, Constant, Cut, Exchange, Fused, Input, Layout, Loss, Move, Output,\n"
@@ -382,11 +384,13 @@ sw_status sw_export_torch_program(sw_text *out, const sw_plan *plan, const char 
     write_loss(&e);
     write_tracked(&e, &w);
     write_parameters(&e);
+    /* In the first two lines, Python would take an axis such as decoding=2 for an encoding. */
     sw_text_add(out,
-                "# The mesh is %s.%s%s%s\n\nPROGRAM = Program(\n%s)\n\n\n"
+                "%s# The mesh is %s.\n\n%s%s%s\n\nPROGRAM = Program(\n%s)\n\n\n"
                 "def parallelize(model, weights=None, kernels=None):\n"
                 "    return attach(model, PROGRAM, weights, kernels=kernels)\n",
-                sw_python_comment(arena, sw_sharding_mesh_text(arena, &plan->sharding)), header,
-                sw_text_string(&d.file.text), sw_text_string(&stages), sw_text_string(&settings));
+                header, sw_python_comment(arena, sw_sharding_mesh_text(arena, &plan->sharding)),
+                imports, sw_text_string(&d.file.text), sw_text_string(&stages),
+                sw_text_string(&settings));
     return SW_OK;
 }
