@@ -20,6 +20,7 @@ from ._modules import Purpose
 
 PREFIX = "hf:"
 CONFIG, ADAPTER = "config.json", "adapter_config.json"
+LARGEST_FILE = 1 << 26
 EXPORTERS = ("torch", "transformers", "onnxscript", "onnx")
 
 
@@ -65,11 +66,21 @@ def fetch(model: str, file: str) -> Path | None:
         ) from error
 
 
-def base_of(adapter: Path) -> str:
+def contents_of(file: Path) -> bytes:
     try:
-        name = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+        if file.stat().st_size <= LARGEST_FILE:
+            return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read its {file.name}: {error.strerror}") from None
+    raise InputError(f"its {file.name} is larger than the limit of {LARGEST_FILE >> 20} MiB")
+
+
+def base_of(adapter: Path) -> str:
+    contents = contents_of(adapter)
+    try:
+        name = json.loads(contents)["base_model_name_or_path"]
         return str(name) if os.path.isdir(name) else PREFIX + name
-    except (OSError, ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"its {ADAPTER} has no base_model_name_or_path that can be read") from None
 
 
@@ -98,10 +109,7 @@ def cache_entry(config: list[bytes], versions: list[str], purpose: Purpose) -> P
 
 
 def export(files: list[Path], versions: list[str], purpose: Purpose) -> bytes:
-    try:
-        entry = cache_entry([file.read_bytes() for file in files], versions, purpose)
-    except OSError as error:
-        raise InputError(f"cannot read its {Path(error.filename).name}: {error.strerror}") from None
+    entry = cache_entry([contents_of(file) for file in files], versions, purpose)
     with contextlib.suppress(OSError, zlib.error):  # absent or damaged
         if not _rules.RULES:  # a key cannot cover a function
             return zlib.decompress(entry.read_bytes())
@@ -110,7 +118,8 @@ def export(files: list[Path], versions: list[str], purpose: Purpose) -> bytes:
 
         model = _pretrained.build(files[0])
     if files[1:]:
-        model = _peft.wrap(model, files[1])
+        with _pretrained.without_own_code():
+            model = _peft.wrap(model, files[1])
     contents = _modules.convert(model, None, None, purpose)
     if files[1:] and purpose.train and _modules.is_onnx(contents):
         raise InputError(

@@ -46,6 +46,8 @@ def wrap(model: Any, adapter_file: Path) -> Any:
         config.inference_mode = False
         if hasattr(config, "init_lora_weights"):  # other ways read the weights' values
             config.init_lora_weights = True
+        if hasattr(config, "prompt_tuning_init"):  # other ways load a tokenizer or a file
+            config.prompt_tuning_init = "RANDOM"
         config.base_model_name_or_path = None
         with torch.device("meta"):
             return peft.get_peft_model(model, config)

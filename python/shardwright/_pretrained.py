@@ -4,7 +4,8 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
+from unittest import mock
 
 import torch
 import transformers
@@ -39,10 +40,35 @@ def bare(kind: Any) -> Any:
     return transformers.MODEL_MAPPING[kind]
 
 
+def without_own_code() -> contextlib.AbstractContextManager[Any]:
+    """A model's parts and adapters load without trust_remote_code=False, and would ask the user."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise InputError("it needs the repository's own code, which is never run")
+
+    return mock.patch.multiple(
+        "transformers.dynamic_module_utils",
+        create=True,
+        TIME_OUT_REMOTE_CODE=0,
+        _raise_timeout_error=refuse,
+        get_class_in_module=refuse,
+    )
+
+
+def drop_hub_kernels(config: Any) -> None:
+    """A configuration may name attention kernels, which are code that is fetched from the hub."""
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        config._attn_implementation_internal = None
+    for part in vars(config).values():
+        if isinstance(part, transformers.PreTrainedConfig):
+            drop_hub_kernels(part)
+
+
 def build(config_file: Path) -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(config_file, trust_remote_code=False)
-        with torch.device("meta"):
+        drop_hub_kernels(config)
+        with torch.device("meta"), without_own_code():
             model = model_class(config)._from_config(config)
     except Exception as error:  # a wrong setting can fail in any way
         raise InputError(
