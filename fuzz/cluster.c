@@ -1,5 +1,6 @@
-/* Fuzzes cluster files: one that is accepted reads back the same, and gives every collective a
- * time. */
+/* Fuzzes cluster files, and texts such as h100:8+a100:8: one that is accepted reads back the same,
+ * and gives every collective a time. */
+/* Seeds: fuzz/seeds/cluster-* */
 /* Seeds: tests/data/cluster-v1.json examples/cluster.json examples/h100-500w.json */
 #include <math.h>
 
@@ -31,7 +32,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     sw_arena *arena = sw_arena_root();
     sw_error err = {0};
-    accepted(sw_arena_guard(arena, read_cluster, (void *)input_file(data, size), &err), &err);
+    char *text = input_text(data, size);
+    const char *spec = *text && !strpbrk(text, "{/.") ? text : input_file(data, size);
+    accepted(sw_arena_guard(arena, read_cluster, (void *)spec, &err), &err);
+    free(text);
     sw_arena_free(arena);
     return 0;
 }

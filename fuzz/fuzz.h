@@ -70,9 +70,9 @@ static inline sw_options *options_of(const char *const *pairs)
 /* Whatever is accepted as a plan can be described and exported. */
 static inline void use_and_free(sw_plan *plan)
 {
-    static const char *const targets[] = {"html",         "trace",      "mindspore", "torch",
-                                          "transformers", "jax",        "megatron",  "torchtitan",
-                                          "deepspeed",    "accelerate", NULL};
+    static const char *const targets[] = {
+        "html",     "trace",      "mindspore", "torch",      "transformers",  "jax",
+        "megatron", "torchtitan", "deepspeed", "accelerate", "torch-program", NULL};
     sw_error err = {0};
     char *text;
     require(sw_plan_summary(&text, plan, NULL, &err) == SW_OK, err.message);
