@@ -140,7 +140,7 @@ BAD_INPUT: dict[str, tuple[Word, ...]] = {
     "give a cluster": ("plan", MLP),
     "cannot read 'absent.onnx'": ("plan absent.onnx --cluster cpu:2",),
     "cluster.json.* not an ONNX model": ("plan", EXAMPLES / "cluster.json", "--cluster cpu:2"),
-    "batch.*sequence": ("plan", LLAMA, "--cluster cpu:2"),
+    "batch.*sequence": ("sweep", LLAMA, "--cluster cpu:2"),
     "unknown device 'h101'.*h100": ("plan", MLP, "--cluster h101:8"),
     "--dim batch=0": ("plan", LLAMA, "--dim batch=0"),
     "--memory lots": ("plan", MLP, "--memory lots"),

@@ -79,6 +79,6 @@ def test_the_degrees_of_a_recipe_are_its_own(model, recipe, lines):
 def test_the_next_command_runs_whatever_the_file_is_called(tmp_path):
     path = tmp_path / "it's $(touch ran) a plan.json"
     job = "--cluster cpu:2 --dim batch=2 --dim sequence=4 -o"
-    line = re.search(r"^Next:\n  shardwright(.*)", run("plan", LLAMA, job, path), re.M)[1]
+    line = re.search(r"^Next: shardwright(.*)", run("plan", LLAMA, job, path), re.M)[1]
     done = subprocess.run(f"{COMMAND}{line}", shell=True, cwd=tmp_path, capture_output=True)
     assert b"Verified" in done.stdout and not (tmp_path / "ran").exists()

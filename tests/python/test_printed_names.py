@@ -50,7 +50,7 @@ def layers_with(plan, has):
 )
 def test_a_printed_set_of_layers_names_just_those(frozen, printed, tmp_path):
     job, saved = (chain(tmp_path), "--cluster cpu:1 --train"), tmp_path / "plan.json"
-    screen = run("plan", *job, *(f"--freeze layers.{i}.fc.weight" for i in frozen))
+    screen = run("plan", *job, *(f"--freeze layers.{i}.fc.weight" for i in frozen), "-o", saved)
     (name,) = [line.split()[0] for line in screen.splitlines() if " frozen " in line]
     assert name == f"layers.{printed}.fc"
     for pasted in (name, f"{name}.weight"):

@@ -50,7 +50,7 @@ def test_throughput_trades_latency_for_tokens() -> None:
     ("model", "flags", "words"),
     [
         ("llama", "", "export the model with dynamic shapes"),
-        ("llama-dynamic", "", "--dim sequence=N"),
+        ("llama-dynamic", "--dim sequence=1", "--dim sequence=N"),
         ("llama-dynamic", "--dim sequence=8 --goal latncy", "latency"),
         ("bert-legacy", "--dim sequence=8 --generate 4", "not a decoder"),
     ],

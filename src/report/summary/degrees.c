@@ -165,7 +165,7 @@ void sw_write_degrees(sw_text *out, const sw_plan *plan)
     if (*main_way)
         SW_PUSH(arena, parts,
                 sw_format(arena, "%s%s", main_way, share_words(arena, &work[PRODUCTS], "work")));
-    sw_text_add(out, "\nOn %s: %s", sw_cluster_text(arena, &plan->cluster),
+    sw_text_add(out, "On %s: %s", sw_cluster_text(arena, &plan->cluster),
                 parts.count                         ? sw_join(arena, &parts, " x ")
                 : sw_sharding_devices(sharding) > 1 ? "split as the layouts below say"
                                                     : "nothing to split");

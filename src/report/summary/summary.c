@@ -48,7 +48,7 @@ static void write_headroom(sw_text *out, const sw_plan *plan)
     sw_strings lines = {0};
     if (headroom < 0)
         return;
-    sw_text_add(out, "\nHeadroom: %s, %.0f%% of the limit.\n", sw_show_bytes(arena, headroom),
+    sw_text_add(out, "Headroom: %s, %.0f%% of the limit.\n", sw_show_bytes(arena, headroom),
                 100 * headroom / plan->estimate.memory_limit);
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
         if (beside.by_kind[kind] > 0)
@@ -65,7 +65,7 @@ static void write_throughput(sw_text *out, const sw_plan *plan)
     const sw_throughput t = sw_plan_throughput(plan);
     if (t.flops == 0)
         return;
-    sw_text_add(out, "\n%s %s a second", sw_show_count(arena, t.items_per_s),
+    sw_text_add(out, "%s %s a second", sw_show_count(arena, t.items_per_s),
                 t.counts_tokens ? "tokens" : "samples");
     if (t.mfu > 0)
         sw_text_add(out, ", MFU %.0f%%", 100 * t.mfu);
