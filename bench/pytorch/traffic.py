@@ -127,7 +127,7 @@ def program(kernels: str, kind: str, count: int) -> Count:
 
 
 def main() -> int:
-    ways = {
+    ways: dict[str, Callable[[str, int], Any]] = {
         "eager": eager,
         "Inductor": inductor,
         "our program, plain": functools.partial(program, "torch"),

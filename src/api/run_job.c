@@ -69,7 +69,7 @@ static sw_status check_graph(sw_arena *arena, const sw_graph *graph, sw_error *e
             return sw_fail(err, SW_EINPUT,
                            "node '%s' (%s) cannot run: its rule is only an equation", node->name,
                            type);
-        if (type && sw_map_add(&seen, type, strlen(type), NULL) == unknown.count)
+        if (type && sw_map_add_name(&seen, type, NULL) == unknown.count)
             SW_PUSH(arena, unknown, sw_format(arena, "node '%s' (%s)", node->name, type));
     }
     if (unknown.count)

@@ -77,3 +77,13 @@ int sw_key_finish(sw_key *key, sw_map *map, bool *added)
     key->words.count = 0;
     return sw_map_add(map, key->words.at, size, added);
 }
+
+int sw_map_find_name(const sw_map *map, const char *name)
+{
+    return sw_map_find(map, name, strlen(name));
+}
+
+int sw_map_add_name(sw_map *map, const char *name, bool *added)
+{
+    return sw_map_add(map, name, strlen(name), added);
+}

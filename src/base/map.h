@@ -31,6 +31,10 @@ int sw_map_find(const sw_map *map, const void *key, size_t size);
 /* The key's number. `added`, which may be NULL, says whether the key is new. */
 int sw_map_add(sw_map *map, const void *key, size_t size, bool *added);
 
+/* The same, where the key is a string. */
+int sw_map_find_name(const sw_map *map, const char *name);
+int sw_map_add_name(sw_map *map, const char *name, bool *added);
+
 /* A key put together from parts. Starts as {.arena = arena}. */
 typedef struct {
     sw_arena *arena;

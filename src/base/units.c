@@ -127,3 +127,9 @@ const char *sw_show_counted(sw_arena *arena, int64_t count, const char *noun)
 {
     return sw_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
+
+int sw_ascending(const void *left, const void *right)
+{
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}

@@ -35,4 +35,7 @@ const char *sw_show_counted(sw_arena *arena, int64_t count, const char *noun);
 /* Seconds on a clock that never goes back. */
 double sw_now(void);
 
+/* Compares doubles, for qsort. */
+int sw_ascending(const void *left, const void *right);
+
 #endif

@@ -83,16 +83,16 @@ void sw_note_eager(sw_ledger *ledger)
         if (!backward[site])
             continue;
         sw_ledger_hold(ledger, (choice->recompute ? rerun[at->layer] : forward[site]) - 1,
-                       backward[site] - 1, SW_EVERY_TURN, SW_ACTIVATIONS,
+                       backward[site] - 1, SW_EVERY_POSITION, SW_ACTIVATIONS,
                        sw_eager_saved_bytes(ledger->graph, at->node, choice->layout));
         if (at->node->written_out.widened)
-            sw_ledger_hold(ledger, backward[site] - 1, backward[site] - 1, SW_EVERY_TURN,
+            sw_ledger_hold(ledger, backward[site] - 1, backward[site] - 1, SW_EVERY_POSITION,
                            SW_TEMPORARIES,
                            NORM_GRADIENT_TEMPORARIES * (double)sizeof(float) *
                                operand_elements(at->node, SW_OUTPUT, choice->layout));
     }
     for (const sw_link *link = sgraph->links.at; link < sgraph->links.at + sgraph->links.count;
          link++)
-        sw_ledger_hold(ledger, forward[link->from] - 1, backward[link->from] - 1, SW_EVERY_TURN,
+        sw_ledger_hold(ledger, forward[link->from] - 1, backward[link->from] - 1, SW_EVERY_POSITION,
                        SW_ACTIVATIONS, unread_product_bytes(sharding, link));
 }

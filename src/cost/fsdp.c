@@ -208,13 +208,14 @@ static void note_weight(fsdp *f, const weight *w, group *g)
         return;
     sw_ledger_keep(ledger, w->chunk, SW_OPTIMIZER,
                    w->elements * sw_moment_bytes(ledger->graph, w->node) * kept);
-    sw_ledger_hold(ledger, w->written.first, w->written.last, SW_EVERY_TURN, SW_GRADIENTS, bytes);
+    sw_ledger_hold(ledger, w->written.first, w->written.last, SW_EVERY_POSITION, SW_GRADIENTS,
+                   bytes);
     if (w->written.first < w->written.last) {
-        sw_ledger_hold(ledger, w->written.last, w->written.last, SW_EVERY_TURN, SW_TEMPORARIES,
+        sw_ledger_hold(ledger, w->written.last, w->written.last, SW_EVERY_POSITION, SW_TEMPORARIES,
                        2 * bytes);
         g->terms = fmax(g->terms, 2 * bytes);
     }
-    sw_ledger_after(ledger, w->written.last, f->accumulates ? SW_FIRST_TURN : SW_EVERY_TURN,
+    sw_ledger_after(ledger, w->written.last, f->accumulates ? SW_FIRST_POSITION : SW_EVERY_POSITION,
                     SW_GRADIENTS, f->accumulates ? summed : bytes);
     g->made += f->accumulates ? summed : bytes;
     g->summed += summed;
@@ -263,16 +264,16 @@ static double gather_bytes(const fsdp *f, const group *g)
 
 static void note_forward(fsdp *f, const group *g)
 {
-    const unsigned turns = f->reshards ? SW_EVERY_TURN : SW_FIRST_TURN;
+    const unsigned positions = f->reshards ? SW_EVERY_POSITION : SW_FIRST_POSITION;
     const group *next = next_in_chunk(f, g);
     const span pass = g->pass[0];
     if (pass.first == SW_NONE)
         return;
-    sw_ledger_before(f->ledger, pass.first, turns, SW_PARAMETERS, g->weights);
+    sw_ledger_before(f->ledger, pass.first, positions, SW_PARAMETERS, g->weights);
     if (f->reshards)
-        sw_ledger_after(f->ledger, pass.last, turns, SW_PARAMETERS, -g->weights);
+        sw_ledger_after(f->ledger, pass.last, positions, SW_PARAMETERS, -g->weights);
     sw_ledger_hold(f->ledger, pass.first,
-                   next ? SW_MAX(next->pass[0].first - 1, pass.first) : pass.last, turns,
+                   next ? SW_MAX(next->pass[0].first - 1, pass.first) : pass.last, positions,
                    SW_TEMPORARIES, gather_bytes(f, g));
 }
 
@@ -284,9 +285,9 @@ static void note_second_gather(fsdp *f, const group *g)
     const double ahead = next && !next->is_lookup && !next->is_root ? next->weights : 0;
     if (g->is_lookup) /* its gradient does not read the table */
         return;
-    sw_ledger_hold(f->ledger, pass.first, pass.last, SW_EVERY_TURN, SW_PARAMETERS, g->weights);
-    sw_ledger_hold(f->ledger, pass.first, pass.last, SW_EVERY_TURN, SW_TEMPORARIES, ahead);
-    sw_ledger_hold(f->ledger, pass.first, pass.first, SW_EVERY_TURN, SW_TEMPORARIES,
+    sw_ledger_hold(f->ledger, pass.first, pass.last, SW_EVERY_POSITION, SW_PARAMETERS, g->weights);
+    sw_ledger_hold(f->ledger, pass.first, pass.last, SW_EVERY_POSITION, SW_TEMPORARIES, ahead);
+    sw_ledger_hold(f->ledger, pass.first, pass.first, SW_EVERY_POSITION, SW_TEMPORARIES,
                    fmax(g->weights - ahead - g->made, 0));
 }
 
@@ -296,31 +297,32 @@ static void note_reduction(fsdp *f, const group *g, double last_input)
     sw_ledger *ledger = f->ledger;
     const group *next = next_in_chunk(f, g);
     const int task = g->pass[1].last, end = f->chunks[2 * g->chunk + 1].last;
-    const unsigned turns = f->accumulates ? SW_LAST_TURN : SW_EVERY_TURN;
+    const unsigned positions = f->accumulates ? SW_LAST_POSITION : SW_EVERY_POSITION;
     const double output = g->summed_shard, shard = g->reduced_shard,
                  busiest =
                      g->summed + fmax(output + (output < shard) * shard - g->made, 0) - g->terms,
                  freed = g->is_lookup ? 0 : g->weights;
-    sw_ledger_hold(ledger, task, task, turns & SW_LAST_TURN, SW_TEMPORARIES,
+    sw_ledger_hold(ledger, task, task, positions & SW_LAST_POSITION, SW_TEMPORARIES,
                    fmax(busiest - last_input - freed, 0));
-    sw_ledger_hold(ledger, task, task, turns & ~SW_LAST_TURN, SW_TEMPORARIES,
+    sw_ledger_hold(ledger, task, task, positions & ~SW_LAST_POSITION, SW_TEMPORARIES,
                    fmax(busiest - last_input - (f->reshards ? freed : 0), 0));
-    sw_ledger_after(ledger, task, turns, SW_GRADIENTS, -g->made);
-    sw_ledger_hold(ledger, task + 1, next ? next->pass[1].last : end, turns, SW_TEMPORARIES,
+    sw_ledger_after(ledger, task, positions, SW_GRADIENTS, -g->made);
+    sw_ledger_hold(ledger, task + 1, next ? next->pass[1].last : end, positions, SW_TEMPORARIES,
                    g->summed);
     if (!f->has_replicas) {
-        sw_ledger_after(ledger, task, f->accumulates ? SW_LAST_TURN : SW_FIRST_TURN, SW_GRADIENTS,
-                        shard);
+        sw_ledger_after(ledger, task, f->accumulates ? SW_LAST_POSITION : SW_FIRST_POSITION,
+                        SW_GRADIENTS, shard);
         return;
     }
-    /* Replicas all-reduce in the last turn. Until then the shards add up as they were sent, and
+    /* Replicas all-reduce in the last position. Until then the shards add up as they were sent, and
      * after it they are kept so too, until the pass ends. */
-    sw_ledger_after(ledger, task, turns & SW_FIRST_TURN & ~SW_LAST_TURN, SW_GRADIENTS, output);
-    sw_ledger_after(ledger, task, f->accumulates ? 0 : SW_LAST_TURN & ~SW_FIRST_TURN, SW_GRADIENTS,
-                    -output);
-    sw_ledger_after(ledger, task, SW_LAST_TURN, SW_GRADIENTS, shard);
+    sw_ledger_after(ledger, task, positions & SW_FIRST_POSITION & ~SW_LAST_POSITION, SW_GRADIENTS,
+                    output);
+    sw_ledger_after(ledger, task, f->accumulates ? 0 : SW_LAST_POSITION & ~SW_FIRST_POSITION,
+                    SW_GRADIENTS, -output);
+    sw_ledger_after(ledger, task, SW_LAST_POSITION, SW_GRADIENTS, shard);
     if (output < shard)
-        sw_ledger_hold(ledger, task + 1, end, SW_LAST_TURN, SW_TEMPORARIES, output);
+        sw_ledger_hold(ledger, task + 1, end, SW_LAST_POSITION, SW_TEMPORARIES, output);
 }
 
 static bool is_in_weight_pass(const fsdp *f, int task)
@@ -346,7 +348,8 @@ static void note_groups(fsdp *f)
         if (f->reshards)
             note_second_gather(f, g);
         else
-            sw_ledger_after(f->ledger, g->pass[1].last, SW_LAST_TURN, SW_PARAMETERS, -g->weights);
+            sw_ledger_after(f->ledger, g->pass[1].last, SW_LAST_POSITION, SW_PARAMETERS,
+                            -g->weights);
         note_reduction(f, g, g > f->groups.at && g[-1].chunk == g->chunk ? g[-1].summed : 0);
     }
 }
@@ -361,7 +364,7 @@ static void note_stage_ends(fsdp *f)
             continue;
         const sw_value *value = sw_use_value(fused->program, at, 0);
         sw_ledger_hold(
-            f->ledger, i, f->chunks[2 * at->chunk + 1].last, SW_EVERY_TURN, SW_ACTIVATIONS,
+            f->ledger, i, f->chunks[2 * at->chunk + 1].last, SW_EVERY_POSITION, SW_ACTIVATIONS,
             (double)sw_shard_elements(&value->layout, &value->node->shape) * value->element_bytes);
     }
 }

@@ -26,33 +26,34 @@ sw_ledger sw_ledger_open(sw_arena *arena, sw_fused *fused)
 static void note(sw_ledger *ledger, sw_memory_change change)
 {
     change.bytes = round(change.bytes); /* so that sums are exact */
-    if (change.bytes != 0 && change.turns)
+    if (change.bytes != 0 && change.positions)
         SW_PUSH(ledger->arena, ledger->fused->changes, change);
 }
 
 void sw_ledger_keep(sw_ledger *ledger, int chunk, sw_memory_kind kind, double bytes)
 {
-    note(ledger, (sw_memory_change){bytes, kind, SW_EVERY_TURN, SW_NONE, .chunk = chunk});
+    note(ledger, (sw_memory_change){bytes, kind, SW_EVERY_POSITION, SW_NONE, .chunk = chunk});
 }
 
-void sw_ledger_before(sw_ledger *ledger, int task, unsigned turns, sw_memory_kind kind,
+void sw_ledger_before(sw_ledger *ledger, int task, unsigned positions, sw_memory_kind kind,
                       double bytes)
 {
-    note(ledger, (sw_memory_change){bytes, kind, turns, task});
+    note(ledger, (sw_memory_change){bytes, kind, positions, task});
 }
 
-void sw_ledger_after(sw_ledger *ledger, int task, unsigned turns, sw_memory_kind kind, double bytes)
+void sw_ledger_after(sw_ledger *ledger, int task, unsigned positions, sw_memory_kind kind,
+                     double bytes)
 {
-    note(ledger, (sw_memory_change){bytes, kind, turns, task, .is_after = true});
+    note(ledger, (sw_memory_change){bytes, kind, positions, task, .is_after = true});
 }
 
-void sw_ledger_hold(sw_ledger *ledger, int first, int last, unsigned turns, sw_memory_kind kind,
+void sw_ledger_hold(sw_ledger *ledger, int first, int last, unsigned positions, sw_memory_kind kind,
                     double bytes)
 {
     if (first == SW_NONE || last < first)
         return;
-    sw_ledger_before(ledger, first, turns, kind, bytes);
-    sw_ledger_after(ledger, last, turns, kind, -bytes);
+    sw_ledger_before(ledger, first, positions, kind, bytes);
+    sw_ledger_after(ledger, last, positions, kind, -bytes);
 }
 
 void sw_ledger_scale(sw_ledger *ledger, const sw_buffer *buffer, double times)
@@ -61,5 +62,5 @@ void sw_ledger_scale(sw_ledger *ledger, const sw_buffer *buffer, double times)
     if (buffer->is_resident)
         sw_ledger_keep(ledger, buffer->chunk, buffer->kind, more);
     else
-        sw_ledger_hold(ledger, buffer->first, buffer->last, SW_EVERY_TURN, buffer->kind, more);
+        sw_ledger_hold(ledger, buffer->first, buffer->last, SW_EVERY_POSITION, buffer->kind, more);
 }

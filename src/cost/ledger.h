@@ -20,14 +20,14 @@ static inline int sw_ledger_task(const sw_ledger *ledger, const sw_instruction *
 }
 
 /* Bytes may be negative. They are held for the whole step on a chunk's stage; from the start of a
- * task on; from its end on; or from the start of one task to the end of another. `turns` is as in
- * sw_memory_change. */
+ * task on; from its end on; or from the start of one task to the end of another. `positions` is as
+ * in sw_memory_change. */
 void sw_ledger_keep(sw_ledger *ledger, int chunk, sw_memory_kind kind, double bytes);
-void sw_ledger_before(sw_ledger *ledger, int task, unsigned turns, sw_memory_kind kind,
+void sw_ledger_before(sw_ledger *ledger, int task, unsigned positions, sw_memory_kind kind,
                       double bytes);
-void sw_ledger_after(sw_ledger *ledger, int task, unsigned turns, sw_memory_kind kind,
+void sw_ledger_after(sw_ledger *ledger, int task, unsigned positions, sw_memory_kind kind,
                      double bytes);
-void sw_ledger_hold(sw_ledger *ledger, int first, int last, unsigned turns, sw_memory_kind kind,
+void sw_ledger_hold(sw_ledger *ledger, int first, int last, unsigned positions, sw_memory_kind kind,
                     double bytes);
 
 /* Counts a buffer at so many times its size. */

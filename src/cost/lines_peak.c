@@ -337,16 +337,6 @@ bool sw_runs_as_lines(const sw_graph *graph, const sw_cluster *cluster)
            !memcmp(&graph->stack, &(sw_stack){0}, sizeof graph->stack);
 }
 
-static void note_kernels(sw_cluster *cluster, const void *graph)
-{
-    cluster->runs_triton = cluster->triton_bandwidth > 0 && sw_runs_as_lines(graph, cluster);
-}
-
-void sw_choose_kernels(sw_cluster *cluster, sw_arena *arena, const sw_graph *graph)
-{
-    sw_cluster_change(cluster, arena, note_kernels, graph);
-}
-
 double *sw_lines_bytes(sw_arena *arena, const sw_program *program)
 {
     sw_arena *scratch = sw_arena_child(arena);

@@ -14,9 +14,6 @@
 /* Whether a plan trains on accelerators, with no other stack named. On CPUs, `run` takes it. */
 bool sw_runs_as_lines(const sw_graph *graph, const sw_cluster *cluster);
 
-/* Notes whether the graph's job runs that program with generated kernels. */
-void sw_choose_kernels(sw_cluster *cluster, sw_arena *arena, const sw_graph *graph);
-
 /* By stage. */
 double *sw_lines_bytes(sw_arena *arena, const sw_program *program);
 

@@ -86,20 +86,21 @@ static void note_loss(sw_ledger *ledger, const sw_instruction *gradient)
                           (double)sw_shard_shape(logits->layout, logits->shape, 0).dim[last],
                  held = form == SW_WHOLE_LOSS ? round(bytes * shards) : bytes,
                  widened = held / logits->element_bytes * (double)sizeof(float);
-    sw_ledger_hold(ledger, task + 1, logits->last, SW_EVERY_TURN, logits->kind, -bytes);
+    sw_ledger_hold(ledger, task + 1, logits->last, SW_EVERY_POSITION, logits->kind, -bytes);
     if (form == SW_NARROW_LOSS) {
         if (shards == 1 && stack[SW_STACK_ELEMENTWISE] == SW_EAGER_ELEMENTWISE)
-            sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, bytes);
+            sw_ledger_hold(ledger, task, task, SW_EVERY_POSITION, SW_TEMPORARIES, bytes);
         return;
     }
-    sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, SW_ACTIVATIONS, widened);
-    sw_ledger_hold(ledger, logits->first, task, SW_EVERY_TURN, logits->kind, -bytes);
+    sw_ledger_hold(ledger, logits->first, task, SW_EVERY_POSITION, SW_ACTIVATIONS, widened);
+    sw_ledger_hold(ledger, logits->first, task, SW_EVERY_POSITION, logits->kind, -bytes);
     if (sw_stack_is_fused(&ledger->graph->stack)) {
-        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, held - bytes);
+        sw_ledger_hold(ledger, task, task, SW_EVERY_POSITION, SW_TEMPORARIES, held - bytes);
         return;
     }
     for (int copy = 0; copy < 2; copy++)
-        sw_ledger_hold(ledger, task, task, SW_EVERY_TURN, SW_TEMPORARIES, widened - copy * bytes);
+        sw_ledger_hold(ledger, task, task, SW_EVERY_POSITION, SW_TEMPORARIES,
+                       widened - copy * bytes);
 }
 
 static void note_fp8_saves(sw_ledger *ledger)
@@ -136,8 +137,8 @@ static void note_retained_graph(sw_ledger *ledger)
         if (at->kind == SW_ACTIVATIONS && tasks[at->last].pass == SW_BACKWARD_PASS &&
             end[at->chunk]) {
             const double bytes = sw_buffer_most_bytes(at);
-            sw_ledger_after(ledger, at->last, SW_EVERY_TURN, at->kind, bytes);
-            sw_ledger_after(ledger, end[at->chunk], SW_EVERY_TURN, at->kind, -bytes);
+            sw_ledger_after(ledger, at->last, SW_EVERY_POSITION, at->kind, bytes);
+            sw_ledger_after(ledger, end[at->chunk], SW_EVERY_POSITION, at->kind, -bytes);
         }
 }
 

@@ -79,7 +79,7 @@ static sw_status read_rank(test *t, sw_arena *arena, const line *l, sw_error *er
         t->hosts.arena = sw_arena_child(arena);
     t->last_rank = SW_MAX(t->last_rank, rank);
     t->is_split |= group != UNKNOWN && strcmp(word_at(l, group + 1), "0") != 0;
-    sw_map_add(&t->hosts, host, strlen(host), NULL);
+    sw_map_add_name(&t->hosts, host, NULL);
     return SW_OK;
 }
 

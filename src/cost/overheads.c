@@ -192,7 +192,7 @@ void sw_note_overheads(sw_ledger *ledger, const sw_cluster *cluster)
         held.by_kind[SW_EAGER_MARGIN] = margin * peaks[i].by_kind[SW_ACTIVATIONS];
         for (int kind = 0; kind < SW_MEMORY_KINDS; kind++)
             sw_ledger_keep(ledger, stage->chunk, (sw_memory_kind)kind, held.by_kind[kind]);
-        sw_ledger_hold(ledger, stage->first_update, stage->last_update, SW_EVERY_TURN,
+        sw_ledger_hold(ledger, stage->first_update, stage->last_update, SW_EVERY_POSITION,
                        SW_UPDATE_TEMPORARIES, stage->update_bytes + stage->workspace);
     }
 }

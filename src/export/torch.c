@@ -32,7 +32,7 @@ static void write_dictionary(sw_text *out, const char *title, const entries *all
     int *of = SW_NEW(arena, int, all->count);
     for (int i = 0; i < all->count; i++) {
         const char *name = sw_name_family(arena, all->at[i].name);
-        of[i] = sw_map_add(&families, name, strlen(name), NULL);
+        of[i] = sw_map_add_name(&families, name, NULL);
         if (!family[of[i]].members++)
             family[of[i]].first = &all->at[i];
         family[of[i]].differs |= !same_text(family[of[i]].first->value, all->at[i].value);
@@ -141,12 +141,12 @@ static void write_styles(sw_text *out, const sw_export_context *plan)
     sw_map seen = {.arena = out->arena};
     entries all = {0};
     for (const sw_styled_unit *at = plan->units.at; at < plan->units.at + plan->units.count; at++) {
-        sw_map_add(&seen, at->node->module, strlen(at->node->module), NULL);
+        sw_map_add_name(&seen, at->node->module, NULL);
         SW_PUSH(out->arena, all, (entry){at->node->module, style_text(out->arena, &at->style)});
     }
     SW_EACH_NODE (node, sgraph->graph->nodes) { /* a * must not take in any other module */
         bool is_new;
-        sw_map_add(&seen, node->module, strlen(node->module), &is_new);
+        sw_map_add_name(&seen, node->module, &is_new);
         if (is_new)
             SW_PUSH(out->arena, all, (entry){node->module});
     }

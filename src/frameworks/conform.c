@@ -233,7 +233,7 @@ static sw_status check_styles(sw_global_settings *globals, const checker *c)
             other = reducer->style.output != unit->style.output ? reducer : unit;
         } else if (sw_framework_has(constraints, SW_NEEDS_LAYERS_ALIKE)) {
             const char *family = sw_name_family(c->arena, unit->node->module);
-            const int number = sw_map_add(&families, family, strlen(family), NULL);
+            const int number = sw_map_add_name(&families, family, NULL);
             other = first[number] = first[number] ? first[number] : unit;
         }
         if (memcmp(&other->style, &unit->style, sizeof unit->style) != 0)

@@ -89,7 +89,7 @@ static bool is_member(const structure_builder *s, const sw_node *parameter, cons
 static bool is_own_module(const structure_builder *s, const sw_node *node, int weight,
                           const sw_node *sum)
 {
-    const int module = sw_map_find(&s->modules, node->module, strlen(node->module));
+    const int module = sw_map_find_name(&s->modules, node->module);
     return module >= 0 && module < s->operator_counts.count &&
            s->operator_counts.at[module] == 1 + (sum != NULL) &&
            is_member(s, node->input[weight], node->module, ".weight") &&
@@ -372,7 +372,7 @@ static void find_stack(const structure_builder *s, sw_arena *arena)
     const sw_strategy_graph *sgraph = s->sgraph;
     sw_model_structure *structure = s->structure;
     const char *first = sgraph->layers.count ? sgraph->layers.at[0] : "";
-    structure->has_named_layers = sw_map_find(&s->modules, first, strlen(first)) >= 0;
+    structure->has_named_layers = sw_map_find_name(&s->modules, first) >= 0;
     if (!structure->has_named_layers)
         return;
     find_longest_run(structure, &sgraph->layers);

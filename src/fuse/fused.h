@@ -51,21 +51,21 @@ typedef struct {
     double share; /* of the shard that an estimate counts: experts hold only their own tokens */
 } sw_buffer;
 
-/* A micro-batch's *turn* is a number from 0 to 3: 1 if it is the first, plus 2 if it is the last.
- * These are sets of turns. */
-enum { SW_TURNS = 4, SW_FIRST_TURN = 0xA, SW_LAST_TURN = 0xC, SW_EVERY_TURN = 0xF };
+/* A micro-batch's *position* is a number from 0 to 3: 1 if it is the first, plus 2 if it is the
+ * last. These are sets of positions. */
+enum { SW_POSITIONS = 4, SW_FIRST_POSITION = 0xA, SW_LAST_POSITION = 0xC, SW_EVERY_POSITION = 0xF };
 
-static inline int sw_turn(int64_t microbatch, int microbatches)
+static inline int sw_position(int64_t microbatch, int microbatches)
 {
     return (microbatch == 0) + 2 * (microbatch == microbatches - 1);
 }
 
 /* Memory that a training stack takes or frees, beside the buffers, as a task starts or ends in some
- * turns. With SW_NONE for the task, it is resident on the chunk's stage. */
+ * positions. With SW_NONE for the task, it is resident on the chunk's stage. */
 typedef struct {
     double bytes;
     sw_memory_kind kind;
-    unsigned turns;
+    unsigned positions;
     int task, chunk;
     bool is_after;
 } sw_memory_change;

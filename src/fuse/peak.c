@@ -55,7 +55,7 @@ static int trace_of(const sw_fused *fused, int task)
                : sw_pipeline_chunks(pipeline) + sw_chunk_stage(pipeline, at->chunk);
 }
 
-static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, int turn,
+static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, int position,
                                   usage *resident)
 {
     const sw_pipeline *pipeline = &fused->program->sharding->pipeline;
@@ -75,7 +75,8 @@ static memory_trace *trace_memory(sw_arena *scratch, const sw_fused *fused, int 
          at < fused->changes.at + fused->changes.count; at++) {
         usage *to = at->task == SW_NONE ? &resident[sw_chunk_stage(pipeline, at->chunk)]
                                         : &(at->is_after ? freed : allocated)[at->task];
-        const double bytes = (at->turns >> turn & 1) * (at->is_after ? -at->bytes : at->bytes);
+        const double bytes =
+            (at->positions >> position & 1) * (at->is_after ? -at->bytes : at->bytes);
         to->bytes += bytes;
         to->by_kind[at->kind] += bytes;
     }
@@ -133,12 +134,14 @@ const sw_peak *sw_stage_peaks(sw_arena *scratch, const sw_fused *fused)
               microbatches = sw_graph_microbatches(sharding->sgraph->graph);
     const bool trains = sharding->sgraph->graph->loss != NULL;
     usage *background = SW_NEW(scratch, usage, stages);
-    const memory_trace *traces = trace_memory(scratch, fused, sw_turn(0, microbatches), background),
-                       *by_turn[SW_TURNS];
-    for (int turn = 0; turn < SW_TURNS; turn++)
-        by_turn[turn] = fused->changes.count && microbatches > 1 && !(SW_FIRST_TURN >> turn & 1)
-                            ? trace_memory(scratch, fused, turn, SW_NEW(scratch, usage, stages))
-                            : traces;
+    const memory_trace *traces =
+                           trace_memory(scratch, fused, sw_position(0, microbatches), background),
+                       *by_position[SW_POSITIONS];
+    for (int position = 0; position < SW_POSITIONS; position++)
+        by_position[position] =
+            fused->changes.count && microbatches > 1 && !(SW_FIRST_POSITION >> position & 1)
+                ? trace_memory(scratch, fused, position, SW_NEW(scratch, usage, stages))
+                : traces;
     sw_peak *peaks = SW_NEW(scratch, sw_peak, stages);
     for (int stage = 0; stage < stages; stage++) {
         const stretches *per_step = traces[sw_pipeline_chunks(pipeline) + stage].pass;
@@ -148,7 +151,8 @@ const sw_peak *sw_stage_peaks(sw_arena *scratch, const sw_fused *fused)
         for (int64_t i = 0; i < sw_action_count(pipeline, microbatches, trains); i++) {
             const sw_action action = sw_action_at(pipeline, microbatches, trains, stage, i);
             const stretches own =
-                by_turn[sw_turn(action.microbatch, microbatches)][action.chunk].pass[action.pass];
+                by_position[sw_position(action.microbatch, microbatches)][action.chunk]
+                    .pass[action.pass];
             const bool waits = sw_action_opens_pair(&action) && sw_pairs_take_turns(fused->program);
             if (!waits)
                 follow(&peaks[stage], stage, &background[stage], own, paired);

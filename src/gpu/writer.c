@@ -57,7 +57,7 @@ static const char *argument(sw_tile_writer *w, const char *key, const char *valu
                             const char *annotation)
 {
     bool is_new;
-    const int number = sw_map_add(&w->keys, key, strlen(key), &is_new);
+    const int number = sw_map_add_name(&w->keys, key, &is_new);
     const char *name = sw_format(w->arena, "%.*s%d", (int)strcspn(key, " "), key, number);
     if (is_new) {
         SW_PUSH(w->arena, w->parameters, sw_format(w->arena, "%s%s", name, annotation));
@@ -179,7 +179,7 @@ static sw_tile address_of(sw_strings *conditions, sw_tile_writer *w, const sw_me
 {
     const sw_statement *s = member->primitive->statement;
     const sw_address a = sw_member_address(member, &s->ref[ref], number, w->loops.device);
-    sw_tile index = {NULL, "INDEX"};
+    sw_tile index = {"0", "INDEX"};
     for (int i = 1; a.by && i < s->ref_count; i++)
         if (s->ref[i].letter == a.by)
             index = converted(w, read_ref(w, member, i), whole);

@@ -73,7 +73,7 @@ static void make_names_unique(sw_arena *scratch, sw_graph *graph)
             const char *base = node->name;
             bool added = (node->kind <= SW_PARAMETER) == pass;
             for (int first = -1; !added;) {
-                int number = sw_map_add(&taken, node->name, strlen(node->name), &added);
+                int number = sw_map_add_name(&taken, node->name, &added);
                 first = first < 0 ? number : first;
                 if (!added)
                     node->name = sw_format(graph->arena, "%s#%d", base, 1 + ++repeats[first]);
@@ -170,7 +170,7 @@ sw_map sw_graph_names(sw_arena *arena, const sw_graph *graph)
 {
     sw_map ids = {.arena = arena};
     SW_EACH_NODE (node, graph->nodes)
-        sw_map_add(&ids, node->name, strlen(node->name), NULL);
+        sw_map_add_name(&ids, node->name, NULL);
     return ids;
 }
 

@@ -24,6 +24,13 @@ int sw_rule_add(sw_rule *rule, int64_t size, sw_role role, int loop, unsigned op
     return rule->count++;
 }
 
+void sw_write_access(sw_text *out, const sw_access *access, const char *before)
+{
+    sw_text_add(out, "%s", before);
+    for (int i = 0; i < access->count; i++)
+        sw_text_add(out, "%c", 'a' + access->factor[i]);
+}
+
 bool sw_access_has(const sw_access *access, int factor)
 {
     return memchr(access->factor, factor, access->count) != NULL;

@@ -14,6 +14,7 @@
 #ifndef SW_GRAPH_RULE_H
 #define SW_GRAPH_RULE_H
 
+#include "base/text.h"
 #include "layout/layout.h"
 
 /* Operands are numbered: the inputs, the output, and the statistics that some operators gather
@@ -54,6 +55,9 @@ enum { SW_NO_FACTOR = -1 };
 /* Adds a factor, and appends it to each of the `operands`. Size 1 gives SW_NO_FACTOR. */
 int sw_rule_add(sw_rule *rule, int64_t size, sw_role role, int loop, unsigned operands);
 void sw_rule_use(sw_rule *rule, int factor, unsigned operands);
+
+/* Adds `before`, and a letter for each factor. */
+void sw_write_access(sw_text *out, const sw_access *access, const char *before);
 
 bool sw_access_has(const sw_access *access, int factor);
 

@@ -382,11 +382,6 @@ const sw_op sw_attention_rows[] = {
     {0},
 };
 
-static int64_t size_from_end(const sw_node *node, int place)
-{
-    return node->shape.rank >= place ? node->shape.dim[node->shape.rank - place] : 1;
-}
-
 sw_node *sw_build_attention(sw_builder *b, sw_node *query, sw_node *key, sw_node *value,
                             sw_node *mask, double scale, bool causal)
 {
@@ -403,7 +398,7 @@ static bool read_settings(sw_builder *b, sw_attributes *out, const sw_attention_
         sw_build_fail(b, "dropout inside attention must be at least 0, and less than 1");
     else if ((s->sliding_window || s->chunk) && !s->causal)
         sw_build_fail(b, "only causal attention takes a sliding window or a chunk");
-    else if (s->sinks && (size_from_end(s->sinks, 1) != 1 || size_from_end(s->sinks, 2) != 1))
+    else if (s->sinks && (sw_size_from_end(s->sinks, 1) != 1 || sw_size_from_end(s->sinks, 2) != 1))
         sw_build_fail(b, "sinks must be [..., 1, 1], not %s",
                       sw_build_shape_text(b, &s->sinks->shape));
     /* A limit that holds all the rows hides nothing. */
@@ -425,11 +420,11 @@ sw_node *sw_build_attention_with(sw_builder *b, sw_node *query, sw_node *key, sw
                       {query, key, value, mask, settings->sinks}};
     if (!sw_build_ok(b) || !sw_draft_broadcast(b, &draft, 2))
         return NULL;
-    int64_t rows = size_from_end(query, 2), depth = size_from_end(query, 1),
-            keys = size_from_end(key, 1);
-    int64_t mask_rows = size_from_end(mask, 2), mask_keys = size_from_end(mask, 1);
+    int64_t rows = sw_size_from_end(query, 2), depth = sw_size_from_end(query, 1),
+            keys = sw_size_from_end(key, 1);
+    int64_t mask_rows = sw_size_from_end(mask, 2), mask_keys = sw_size_from_end(mask, 1);
     if (query->shape.rank < 2 || key->shape.rank < 2 || value->shape.rank < 2 ||
-        size_from_end(key, 2) != depth || size_from_end(value, 2) != keys ||
+        sw_size_from_end(key, 2) != depth || sw_size_from_end(value, 2) != keys ||
         (mask_rows != 1 && mask_rows != rows) || (mask_keys != 1 && mask_keys != keys))
         return sw_build_fail(
             b, "query %s, transposed key %s, value %s and mask %s do not fit together",
@@ -445,9 +440,9 @@ sw_node *sw_build_attention_with(sw_builder *b, sw_node *query, sw_node *key, sw
                 SW_IN0 | SW_OUT | SW_STATS | (mask_rows > 1 ? SW_IN3 : 0));
     sw_rule_add(rule, depth, SW_WHOLE, DEPTH, SW_IN0 | SW_IN1);
     sw_rule_add(rule, keys, SW_WHOLE, KEYS, SW_IN1 | SW_IN2 | (mask_keys > 1 ? SW_IN3 : 0));
-    sw_rule_add(rule, size_from_end(value, 1), SW_WHOLE, WIDTH, SW_IN2 | SW_OUT);
+    sw_rule_add(rule, sw_size_from_end(value, 1), SW_WHOLE, WIDTH, SW_IN2 | SW_OUT);
     sw_shape_append(&draft.shape, rows);
-    sw_shape_append(&draft.shape, size_from_end(value, 1));
+    sw_shape_append(&draft.shape, sw_size_from_end(value, 1));
     return sw_build_finish(b, &draft);
 }
 
@@ -457,7 +452,7 @@ sw_node *sw_build_rotary(sw_builder *b, sw_node *x, sw_node *cosine, sw_node *si
     if (!sw_build_ok(b) || !sw_draft_broadcast(b, &draft, 0))
         return NULL;
     int rank = draft.shape.rank;
-    if (size_from_end(x, 1) % 2)
+    if (sw_size_from_end(x, 1) % 2)
         return sw_build_fail(b, "the last size of %s is odd", sw_build_shape_text(b, &x->shape));
     for (int d = 0; d < rank; d++) {
         unsigned users = sw_draft_users(&draft, rank, d) | SW_OUT;

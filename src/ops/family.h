@@ -79,4 +79,10 @@ sw_ref sw_lower_address(sw_lowering *l, sw_factors rows, sw_factors parts, bool 
 /* `ref`, read or written at the position R that sw_lower_address gave. */
 sw_ref sw_at_row(const sw_lowering *l, sw_ref ref, sw_factors rows);
 
+/* 1 is the last dimension. One that the node lacks has the size 1. */
+static inline int64_t sw_size_from_end(const sw_node *node, int place)
+{
+    return node->shape.rank >= place ? node->shape.dim[node->shape.rank - place] : 1;
+}
+
 #endif

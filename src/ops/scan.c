@@ -204,14 +204,9 @@ const sw_op sw_scan_rows[] = {
     {0},
 };
 
-static int64_t size_from_end(const sw_node *node, int place)
-{
-    return node->shape.rank >= place ? node->shape.dim[node->shape.rank - place] : 1;
-}
-
 static bool ends_with(const sw_node *node, int64_t rows, int64_t columns)
 {
-    return size_from_end(node, 2) == rows && size_from_end(node, 1) == columns;
+    return sw_size_from_end(node, 2) == rows && sw_size_from_end(node, 1) == columns;
 }
 
 static sw_node *build(sw_builder *b, int row, const sw_scan_inputs *in, int64_t chunk)
@@ -222,10 +217,10 @@ static sw_node *build(sw_builder *b, int row, const sw_scan_inputs *in, int64_t 
                       .attributes.chunk = chunk};
     if (!sw_build_ok(b) || !sw_draft_broadcast(b, &draft, 2))
         return NULL;
-    const int64_t time = size_from_end(in->value, 2), width = size_from_end(in->value, 1),
-                  depth = size_from_end(in->key, 1);
-    const bool decays_by_time = size_from_end(in->decay, 2) != 1,
-               decays_by_depth = size_from_end(in->decay, 1) != 1;
+    const int64_t time = sw_size_from_end(in->value, 2), width = sw_size_from_end(in->value, 1),
+                  depth = sw_size_from_end(in->key, 1);
+    const bool decays_by_time = sw_size_from_end(in->decay, 2) != 1,
+               decays_by_depth = sw_size_from_end(in->decay, 1) != 1;
     if (in->value->shape.rank < 2 || !ends_with(in->query, time, depth) ||
         !ends_with(in->key, time, depth) || !ends_with(in->step, time, 1) ||
         !ends_with(in->decay, decays_by_time ? time : 1, decays_by_depth ? depth : 1))
@@ -253,7 +248,7 @@ static sw_node *build(sw_builder *b, int row, const sw_scan_inputs *in, int64_t 
 /* A chunk is a matrix product only if a head's whole state decays alike. */
 sw_node *sw_build_state_space(sw_builder *b, const sw_scan_inputs *inputs, int64_t chunk)
 {
-    const bool is_chunked = sw_build_ok(b) && size_from_end(inputs->decay, 1) == 1;
+    const bool is_chunked = sw_build_ok(b) && sw_size_from_end(inputs->decay, 1) == 1;
     return build(b, is_chunked ? STATE_SPACE : SELECTIVE_SCAN, inputs, chunk);
 }
 

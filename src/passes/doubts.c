@@ -28,7 +28,7 @@ static sw_strings without_repeats(sw_arena *arena, const sw_strings *texts)
     for (int i = 0; i < texts->count; i++) {
         const char *key = unnumbered(arena, texts->at[i]);
         bool is_new;
-        repeats[sw_map_add(&seen, key, strlen(key), &is_new)]++;
+        repeats[sw_map_add_name(&seen, key, &is_new)]++;
         if (is_new)
             SW_PUSH(arena, firsts, sw_format(arena, "%s", texts->at[i]));
     }
@@ -53,7 +53,7 @@ static void add_unknown(sw_strings *out, sw_arena *arena, const sw_graph *graph)
     SW_EACH_NODE (node, graph->nodes) {
         if (!sw_node_is_unruled(node))
             continue;
-        const int type = sw_map_add(&types, node->unknown_type, strlen(node->unknown_type), NULL);
+        const int type = sw_map_add_name(&types, node->unknown_type, NULL);
         SW_PUSH(arena, by_type[type], node);
     }
     for (int i = 0; i < types.keys.count; i++)

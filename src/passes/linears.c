@@ -1,7 +1,5 @@
 #include "passes/linears.h"
 
-#include <string.h>
-
 #include "base/map.h"
 
 /* The dimension of a weight matrix that a factor lies in. */
@@ -67,10 +65,9 @@ static void unmark_biases(sw_arena *scratch, sw_graph *graph)
     SW_EACH_NODE (node, graph->nodes)
         for (int i = 0; i < node->input_count && node->op->kind == SW_OP_EXPERTS; i++)
             if (node->input[i]->kind == SW_PARAMETER && *node->input[i]->module)
-                sw_map_add(&modules, node->input[i]->module, strlen(node->input[i]->module), NULL);
+                sw_map_add_name(&modules, node->input[i]->module, NULL);
     SW_EACH_NODE (node, graph->nodes)
-        if (node->is_hidden_matrix &&
-            sw_map_find(&modules, node->module, strlen(node->module)) >= 0)
+        if (node->is_hidden_matrix && sw_map_find_name(&modules, node->module) >= 0)
             node->is_hidden_matrix = false;
 }
 

@@ -261,7 +261,7 @@ static sw_status mark_named(bool *named, const reader *r, json_t *entries, const
     const sw_map ids = sw_graph_names(r->arena, r->graph);
     for (void *at = json_object_iter(entries); at; at = json_object_iter_next(entries, at)) {
         const char *name = json_object_iter_key(at);
-        int id = sw_map_find(&ids, name, strlen(name));
+        int id = sw_map_find_name(&ids, name);
         if (id < 0)
             return sw_fail(r->err, SW_EINPUT,
                            "the model has no %s '%s'; was the plan made for another model?", kind,

@@ -1,6 +1,5 @@
 /* Writes and reads the key "recompute" of a plan file. A layer has a policy, or a list of the
  * operators that it runs again. */
-#include <string.h>
 
 #include "plan/file.h"
 
@@ -33,7 +32,7 @@ static sw_status read_operators(sw_sharding *out, sw_arena *arena, const sw_map 
     sw_strings names = {0};
     SW_TRY(sw_json_get_strings(&names, arena, entries, sgraph->layers.at[layer], err));
     for (int i = 0; i < names.count; i++) {
-        const int id = sw_map_find(ids, names.at[i], strlen(names.at[i])),
+        const int id = sw_map_find_name(ids, names.at[i]),
                   site = id < 0 ? SW_NONE : sgraph->info[id].split;
         if (site == SW_NONE || sgraph->sites.at[site].layer != layer)
             return sw_fail(err, SW_EINPUT, "'%s' is not one of the layer's \"operators\"",

@@ -68,7 +68,7 @@ static const sw_node **match_nodes(sw_arena *arena, const sw_graph *old, const s
     const sw_node **match = SW_NEW(arena, const sw_node *, graph->nodes.count);
     const sw_map ids = sw_graph_names(arena, old);
     SW_EACH_NODE (node, graph->nodes) {
-        int id = sw_map_find(&ids, node->name, strlen(node->name));
+        int id = sw_map_find_name(&ids, node->name);
         const sw_node *found = id < 0 ? NULL : old->nodes.at[id];
         if (found && found->op == node->op && found->input_count == node->input_count &&
             found->shape.rank == node->shape.rank)

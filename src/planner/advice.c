@@ -5,7 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "cost/lines_peak.h"
 #include "passes/adapters.h"
 #include "planner/choose.h"
 

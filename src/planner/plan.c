@@ -12,6 +12,16 @@ sw_plan *sw_plan_new(sw_arena *arena)
     return sw_copy(arena, &(sw_plan){arena, .origin.bound = NAN}, 1, sizeof(sw_plan));
 }
 
+static void note_kernels(sw_cluster *cluster, const void *graph)
+{
+    cluster->runs_triton = cluster->triton_bandwidth > 0 && sw_runs_as_lines(graph, cluster);
+}
+
+void sw_choose_kernels(sw_cluster *cluster, sw_arena *arena, const sw_graph *graph)
+{
+    sw_cluster_change(cluster, arena, note_kernels, graph);
+}
+
 static sw_status make_graph(sw_plan *plan, sw_error *err)
 {
     SW_TRY(sw_source_graph(&plan->graph, plan->arena, &plan->source, &plan->job, err));

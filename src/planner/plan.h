@@ -39,6 +39,9 @@ struct sw_plan {
 
 sw_plan *sw_plan_new(sw_arena *arena);
 
+/* Notes whether the graph's job runs the PyTorch program with generated kernels. */
+void sw_choose_kernels(sw_cluster *cluster, sw_arena *arena, const sw_graph *graph);
+
 /* Reads the model, and makes the graph for the plan's job. */
 sw_status sw_plan_open_model(sw_plan *plan, const char *path, sw_error *err);
 

@@ -48,12 +48,6 @@ static void write_timing(sw_text *out, const sw_timing *t, const sw_cluster *bef
     sw_text_add(out, "\n");
 }
 
-static int ascending(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 typedef struct {
     int count;
     double median, high; /* of the errors' sizes; 9 in 10 are below `high` */
@@ -67,7 +61,7 @@ static spread spread_of(sw_arena *arena, const sw_timings *timings, sw_timed_kin
     for (const sw_timing *t = timings->rows.at; t < timings->rows.at + timings->rows.count; t++)
         if (t->kind == kind)
             sizes[count++] = fabs(error_of(cluster, t));
-    qsort(sizes, (size_t)count, sizeof *sizes, ascending);
+    qsort(sizes, (size_t)count, sizeof *sizes, sw_ascending);
     return (spread){count, sizes[count / 2], sizes[(int)(0.9 * count)]};
 }
 

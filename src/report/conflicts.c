@@ -74,7 +74,7 @@ void sw_write_conflicts(sw_text *out, const sw_plan *plan)
         if (i && link == conflicts.at[i - 1].link)
             continue;
         const char *layouts = layouts_words(arena, sharding, link);
-        int number = sw_map_add(&seen, layouts, strlen(layouts), NULL);
+        int number = sw_map_add_name(&seen, layouts, NULL);
         if (!groups[number].count)
             groups[number] = (conflict_group){link, layouts};
         groups[number].count++;

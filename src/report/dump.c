@@ -9,20 +9,13 @@
 #include "report/words.h"
 #include "spmd/local.h"
 
-static void write_access(sw_text *out, const sw_access *access, const char *before)
-{
-    sw_text_add(out, "%s", before);
-    for (int i = 0; i < access->count; i++)
-        sw_text_add(out, "%c", 'a' + access->factor[i]);
-}
-
 /* "ac,cb->ab [8,16,4]": the factors of each operand, and their sizes. */
 static void write_rule(sw_text *out, const sw_node *node)
 {
     const sw_shape sizes = sw_rule_shape(&node->rule);
     for (int i = 0; i < node->input_count; i++)
-        write_access(out, &node->rule.operand[i], i ? "," : "");
-    write_access(out, &node->rule.operand[SW_OUTPUT], "->");
+        sw_write_access(out, &node->rule.operand[i], i ? "," : "");
+    sw_write_access(out, &node->rule.operand[SW_OUTPUT], "->");
     sw_text_add(out, " %s", sw_shape_text(out->arena, &sizes));
 }
 

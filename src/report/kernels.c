@@ -1,5 +1,6 @@
 #include "report/kernels.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <string.h>
 
@@ -151,9 +152,10 @@ static sw_status emit_triton(sw_text *out, const sw_fused *fused, const char *fo
         if (!group)
             continue;
         const sw_triton_kernel own = sw_triton_kernel_of(arena, group, gpu.numbers, 0);
-        const int number = sw_map_add(&seen, own.source, strlen(own.source), NULL);
+        const int number = sw_map_add_name(&seen, own.source, NULL);
         if (number == functions.count)
             SW_PUSH(arena, functions, (triton_function){own, group});
+        assert(number >= 0 && number < functions.count);
         functions.at[number].uses++;
     }
     sw_text_add(&text, "%s", triton_header);

@@ -213,7 +213,7 @@ static void add_curve(const page_builder *r, json_t *list, int stage)
         clock = span.start;
         for (int t = 0; t < span.phase->tasks.count; t++) {
             const sw_timed_task *task = &span.phase->tasks.at[t];
-            const sw_held during = sw_held_pass(&held, task, span.turn);
+            const sw_held during = sw_held_pass(&held, task, span.position);
             hold(&c, &during, clock, clock + task->seconds);
             clock += task->seconds;
         }

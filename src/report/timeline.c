@@ -54,9 +54,9 @@ static void place_buffers(sw_timed_step *step, sw_timed_task *tasks)
             step->resident[sw_chunk_stage(&step->sharding->pipeline, buffer->chunk)]
                 .bytes[buffer->kind] += bytes;
         } else {
-            for (int turn = 0; turn < SW_TURNS; turn++) {
-                tasks[buffer->first].opened[turn].bytes[buffer->kind] += bytes;
-                tasks[buffer->last].closed[turn].bytes[buffer->kind] += bytes;
+            for (int position = 0; position < SW_POSITIONS; position++) {
+                tasks[buffer->first].opened[position].bytes[buffer->kind] += bytes;
+                tasks[buffer->last].closed[position].bytes[buffer->kind] += bytes;
             }
         }
     }
@@ -70,9 +70,9 @@ static void place_change(sw_timed_step *step, sw_timed_task *tasks, const sw_mem
         return;
     }
     sw_timed_task *task = &tasks[change->task];
-    for (int turn = 0; turn < SW_TURNS; turn++)
-        if (change->turns >> turn & 1)
-            (change->is_after ? task->closed : task->opened)[turn].bytes[change->kind] +=
+    for (int position = 0; position < SW_POSITIONS; position++)
+        if (change->positions >> position & 1)
+            (change->is_after ? task->closed : task->opened)[position].bytes[change->kind] +=
                 change->is_after ? -change->bytes : change->bytes;
 }
 
@@ -81,9 +81,9 @@ static void place_excess(sw_timed_step *step, sw_timed_task *tasks, sw_arena *ar
 {
     const sw_peak *peak = &step->estimate->peak, own = sw_fused_peak(arena, &step->estimate->fused);
     for (int kind = 0; kind < SW_MEMORY_KINDS && peak->bytes > own.bytes; kind++)
-        for (int turn = 0; turn < SW_TURNS; turn++) {
-            tasks[own.task].opened[turn].bytes[kind] += peak->by_kind[kind] - own.by_kind[kind];
-            tasks[own.task].closed[turn].bytes[kind] += peak->by_kind[kind] - own.by_kind[kind];
+        for (int position = 0; position < SW_POSITIONS; position++) {
+            tasks[own.task].opened[position].bytes[kind] += peak->by_kind[kind] - own.by_kind[kind];
+            tasks[own.task].closed[position].bytes[kind] += peak->by_kind[kind] - own.by_kind[kind];
         }
 }
 
@@ -158,7 +158,7 @@ static sw_timed_span action_span(const sw_timed_step *step, int stage, int64_t i
                            action.chunk,
                            action.microbatch,
                            step->estimate->action_ends[place] - phase->seconds,
-                           sw_turn(action.microbatch, step->microbatches),
+                           sw_position(action.microbatch, step->microbatches),
                            takes_turns
                                ? sw_action_at(pipeline, step->microbatches, true, stage, index - 1)
                                : (sw_action){0}};
@@ -194,12 +194,12 @@ sw_held sw_held_within_peak(const sw_timed_step *step, sw_held held)
     return held;
 }
 
-sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int turn)
+sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int position)
 {
     sw_held during;
     for (int kind = 0; kind < SW_MEMORY_KINDS; kind++) {
-        during.bytes[kind] = held->bytes[kind] + task->opened[turn].bytes[kind];
-        held->bytes[kind] = during.bytes[kind] - task->closed[turn].bytes[kind];
+        during.bytes[kind] = held->bytes[kind] + task->opened[position].bytes[kind];
+        held->bytes[kind] = during.bytes[kind] - task->closed[position].bytes[kind];
     }
     return during;
 }

@@ -19,7 +19,8 @@ typedef struct {
     double seconds;   /* for which it occupies its stage, each time that it runs */
     double hidden;    /* how much less than that its runs in pairs take, in all */
     bool communicates;
-    sw_held opened[SW_TURNS], closed[SW_TURNS]; /* allocated before it runs, and freed after */
+    sw_held opened[SW_POSITIONS],
+        closed[SW_POSITIONS]; /* allocated before it runs, and freed after */
 } sw_timed_task;
 
 /* What a stage runs without a pause: its start, its update, one pass of one chunk, or a pair. */
@@ -46,7 +47,7 @@ typedef struct {
     sw_pass_kind pass;
     int chunk, microbatch; /* within the micro-batch loop */
     double start;
-    int turn;
+    int position;
     sw_action
         beside; /* if `is_paired` is set in it: the forward action that takes turns with this */
 } sw_timed_span;
@@ -65,6 +66,6 @@ double sw_held_total(const sw_held *held);
 sw_held sw_held_within_peak(const sw_timed_step *step, sw_held held);
 
 /* Moves `held` past the task, and returns what is held while it runs. */
-sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int turn);
+sw_held sw_held_pass(sw_held *held, const sw_timed_task *task, int position);
 
 #endif

@@ -111,7 +111,7 @@ static int64_t add_span(const trace_writer *t, const sw_timed_span *span, sw_hel
     }
     for (int i = 0; i < span->phase->tasks.count; i++) {
         const sw_timed_task *task = &span->phase->tasks.at[i];
-        const sw_held during = sw_held_pass(held, task, span->turn);
+        const sw_held during = sw_held_pass(held, task, span->position);
         clock += task->seconds;
         const int64_t to = SW_MIN(nanoseconds(clock), end);
         most = sw_held_total(&during) > sw_held_total(&most) ? during : most;

@@ -76,7 +76,7 @@ static sw_status find_latents(reader *r, sw_error *err)
             sw_warn_if_latent(&r->graph, node);
             continue;
         }
-        sw_map_add(&r->latent_names, node->name, strlen(node->name), NULL);
+        sw_map_add_name(&r->latent_names, node->name, NULL);
         SW_PUSH(r->graph.arena, r->latents, token_width(r, cache));
     }
     sw_graph_compact(&r->graph);
@@ -143,7 +143,7 @@ static sw_status read_attention(reader *r, const sw_node *node, sw_error *err)
     const sw_shape extents = sw_rule_shape(&node->rule);
     const sw_kernel_query sizes = sw_query_of(node, &extents, false, false);
     const int64_t heads = sizes.batch * sizes.m / r->positions;
-    const int latent = sw_map_find(&r->latent_names, node->name, strlen(node->name));
+    const int latent = sw_map_find_name(&r->latent_names, node->name);
     bool *has_cache = &r->of[node->input[KEY]->id].is_counted;
     if (!node->attributes.triangular || sizes.n != r->positions || !heads)
         return sw_fail(

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "base/units.h"
 
 /* A run has so many times the requests that are in flight at once, and at least the others. Its
  * first and last share are left out, since the engine is then filling or draining. */
@@ -217,17 +218,11 @@ static void run_replay(sw_performance *out, run *r, int most_requests)
     out->concurrency = scale * residence / end;
 }
 
-static int by_value(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static sw_latencies latencies_of(double *all, int count)
 {
     if (!count)
         return (sw_latencies){0};
-    qsort(all, (size_t)count, sizeof *all, by_value);
+    qsort(all, (size_t)count, sizeof *all, sw_ascending);
     return (sw_latencies){all[count / 2], all[(int)(0.9 * count)], all[(int)(0.99 * count)]};
 }
 

@@ -1,8 +1,6 @@
 /* Plans a decoder's decode step, and then its prefill in matching layouts. */
 #include "serving/steps.h"
 
-#include <string.h>
-
 #include "base/map.h"
 #include "cost/anticipate.h"
 #include "cost/terms.h"
@@ -109,8 +107,7 @@ static const sw_layout **pins_from_decode(const step *prefill, const step *decod
     const sw_layout **pins = SW_NEW(arena, const sw_layout *, prefill->plan.graph.nodes.count);
     const sw_map ids = sw_graph_names(arena, &decode->plan.graph);
     SW_EACH_NODE (node, prefill->plan.graph.nodes) {
-        int id =
-            node->kind == SW_PARAMETER ? sw_map_find(&ids, node->name, strlen(node->name)) : -1;
+        int id = node->kind == SW_PARAMETER ? sw_map_find_name(&ids, node->name) : -1;
         pins[node->id] = id < 0 ? NULL : held[id];
     }
     for (int i = 0; i < prefill->caches.count; i++) {

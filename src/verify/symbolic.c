@@ -302,6 +302,8 @@ static sw_status fail_at(const prover *p, const sw_instruction *at, const char *
                         : at->opcode == SW_MOVE   ? sw_reshard_step_names[at->step->kind]
                         : at->opcode == SW_UPDATE ? "update"
                                                   : "instruction";
+    if (!value)
+        return sw_fail(err, SW_EUNMET, "at the %s: %s", place, fault);
     return sw_fail(err, SW_EUNMET, "%s'%s', at the %s on stage %d: %s",
                    is_gradient(value)          ? "the gradient of "
                    : value->part == SW_UPDATED ? "the updated "

@@ -1,5 +1,4 @@
 /* Writes each kernel's C functions and matmul epilogues, and deduplicates equal kernels. */
-#include <string.h>
 
 #include "cpu/codegen/nests.h"
 
@@ -111,7 +110,7 @@ sw_status sw_fused_sources(sw_sources *out, sw_arena *arena, const sw_fused *fus
             continue;
         SW_TRY(write_source(&out->code[task], arena, fused->tasks.at[task].kernel, device, err));
         const char *key = sw_format(arena, "%s %s", code->routine ? code->routine : "", code->body);
-        out->function[task] = sw_map_add(&seen, key, strlen(key), &is_new);
+        out->function[task] = sw_map_add_name(&seen, key, &is_new);
         if (is_new)
             SW_PUSH(arena, out->first_task, task);
     }

@@ -77,7 +77,7 @@ static bool name_argument(const char **name, sw_writer_state *w, const char *key
                           const char *fresh_name)
 {
     bool is_new;
-    int number = sw_map_add(&w->arguments, key, strlen(key), &is_new);
+    int number = sw_map_add_name(&w->arguments, key, &is_new);
     if (is_new)
         SW_PUSH(w->arena, w->argument_names, fresh_name);
     *name = w->argument_names.at[number];

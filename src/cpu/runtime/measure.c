@@ -21,14 +21,9 @@ typedef struct {
     sw_error *err;
 } bench;
 
-static int by_size(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 double sw_median_seconds(double *seconds, int64_t count)
 {
-    qsort(seconds, (size_t)count, sizeof *seconds, by_size);
+    qsort(seconds, (size_t)count, sizeof *seconds, sw_ascending);
     return (seconds[count / 2] + seconds[(count - 1) / 2]) / 2;
 }
 

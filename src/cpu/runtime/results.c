@@ -1,7 +1,6 @@
 #include "cpu/runtime/results.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "base/folder.h"
 #include "base/map.h"
@@ -164,7 +163,7 @@ static sw_status write_gradients(writer *w)
         if (node->kind != SW_PARAMETER || node->frozen || !sw_dtype_is_float(node->dtype))
             continue;
         const char *name = w->source->format->stored_name(w->source->model, node->tensor);
-        sw_nodes *own = &copies[sw_map_add(&names, name, strlen(name) + 1, NULL)];
+        sw_nodes *own = &copies[sw_map_add_name(&names, name, NULL)];
         SW_PUSH(w->arena, *own, node);
     }
     for (int i = 0; i < names.keys.count; i++)

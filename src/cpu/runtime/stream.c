@@ -1,4 +1,5 @@
 #include "cpu/runtime/stream.h"
+#include "base/file.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -64,8 +65,7 @@ sw_status sw_stream_make(sw_stream **out, const sw_mover *mover, sw_error *err)
     s->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     const int code = pthread_create(&s->thread, NULL, work, s);
     if (code)
-        return sw_fail(err, SW_EMACHINE, "cannot start a thread for collectives: %s",
-                       strerror(code));
+        return sw_fail_errno_of_machine(err, code, "start a thread for", "--overlap");
     sw_arena_defer(mover->arena, close_stream, s);
     *out = s;
     return SW_OK;

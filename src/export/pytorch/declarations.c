@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 #include <zlib.h>
 
 #include "export/python/source.h"
@@ -64,7 +63,7 @@ const char *sw_declare(sw_scope *scope, const char *stem, const char *definition
 {
     sw_arena *arena = scope->text.arena;
     bool is_new;
-    const int number = sw_map_add(&scope->definitions, definition, strlen(definition), &is_new);
+    const int number = sw_map_add_name(&scope->definitions, definition, &is_new);
     if (is_new) {
         char *name = sw_format(arena, "%s_%d", stem, number);
         for (char *at = name; *at; at++)
@@ -153,13 +152,6 @@ const char *sw_declare_microbatches(sw_declarations *d, const sw_node *node)
                                 cut_text(d->arena, &node->batch, axis)));
 }
 
-static void add_access(sw_text *out, const sw_access *access, const char *before)
-{
-    sw_text_add(out, "%s", before);
-    for (int i = 0; i < access->count; i++)
-        sw_text_add(out, "%c", 'a' + access->factor[i]);
-}
-
 static const char *activation_of(sw_declarations *d, const sw_node *experts)
 {
     const sw_activation *own = &experts->attributes.activation;
@@ -179,10 +171,10 @@ static const char *declare_operator(sw_declarations *d, const sw_node *node, con
     sw_text_add(&text, "operator(rank, \"%s\", \"", row);
     for (int i = 0; i <= node->input_count; i++) {
         const bool is_input = i < node->input_count;
-        add_access(&text, &node->rule.operand[is_input ? i : SW_OUTPUT],
-                   !is_input ? "->"
-                   : i       ? ","
-                             : "");
+        sw_write_access(&text, &node->rule.operand[is_input ? i : SW_OUTPUT],
+                        !is_input ? "->"
+                        : i       ? ","
+                                  : "");
         SW_PUSH(d->arena, dtypes, sw_running_dtype(d, is_input ? node->input[i] : node));
     }
     for (int f = 0; f < loops.rank; f++)

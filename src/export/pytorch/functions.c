@@ -47,7 +47,7 @@ sw_function_writer sw_function_writer_make(sw_declarations *declarations,
                             .reader = SW_NEW(arena, const sw_instruction *, count),
                             .writer = SW_NEW(arena, const sw_instruction *, count)};
     for (int i = 0; i < words.count; i++)
-        sw_map_add(&w.taken, words.at[i], strlen(words.at[i]), NULL);
+        sw_map_add_name(&w.taken, words.at[i], NULL);
     for (const sw_instruction *at = program->code.at; at < program->code.at + program->code.count;
          at++)
         for (const sw_value_use *use = at->use; use < at->use + at->use_count; use++)
@@ -91,7 +91,7 @@ static const char *new_variable(printer *p, int value)
     for (int copy = 1;; copy++) {
         bool is_new;
         name = copy > 1 ? sw_format(p->arena, "%s_v%d", stem, copy) : stem;
-        sw_map_add(&p->w->taken, name, strlen(name), &is_new);
+        sw_map_add_name(&p->w->taken, name, &is_new);
         if (is_new)
             return name;
     }

@@ -1,7 +1,6 @@
 #include "export/pytorch/program.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "export/python/source.h"
 #include "export/pytorch/functions.h"
@@ -261,7 +260,7 @@ static void write_groups(const exporter *e)
         for (int i = 0; i < stages[stage].groups.count; i++) {
             bool is_new;
             const char *axes = sw_declare_axes(e->d, &stages[stage].groups.at[i]);
-            sw_map_add(&seen, axes, strlen(axes), &is_new);
+            sw_map_add_name(&seen, axes, &is_new);
             if (is_new)
                 SW_PUSH(e->arena, groups, axes);
         }

@@ -57,9 +57,9 @@ static infos list_inputs(sw_arena *arena, const sw_onnx_model *model)
     sw_map stored = {.arena = arena};
     infos inputs = {0};
     for (size_t i = 0; i < graph->n_initializer - model->settled_inputs; i++)
-        sw_map_add(&stored, graph->initializer[i]->name, strlen(graph->initializer[i]->name), NULL);
+        sw_map_add_name(&stored, graph->initializer[i]->name, NULL);
     for (size_t i = 0; i < graph->n_input; i++)
-        if (sw_map_find(&stored, graph->input[i]->name, strlen(graph->input[i]->name)) < 0)
+        if (sw_map_find_name(&stored, graph->input[i]->name) < 0)
             SW_PUSH(arena, inputs, graph->input[i]);
     return inputs;
 }
@@ -189,9 +189,9 @@ static sw_nodes list_leaves(sw_arena *arena, const sw_graph *graph, const infos 
     sw_map names = {.arena = arena};
     sw_nodes leaves = {SW_NEW(arena, sw_node *, inputs->count), inputs->count, inputs->count};
     for (int i = 0; i < inputs->count; i++)
-        sw_map_add(&names, inputs->at[i]->name, strlen(inputs->at[i]->name), NULL);
+        sw_map_add_name(&names, inputs->at[i]->name, NULL);
     SW_EACH_NODE (node, graph->nodes) {
-        int number = node->op ? -1 : sw_map_find(&names, node->tensor, strlen(node->tensor));
+        int number = node->op ? -1 : sw_map_find_name(&names, node->tensor);
         if (number >= 0 && !leaves.at[number])
             leaves.at[number] = node;
         else if (node->kind == SW_INPUT)

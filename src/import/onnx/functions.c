@@ -125,7 +125,7 @@ static const char *new_prefix(inliner *in, const sw_pb_node *call)
 {
     const char *prefix = sw_pb_node_name(call);
     bool added;
-    sw_map_add(&in->prefixes, prefix, strlen(prefix), &added);
+    sw_map_add_name(&in->prefixes, prefix, &added);
     return added ? prefix : sw_format(in->arena, "%s#%d", prefix, in->nodes);
 }
 
@@ -177,7 +177,7 @@ static sw_status expand_nodes(node_list *out, inliner *in, const frame *f, sw_pb
             mark_inlined(in, node);
         SW_TRY(bind_attributes(in, f, node));
         const char *key = key_of(in, node->domain, node->op_type, node->overload);
-        int number = sw_map_find(&in->functions, key, strlen(key));
+        int number = sw_map_find_name(&in->functions, key);
         if (number < 0) {
             SW_PUSH(in->arena, *out, node);
             continue;
@@ -209,7 +209,7 @@ sw_status sw_inline_functions(SwPb__Model *file, sw_arena *arena, sw_error *err)
         const function *one = file->functions[i];
         const char *key = key_of(&in, one->domain, one->name, one->overload);
         bool added;
-        sw_map_add(&in.functions, key, strlen(key), &added);
+        sw_map_add_name(&in.functions, key, &added);
         if (!added)
             return sw_fail(err, SW_EINPUT, "two functions are named '%s'",
                            sw_printable(arena, one->name));

@@ -439,7 +439,7 @@ static sw_status name_unknown_operators(const importer *im, sw_status status)
     sw_strings types = {0};
     for (int i = 0; i < survey->op_count && im->unsupported; i++) {
         const char *type = survey->ops[i].node->op_type;
-        if (!survey->ops[i].row && sw_map_add(&seen, type, strlen(type), NULL) == types.count)
+        if (!survey->ops[i].row && sw_map_add_name(&seen, type, NULL) == types.count)
             SW_PUSH(survey->arena, types, type);
     }
     return types.count ? sw_fail_at(im->err, status, "unsupported operators are %s",

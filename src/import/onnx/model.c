@@ -189,7 +189,7 @@ static void escape_graph(sw_arena *arena, sw_pb_graph *graph)
 static bool is_new(sw_map *seen, const char *name)
 {
     bool added;
-    sw_map_add(seen, name, strlen(name), &added);
+    sw_map_add_name(seen, name, &added);
     return added && *name;
 }
 
@@ -317,7 +317,7 @@ static sw_status find_opset(int64_t *out, const SwPb__Model *file, sw_error *err
 
 static void add_copy(sw_onnx_model *model, const char *name, const char *original)
 {
-    if (sw_map_add(&model->copies, name, strlen(name), NULL) == model->originals.count)
+    if (sw_map_add_name(&model->copies, name, NULL) == model->originals.count)
         SW_PUSH(model->copies.arena, model->originals, original);
 }
 

@@ -194,7 +194,7 @@ static sw_strings free_sizes(const sw_onnx_survey *survey)
             const char *name = size_name(arena, survey->inputs.at[i], d);
             bool added = false;
             if (name)
-                sw_map_add(&seen, name, strlen(name), &added);
+                sw_map_add_name(&seen, name, &added);
             if (added)
                 SW_PUSH(arena, all, name);
             if (added && !name[word_length(name)])

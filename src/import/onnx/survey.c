@@ -36,7 +36,7 @@ bool sw_onnx_step_is(const sw_onnx_op *op, const char *type)
 
 sw_onnx_value *sw_onnx_find_value(const sw_onnx_survey *survey, const char *name)
 {
-    int number = sw_map_find(&survey->names, name, strlen(name));
+    int number = sw_map_find_name(&survey->names, name);
     return number < 0 ? NULL : survey->values.at[number];
 }
 
@@ -58,7 +58,7 @@ bool sw_onnx_is_narrow_matrix(const sw_onnx_value *value)
 static sw_onnx_value *value_named(sw_onnx_survey *survey, const char *name)
 {
     bool added;
-    int number = sw_map_add(&survey->names, name, strlen(name), &added);
+    int number = sw_map_add_name(&survey->names, name, &added);
     if (added) {
         SW_PUSH(survey->arena, survey->values, SW_NEW(survey->arena, sw_onnx_value, 1));
         survey->values.at[number]->name = name;

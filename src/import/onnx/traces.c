@@ -27,15 +27,10 @@ typedef struct {
     sw_traces found;
 } reader;
 
-static int find(const sw_map *map, const char *name)
-{
-    return sw_map_find(map, name, strlen(name));
-}
-
 static bool add(sw_map *map, const char *name)
 {
     bool added;
-    sw_map_add(map, name, strlen(name), &added);
+    sw_map_add_name(map, name, &added);
     return added;
 }
 
@@ -74,7 +69,7 @@ static void read_signature(reader *r)
                            : sw_starts_with(kind, ": BUFFER ")  ? "BUFFER"
                                                                 : NULL;
         sw_strings quoted = sw_quoted_strings(r->scratch, kind);
-        if (!mark || !quoted.count || find(&r->state_names, quoted.at[0]) >= 0 ||
+        if (!mark || !quoted.count || sw_map_find_name(&r->state_names, quoted.at[0]) >= 0 ||
             !add(&r->placeholders, placeholder))
             continue;
         add(&r->state_names, quoted.at[0]);
@@ -85,7 +80,7 @@ static void read_signature(reader *r)
 
 static state *state_at(const reader *r, const sw_map *map, const char *key)
 {
-    const int number = find(map, key);
+    const int number = sw_map_find_name(map, key);
     return number < 0 ? NULL : &r->states.at[number];
 }
 
@@ -140,7 +135,7 @@ static pairing list_operands(const reader *r, sw_arena *arena, int number)
     while (at && (at = strchr(at, '%')) != NULL)
         SW_PUSH(arena, p.arguments, word_at(arena, ++at));
     for (int i = 0; i < p.input_count; i++) {
-        const int value = *node->input[i] ? find(&r->values, node->input[i]) : -1;
+        const int value = *node->input[i] ? sw_map_find_name(&r->values, node->input[i]) : -1;
         p.inputs[i] = value < 0 || !strcmp(r->origins.at[value], own) ? NULL : r->origins.at[value];
     }
     return p;
@@ -208,7 +203,8 @@ static void find_detached(reader *r, pairing *p, sw_arena *scratch)
     int detaches = 0, left = 0;
     for (int a = 0; a < p->arguments.count; a++) {
         const char *argument = p->arguments.at[a];
-        if (argument && find(&r->calls, argument) < 0 && find(&r->placeholders, argument) < 0) {
+        if (argument && sw_map_find_name(&r->calls, argument) < 0 &&
+            sw_map_find_name(&r->placeholders, argument) < 0) {
             SW_PUSH(scratch, dropped, argument);
             detaches += is_detach(argument);
         }
@@ -240,7 +236,7 @@ static void find_lost_detaches(reader *r)
 {
     for (size_t n = 0; n < r->graph->n_node; n++) {
         const char *stack = metadata(r->graph->node[n], STACK_KEY), *line = strrchr(stack, '\n');
-        if (line && strstr(line, ".detach(") && find(&r->kept_lines, stack) < 0)
+        if (line && strstr(line, ".detach(") && sw_map_find_name(&r->kept_lines, stack) < 0)
             SW_PUSH(r->arena, r->found.lost_detaches, (int)n);
     }
 }

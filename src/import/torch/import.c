@@ -224,7 +224,7 @@ static sw_status finish_result(sw_node **out, sw_aten *a, const char *op, size_t
 /* The parts of a decomposed operator share its name, so later results are numbered. */
 static const char *result_name(importer *im, const char *call)
 {
-    const int number = sw_map_add(&im->calls, call, strlen(call), NULL);
+    const int number = sw_map_add_name(&im->calls, call, NULL);
     if (number == im->results.count)
         SW_PUSH(im->arena, im->results, 0);
     return ++im->results.at[number] == 1
@@ -234,7 +234,7 @@ static const char *result_name(importer *im, const char *call)
 
 static sw_status import_call(importer *im, const json_t *entry, sw_call *c, const char *op)
 {
-    const int first_new = im->graph->nodes.count, row = sw_map_find(&im->names, op, strlen(op));
+    const int first_new = im->graph->nodes.count, row = sw_map_find_name(&im->names, op);
     json_t *args, *results;
     SW_TRY(sw_json_get(&args, entry, "args", JSON_ARRAY, SW_REQUIRED, im->err));
     SW_TRY(sw_json_get(&results, entry, "results", JSON_ARRAY, SW_REQUIRED, im->err));
@@ -349,7 +349,7 @@ sw_status sw_torch_import(sw_graph *graph, const sw_torch_program *program, cons
     importer im = {graph,     program,           job, scratch, err, sw_aten_list(scratch),
                    {scratch}, .calls = {scratch}};
     for (int i = 0; i < im.table.names.count; i++)
-        sw_map_add(&im.names, im.table.names.at[i], strlen(im.table.names.at[i]), NULL);
+        sw_map_add_name(&im.names, im.table.names.at[i], NULL);
     const sw_status status = import_program(&im);
     sw_arena_free(scratch);
     SW_TRY_AT(status, err, "'%s'", program->path);

@@ -28,7 +28,7 @@ typedef struct {
 static void count_way(tally *t, sw_arena *arena, const char *way, double amount)
 {
     t->ways.arena = arena;
-    const int index = sw_map_add(&t->ways, way, strlen(way), NULL);
+    const int index = sw_map_add_name(&t->ways, way, NULL);
     if (index == t->amounts.count)
         SW_PUSH(arena, t->amounts, 0);
     t->total += amount;

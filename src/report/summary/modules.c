@@ -72,7 +72,7 @@ static families find_families(sw_arena *arena, const sw_sharding *sharding)
         family found = {.layouts = describe_use(arena, sharding, link), .position = all.count};
         int number = cut_name(&found, arena, link->tensor->name);
         const char *key = sw_format(arena, "%s\n%s\n%s", found.before, found.after, found.layouts);
-        int index = sw_map_add(&seen, key, strlen(key), NULL);
+        int index = sw_map_add_name(&seen, key, NULL);
         if (index == all.count)
             SW_PUSH(arena, all, found);
         assert(index >= 0 && index < all.count);

@@ -28,8 +28,8 @@ void sw_write_next(sw_text *out, const sw_plan *plan, const char *saved_as)
         sw_text_add(out, "shardwright export %s --to %s -o FILE\n", file,
                     plan->origin.framework->name);
     } else if (plan->source.format == &sw_torch_format && plan->job.train) {
-        sw_text_add(
-            out, "shardwright check-memory %s\t# counts its program's peak, with no GPU\n", file);
+        sw_text_add(out, "shardwright check-memory %s\t# counts its program's peak, with no GPU\n",
+                    file);
         write_launch(out, plan);
     } else {
         sw_text_add(out, "shardwright verify %s --plan %s\n",

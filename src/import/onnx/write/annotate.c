@@ -66,14 +66,9 @@ static sw_status check_weights(sw_arena *arena, const sw_graph *graph, const cha
     return SW_OK;
 }
 
-static int find(const sw_map *map, const char *name)
-{
-    return sw_map_find(map, name, strlen(name));
-}
-
 static int maker_of(const sw_annotator *a, const char *tensor)
 {
-    const int number = *tensor ? find(&a->made, tensor) : -1;
+    const int number = *tensor ? sw_map_find_name(&a->made, tensor) : -1;
     return number < 0 ? NOWHERE : a->maker.at[number];
 }
 
@@ -84,12 +79,12 @@ static void index_names(sw_annotator *a, const sw_graph *graph)
         a->places[n].owner = NOWHERE;
         for (size_t i = 0; i < file->node[n]->n_output; i++) {
             const char *name = sw_printable(a->arena, file->node[n]->output[i]);
-            if (sw_map_add(&a->made, name, strlen(name), NULL) == a->maker.count)
+            if (sw_map_add_name(&a->made, name, NULL) == a->maker.count)
                 SW_PUSH(a->arena, a->maker, n);
         }
     }
     SW_EACH_NODE (node, graph->nodes) {
-        sw_map_add(&a->in_graph, node->tensor, strlen(node->tensor), NULL);
+        sw_map_add_name(&a->in_graph, node->tensor, NULL);
         a->home[node->id] = maker_of(a, node->tensor);
     }
 }
@@ -229,7 +224,8 @@ static void annotate_inputs(sw_annotator *a, const sw_node *node, const sw_layou
                 if (!strcmp(node->input[operand]->tensor, name))
                     add_spec(a, &a->places[number], reader->input[i], node->input[operand],
                              &layouts[operand]);
-            if (find(&a->in_graph, name) < 0 && claim(a, maker_of(a, name), node, stage))
+            if (sw_map_find_name(&a->in_graph, name) < 0 &&
+                claim(a, maker_of(a, name), node, stage))
                 SW_PUSH(a->arena, pending, maker_of(a, name));
         }
     }

@@ -39,7 +39,7 @@ sw_assembly *sw_assembly_make(sw_arena *arena)
 
 static sw_status find_tensor(sw_node **out, const sw_assembly *a, const char *name, sw_error *err)
 {
-    int number = sw_map_find(&a->names, name, strlen(name));
+    int number = sw_map_find_name(&a->names, name);
     if (number < 0)
         return sw_fail(err, SW_EINPUT, "there is no tensor '%s'", name);
     *out = a->tensors.at[number];
@@ -52,7 +52,7 @@ static sw_status check_new_name(const sw_assembly *a, const char *name, sw_error
     char *copy = sw_format(a->arena, "%s", name);
     if (!*name || strpbrk(name, ", #") || sw_printable(a->arena, copy) != copy)
         return sw_fail(err, SW_EINPUT, "a name must be printable UTF-8, without ',', ' ' or '#'");
-    if (sw_map_find(&a->names, name, strlen(name)) >= 0)
+    if (sw_map_find_name(&a->names, name) >= 0)
         return sw_fail(err, SW_EINPUT, "there is already a tensor '%s'", name);
     return SW_OK;
 }
@@ -63,7 +63,7 @@ static void define(sw_assembly *a, const char *name, const sw_node *like)
     sw_node *node = sw_graph_add(&a->graph, SW_INPUT, like->dtype, &like->shape);
     node->name = sw_format(a->arena, "%s", name);
     SW_PUSH(a->arena, a->tensors, node);
-    sw_map_add(&a->names, name, strlen(name), NULL);
+    sw_map_add_name(&a->names, name, NULL);
 }
 
 static sw_pb_info *describe(sw_arena *arena, const char *name, const sw_node *like,
@@ -243,7 +243,7 @@ static sw_status check_results(const sw_assembly *a, const sw_strings *results, 
     sw_map seen = {.arena = scratch};
     for (int i = 0; i < results->count; i++) {
         SW_TRY(check_new_name(a, results->at[i], err));
-        if (sw_map_add(&seen, results->at[i], strlen(results->at[i]), NULL) != i)
+        if (sw_map_add_name(&seen, results->at[i], NULL) != i)
             return sw_fail(err, SW_EINPUT, "two results are named '%s'", results->at[i]);
     }
     return results->count ? SW_OK : sw_fail(err, SW_EINPUT, "its result needs a name");

@@ -153,7 +153,7 @@ sw_dtype sw_onnx_output_type(const sw_onnx_model *model, int output)
 
 const char *sw_onnx_stored_name(const sw_onnx_model *model, const char *tensor)
 {
-    const int number = sw_map_find(&model->copies, tensor, strlen(tensor));
+    const int number = sw_map_find_name(&model->copies, tensor);
     return number < 0 ? tensor : model->originals.at[number];
 }
 
@@ -188,11 +188,11 @@ static void store_apart(sw_onnx_copy *copy, const sw_graph *imported)
     infos = {graph->value_info, (int)graph->n_value_info, (int)graph->n_value_info};
     sw_map tensors = {.arena = arena};
     SW_EACH_NODE (node, imported->nodes)
-        sw_map_add(&tensors, node->tensor, strlen(node->tensor), NULL);
+        sw_map_add_name(&tensors, node->tensor, NULL);
     bool is_apart = false; /* all are or none, though a buffer may since have been folded */
     for (int i = 0; i < traces->reads.count; i++) {
         const char *name = traces->reads.at[i].name;
-        is_apart |= name && sw_map_find(&tensors, name, strlen(name)) >= 0;
+        is_apart |= name && sw_map_find_name(&tensors, name) >= 0;
     }
     for (int i = 0; i < traces->reads.count && is_apart; i++) {
         const sw_traced_read *read = &traces->reads.at[i];
@@ -231,7 +231,7 @@ sw_status sw_onnx_copy_start(sw_onnx_copy **out, sw_arena *arena, const sw_onnx_
         return sw_fail(err, SW_EINPUT, "'%s' has changed during the run", model->path);
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const char *name = sw_printable(arena, graph->initializer[i]->name);
-        sw_map_add(&copy->names, name, strlen(name), NULL);
+        sw_map_add_name(&copy->names, name, NULL);
         SW_PUSH(arena, copy->tensors, graph->initializer[i]);
     }
     store_apart(copy, imported);
@@ -284,14 +284,14 @@ static int drop_within(sw_arena *arena, ProtobufCBinaryData *bytes, const char *
 static sw_pb_tensor *add_initializer(sw_onnx_copy *copy, const char *name)
 {
     copy->file->ir_version = SW_MAX(copy->file->ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS);
-    sw_map_add(&copy->names, name, strlen(name), NULL);
+    sw_map_add_name(&copy->names, name, NULL);
     SW_PUSH(copy->arena, copy->tensors, make_tensor(copy->arena, name));
     return copy->tensors.at[copy->tensors.count - 1];
 }
 
 sw_status sw_onnx_copy_replace(sw_onnx_copy *copy, const sw_named_tensor *weights, sw_error *err)
 {
-    int number = sw_map_find(&copy->names, weights->name, strlen(weights->name));
+    int number = sw_map_find_name(&copy->names, weights->name);
     if (number < 0 && drop_definitions(copy->arena, copy->file->graph, weights->name) > 1)
         return sw_fail(err, SW_EINPUT, "two subgraphs of '%s' have a weight named '%s'; rename one",
                        copy->source, weights->name);
