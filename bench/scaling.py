@@ -1,4 +1,4 @@
-"""Measures how time and memory grow at ten times the layers, nodes and devices.
+"""Measures how time and memory grow at ten times the layers, nodes, experts, devices and requests.
 
 The status is 1 if either grows much faster than the job. Arguments pick rows by their first word.
 """
@@ -82,10 +82,40 @@ def wide(path: Path, scale: int) -> str:
     return f"--cluster h100:{128 * scale}x8 --dim batch={1024 * scale} --dim sequence=2048"
 
 
+def mixture(path: Path, scale: int) -> str:
+    count, weights = 32 * scale, []
+    nodes = ["two = Constant <value = int64[1] {2}> ()"]
+    for i in range(16):
+        stacks = {f"u{i}": f"{count}, 512, 1024", f"d{i}": f"{count}, 1024, 512"}
+        shapes = stacks | {f"r{i}": f"512, {count}"}
+        weights += [f'float[{shape}] "{name}.weight"' for name, shape in shapes.items()]
+        nodes += [
+            f'a{i} = MatMul (x{i}, "r{i}.weight")',
+            f"g{i}, e{i} = TopK (a{i}, two)",
+            *(f'{name}_picked = Gather ("{name}.weight", e{i})' for name in stacks),
+            f'b{i} = Einsum <equation = "tw,tcwh->tch"> (x{i}, u{i}_picked)',
+            f"c{i} = Relu (b{i})",
+            f'y{i} = Einsum <equation = "tch,tchw->tcw"> (c{i}, d{i}_picked)',
+            f'x{i + 1} = Einsum <equation = "tcw,tc->tw"> (y{i}, g{i})',
+        ]
+    save(path, weights, nodes, "float[batch, 512] x16")
+    return "--cluster h100:4x8 --dim batch=65536"
+
+
+def requests(path: Path, scale: int) -> str:
+    gpt(path, 32, 4096)
+    rows = (f"{i / 20},{100 + i * 37 % 700},{20 + i * 11 % 200}\n" for i in range(100_000 * scale))
+    with path.with_name("trace.csv").open("w") as trace:
+        trace.write("time_s,input_tokens,output_tokens\n")
+        trace.writelines(rows)
+    return "--cluster h100:8 --dtype bf16 --trace trace.csv"
+
+
 @dataclass(frozen=True)
 class Case:
     title: str
     make: Callable[[Path, int], str]  # writes the model at a scale, and returns its flags
+    commands: tuple[str, ...] = ("plan model.onnx --train -o plan.json", *USES_OF_A_PLAN)
 
 
 CASES = [
@@ -94,6 +124,12 @@ CASES = [
     Case("nodes: 400 to 4,000, no two alike", chain),
     Case("readers: 100 to 1,000, of one tensor", fan),
     Case("devices: 1,024 to 10,240, and the batch", wide),
+    Case("experts: 32 to 320, in 16 layers", mixture),
+    Case(
+        "requests: 100,000 to a million",
+        requests,
+        ("serve model.onnx -o service.json", "report service.json -o service.html"),
+    ),
 ]
 
 
@@ -110,8 +146,8 @@ def spent(command: str, folder: Path) -> tuple[float, float]:
 def measure(case: Case, scale: int) -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        plan = f"plan model.onnx {case.make(folder / 'model.onnx', scale)} --train -o plan.json"
-        return {command.split()[0]: spent(command, folder) for command in (plan, *USES_OF_A_PLAN)}
+        first = f"{case.commands[0]} {case.make(folder / 'model.onnx', scale)}"
+        return {line.split()[0]: spent(line, folder) for line in (first, *case.commands[1:])}
 
 
 def report(case: Case) -> bool:
@@ -121,7 +157,7 @@ def report(case: Case) -> bool:
         for name, (seconds, megabytes) in usual.items()
     }
     worst = max(list(growths)[1:], key=lambda name: max(growths[name]))
-    for title, name in ((case.title, "plan"), ("", worst)):
+    for title, name in ((case.title, next(iter(growths))), ("", worst)):
         marks = [f"{g:.1f}x{' MISSED' * (g > MOST_GROWTH)}" for g in growths[name]]
         print(
             f"| {title} | `{name}` | {usual[name][0]:.2f} to {large[name][0]:.2f} s | {marks[0]} "

@@ -18,10 +18,12 @@ SIZES = "--dim batch=8 --dim sequence=64"
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
 
 
-def test_a_full_size_plan_fills_one_screen_and_can_be_explained(tmp_path: Path) -> None:
-    path = tmp_path / "plan.json"
+def test_a_full_size_plan_fills_one_screen_and_can_be_explained(tmp_path, monkeypatch) -> None:
+    monkeypatch.chdir(tmp_path)  # the next command has the paths as they were given
+    Path("examples").symlink_to(EXAMPLES)
+    path = Path("plan.json")
     job = "--cluster h100:8 --dim batch=8 --dim sequence=4096 --dtype bf16 --train -o"
-    screen = run("plan", EXAMPLES / "llama-3-8b.onnx.gz", job, path)
+    screen = run("plan examples/llama-3-8b.onnx.gz", job, path)
     assert len(screen.splitlines()) <= 45 and max(map(len, screen.splitlines())) <= 100
     for words in ("8.03B parameters", "layers.{0-31}.mlp.up_proj", "Peak memory", "ZeRO-3", "Gap"):
         assert words in screen

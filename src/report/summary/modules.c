@@ -9,7 +9,7 @@
 #include "report/summary/summary.h"
 #include "report/words.h"
 
-enum { MOST_MODULES = 10 };
+enum { MOST_MODULES = 12 };
 
 /* Modules whose names differ only in their numbers, and whose layouts are the same. */
 typedef struct {

@@ -19,11 +19,11 @@ void sw_write_next(sw_text *out, const sw_plan *plan, const char *saved_as)
         return;
     if (!*saved_as) {
         if (!plan->origin.recorded)
-            sw_text_add(out, "\nNext: add -o plan.json, to keep the plan and run it.\n");
+            sw_text_add(out, "Next: add -o plan.json, to keep the plan and run it.\n");
         return;
     }
     const char *file = sw_shell_path(out->arena, saved_as);
-    sw_text_add(out, "\nNext: ");
+    sw_text_add(out, "Next: ");
     if (plan->origin.framework) {
         sw_text_add(out, "shardwright export %s --to %s -o FILE\n", file,
                     plan->origin.framework->name);
