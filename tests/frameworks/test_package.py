@@ -37,6 +37,7 @@ FLAGS = (
     "--cluster cpu:4 --dim batch=8 --dim sequence=16 --train --freeze *.embed_tokens.* "
     "--freeze *.norm.* --mesh dp=2,tp=2 --pin *.q_proj.weight=tp,_ --memory 1GiB --time-limit 600.5"
 )
+HINT = "Next: add -o plan.json, to keep the plan and run it.\n"  # the command's alone
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,8 @@ def test_a_plan_says_and_writes_what_the_command_does(plan, tmp_path):
     assert plan.search.lower_bound == figures["search"]["lower_bound"]
     plan.save(ours)
     assert ours.read_text() == theirs.read_text()
-    assert str(plan) == output(*SHARDWRIGHT, "plan", LLAMA, FLAGS)
+    before, after = output(*SHARDWRIGHT, "plan", LLAMA, FLAGS).split(HINT)
+    assert str(plan) == before + after
     assert plan.explain("*.mlp.*") == output(*SHARDWRIGHT, "explain", theirs, "*.mlp.*")
     assert plan.verify() == output(*SHARDWRIGHT, "verify", LLAMA, "--plan", theirs)
     assert shardwright.load(ours).step_time_s == plan.step_time_s
@@ -174,7 +176,6 @@ def test_ctrl_c_raises_while_the_library_is_busy_and_the_call_then_ends(tmp_path
             assert is_caught.wait(60)
             pipe.write(MLP.read_bytes())
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     before = set(threading.enumerate())
     threading.Thread(target=interrupt_and_feed).start()
     with pytest.raises(KeyboardInterrupt):
@@ -198,7 +199,6 @@ def test_ctrl_c_during_a_search_returns_the_best_plan_so_far(monkeypatch):
             time.sleep(0.001)
         return goes_on(watch, *arguments)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     monkeypatch.setattr(_library.Watch, "goes_on", interrupt)
     plan = shardwright.plan(LLAMA, cluster="cpu:8", dim=JOB["dim"], train=True)
     assert plan.fits and ["cut short" in warning for warning in plan.warnings] == [True]

@@ -141,7 +141,9 @@ def test_torchtitans_schedule_has_the_plans_order(schedule, tmp_path):
         order = kind(stages, saved["microbatches"]).pipeline_order
     passes = {"F": ["forward"], "I": ["backward"], "W": ["weight"], "B": ["backward", "weight"]}
     shardwright.load(tmp_path / "plan.json").export("torch-program", path)
-    for stage, text in enumerate(path.read_text().split("actions = [")[1:]):
+    texts = path.read_text().split("actions = [")[1:]
+    assert len(texts) == 8  # the plain stages, and then the fused ones
+    for stage, text in zip([*range(4)] * 2, texts, strict=True):
         actions = [own for a in order[stage] if a for own in a.sub_actions or [a]]
         assert re.findall(r"\((?:last_)?([a-z]+)_\d+, (\d+), (\d+)\)", text) == [
             (name, str(own.stage_index), str(own.microbatch_index))
@@ -151,7 +153,6 @@ def test_torchtitans_schedule_has_the_plans_order(schedule, tmp_path):
         assert len(re.findall(r"\[\(forward", text)) == sum(
             bool(a and a.sub_actions) for a in order[stage]
         )
-    assert stage == 3
 
 
 def test_torchtitan_reads_fsdp(tmp_path):

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import runpy
 import sys
 import tempfile
@@ -212,7 +213,9 @@ def test_each_kernel_of_the_examples_gives_what_pytorchs_operators_do():
 def test_the_script_for_a_gpu_runs():
     with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
         text = output(sys.executable, ROOT / "bench/pytorch/gpu_kernels.py", "--tiny")
-    assert text.count("wrong: none") == 2 and "add_rms_norm_forward" in text
+    verdicts = re.findall(r"^  (.+): [1-9]\d* tensors are checked; wrong: (.+)", text, re.M)
+    assert verdicts == [("two layers", "none"), ("two layers", "none"), ("gnn", "none")]
+    assert "add_rms_norm_forward" in text
 
 
 def test_triton_is_refused_where_it_cannot_run():

@@ -134,9 +134,13 @@ def test_a_softmax_subtracts_its_maximum_from_rounded_values(checked):
 
 def test_formulas_call_only_functions_that_exist():
     listed = re.search(r"functions\[\] =([^;]*);", (ROOT / "src/fuse/library.c").read_text())[1]
-    writer = (ROOT / "src/gpu/formula.c").read_text()
-    missing = [name for name in re.findall(r"\w+", listed) if not hasattr(functions, name)]
-    assert not [name for name in missing if not re.search(rf"\b{name}\b", writer)]
+    built_in = re.search(r"built_in\[\] =([^;]*);", (ROOT / "src/gpu/formula.c").read_text())[1]
+    tritons = set(re.findall(r"\w+", built_in))
+    assert tritons <= set(dir(triton.language))
+    # The writer renames the spans, and folds the stream's position into `uniform`.
+    names = {"span_local": "local_index", "span_whole": "whole_index", "stream_position": "uniform"}
+    own = {name.removeprefix("sw_") for name in re.findall(r"\w+", listed)} - tritons
+    assert {names.get(name, name) for name in own} <= set(dir(functions))
 
 
 def test_a_machine_where_triton_cannot_start_gets_pytorchs_kernels():

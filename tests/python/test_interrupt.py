@@ -21,7 +21,6 @@ def wait_until_ctrl_c(process, is_caught):
 
 
 def interrupted(plan, times):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     line = command_line("plan", EXAMPLES / "llama-3-8b.onnx.gz", JOB, "-o", plan)
     with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
         for press in range(times):

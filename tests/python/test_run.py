@@ -184,7 +184,6 @@ def endless_run(folder: Path, *flags: Word) -> Iterator[tuple[subprocess.Popen[s
         stderr=subprocess.PIPE,
         encoding="utf-8",
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as in the foreground
     ) as process:
         try:
             while len(started := descendants(process.pid)[:3]) < 3:

@@ -191,7 +191,6 @@ def test_a_time_limit_gives_an_answer_and_a_bound(tmp_path: Path) -> None:
 def test_progress_shows_and_ctrl_c_gives_the_best_so_far(tmp_path: Path) -> None:
     screen, terminal = pty.openpty()
     line = command_line("solve", write(tmp_path, HARD), "--time-limit 3600 --threads 2 --json")
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=terminal) as process:
         os.close(terminal)
         shown = b""
