@@ -31,7 +31,7 @@ int sw_map_find(const sw_map *map, const void *key, size_t size);
 /* The key's number. `added`, which may be NULL, says whether the key is new. */
 int sw_map_add(sw_map *map, const void *key, size_t size, bool *added);
 
-/* The same, where the key is a string. */
+/* The same, where the key is a string. Its copy has no NUL at the end. */
 int sw_map_find_name(const sw_map *map, const char *name);
 int sw_map_add_name(sw_map *map, const char *name, bool *added);
 

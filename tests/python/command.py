@@ -26,7 +26,7 @@ def command_line(*words: Word) -> list[str]:
 
 def run(*words: Word) -> str:
     result = subprocess.run(command_line(*words), capture_output=True, encoding="utf-8")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout
 
 

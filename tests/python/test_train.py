@@ -71,6 +71,17 @@ def test_each_initializer_gets_its_own_gradient(tmp_path: Path) -> None:
         np.testing.assert_allclose(got[name], gradient, rtol=1e-4, atol=1e-5)
 
 
+def test_a_gradient_has_its_initializers_name_whatever_the_length(tmp_path: Path) -> None:
+    names = ["w" * length for length in (15, 16, 17, 32, 64)]
+    nodes = [node("Sum", ",".join(["x", *names]))]
+    onnx.save(model(nodes, {"x": [5, 6]}, {n: normal(6) for n in names}), tmp_path / "model.onnx")
+    inputs = write_inputs(tmp_path / "in", BATCHES[0])
+    figures(
+        "run", tmp_path / "model.onnx", "--train --inputs", inputs, "--outputs", tmp_path / "out"
+    )
+    assert sorted(read_tensors(tmp_path / "out", "grad")) == names
+
+
 @pytest.mark.parametrize(
     ("optimizer", "job", "tolerance"),
     [("sgd", "", 1e-4), ("adamw", "", 1e-4), ("sgd", "--dtype bf16", 3e-2)],

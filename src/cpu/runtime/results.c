@@ -130,10 +130,11 @@ static sw_status write_outputs(writer *w)
     return SW_OK;
 }
 
-static sw_status write_gradient(writer *w, const char *name, const sw_nodes *copies)
+static sw_status write_gradient(writer *w, const sw_nodes *copies)
 {
     sw_arena *scratch = sw_arena_child(w->arena);
     const sw_node *first = copies->at[0];
+    const char *name = w->source->format->stored_name(w->source->model, first->tensor);
     sw_dtype dtype = file_type(first, first->data.stored_as);
     int64_t count = sw_shape_elements(&first->shape);
     void *sum = NULL, *term;
@@ -167,7 +168,7 @@ static sw_status write_gradients(writer *w)
         SW_PUSH(w->arena, *own, node);
     }
     for (int i = 0; i < names.keys.count; i++)
-        SW_TRY(write_gradient(w, names.keys.at[i].bytes, &copies[i]));
+        SW_TRY(write_gradient(w, &copies[i]));
     return SW_OK;
 }
 
