@@ -41,7 +41,9 @@ static void offer(recipes *list, sw_searcher *s, const sw_configuration *config,
         recipe = shorter;
     if (!space->constraints->has_fixed_axes && sw_recipe_axes(&recipe).count != config->axes.count)
         return;
-    const int forms = recipe.value[SW_KEY_CP] == 1         ? SW_GATHER_KEYS
+    const bool splits_attention =
+        recipe.value[SW_KEY_CP] > 1 && space->sgraph->first_attention != SW_NONE;
+    const int forms = !splits_attention                    ? SW_GATHER_KEYS
                       : space->constraints->has_fixed_axes ? SW_RING
                                                            : SW_ALL_TO_ALL_HEADS;
     for (int *form = &recipe.value[SW_KEY_CONTEXT]; *form <= forms; ++*form)
@@ -88,6 +90,12 @@ static void add_variants(sw_recipe_variants *all, sw_searcher *s, const sw_recip
         (void)sw_add_recipe_variants(all, s, recipe, microbatches, &pipelines, true, &unused);
 }
 
+/* Its recipes are quick to list, and the first that a user would compare with. */
+static bool is_data_parallel(const sw_configuration *config)
+{
+    return config->pipeline.stages == 1 && config->axes.count == config->axes.data_axes;
+}
+
 /* Best first: a configuration's recipes are listed once its bound is the least, and a recipe is
  * estimated once its forecast is. */
 double sw_try_best_recipe(sw_searcher *s, const sw_configurations *configs, const double *bounds,
@@ -98,12 +106,14 @@ double sw_try_best_recipe(sw_searcher *s, const sw_configurations *configs, cons
     sw_recipe_variants all = {0};
     for (int next = 0, estimated = 0; estimated < MOST_ESTIMATED && !s->request->mesh;) {
         const double least = sw_least_variant_seconds(&all, s);
-        if (next < configs->count && bounds[next] < fmin(least, best) &&
-            (fmin(least, best) == INFINITY || !sw_searcher_is_spent(s, budget))) {
-            const recipes list = list_recipes(s, &configs->at[next]);
+        if (next < configs->count && bounds[next] < fmin(least, best)) {
+            const sw_configuration *config = &configs->at[next++];
+            if (fmin(least, best) < INFINITY && sw_searcher_is_spent(s, budget) &&
+                !is_data_parallel(config))
+                continue;
+            const recipes list = list_recipes(s, config);
             for (const sw_recipe *recipe = list.at; recipe < list.at + list.count; recipe++)
-                add_variants(&all, s, recipe, configs->at[next].microbatches, SW_NONE);
-            next++;
+                add_variants(&all, s, recipe, config->microbatches, SW_NONE);
             continue;
         }
         if (least >= best * (1 - WORTH_ESTIMATING) && (estimated || best < INFINITY))

@@ -2,8 +2,10 @@
 
 import json
 
+import onnx
 import pytest
 from command import EXAMPLES, LLAMA, MLP, figures, plan_file, refused, run, verified
+from onnx_models import model, node
 
 GPT2 = EXAMPLES / "gpt2-124m.onnx"
 MIXTRAL = EXAMPLES / "tiny/mixtral/model.onnx"
@@ -44,6 +46,23 @@ def test_the_best_recipe_is_near_the_best_of_those_typed():
     found = [own for own in figures("plan", GPT2, job)["baselines"] if "recipe" in own["name"]]
     typed = figures("plan", GPT2, job, "--recipe dp=48", BRIEFLY)
     assert found[0]["step_time_s"] <= 1.02 * typed["step_time_s"]
+
+
+def test_the_best_recipe_is_data_parallel_even_if_others_spend_the_budget(tmp_path):
+    """No two blocks are alike, so each recipe's tables take long to make."""
+    nodes, inputs = [], {"x0": ["batch", 512]}
+    for i in range(150):
+        inputs |= {f"u{i}.weight": [512, 1024 + 56 * i], f"d{i}.weight": [1024 + 56 * i, 512]}
+        nodes += [
+            node("MatMul", f"x0,u{i}.weight", f"a{i}"),
+            node("Relu", f"a{i}", f"b{i}"),
+            node("MatMul", f"b{i},d{i}.weight", f"c{i}"),
+            node("Add", f"x{i},c{i}", f"x{i + 1}"),
+        ]
+    onnx.save(model(nodes, inputs, {}, ["x150"]), path := tmp_path / "model.onnx")
+    baselines = figures("plan", path, "--train --cluster h100:4 --dim batch=4096")["baselines"]
+    steps = {own["name"].split(":")[0]: own["step_time_s"] for own in baselines}
+    assert steps["best recipe"] <= 1.001 * steps["ZeRO-1"]
 
 
 @pytest.mark.parametrize(
