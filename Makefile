@@ -23,7 +23,7 @@ configure-mpi:
 
 test: configure-mpi $(VENV)/installed
 	@cmake --build $(BUILD) --parallel $(JOBS)
-	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 	SW_BUILD=$(BUILD) SHARDWRIGHT_CACHE=$(abspath build)/cache \
 	    $(VENV)/bin/pytest -q -p no:cacheprovider -n $(JOBS) --dist worksteal $(PYTHON_TESTS)
 

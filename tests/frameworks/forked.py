@@ -2,6 +2,7 @@
 first, and then forks its ranks."""
 
 import datetime
+import gc
 import json
 import multiprocessing
 import sys
@@ -34,6 +35,7 @@ def work(cases, first, rank, size, folder):
 def run(cases, size):
     """By name: None, or why the case failed. New ranks go on after a failure."""
     verdicts, names = {}, list(cases)
+    gc.freeze()  # or each rank's collector would walk, and so copy, all that was imported
     with tempfile.TemporaryDirectory() as folder:
         while (first := len(verdicts)) < len(names):
             fork = multiprocessing.get_context("fork")

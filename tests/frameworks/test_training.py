@@ -80,6 +80,7 @@ def fresh(name="llama"):
 @functools.cache
 def planned(recipe, name="llama", **more):
     job = {"cluster": f"cpu:{RANKS}", "train": True, "loss": "cross-entropy"} | more
+    job |= {"time_limit": 0.01} if recipe else {}  # for the search that it is compared with
     sizes = {"batch": BATCH, "sequence": SEQUENCE}
     return shardwright.plan(built(name)[1].path, dim=sizes, recipe=recipe, **job)
 

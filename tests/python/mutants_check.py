@@ -18,6 +18,7 @@ from mutants import MUTANTS, REFERENCE, Mutant
 
 COPY = ROOT / "build" / "mutants"
 COMMAND = COPY / "build" / "shardwright"
+QUICK_BUILD = "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_C_FLAGS=-O1"  # building takes most of the time
 WRONG = 1  # the exit status of a failed verification
 TINY = EXAMPLES / "tiny"
 
@@ -125,7 +126,7 @@ def main() -> int:
     ]
     os.environ["SHARDWRIGHT_CACHE"] = str(COPY / "cache")
     copy_source()
-    cmake("-S", COPY, "-B", COPY / "build", "-DSW_TESTS=OFF")
+    cmake("-S", COPY, "-B", COPY / "build", "-DSW_TESTS=OFF", *QUICK_BUILD)
     build()
     subjects = make_plans(LARGE if args.large else SMALL)
     if not args.large:
